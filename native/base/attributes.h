@@ -1,0 +1,7 @@
+#pragma once
+
+#define RANKTAPE_EXPORT extern "C" __attribute__((visibility("default")))
+
+// The calls made for every event are inlined into one function, down to those marked rare.
+#define RANKTAPE_HOT __attribute__((flatten))
+#define RANKTAPE_RARE __attribute__((noinline))

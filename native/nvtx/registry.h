@@ -1,0 +1,46 @@
+// The objects behind NVTX's handles. They are never freed, since a handle may outlive its
+// domain, and each chunk must be able to spell out their names again.
+#pragma once
+
+#include <nvtx3/nvToolsExt.h>
+
+#include "tape/thread_log.h"
+
+namespace ranktape::nvtx {
+
+struct String {
+    String* next;
+    uint64_t hash;
+    char* text;
+};
+
+struct Category {
+    Category* next;
+    uint32_t number;
+    const String* name;
+};
+
+struct Schema;
+
+struct Domain {
+    Domain* next = nullptr;
+    const String* name = nullptr;  // null for the default domain
+    uint32_t lane = kFirstNvtxLane;
+    Category* categories = nullptr;
+    Schema* schemas = nullptr;
+
+    const String* category_name(uint32_t number) const;
+    void name_category(uint32_t number, const char* text);
+};
+
+extern Domain default_domain;
+
+inline Domain& domain_of(nvtxDomainHandle_t handle) {
+    return handle ? *reinterpret_cast<Domain*>(handle) : default_domain;
+}
+
+// Equal text gives the same object, so registering in a loop does not leak. Null if out of memory.
+const String* intern_string(const char* text);
+Domain* intern_domain(const char* name);
+
+}  // namespace ranktape::nvtx

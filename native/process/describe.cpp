@@ -1,0 +1,120 @@
+#include "process/describe.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/small_file.h"
+#include "process/secrets.h"
+#include "tape/clock.h"
+
+namespace ranktape {
+namespace {
+
+constexpr int kMostAncestors = 8;
+
+// The only variables stored. An entry without `=` is a prefix. record/identity.py reads them.
+constexpr const char* kStoredVariables[] = {"RANK=",
+                                            "WORLD_SIZE=",
+                                            "LOCAL_RANK=",
+                                            "MASTER_ADDR=",
+                                            "MASTER_PORT=",
+                                            "TORCHELASTIC_RUN_ID=",
+                                            "TORCHELASTIC_RESTART_COUNT=",
+                                            "SLURM_PROCID=",
+                                            "SLURM_LOCALID=",
+                                            "SLURM_NTASKS=",
+                                            "SLURM_STEP_NUM_TASKS=",
+                                            "SLURM_JOB_ID=",
+                                            "SLURM_STEP_ID=",
+                                            "SLURM_RESTART_COUNT=",
+                                            "SLURM_PTY_PORT=",
+                                            "OMPI_COMM_WORLD_RANK=",
+                                            "OMPI_COMM_WORLD_SIZE=",
+                                            "OMPI_COMM_WORLD_LOCAL_RANK=",
+                                            "PMIX_RANK=",
+                                            "PMIX_NAMESPACE=",
+                                            "PMI_RANK=",
+                                            "PMI_SIZE=",
+                                            "PMI_JOBID=",
+                                            "MPI_LOCALRANKID=",
+                                            "HOROVOD_RANK=",
+                                            "HOROVOD_SIZE=",
+                                            "HOROVOD_LOCAL_RANK=",
+                                            "HOROVOD_GLOO_RENDEZVOUS_ADDR=",
+                                            "HOROVOD_GLOO_RENDEZVOUS_PORT=",
+                                            "RANKTAPE_JOB_ID=",
+                                            "CUDA_VISIBLE_DEVICES=",
+                                            "NVIDIA_VISIBLE_DEVICES=",
+                                            "NCCL_",
+                                            "TF_CONFIG="};
+
+// Reads a process's parent and start time. The pair (pid, start time) is never reused.
+bool read_process_stat(const char* pid, long& own_pid, long& parent, unsigned long long& started) {
+    char path[48], stat[1024];
+    snprintf(path, sizeof path, "/proc/%s/stat", pid);
+    read_small_file(path, stat, sizeof stat);
+    const char* field = strrchr(stat, ')');  // the name before it may hold anything
+    own_pid = atol(stat);
+    for (int number = 3; field && number <= 22; ++number) {
+        field = strchr(field + 1, ' ');
+        if (field && number == 4) parent = atol(field);
+    }
+    if (field) started = strtoull(field, nullptr, 10);
+    return field != nullptr;
+}
+
+void add_lineage(Text& fact) {
+    fact.next_field().add("lineage=");
+    char pid[24] = "self";
+    long own_pid = 0, parent = 0;
+    unsigned long long started = 0;
+    for (int i = 0; i <= kMostAncestors && read_process_stat(pid, own_pid, parent, started); ++i) {
+        fact.add(i ? " " : "").add_signed(own_pid).add(':').add_unsigned(started);
+        snprintf(pid, sizeof pid, "%ld", parent);
+    }
+}
+
+void add_command(Text& fact) {
+    char arguments[2048];
+    const size_t size = read_small_file("/proc/self/cmdline", arguments, sizeof arguments);
+    SecretMasker masker;
+    fact.next_field().add("command=");
+    for (size_t at = 0; at < size; at += strlen(arguments + at) + 1) {
+        if (at) fact.add(' ');
+        masker.add_masked(arguments + at, fact);
+    }
+}
+
+void add_variables(Text& fact) {
+    for (const char* stored : kStoredVariables) {
+        for (char** entry = environ; entry && *entry; ++entry) {
+            if (strncmp(*entry, stored, strlen(stored))) continue;
+            fact.next_field().add("env.");
+            // TF_CONFIG must stay valid JSON, and a host may well be called "key:2222".
+            if (!strcmp(stored, "TF_CONFIG=")) {
+                fact.add(*entry);
+            } else {
+                SecretMasker().add_masked(*entry, fact);
+            }
+        }
+    }
+}
+
+}  // namespace
+
+void describe_process(uint64_t forked_from, Text& fact) {
+    char host[HOST_NAME_MAX + 1] = "";
+    gethostname(host, HOST_NAME_MAX);
+    fact.add("process").next_field().add("host=").add(host);
+    fact.next_field().add("ppid=").add_signed(getppid());
+    fact.next_field().add("clock=").add(clock_is_tsc ? "tsc" : "monotonic");
+    if (forked_from) fact.next_field().add("forked_from=").add_unsigned(forked_from);
+    add_lineage(fact);
+    add_command(fact);
+    add_variables(fact);
+}
+
+}  // namespace ranktape

@@ -1,0 +1,116 @@
+#include "process/destination.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+namespace ranktape {
+namespace {
+
+// Each is owned and never freed; `spool` and the copier's two are null without a spool.
+char* part_folder;
+char* spool;
+char* copier_python;
+char* copier_script;
+
+const char* variable(const char* name) {
+    const char* value = getenv(name);
+    return value && *value ? value : nullptr;
+}
+
+char* copy_of_variable(const char* name) {
+    const char* value = variable(name);
+    return value ? strdup(value) : nullptr;
+}
+
+// Without a supervisor to name the part, each host that gets the variables makes its own.
+void name_part(char* name, size_t capacity) {
+    if (const char* given = variable("RANKTAPE_PART")) {
+        snprintf(name, capacity, "%s", given);
+        return;
+    }
+    char host[HOST_NAME_MAX + 1] = "";
+    gethostname(host, HOST_NAME_MAX);
+    for (char* slash; (slash = strchr(host, '/'));) *slash = '_';
+    const char* token = variable("RANKTAPE_TOKEN");
+    snprintf(name, capacity, "%s-%s", host, token ? token : "env");
+}
+
+int make_folders(char* path) {
+    if (mkdir(path, 0777) == 0 || errno == EEXIST) return 0;
+    char* slash = strrchr(path, '/');
+    if (errno != ENOENT || !slash || slash == path) return errno;
+    *slash = '\0';
+    const int error = make_folders(path);
+    *slash = '/';
+    if (error) return error;
+    return mkdir(path, 0777) == 0 || errno == EEXIST ? 0 : errno;
+}
+
+// The spool lies in a shared temporary folder, where another user could have planted the name.
+int make_private_folder(const char* path) {
+    struct stat status;
+    if ((mkdir(path, 0700) < 0 && errno != EEXIST) || lstat(path, &status) < 0) return errno;
+    return S_ISDIR(status.st_mode) && status.st_uid == geteuid() ? 0 : EACCES;
+}
+
+bool copier_is_running() {
+    const int fd = open(spool, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0) return false;
+    const bool held = flock(fd, LOCK_EX | LOCK_NB) < 0;
+    close(fd);
+    return held;
+}
+
+// A fork that runs no atfork handlers and, with no exit signal, sends the job no SIGCHLD.
+long quiet_fork() { return syscall(SYS_clone, 0L, 0L, 0L, 0L, 0L); }
+
+}  // namespace
+
+bool read_destination() {
+    const char* output = variable("RANKTAPE_OUTPUT");
+    if (!output) return false;
+    char part[NAME_MAX + 1];
+    name_part(part, sizeof part);
+    char here[PATH_MAX] = "";
+    if (output[0] != '/' && !getcwd(here, sizeof here)) return false;
+    if (asprintf(&part_folder, "%s%s%s/parts/%s", here, *here ? "/" : "", output, part) < 0) {
+        return false;
+    }
+    if (const char* root = variable("RANKTAPE_SPOOL")) {
+        if (asprintf(&spool, "%s/ranktape-%s", root, part) < 0) return false;
+        copier_python = copy_of_variable("RANKTAPE_PYTHON");
+        copier_script = copy_of_variable("RANKTAPE_COPIER");
+    }
+    return true;
+}
+
+int make_tape_folder(char* path, size_t capacity) {
+    const int size = spool ? snprintf(path, capacity, "%s", spool)
+                           : snprintf(path, capacity, "%s/tapes", part_folder);
+    if (size_t(size) >= capacity) return ENAMETOOLONG;
+    return spool ? make_private_folder(path) : make_folders(path);
+}
+
+void ensure_copier() {
+    if (!copier_python || !copier_script || copier_is_running()) return;
+    char isolated[] = "-I";
+    char* const arguments[] = {copier_python, isolated, copier_script, spool, part_folder, nullptr};
+    const long middle = quiet_fork();
+    if (middle == 0) {
+        // Forking twice keeps the copier out of the job's children, and so out of its waits.
+        if (quiet_fork() == 0) execve(copier_python, arguments, environ);
+        syscall(SYS_exit, 0);
+    }
+    if (middle > 0) waitpid(pid_t(middle), nullptr, __WALL);
+}
+
+}  // namespace ranktape

@@ -1,0 +1,17 @@
+// Where this process's tape goes, as told by the RANKTAPE_* variables.
+#pragma once
+
+#include <stddef.h>
+
+namespace ranktape {
+
+// Reads the variables once, since the job may change them later. False if no output is set.
+bool read_destination();
+
+// Creates the folder for the tape and stores its path. Returns 0 or an errno value.
+int make_tape_folder(char* path, size_t capacity);
+
+// When tapes go to a spool, starts the process that copies them out, unless one is running.
+void ensure_copier();
+
+}  // namespace ranktape

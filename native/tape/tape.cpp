@@ -1,0 +1,186 @@
+#include "tape/tape.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+#include "base/hash.h"
+#include "process/describe.h"
+#include "process/destination.h"
+#include "tape/clock.h"
+#include "tape/tape_file.h"
+
+namespace ranktape::tape {
+
+bool stopped_flag = false;
+uint64_t next_clock_ticks = 0;
+
+namespace {
+
+// Kept free for the last facts, `stopped` and `exit`, which may be written on a full disk.
+constexpr size_t kRoomForLastFacts = 160;
+constexpr size_t kRoomForClock = Chunk::kRoomForEvent + sizeof(Slot);
+constexpr uint32_t kLargestFactsChunk = 32 << 10;
+constexpr double kLongestClockGapNs = 10e9;
+constexpr double kShortestClockGapNs = 100e3;
+
+TapeFile file;
+Chunk first_chunk;  // stays mapped, for the extent and to keep the file's lock
+Chunk facts;
+uint64_t tape_id = 0;
+uint64_t forked_from = 0;
+// Not reset by fork, so the id of a range started in the parent names none in the child.
+uint32_t last_sequence = 0;
+
+uint64_t new_tape_id() {
+    const auto* random_bytes = reinterpret_cast<const char*>(getauxval(AT_RANDOM));
+    uint64_t id = hash_bytes(uint64_t(getpid()), random_bytes, random_bytes ? 16 : 0);
+    id = hash_word(hash_word(id, ticks()), uint64_t(clock_ns(CLOCK_REALTIME)));
+    return id >> 11 | 1;  // 53 bits survive JSON readers; never 0
+}
+
+size_t room_for_fact(size_t size) { return Chunk::room_for_label(size) + Chunk::kRoomForEvent; }
+
+void add_fact(Chunk& chunk, const char* fields, size_t size) {
+    chunk.add_event(slot_head(Kind::fact, chunk.add_label(fields, size)), ticks());
+    chunk.commit();
+}
+
+void add_last_fact(const char* name, const char* key, int value) {
+    char fields[48];
+    const auto size = size_t(snprintf(fields, sizeof fields, "%s%c%s=%d", name, 0, key, value));
+    if (facts.mapped() && facts.room() >= room_for_fact(size)) add_fact(facts, fields, size);
+}
+
+void add_clock(const ClockReading& reading) {
+    facts.add_event(slot_head(Kind::clock), reading.ticks, uint64_t(reading.monotonic_ns));
+    facts.add_value(ValueType::wall_ns, uint64_t(reading.wall_ns));
+    facts.commit();
+}
+
+// The gap grows with the time over which the tick rate is known, so that an event is never
+// further from a reading than that rate can be trusted.
+void schedule_clock(const ClockReading& now) {
+    double gap_ns = double(now.monotonic_ns - clock_origin().monotonic_ns);
+    if (gap_ns > kLongestClockGapNs) gap_ns = kLongestClockGapNs;
+    if (gap_ns < kShortestClockGapNs) gap_ns = kShortestClockGapNs;
+    const double rate = ns_per_tick(now);
+    const uint64_t due = now.ticks + uint64_t(gap_ns / (rate > 0.01 ? rate : 0.01));
+    __atomic_store_n(&next_clock_ticks, due, __ATOMIC_RELAXED);
+}
+
+int append_chunk(Chunk& chunk, ChunkRole role, uint32_t size) {
+    const uint64_t offset = file.size();
+    if (int error = file.reserve(size)) return error;
+    ChunkHeader header{};
+    header.version = kFormatVersion;
+    header.role = role;
+    header.size = size;
+    header.tape_id = tape_id;
+    header.sequence = ++last_sequence;
+    header.previous = chunk.sequence();
+    header.opened = read_clock();
+    header.ns_per_tick = ns_per_tick(header.opened);
+    header.pid = uint32_t(getpid());
+    Chunk next;
+    if (!next.map(file.fd(), offset, header)) return errno;
+    if (chunk.mapped()) chunk.seal();
+    chunk.unmap();
+    chunk = next;
+    first_chunk.set_extent(file.size());
+    schedule_clock(header.opened);
+    return 0;
+}
+
+// The process's fact is written twice, so that one damaged chunk cannot take its rank away.
+int open_tape() {
+    tape_id = new_tape_id();
+    if (int error = file.create(tape_id)) return error;
+    Text process(kMaxFactBytes);
+    describe_process(forked_from, process);
+    const size_t room = room_for_fact(process.size());
+    if (int error = append_chunk(first_chunk, ChunkRole::facts, Chunk::size_for(room)))
+        return error;
+    add_fact(first_chunk, process.data(), process.size());
+    first_chunk.seal();
+    const uint32_t size = Chunk::size_for(room + kRoomForLastFacts + 4 * kRoomForClock);
+    if (int error = append_chunk(facts, ChunkRole::facts, size)) return error;
+    add_fact(facts, process.data(), process.size());
+    add_clock(clock_origin());
+    if (int error = file.publish()) return error;
+    ensure_copier();
+    return 0;
+}
+
+// Only to a terminal: on a closed pipe the write would raise SIGPIPE, and on a full one block.
+void tell_user(int error) {
+    if (!isatty(STDERR_FILENO)) return;
+    dprintf(STDERR_FILENO, "ranktape: recording stopped, the job goes on: %s: %s\n", file.path(),
+            strerror(error));
+}
+
+bool succeeded(int error) {
+    if (!error) return true;
+    __atomic_store_n(&stopped_flag, true, __ATOMIC_RELAXED);
+    __atomic_store_n(&next_clock_ticks, UINT64_MAX, __ATOMIC_RELAXED);
+    add_last_fact("stopped", "errno", error);
+    tell_user(error);
+    return false;
+}
+
+bool ensure_open() {
+    if (stopped()) return false;
+    if (facts.mapped()) return true;
+    const int error = open_tape();
+    if (error) file.mark_failed(error);
+    return succeeded(error);
+}
+
+bool ensure_room_in_facts(size_t room) {
+    if (!ensure_open()) return false;
+    room += kRoomForLastFacts;
+    if (facts.room() >= room) return true;
+    const uint32_t needed = Chunk::size_for(room);
+    const uint32_t grown =
+        facts.size() < kLargestFactsChunk ? 2 * facts.size() : kLargestFactsChunk;
+    return succeeded(append_chunk(facts, ChunkRole::facts, needed > grown ? needed : grown));
+}
+
+}  // namespace
+
+bool replace_chunk(const TapeLock&, Chunk& chunk, uint32_t size) {
+    return ensure_open() && succeeded(append_chunk(chunk, ChunkRole::events, size));
+}
+
+void write_fact(const char* fields, size_t size) {
+    if (size > kMaxFactBytes) size = kMaxFactBytes;
+    TapeLock lock;
+    if (ensure_room_in_facts(room_for_fact(size))) add_fact(facts, fields, size);
+}
+
+void write_exit(int status) {
+    if (!first_chunk.mapped()) return;
+    write_clock();
+    TapeLock lock;
+    add_last_fact("exit", "status", status & 0xff);
+}
+
+void write_clock() {
+    TapeLock lock;
+    if (!facts.mapped() || !ensure_room_in_facts(kRoomForClock)) return;
+    const ClockReading now = read_clock();
+    add_clock(now);
+    schedule_clock(now);
+}
+
+void forget_after_fork() {
+    if (tape_id) forked_from = tape_id;
+    tape_id = 0;
+    first_chunk.unmap();
+    facts.unmap();
+    file.abandon();
+}
+
+}  // namespace ranktape::tape

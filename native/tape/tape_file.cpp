@@ -1,0 +1,108 @@
+#include "tape/tape_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "process/destination.h"
+#include "tape/format.h"
+
+namespace ranktape {
+namespace {
+
+constexpr int kSetOpenFileLock = 37;  // F_OFD_SETLK, which old headers lack
+constexpr size_t kLongestSuffix = 16;
+// Clear of the standard streams, and of the low numbers that programs dup2 onto.
+constexpr int kLowestFd = 200;
+
+char zeros[kMaxChunkBytes];
+
+// An open-file lock lasts while any mapping does, even if the job closes our descriptor.
+void lock_as_alive(int fd) {
+    struct flock lock = {};
+    lock.l_type = F_WRLCK;
+    if (fcntl(fd, kSetOpenFileLock, &lock) < 0) fcntl(fd, F_SETLK, &lock);
+}
+
+// Writing past the file size limit raises SIGXFSZ, which would kill the job.
+bool exceeds_size_limit(uint64_t size) {
+    rlimit limit;
+    return getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur;
+}
+
+}  // namespace
+
+int TapeFile::create(uint64_t tape_id) {
+    if (int error = make_tape_folder(path_, sizeof path_)) return error;
+    const size_t used = strlen(path_);
+    stem_size_ = used + size_t(snprintf(path_ + used, sizeof path_ - used, "/%d-%016" PRIx64,
+                                        getpid(), tape_id));
+    if (stem_size_ + kLongestSuffix > sizeof path_) return ENAMETOOLONG;
+    strcpy(path_ + stem_size_, ".new");
+    if (int error = adopt(open(path_, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666))) return error;
+    struct stat status;
+    if (fstat(fd_, &status) < 0) return errno;
+    device_ = status.st_dev;
+    inode_ = status.st_ino;
+    lock_as_alive(fd_);
+    return 0;
+}
+
+int TapeFile::publish() { return rename_to(".tape"); }
+
+void TapeFile::mark_failed(int error) {
+    char suffix[kLongestSuffix];
+    snprintf(suffix, sizeof suffix, ".%d.failed", error);
+    if (fd_ >= 0) rename_to(suffix);
+}
+
+int TapeFile::reserve(uint32_t size) {
+    // A daemon closes every descriptor, and the number may now be one of the job's own files.
+    if (!fd_is_ours()) {
+        if (int error = adopt(open(path_, O_RDWR | O_CLOEXEC))) return error;
+        if (!fd_is_ours()) return ESTALE;
+    }
+    if (exceeds_size_limit(size_ + size)) return EFBIG;
+    // Writing zeros reserves space on every filesystem, and faults in faster than fallocate's.
+    for (uint32_t done = 0; done < size;) {
+        const ssize_t written = pwrite(fd_, zeros, size - done, off_t(size_ + done));
+        if (written <= 0) return written < 0 ? errno : ENOSPC;
+        done += uint32_t(written);
+    }
+    size_ += size;
+    return 0;
+}
+
+void TapeFile::abandon() {
+    if (fd_is_ours()) close(fd_);
+    *this = TapeFile();
+}
+
+int TapeFile::adopt(int fd) {
+    if (fd < 0) return errno;
+    fd_ = fcntl(fd, F_DUPFD_CLOEXEC, kLowestFd);
+    if (fd_ < 0) fd_ = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    const int error = fd_ < 0 ? errno : 0;
+    close(fd);
+    return error;
+}
+
+bool TapeFile::fd_is_ours() const {
+    struct stat status;
+    return fd_ >= 0 && fstat(fd_, &status) == 0 && status.st_dev == device_ &&
+           status.st_ino == inode_;
+}
+
+int TapeFile::rename_to(const char* suffix) {
+    char old_path[PATH_MAX];
+    strcpy(old_path, path_);
+    strcpy(path_ + stem_size_, suffix);
+    return rename(old_path, path_) < 0 ? errno : 0;
+}
+
+}  // namespace ranktape

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <limits.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+namespace ranktape {
+
+// The file behind a tape. Its methods return 0 or an errno value.
+class TapeFile {
+  public:
+    // Creates the file under a name that readers pass over, and takes the lock by which they
+    // tell that its writer lives.
+    int create(uint64_t tape_id);
+    // Gives the file its real name, once it has a header.
+    int publish();
+    // Leaves the reason in the file's name, which takes no space on a full disk.
+    void mark_failed(int error);
+    // Allocates `size` more bytes, so that a store into their mapping cannot raise SIGBUS.
+    int reserve(uint32_t size);
+    void abandon();
+
+    int fd() const { return fd_; }
+    uint64_t size() const { return size_; }
+    const char* path() const { return path_; }
+
+  private:
+    int adopt(int fd);
+    bool fd_is_ours() const;
+    int rename_to(const char* suffix);
+
+    char path_[PATH_MAX] = {};
+    size_t stem_size_ = 0;
+    int fd_ = -1;
+    dev_t device_ = 0;
+    ino_t inode_ = 0;
+    uint64_t size_ = 0;
+};
+
+}  // namespace ranktape

@@ -1,0 +1,242 @@
+#include "tape/thread_log.h"
+
+#include <errno.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/hash.h"
+#include "base/memory.h"
+
+namespace ranktape {
+namespace {
+
+constexpr uint32_t kFirstChunkBytes = 1 << 10;
+constexpr size_t kThreadNameBytes = 16;
+constexpr size_t kRoomForThread = Chunk::room_for_label(kThreadNameBytes) + Chunk::kRoomForEvent;
+
+uint64_t elapsed(uint64_t start, uint64_t now) {
+    if (now < start) return 0;
+    return now - start < kStillOpen ? now - start : kStillOpen - 1;
+}
+
+}  // namespace
+
+inline ThreadLog::KnownLabel& ThreadLog::find_label(uint64_t hash) {
+    for (uint32_t probe = 0;; ++probe) {
+        KnownLabel& known = known_labels_[(hash + probe) % kKnownLabels];
+        if (known.hash == hash || known.sequence != chunk_.sequence() || probe == 3) return known;
+    }
+}
+
+// Returns the label's slot, with room left for one event and `room` bytes more, or 0.
+inline uint32_t ThreadLog::prepare(const Label& label, size_t room) {
+    if (__builtin_expect(tape::stopped(), false)) return 0;
+    room += Chunk::kRoomForEvent;
+    const KnownLabel& known = find_label(label.hash);
+    const bool ready =
+        known.hash == label.hash && known.sequence == chunk_.sequence() && chunk_.room() >= room;
+    return __builtin_expect(ready, true) ? known.slot : prepare_slowly(label, room);
+}
+
+uint32_t ThreadLog::prepare_slowly(const Label& label, size_t room) {
+    scratch_.clear();
+    label.describe(label.source, scratch_);
+    if (!make_room(Chunk::room_for_label(scratch_.size()) + room)) return 0;
+    const uint32_t slot = chunk_.add_label(scratch_.data(), scratch_.size());
+    find_label(label.hash) = {label.hash, chunk_.sequence(), slot};
+    return slot;
+}
+
+inline void ThreadLog::finish(const Values& values, uint64_t now) {
+    for (uint32_t i = 0; i < values.count; ++i) {
+        chunk_.add_value(values.items[i].type, values.items[i].bits);
+    }
+    if (const Text* json = values.json) {
+        chunk_.add_value(ValueType::json_payload, chunk_.add_label(json->data(), json->size()));
+    }
+    chunk_.commit();
+    tape::pair_clocks_if_due(now);
+}
+
+int ThreadLog::push(uint32_t lane, const Label& label, const Values& values, const void* token) {
+    if (!grow(lanes_, lane_count_, lane + 1)) return -1;
+    Stack& stack = lanes_[lane];
+    const uint32_t depth = stack.depth;
+    if (depth == kMaxDepth || stack.unrecorded || !grow(stack.ranges, stack.capacity, depth + 1)) {
+        count_problem("nesting_too_deep");
+        return int(depth + stack.unrecorded++);
+    }
+    const uint32_t label_slot = prepare(label, values.room());
+    const uint64_t now = ticks();
+    OpenRange& range = stack.ranges[stack.depth++];
+    if (__builtin_expect(label_slot != 0, true)) {
+        const uint32_t slot =
+            chunk_.add_range(slot_head(Kind::range, label_slot, depth), now, kStillOpen);
+        range = {token, chunk_.range_id(slot), now, slot, 0, nullptr};
+        finish(values, now);
+    } else {
+        range = unrecorded(token);
+    }
+    return int(depth);
+}
+
+int ThreadLog::pop(uint32_t lane, const Values* values, const void* token) {
+    const uint64_t now = ticks();
+    if (lane >= lane_count_) return -1;
+    Stack& stack = lanes_[lane];
+    if (stack.unrecorded) return int(stack.depth + --stack.unrecorded);
+    uint32_t above = stack.depth;
+    while (above && stack.ranges[above - 1].token != token) --above;
+    if (!above) return -1;
+
+    const uint32_t depth = above - 1;
+    const OpenRange& range = stack.ranges[depth];
+    if (values && !values->empty()) {
+        add_end(range.id, now, *values);
+    } else if (__builtin_expect(range.slot != 0, true)) {
+        chunk_.set_duration(range.slot, elapsed(range.start, now));
+    } else if (range.saved_label) {
+        end_restated(range, depth, now);
+    }
+    if (range.saved_label) free(range.saved_label);
+    for (; above < stack.depth; ++above) stack.ranges[above - 1] = stack.ranges[above];
+    --stack.depth;
+    tape::pair_clocks_if_due(now);
+    return int(depth);
+}
+
+uint64_t ThreadLog::start(const Label& label, const Values& values) {
+    return add_unnested(Kind::start, label, values);
+}
+
+void ThreadLog::end(uint64_t id, const Values& values) { add_end(id, ticks(), values); }
+
+void ThreadLog::mark(const Label& label, const Values& values) {
+    add_unnested(Kind::mark, label, values);
+}
+
+void ThreadLog::name_thread(uint32_t tid, const char* name) {
+    add_named(Kind::thread_name, name, tid);
+}
+
+void ThreadLog::count_problem(const char* code, uint64_t count) {
+    add_named(Kind::problem, code, count);
+}
+
+uint64_t ThreadLog::add_unnested(Kind kind, const Label& label, const Values& values,
+                                 uint64_t word) {
+    const uint32_t label_slot = prepare(label, values.room());
+    if (!label_slot) return 0;
+    const uint64_t now = ticks();
+    const uint32_t slot = chunk_.add_event(slot_head(kind, label_slot), now, word);
+    finish(values, now);
+    return chunk_.range_id(slot);
+}
+
+void ThreadLog::add_named(Kind kind, const char* name, uint64_t number) {
+    const auto describe = [name](Text& text) { add_kind_and_name(text, "", name); };
+    add_unnested(kind, make_label(hash_string(name), describe), Values(), number);
+}
+
+void ThreadLog::add_end(uint64_t id, uint64_t now, const Values& values) {
+    if (!id || !make_room(Chunk::kRoomForEvent + values.room())) return;
+    chunk_.add_event(slot_head(Kind::end), now, id);
+    finish(values, now);
+}
+
+// Chunks grow fourfold, so a thread's space stays in proportion to its events.
+bool ThreadLog::next_chunk(size_t room) {
+    if (tape::stopped()) return false;
+    uint32_t size = chunk_.mapped() ? 4 * chunk_.size() : kFirstChunkBytes;
+    while (size < 2 * Chunk::size_for(kRoomForThread + room)) size *= 4;
+    if (size > kMaxChunkBytes) size = kMaxChunkBytes;
+    const int job_errno = errno;
+    save_open_labels();
+    const bool replaced = tape::replace_chunk(TapeLock(), chunk_, size);
+    if (replaced) {
+        chunk_.prefault();
+        announce_thread();
+        restate_open_ranges(size / 4);
+        chunk_.commit();
+    }
+    errno = job_errno;
+    return replaced;
+}
+
+// Says whose the following events are. The next chunk does so if this one has no room.
+void ThreadLog::announce_thread() {
+    if (chunk_.room() < kRoomForThread) {
+        if (chunk_.mapped()) next_chunk(0);
+        return;
+    }
+    char name[kThreadNameBytes + 1] = "";
+    prctl(PR_GET_NAME, name);
+    const auto describe = [&name](Text& text) { add_kind_and_name(text, "", name); };
+    const uint64_t hash = hash_string(name);
+    KnownLabel& known = find_label(hash);
+    if (known.hash != hash || known.sequence != chunk_.sequence()) {
+        Text text(kThreadNameBytes);
+        describe(text);
+        known = {hash, chunk_.sequence(), chunk_.add_label(text.data(), text.size())};
+    }
+    chunk_.add_event(slot_head(Kind::thread, known.slot), ticks(), uint64_t(syscall(SYS_gettid)));
+}
+
+void ThreadLog::save_open_labels() {
+    for (Stack* stack = lanes_; stack < lanes_ + lane_count_; ++stack) {
+        for (OpenRange* range = stack->ranges; range < stack->ranges + stack->depth; ++range) {
+            if (!range->slot || range->saved_label) continue;
+            range->saved_size = uint32_t(chunk_.label_size(range->slot));
+            range->saved_label = static_cast<char*>(malloc(range->saved_size));
+            if (range->saved_label) {
+                memcpy(range->saved_label, chunk_.label_text(range->slot), range->saved_size);
+            }
+        }
+    }
+}
+
+size_t ThreadLog::room_to_restate(const OpenRange& range) {
+    return Chunk::room_for_label(range.saved_size) + Chunk::kRoomForEvent + sizeof(Slot);
+}
+
+// A sealed chunk never changes, so a range that outlives its chunk is written again in full.
+uint32_t ThreadLog::restate(const OpenRange& range, uint32_t depth, uint64_t duration) {
+    const uint32_t label = chunk_.add_label(range.saved_label, range.saved_size);
+    const uint32_t slot =
+        chunk_.add_range(slot_head(Kind::range, label, depth), range.start, duration);
+    chunk_.add_value(ValueType::origin, range.id);
+    return slot;
+}
+
+void ThreadLog::end_restated(OpenRange range, uint32_t depth, uint64_t now) {
+    if (!make_room(room_to_restate(range))) return;
+    restate(range, depth, elapsed(range.start, now));
+    chunk_.commit();
+}
+
+// Ranges beyond the budget are restated only when they end: a job that never pops would
+// otherwise fill every chunk with them.
+void ThreadLog::restate_open_ranges(size_t budget) {
+    for (Stack* stack = lanes_; stack < lanes_ + lane_count_; ++stack) {
+        for (uint32_t depth = 0; depth < stack->depth; ++depth) {
+            OpenRange& range = stack->ranges[depth];
+            range.slot = 0;
+            if (!range.saved_label || room_to_restate(range) > budget) continue;
+            budget -= room_to_restate(range);
+            range.slot = restate(range, depth, kStillOpen);
+        }
+    }
+}
+
+void ThreadLog::forget_open_ranges(bool keep_depths) {
+    for (Stack* stack = lanes_; stack < lanes_ + lane_count_; ++stack) {
+        for (OpenRange* range = stack->ranges; range < stack->ranges + stack->depth; ++range) {
+            free(range->saved_label);
+            *range = unrecorded(range->token);
+        }
+        if (!keep_depths) stack->depth = stack->unrecorded = 0;
+    }
+}
+
+}  // namespace ranktape

@@ -1,0 +1,103 @@
+#pragma once
+
+#include "tape/clock.h"
+#include "tape/label.h"
+#include "tape/tape.h"
+
+namespace ranktape {
+
+// Ranges nest within a lane, and lanes are independent. Each NVTX domain has its own.
+enum Lane : uint32_t { kOperatorLane, kModuleLane, kCollectiveLane, kFirstNvtxLane };
+
+// What belongs to one event only, and so not to its label.
+struct Values {
+    Values() {}  // leaves `items` unset, which the per-event paths notice
+    void add(ValueType type, uint64_t bits) { items[count++] = {type, bits}; }
+    bool empty() const { return !count && !json; }
+    size_t room() const {
+        return count * sizeof(Slot) +
+               (json ? Chunk::room_for_label(json->size()) + sizeof(Slot) : 0);
+    }
+
+    uint32_t count = 0;
+    const Text* json = nullptr;
+    struct {
+        ValueType type;
+        uint64_t bits;
+    } items[3];
+};
+
+// One thread's events. A log and its chunk pass to another thread when this one ends.
+class ThreadLog {
+  public:
+    static constexpr uint32_t kMaxDepth = 1 << 20;
+
+    // Both return the range's depth in its lane; `pop` returns -1 if nothing was open.
+    // `token` names a range that may end out of order.
+    int push(uint32_t lane, const Label& label, const Values& values, const void* token = nullptr);
+    int pop(uint32_t lane, const Values* values = nullptr, const void* token = nullptr);
+
+    // A range that any thread may end. Its id is 0 if it was not recorded.
+    uint64_t start(const Label& label, const Values& values);
+    void end(uint64_t id, const Values& values);
+    void mark(const Label& label, const Values& values);
+
+    void name_thread(uint32_t tid, const char* name);
+    // Counts an event that was dropped or repaired; the code becomes a diagnostic's.
+    RANKTAPE_RARE void count_problem(const char* code, uint64_t count = 1);
+
+  private:
+    friend class ThreadLogs;
+    friend class Recording;
+
+    struct OpenRange {
+        const void* token;
+        uint64_t id;  // 0: not on this tape
+        uint64_t start;
+        uint32_t slot;  // in the current chunk, or 0
+        uint32_t saved_size;
+        char* saved_label;  // owned; set once the chunk that held the label is sealed
+    };
+    struct Stack {
+        OpenRange* ranges;
+        uint32_t depth, capacity;
+        uint32_t unrecorded;  // pushes past the depth limit
+    };
+    struct KnownLabel {
+        uint64_t hash;
+        uint32_t sequence;  // of the chunk it is in, so a new chunk needs no clearing
+        uint32_t slot;
+    };
+    static constexpr uint32_t kKnownLabels = 4096;
+
+    static OpenRange unrecorded(const void* token) { return {token, 0, 0, 0, 0, nullptr}; }
+    KnownLabel& find_label(uint64_t hash);
+    uint32_t prepare(const Label& label, size_t room);
+    RANKTAPE_RARE uint32_t prepare_slowly(const Label& label, size_t room);
+    uint64_t add_unnested(Kind kind, const Label& label, const Values& values, uint64_t word = 0);
+    void add_named(Kind kind, const char* name, uint64_t number);
+    void finish(const Values& values, uint64_t now);
+    RANKTAPE_RARE void add_end(uint64_t id, uint64_t now, const Values& values);
+
+    bool make_room(size_t room) { return chunk_.room() >= room || next_chunk(room); }
+    RANKTAPE_RARE bool next_chunk(size_t room);
+    void announce_thread();
+    void save_open_labels();
+    uint32_t restate(const OpenRange& range, uint32_t depth, uint64_t duration);
+    RANKTAPE_RARE void end_restated(OpenRange range, uint32_t depth, uint64_t now);
+    void restate_open_ranges(size_t budget);
+    static size_t room_to_restate(const OpenRange& range);
+    void forget_open_ranges(bool keep_depths);
+
+    Chunk chunk_;
+    bool busy_ = false;
+    uint64_t dropped_while_busy_ = 0;
+    Stack* lanes_ = nullptr;
+    uint32_t lane_count_ = 0;
+    Text scratch_{kMaxLabelBytes};
+    ThreadLog* next_ = nullptr;
+    ThreadLog* next_idle_ = nullptr;
+    KnownLabel known_labels_[kKnownLabels];
+};
+
+}  // namespace ranktape

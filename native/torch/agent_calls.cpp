@@ -1,0 +1,72 @@
+// What the Python agent calls, through ctypes. Its labels arrive ready made, fields and all.
+#include "base/attributes.h"
+#include "base/hash.h"
+#include "tape/recording.h"
+#include "torch/operators.h"
+
+using namespace ranktape;
+
+namespace {
+
+// ctypes passes a bytes object fastest as a lone pointer, so the agent ends a label with 0xff,
+// which UTF-8 never holds.
+class AgentLabel {
+  public:
+    explicit AgentLabel(const char* fields)
+        : fields_(fields),
+          size_(size_t(static_cast<const char*>(rawmemchr(fields, 0xff)) - fields)) {}
+    void operator()(Text& text) const { text.add(fields_, size_); }
+    operator Label() const { return make_label(hash_bytes(1, fields_, size_), *this); }
+
+  private:
+    const char* fields_;
+    size_t size_;
+};
+
+}  // namespace
+
+RANKTAPE_EXPORT int ranktape_start() { return start_recorder(); }
+
+RANKTAPE_EXPORT void ranktape_fact(const char* fields, size_t size) {
+    tape::write_fact(fields, size);
+}
+
+RANKTAPE_EXPORT void ranktape_exit(int status) { tape::write_exit(status); }
+
+RANKTAPE_EXPORT void ranktape_push_module(const char* label) {
+    if (Recording log; log) log->push(kModuleLane, AgentLabel(label), Values());
+}
+
+RANKTAPE_EXPORT void ranktape_pop_module() {
+    if (Recording log; log) log->pop(kModuleLane);
+}
+
+RANKTAPE_EXPORT uint64_t ranktape_start_range(const char* label) {
+    Recording log;
+    return log ? log->start(AgentLabel(label), Values()) : 0;
+}
+
+RANKTAPE_EXPORT void ranktape_end_range(uint64_t id) {
+    if (Recording log; log) log->end(id, Values());
+}
+
+// `peer` is negative for none. Returns what `ranktape_leave_collective` needs to tie the call to
+// its backend's ranges.
+RANKTAPE_EXPORT uint64_t ranktape_enter_collective(const char* label, uint64_t sequence,
+                                                   uint64_t bytes, int64_t peer) {
+    Values values;
+    values.add(ValueType::sequence, sequence);
+    values.add(ValueType::bytes, bytes);
+    if (peer >= 0) values.add(ValueType::peer, uint64_t(peer));
+    if (Recording log; log) log->push(kCollectiveLane, AgentLabel(label), values);
+    return torch::next_backend_id();
+}
+
+RANKTAPE_EXPORT void ranktape_leave_collective(uint64_t backend_id_at_entry) {
+    Values values;
+    if (backend_id_at_entry) {
+        values.add(ValueType::backend_id_before, backend_id_at_entry);
+        values.add(ValueType::backend_id_after, torch::next_backend_id());
+    }
+    if (Recording log; log) log->pop(kCollectiveLane, &values);
+}
