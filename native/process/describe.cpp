@@ -30,7 +30,7 @@ constexpr const char* kStoredVariables[] = {"RANK=",
                                             "SLURM_JOB_ID=",
                                             "SLURM_STEP_ID=",
                                             "SLURM_RESTART_COUNT=",
-                                            "SLURM_PTY_PORT=",
+                                            
                                             "OMPI_COMM_WORLD_RANK=",
                                             "OMPI_COMM_WORLD_SIZE=",
                                             "OMPI_COMM_WORLD_LOCAL_RANK=",

@@ -97,7 +97,9 @@ int append_chunk(Chunk& chunk, ChunkRole role, uint32_t size) {
 // The process's fact is written twice, so that one damaged chunk cannot take its rank away.
 int open_tape() {
     tape_id = new_tape_id();
-    if (int error = file.create(tape_id)) return error;
+    int refused = file.create(tape_id);
+    if (refused == ENOENT) refused = file.create(tape_id);  // the copier removes an empty spool
+    if (refused) return refused;
     Text process(kMaxFactBytes);
     describe_process(forked_from, process);
     const size_t room = room_for_fact(process.size());

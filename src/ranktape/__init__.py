@@ -1,0 +1,25 @@
+"""A profiler for distributed training. `ranktape.open("run.ranktape").sql(...)` reads a run."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from ranktape.errors import RanktapeError
+
+if TYPE_CHECKING:
+    from ranktape.store.run import Run
+
+__all__ = ["RanktapeError", "open"]
+
+
+def open(*inputs: str | os.PathLike[str], job: int | str | None = None) -> Run:
+    """Opens runs, or folders of runs, as one set of tables.
+
+    A run that is still being written, or was killed, opens like any other. Where the inputs hold
+    several jobs the newest is taken, unless `job` gives the number or key of another.
+    """
+    # Imported late, so that `ranktape profile` starts the job without loading Arrow or DuckDB.
+    from ranktape.ingest.inputs import open_inputs
+
+    return open_inputs(inputs, job=job)

@@ -1,0 +1,5 @@
+import sys
+
+from ranktape.cli.main import main
+
+sys.exit(main())

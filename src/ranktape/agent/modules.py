@@ -1,0 +1,78 @@
+"""Records every call of an nn.Module under its path in the model."""
+
+import functools
+import weakref
+from typing import Any, Dict
+
+from .phases import compiling_test
+from .recorder import Recorder, label
+
+
+class _KnownModule:
+    __slots__ = ("evaluation", "no_grad", "reference", "was_trained", "with_grad")
+
+    def __init__(self, path: str, class_name: str, reference: Any) -> None:
+        self.with_grad = label("module", path, detail=class_name)
+        self.no_grad = label("module", path, detail=class_name, mode="no_grad")
+        self.evaluation = label("module", path, detail=class_name, mode="evaluation")
+        self.was_trained = False
+        self.reference = reference
+
+
+class _Registry:
+    """Keeps names apart from the modules, so that copying or pickling a model is unchanged."""
+
+    def __init__(self) -> None:
+        self.known: Dict[int, _KnownModule] = {}
+        self._unnamed = _KnownModule("Module", "", None)
+
+    def add_tree(self, root: Any) -> _KnownModule:
+        """A module first seen is a root, and names those below it."""
+        try:
+            pending = [(type(root).__name__, root)]
+            while pending:
+                path, module = pending.pop()
+                if module is None or id(module) in self.known:
+                    continue
+                self._add(path, module)
+                children = [(f"{path}.{name}", child) for name, child in module._modules.items()]
+                pending.extend(reversed(children))
+        except Exception:
+            pass  # a half-built module: the call itself will say what is wrong
+        return self.known.get(id(root), self._unnamed)
+
+    def _add(self, path: str, module: Any) -> None:
+        key, known = id(module), self.known
+        reference = weakref.ref(module, lambda _: known.pop(key, None))
+        known[key] = _KnownModule(path, type(module).__name__, reference)
+
+
+def record_modules(torch: Any, recorder: Recorder) -> None:
+    """Wraps the call itself, since global module hooks break torch.compile's graphs."""
+    module_class = torch.nn.Module
+    call = module_class._call_impl
+    registry = _Registry()
+    find = registry.known.get
+    push, pop = recorder.push_module, recorder.pop_module
+    is_compiling, is_grad_enabled = compiling_test(torch), torch.is_grad_enabled
+
+    @functools.wraps(call)
+    def _call_impl(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            return call(self, *args, **kwargs)
+        known = find(id(self)) or registry.add_tree(self)
+        if is_grad_enabled():
+            known.was_trained = True
+            push(known.with_grad)
+        elif known.was_trained and not getattr(self, "training", True):
+            push(known.evaluation)
+        else:
+            push(known.no_grad)
+        try:
+            return call(self, *args, **kwargs)
+        finally:
+            pop()
+
+    if module_class.__call__ is call:  # before PyTorch 2.1
+        module_class.__call__ = _call_impl
+    module_class._call_impl = _call_impl

@@ -1,0 +1,76 @@
+"""Attaches each hook to a freshly imported PyTorch. One that fails costs only its own events."""
+
+import functools
+import os
+import platform
+import types
+from typing import Any, Iterator
+
+from . import collectives, modules, operators, phases
+from . import recorder as recorder_module
+from .recorder import Recorder
+from .startup import after_import
+
+
+def attach(torch: Any, library: str, with_operators: bool) -> None:
+    recorder = Recorder(library)
+    if not recorder.start():
+        return
+    recorder.fact("pytorch", version=torch.__version__, python=platform.python_version())
+    try:
+        operators.record_operators(torch, recorder, with_operators)
+    except Exception as error:
+        recorder.diagnostic("pytorch_operators_unbound", f"PyTorch {torch.__version__}: {error}")
+
+    hooks = {
+        "modules": modules.record_modules,
+        "backward passes": phases.record_backward,
+        "optimizer steps": phases.record_optimizers,
+        "data loading": phases.record_data_loaders,
+        "garbage collection": phases.record_garbage_collection,
+        "ranks": collectives.record_rank,
+        "collectives": collectives.record_collectives,
+    }
+    for subject, hook in hooks.items():
+        try:
+            hook(torch, recorder)
+        except Exception as error:
+            detail = f"{subject} on PyTorch {torch.__version__}: {error!r}"
+            recorder.diagnostic("pytorch_hook_failed", detail)
+    _record_quick_exit(recorder)
+    after_import("torch._dynamo.eval_frame", _hide_from_compiler)
+
+
+def _record_quick_exit(recorder: Recorder) -> None:
+    """multiprocessing ends its children with os._exit, which would otherwise look like a kill."""
+    quick_exit = os._exit
+
+    @functools.wraps(quick_exit)
+    def _exit(status: int) -> Any:
+        if isinstance(status, int):
+            recorder.exit(status & 0xFF)
+        quick_exit(status)
+
+    os._exit = _exit
+
+
+def _code_objects(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _code_objects(constant)
+
+
+def _hide_from_compiler(eval_frame: Any) -> None:
+    """After a graph break, torch.compile would try to compile each hook as a function."""
+    skip_code = getattr(eval_frame, "skip_code", None)
+    if skip_code is None:
+        return
+    for module in (collectives, modules, phases, recorder_module):
+        for value in vars(module).values():
+            if getattr(value, "__module__", None) != module.__name__:
+                continue
+            for function in vars(value).values() if isinstance(value, type) else [value]:
+                if isinstance(function, types.FunctionType):
+                    for code in _code_objects(function.__code__):
+                        skip_code(code)

@@ -1,0 +1,52 @@
+"""The native recorder, as the agent calls it."""
+
+import ctypes
+from typing import Any
+
+_LONGEST_FIELD = 4096
+
+
+def _encode(text: object) -> bytes:
+    return str(text).replace("\0", "\\x00").encode("utf-8", "backslashreplace")
+
+
+def label(
+    kind: str, name: str, *, domain: str = "", detail: str = "", dtypes: str = "", mode: str = ""
+) -> bytes:
+    """A label's fields in the tape's order; `mode` takes the place of a category's name."""
+    fields = (kind, name, domain, detail, "", dtypes, "", mode)
+    return b"\0".join(_encode(field)[:_LONGEST_FIELD] for field in fields).rstrip(b"\0") + b"\xff"
+
+
+class Recorder:
+    def __init__(self, path: str) -> None:
+        # PyDLL keeps the GIL. Releasing it at every event would change how the job's threads run.
+        self._library = ctypes.PyDLL(path)
+        u64, text = ctypes.c_uint64, ctypes.c_char_p
+        self.start = self.function("start", ctypes.c_int)
+        self.exit = self.function("exit", None, ctypes.c_int)
+        self.push_module = self.function("push_module", None)
+        self.pop_module = self.function("pop_module", None)
+        self.start_range = self.function("start_range", u64)
+        self.end_range = self.function("end_range", None, u64)
+        self.enter_collective = self.function(
+            "enter_collective", u64, text, u64, u64, ctypes.c_int64
+        )
+        self.leave_collective = self.function("leave_collective", None, u64)
+        self._fact = self.function("fact", None, text, ctypes.c_size_t)
+
+    def function(self, name: str, result: Any, *arguments: Any) -> Any:
+        """Without `arguments`, ctypes skips its checks, and bytes pass as a pointer."""
+        function = self._library["ranktape_" + name]
+        function.restype = result
+        if arguments:
+            function.argtypes = arguments
+        return function
+
+    def fact(self, subject: str, **values: object) -> None:
+        fields = [subject] + [f"{key}={value}" for key, value in values.items()]
+        data = b"\0".join(map(_encode, fields))
+        self._fact(data, len(data))
+
+    def diagnostic(self, code: str, detail: object) -> None:
+        self.fact("diagnostic", code=code, detail=str(detail)[:300])

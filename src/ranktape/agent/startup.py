@@ -1,0 +1,72 @@
+"""Waits for PyTorch to be imported. Every Python of the job pays for this file, so it is small."""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from typing import Any, Callable, Optional
+
+
+class _AfterImport:
+    """A meta-path finder that finds nothing itself, and calls back once a module has run."""
+
+    def __init__(self, name: str, callback: "Callable[[Any], None]") -> None:
+        self._name = name
+        self._callback = callback
+        self._done = False
+
+    def find_spec(self, name: str, path: "Any", target: "Any" = None) -> "Optional[ModuleSpec]":
+        if name != self._name or self._done:
+            return None
+        # Only the finders after this one: an earlier one may be a hook that is calling us.
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is not None:
+                if hasattr(spec.loader, "exec_module"):
+                    spec.loader = _Loader(spec.loader, self._imported)  # type: ignore[assignment]
+                return spec
+        return None
+
+    def _imported(self, module: "Any") -> None:
+        # It stays in sys.meta_path, which another thread may be walking.
+        self._done = True
+        try:
+            self._callback(module)
+        except Exception as error:
+            sys.stderr.write(f"ranktape: cannot follow {self._name}; the job goes on: {error!r}\n")
+
+
+class _Loader:
+    def __init__(self, loader: "Any", imported: "Callable[[Any], None]") -> None:
+        self._loader = loader
+        self._imported = imported
+
+    def __getattr__(self, name: str) -> "Any":
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: "Any") -> None:
+        module.__spec__.loader = module.__loader__ = self._loader
+        self._loader.exec_module(module)
+        self._imported(module)
+
+
+def after_import(name: str, callback: "Callable[[Any], None]") -> None:
+    if name in sys.modules:
+        callback(sys.modules[name])
+    else:
+        sys.meta_path.insert(0, _AfterImport(name, callback))
+
+
+def install() -> None:
+    library = os.environ["RANKTAPE_RECORDER"]
+    level = os.environ.get("RANKTAPE_PYTORCH", "operators")
+
+    def attach(torch: "Any") -> None:
+        from . import pytorch
+
+        pytorch.attach(torch, library, with_operators=level == "operators")
+
+    if level != "none":
+        after_import("torch", attach)

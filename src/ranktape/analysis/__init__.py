@@ -1,0 +1,1 @@
+"""Queries on a run's tables. They return rows and print nothing."""

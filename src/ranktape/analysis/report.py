@@ -1,0 +1,44 @@
+"""Gathers what `ranktape report` says. The result is the JSON report itself."""
+
+from importlib.resources import files
+from typing import Any
+
+from ranktape.errors import RanktapeError
+from ranktape.store.run import Run
+from ranktape.store.schema import PHASES
+
+Row = dict[str, Any]
+Report = dict[str, Any]
+
+
+def query(run: Run, name: str, **parameters: object) -> list[Row]:
+    text = (files("ranktape.analysis") / "sql" / f"{name}.sql").read_text(encoding="utf-8")
+    return run.sql(text, parameters or None).to_pylist()
+
+
+def build_report(run: Run, attempt: int | None = None, most: int = 10) -> Report:
+    """`attempt` defaults to the last; `most` bounds the lists of operators and ranges."""
+    job = next(iter(query(run, "job")), None)
+    attempts = job["attempts"] if job else 1
+    if attempt is None:
+        attempt = attempts - 1
+    elif not 0 <= attempt < attempts:
+        raise RanktapeError(f"there is no attempt {attempt}. Choose one from 0 to {attempts - 1}.")
+    top = query(run, "top", attempt=attempt, most=most)
+    return {
+        "job": job and {**job, "attempt": attempt},
+        "ranks": [_with_phases(row) for row in query(run, "ranks", attempt=attempt)],
+        "findings": [],
+        "operators": [_as_operator(row) for row in top if row["kind"] == "op"],
+        "ranges": [row for row in top if row["kind"] != "op"],
+        "diagnostics": query(run, "diagnostics"),
+    }
+
+
+def _with_phases(row: Row) -> Row:
+    phases = {phase: row.pop(f"{phase}_ms") for phase in PHASES}
+    return {**row, "timed_steps": row["timed_steps"] or 0, "phases_ms": phases}
+
+
+def _as_operator(row: Row) -> Row:
+    return {key: value for key, value in row.items() if key not in ("kind", "domain")}

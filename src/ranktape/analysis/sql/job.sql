@@ -1,0 +1,14 @@
+-- The selected job, with the time from its first process's start to its last one's end.
+select
+    job as number,
+    key,
+    command,
+    (select max(attempt) + 1 from processes) as attempts,
+    (select count(*) from processes) as processes,
+    (select count(*) from ranges) as ranges,
+    (
+        select (greatest(max(end_ns), (select max(end_ns) from coverage)) - min(start_ns)) / 1e9
+        from processes
+    ) as duration_s
+from jobs
+where selected

@@ -1,0 +1,38 @@
+-- Each rank's state, and its mean step by phase. The first step pays for starting up, so it is
+-- left out of the times once there are three.
+with counted as (
+    select *, count(*) over (partition by process_id) as steps
+    from steps
+    where attempt = $attempt
+),
+timed as (
+    select
+        process_id,
+        any_value(steps) as steps,
+        any_value(source) as step_source,
+        count(*) as timed_steps,
+        avg(end_ns - start_ns) / 1e6 as step_ms,
+        avg(data_ns) / 1e6 as data_ms,
+        avg(forward_ns) / 1e6 as forward_ms,
+        avg(backward_ns) / 1e6 as backward_ms,
+        avg(optimizer_ns) / 1e6 as optimizer_ms,
+        avg(collective_ns) / 1e6 as collective_ms,
+        avg(gc_ns) / 1e6 as gc_ms,
+        avg(other_ns) / 1e6 as other_ms
+    from counted
+    where step > 0 or steps < 3
+    group by process_id
+),
+called as (
+    select process_id, count(*) as collectives from collectives group by process_id
+)
+select
+    rank, host, pid, state, exit_code, signal,
+    coalesce(steps, 0) as steps,
+    coalesce(collectives, 0) as collectives,
+    timed.* exclude (process_id, steps)
+from ranks
+left join timed using (process_id)
+left join called using (process_id)
+where attempt = $attempt
+order by rank, host, pid

@@ -1,0 +1,49 @@
+"""Print the variables that make any program record, with no supervisor.
+
+example:
+  eval "$(ranktape env -o run)"; python train.py; ranktape report run.ranktape
+"""
+
+import argparse
+import os
+import secrets
+import shlex
+import sys
+
+from ranktape.cli.options import add_recording_options, say, sources_from
+from ranktape.record.filesystems import spool_root_for
+from ranktape.record.identity import identify
+from ranktape.record.naming import OutputPattern
+from ranktape.record.output import create_run, prove_writable, refusing
+from ranktape.record.recorder import AGENT_FOLDER, find_recorder, recording_variables
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_recording_options(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    find_recorder()
+    sources = sources_from(options)
+    pattern = OutputPattern(options.output, os.environ, os.getppid())
+    for warning in pattern.warnings() + [note.message for note in sources.shortfalls(os.environ)]:
+        say(warning)
+    folder = create_run(pattern, identify(os.environ))
+    spool_root = spool_root_for(folder.resolve())
+    if spool_root:
+        with refusing(spool_root):
+            spool_root.mkdir(parents=True, exist_ok=True)
+            prove_writable(spool_root)
+
+    variables = recording_variables(os.environ, sources, folder, spool_root)
+    variables["RANKTAPE_TOKEN"] = secrets.token_hex(6)
+    if options.job_id:
+        variables["RANKTAPE_JOB_ID"] = options.job_id
+    lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+    if sources.pytorch != "none":
+        # The shell that reads these lines may have another PYTHONPATH than this one.
+        lines.append(
+            f'export PYTHONPATH={shlex.quote(str(AGENT_FOLDER))}"${{PYTHONPATH:+:$PYTHONPATH}}"'
+        )
+    sys.stdout.buffer.write(os.fsencode("\n".join(lines) + "\n"))
+    return 0

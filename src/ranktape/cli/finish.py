@@ -1,0 +1,77 @@
+"""What `profile` does after the job: convert, report, and remove what -f replaces."""
+
+import contextlib
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ranktape.record import copier
+from ranktape.record.identity import same_job
+from ranktape.record.part import SETTLED_FILE, Part, list_parts
+from ranktape.record.supervisor import Recording
+
+
+def finish(recording: Recording, overwrite: bool) -> bool:
+    """Runs in a child of the supervisor. False if the report is left to another wrapper."""
+    if recording.spool:
+        copier.flush(recording.spool, recording.part)
+
+    from ranktape.analysis.report import build_report
+    from ranktape.ingest.inputs import LoadedParts
+    from ranktape.ingest.part import load_part, unconverted_bytes
+    from ranktape.present.progress import ShownProgress
+    from ranktape.present.report_text import write_report
+    from ranktape.store.folders import remove_parts
+    from ranktape.store.jobs import replaced_parts
+
+    part = Part(recording.part)
+    with ShownProgress(sys.stderr) as progress:
+        if _wraps_one_rank(part):
+            progress.begin("Converting tapes", unconverted_bytes(part))
+            with TemporaryDirectory(prefix="ranktape-") as scratch:
+                load_part(part, Path(scratch), progress, live=False)
+            if not _is_last_wrapper(part):
+                return False
+        loaded = LoadedParts(list_parts(part.run), progress)
+        job = loaded.job_of(part.path)
+        if overwrite and job:
+            replaced = replaced_parts(loaded.jobs, job)
+            with contextlib.suppress(OSError):  # they stay, and the report mentions them
+                remove_parts(replaced, by=part)
+                loaded.jobs = [j for j in loaded.jobs if j.launches[0].part not in replaced]
+        progress.begin("Summarising", 0)
+        with loaded.open(job) as run:
+            report = build_report(run)
+    with contextlib.suppress(OSError, AttributeError):  # stderr may be closed
+        sys.stderr.write("\n")
+        write_report(report, sys.stderr)
+        sys.stderr.write("\n")
+    return True
+
+
+def _wraps_one_rank(part: Part) -> bool:
+    return part.facts is not None and part.facts.identity.rank is not None
+
+
+def _is_last_wrapper(part: Part) -> bool:
+    """Of the wrappers of one job, one prints the report. None of them waits for another."""
+    assert part.facts is not None
+    own = part.facts.identity
+    peers = {
+        peer: peer.facts.start_ns
+        for peer in list_parts(part.run)
+        if peer.facts
+        and peer.facts.identity.world_size == own.world_size
+        and same_job(peer.facts.identity.job_key, own.job_key)
+    }
+    try:
+        (part.path / SETTLED_FILE).touch()
+        if not all(peer.is_settled for peer in peers):
+            return False
+        # Several may see that all are settled; the first to leave this mark reports.
+        (max(peers, key=peers.__getitem__).path / "reported").touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    except OSError:
+        pass  # a report too many is better than none
+    return True

@@ -1,0 +1,78 @@
+"""The `ranktape` command, and the one place where errors become messages."""
+
+import argparse
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from ranktape.cli import env, profile, report, sql
+from ranktape.cli.options import say
+from ranktape.errors import RanktapeError
+
+_COMMANDS = (profile, report, sql, env)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise RanktapeError(f"{message}. See `{self.prog} --help`.")
+
+
+class _ShowVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
+        from importlib.metadata import version
+
+        print("ranktape", version("ranktape"))
+        parser.exit()
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="ranktape",
+        description="A profiler for distributed training that never loses the trace.",
+        epilog="Start with: ranktape profile -o run torchrun --nproc-per-node 4 train.py",
+    )
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for module in _COMMANDS:
+        description = module.__doc__ or ""
+        command = commands.add_parser(
+            module.__name__.rpartition(".")[2],
+            help=description.partition("\n")[0],
+            description=description,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        module.add_arguments(command)
+        command.set_defaults(run=module.run, parser=command)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    parser = build_parser()
+    try:
+        options, unknown = parser.parse_known_args(arguments)
+        if unknown:
+            getattr(options, "parser", parser).error(f"unknown argument {unknown[0]}")
+        if "run" not in options:
+            parser.print_help(sys.stderr)
+            return 1
+        status: int = options.run(options)
+        if sys.stdout is not None:
+            sys.stdout.flush()
+    except RanktapeError as error:
+        say(str(error))
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except OSError as error:
+        # Python flushes stdout again as it exits, and would fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        if isinstance(error, BrokenPipeError):  # as in `ranktape sql ... | head`
+            return 141
+        say(f"{error.filename or 'cannot write the output'}: {error.strerror or error}.")
+        return 1
+    return status

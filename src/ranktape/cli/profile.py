@@ -1,0 +1,103 @@
+"""Run a command, record every rank, and print where step time went.
+
+examples:
+  ranktape profile -o run torchrun --nproc-per-node 4 train.py
+  srun ranktape profile -o run python train.py
+"""
+
+import argparse
+import os
+import shlex
+from pathlib import Path
+
+from ranktape.cli.options import (
+    add_recording_options,
+    boolean,
+    say,
+    sources_from,
+    variables,
+)
+from ranktape.errors import RanktapeError
+from ranktape.record.recorder import find_recorder
+
+
+def _seconds(text: str) -> float:
+    try:
+        if float(text) >= 0:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a number of seconds, not {text!r}")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "ranktape profile [options] COMMAND [ARGUMENT ...]"
+    add_recording_options(parser)
+    parser.add_argument(
+        "-f",
+        "--force-overwrite",
+        type=boolean,
+        default=False,
+        metavar="true|false",
+        help="afterwards, remove earlier finished jobs from the output (default: false)",
+    )
+    parser.add_argument(
+        "-e",
+        "--env-var",
+        type=variables,
+        action="append",
+        default=[],
+        metavar="A=B,C=D",
+        help="set variables for the job",
+    )
+    parser.add_argument(
+        "--finish-timeout",
+        type=_seconds,
+        default=60,
+        metavar="SECONDS",
+        help="longest wait for the report after the job ends (default: 60)",
+    )
+    parser.add_argument("command", nargs=argparse.REMAINDER, help="the job, with its arguments")
+
+
+def run(options: argparse.Namespace) -> int:
+    command = options.command[options.command[:1] == ["--"] :]
+    if not command or not command[0]:
+        options.parser.error("no command to profile")
+    find_recorder()  # refuses other systems, on which the imports below would fail
+    from ranktape.cli.finish import finish
+    from ranktape.record.bounded import Abandoned, run_bounded
+    from ranktape.record.job import exit_like
+    from ranktape.record.supervisor import ENDING_SIGNALS, supervise
+
+    extra = {name: value for given in options.env_var for name, value in given.items()}
+    if options.job_id:
+        extra["RANKTAPE_JOB_ID"] = options.job_id
+    recording = supervise(command, options.output, sources_from(options), extra, say)
+
+    next_command = f"ranktape report {shlex.quote(_as_typed(recording.part.parents[1]))}"
+    try:
+        reported = run_bounded(
+            lambda: finish(recording, options.force_overwrite),
+            options.finish_timeout,
+            keep_stderr=True,
+            stop_on=ENDING_SIGNALS,
+        )
+        if reported:
+            say(f"the trace is kept. To see this again: {next_command}")
+        else:
+            say(
+                f"the trace is kept. The last rank to end prints the report, or run: {next_command}"
+            )
+    except (Abandoned, RanktapeError, OSError) as error:
+        where = f" (in {recording.spool} until it is copied)" if recording.spool else ""
+        cause = str(error) or "the report was not ready."
+        say(f"{cause} The trace is kept{where}. To finish, run: {next_command}")
+    return exit_like(recording.status)
+
+
+def _as_typed(path: Path) -> str:
+    try:
+        return str(path.relative_to(os.getcwd()))
+    except (ValueError, OSError):
+        return str(path)

@@ -1,0 +1,172 @@
+"""Everything that can be dropped, repaired or missing in a run, each with its remedy."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Severity = Literal["info", "warning", "error"]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    severity: Severity
+    message: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    code: str
+    detail: str = ""
+    count: int = 1
+    process_id: int | None = None
+
+    @property
+    def explanation(self) -> Explanation:
+        return CATALOG.get(self.code, _FROM_NEWER_VERSION)
+
+    @property
+    def message(self) -> str:
+        return self.explanation.message + (f": {self.detail}" if self.detail else "")
+
+
+_FROM_NEWER_VERSION = Explanation(
+    "warning", "A newer ranktape left a note that this one cannot explain", "Upgrade ranktape."
+)
+
+CATALOG: dict[str, Explanation] = {
+    # Recording
+    "disk_full": Explanation(
+        "error",
+        "The disk filled up, so recording stopped early while the job went on",
+        "Free some space, or give -o a folder on a larger disk. Earlier events are all there.",
+    ),
+    "recording_stopped": Explanation(
+        "error",
+        "The tape could not be written, so recording stopped while the job went on",
+        "Check that the job may write to the output, and its limits on file size and open files.",
+    ),
+    "source_unavailable": Explanation(
+        "info",
+        "This version of ranktape cannot record some of what -t asked for",
+        "Nothing is needed: NVTX and PyTorch are recorded all the same.",
+    ),
+    "nvtx_taken": Explanation(
+        "warning",
+        "NVTX was not recorded, because NVTX_INJECTION64_PATH already names another tool",
+        "Unset NVTX_INJECTION64_PATH, or run without the other profiler.",
+    ),
+    "nvtx_pop_without_push": Explanation(
+        "warning",
+        "NVTX pops had no open range in their thread and domain, and were ignored",
+        "Pair each pop with a push on the same thread, or use start/end ranges across threads.",
+    ),
+    "nvtx_payload_undecoded": Explanation(
+        "info",
+        "NVTX payloads were left out or hold nulls; their events are kept",
+        "Register each schema before use, flag pointers for deep copy, and stay under 16 KiB.",
+    ),
+    "nvtx_call_unsupported": Explanation(
+        "info",
+        "NVTX counters, memory annotations or deferred events were ignored",
+        "Use ranges or marks with payloads for what must be in the trace.",
+    ),
+    "nesting_too_deep": Explanation(
+        "warning",
+        "Ranges nested over a million deep were dropped",
+        "Look for a push that is never popped.",
+    ),
+    "event_in_signal_handler": Explanation(
+        "info",
+        "Events from a signal handler that interrupted another event were dropped",
+        "Emit them after the handler has returned.",
+    ),
+    # PyTorch
+    "pytorch_operators_unbound": Explanation(
+        "warning",
+        "Operators, annotations and the ends of collectives were not recorded",
+        "Use PyTorch 2.0 or later, or upgrade ranktape. Steps, phases and modules are unaffected.",
+    ),
+    "pytorch_hook_failed": Explanation(
+        "warning",
+        "Part of PyTorch could not be followed",
+        "Use PyTorch 2.5 or later, or upgrade ranktape. Other events are unaffected.",
+    ),
+    "python_isolated": Explanation(
+        "warning",
+        "Python ran with -E, -I or -S, which keeps ranktape's PyTorch agent from loading",
+        "Drop that flag to record operators, steps and collectives.",
+    ),
+    # Reading
+    "tape_damaged": Explanation(
+        "error",
+        "Part of a tape is damaged or cut off, and the events in that part are lost",
+        "If the run was copied, copy it again. The `coverage` table shows the gap.",
+    ),
+    "tape_from_newer_version": Explanation(
+        "warning",
+        "Records that this version does not know were skipped",
+        "Upgrade ranktape and open the run again. The tape has been kept.",
+    ),
+    "copy_incomplete": Explanation(
+        "warning",
+        "A node stopped copying its tapes to the output, so their last seconds may be missing",
+        "If the node is still up, open the run there: it reads the node's spool.",
+    ),
+    "part_damaged": Explanation(
+        "error",
+        "A file of the run cannot be read, and what it held is left out",
+        "Check its permissions. If the run was copied, copy it again.",
+    ),
+    "range_end_without_start": Explanation(
+        "warning",
+        "Ends of ranges had no start on their tape, and were ignored",
+        "End each range once, in the process that started it.",
+    ),
+    "name_cut": Explanation(
+        "info", "Names over 32 KiB were cut, and end in an ellipsis", "Use shorter names."
+    ),
+    "name_not_utf8": Explanation(
+        "info",
+        "Names held bytes that are not UTF-8; each such byte is written like \\xff",
+        "Nothing is needed.",
+    ),
+    "wall_clock_stepped": Explanation(
+        "info",
+        "The host's wall clock was set during the run; times keep to the clock as it was before",
+        "Durations are unaffected. Allow for the step when comparing with logs or other hosts.",
+    ),
+    # The job as a whole
+    "no_events": Explanation(
+        "warning",
+        "Nothing was recorded: no process made an NVTX call or imported PyTorch",
+        "Check that launchers and containers pass on the variables that `ranktape env` prints, "
+        "and that -t includes what the job emits.",
+    ),
+    "ranks_missing": Explanation(
+        "warning",
+        "Some ranks of the job left no trace",
+        "Give every node the same -o on a shared folder, or pass all their runs as inputs. "
+        "A rank also goes missing if it never started, or its launcher replaced PYTHONPATH.",
+    ),
+    "still_running": Explanation(
+        "info",
+        "Processes were still running, so their events stop at the time of reading",
+        "Open the run again later to see the rest.",
+    ),
+    "ranges_unfinished": Explanation(
+        "info",
+        "Ranges were still open when their process ended; they have a null end",
+        "Query `ranges` where `end_ns is null` to see what each process was doing.",
+    ),
+    "other_jobs": Explanation(
+        "info",
+        "The input also holds other jobs, which are left out",
+        "Choose one with --job NUMBER; the `jobs` table lists them. "
+        "`profile -f true` removes earlier ones.",
+    ),
+    "other_attempts": Explanation(
+        "info",
+        "The job started its ranks more than once",
+        "A report covers the last attempt; choose another with --attempt NUMBER.",
+    ),
+}

@@ -1,0 +1,130 @@
+"""Converts those of a part's tapes that are not tables yet, and deletes the ones it can."""
+
+import contextlib
+import hashlib
+import os
+import socket
+from pathlib import Path
+
+from ranktape.diagnostics import Diagnostic
+from ranktape.errors import RanktapeError
+from ranktape.ingest.tape.convert import TapeVanished, convert_tapes
+from ranktape.ingest.tape.facts import stop_diagnostic
+from ranktape.ingest.tape.files import TapeFile, find_tapes
+from ranktape.progress import Progress
+from ranktape.record.part import Part
+from ranktape.record.tape_format import FAILED_SUFFIX
+from ranktape.store.contents import PartContents, read_contents
+from ranktape.store.segments import Segment, SegmentWriter, list_segments
+
+
+def unconverted_bytes(part: Part) -> int:
+    with contextlib.suppress(OSError):
+        tapes, _ = find_tapes(part)
+        segments = [s for folder in _table_folders(part) for s in list_segments(folder)[0]]
+        return sum(tape.size for tape in _outstanding(tapes, segments))
+    return 0
+
+
+def load_part(part: Part, scratch: Path, progress: Progress, *, live: bool = True) -> PartContents:
+    """Dead writers' tapes become segments for good; live ones are converted in `scratch`."""
+    own_scratch = scratch / part.path.name
+    writable = [*_table_folders(part), own_scratch]
+    live_segments: list[Segment] | None = None if live else []
+    while True:
+        try:
+            # Tapes before segments: one that is deleted in between is in a segment by then.
+            tapes, unreadable = find_tapes(part)
+            listed = {f: list_segments(f) for f in (*_table_folders(part), own_scratch)}
+        except OSError as error:
+            note = Diagnostic("part_damaged", f"{error.filename} ({error.strerror})")
+            return PartContents(part, diagnostics=[note])
+        segments = [segment for found, _, _ in listed.values() for segment in found]
+        outstanding = _outstanding(tapes, segments)
+        try:
+            if dead := [tape for tape in outstanding if not tape.alive]:
+                _convert(dead, writable[0], listed[writable[0]][2], progress)
+                continue
+            if outstanding and live_segments is None:
+                _convert(outstanding, own_scratch / "live", 0, progress)
+                live_segments = list_segments(own_scratch / "live")[0]
+        except TapeVanished:
+            continue
+        except OSError as error:
+            folder = writable.pop(0)
+            if not writable:
+                raise RanktapeError(
+                    f"cannot convert {part.run} in {folder}: {error.strerror or error}. "
+                    "Free some space, or set XDG_CACHE_HOME to a folder that has some."
+                ) from None
+            continue
+        break
+
+    unreadable += [reason for _, reasons, _ in listed.values() for reason in reasons]
+    notes = [Diagnostic("part_damaged", reason) for reason in unreadable] + _failed_tapes(part)
+    contents = read_contents(part, segments + (live_segments or []), notes)
+    _delete_converted(tapes, listed[part.path / "tables"][0], contents)
+    return contents
+
+
+def _table_folders(part: Part) -> list[Path]:
+    """In the part itself, or else, when that is read-only or full, in the user's cache."""
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    key = hashlib.sha256(os.fsencode(part.path)).hexdigest()[:24]
+    in_cache = Path(cache, "ranktape", "parts", key)
+    usable = os.access(next(p for p in in_cache.absolute().parents if os.path.exists(p)), os.X_OK)
+    return [part.path / "tables", in_cache] if usable else [part.path / "tables"]
+
+
+def _outstanding(tapes: list[TapeFile], segments: list[Segment]) -> list[TapeFile]:
+    def is_converted(tape: TapeFile) -> bool:
+        return any(
+            source.whole
+            or (not tape.alive and (source.size, source.mtime_ns) == (tape.size, tape.mtime_ns))
+            or (tape.partial_copy and not source.partial_copy)
+            for segment in segments
+            if (source := segment.sources.get(tape.name))
+        )
+
+    return [tape for tape in tapes if not is_converted(tape)]
+
+
+def _convert(tapes: list[TapeFile], folder: Path, number: int, progress: Progress) -> None:
+    with contextlib.closing(SegmentWriter(folder)) as writer:
+        sources, processes = convert_tapes(tapes, writer, progress)
+        writer.commit(number, sources, processes)
+
+
+def _failed_tapes(part: Part) -> list[Diagnostic]:
+    errors = [
+        int(digits)
+        for folder in filter(None, (part.path / "tapes", part.spool))
+        for path in folder.glob("*" + FAILED_SUFFIX)
+        if (digits := path.with_suffix("").suffix[1:]).isdecimal()
+    ]
+    notes = []
+    for number in set(errors):
+        code, cause = stop_diagnostic(number)
+        count = errors.count(number)
+        notes.append(Diagnostic(code, f"{cause}; processes that recorded nothing: {count}", count))
+    return notes
+
+
+def _delete_converted(
+    tapes: list[TapeFile], segments: list[Segment], contents: PartContents
+) -> None:
+    """Only this node can be sure that a tape's writer is dead."""
+    here = socket.gethostname()
+    local = {p.recorded.process_id for p in contents.processes if p.recorded.host == here}
+    safe = {
+        name
+        for segment in segments
+        if tapes and not segment.cut_tables()
+        for name, source in segment.sources.items()
+        if source.whole and source.process_id in local
+    }
+    folder = contents.part.path / "tapes"
+    for tape in tapes:
+        if tape.name in safe and tape.path.parent == folder and not tape.partial_copy:
+            with contextlib.suppress(OSError):
+                tape.path.unlink()

@@ -1,0 +1,196 @@
+"""Streams tapes into one segment, a batch of chunks at a time."""
+
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ranktape.ingest.tape.chunks import Chunk, ChunkIndex
+from ranktape.ingest.tape.coverage import covered_intervals, last_lost_sequence
+from ranktape.ingest.tape.events import ROW_SCHEMA, Batch
+from ranktape.ingest.tape.facts import Tape, read_facts
+from ranktape.ingest.tape.files import TapeFile
+from ranktape.ingest.tape.pieces import Pieces, replace_column
+from ranktape.ingest.training.outline import TrainingOutline
+from ranktape.progress import Progress
+from ranktape.record.tape_format import Role
+from ranktape.store import schema
+from ranktape.store.process import Recorded
+from ranktape.store.segments import SegmentWriter, Source
+
+_BYTES_PER_BATCH = 4 << 20
+_JOINED_ROWS_PER_GROUP = 1 << 16
+
+
+class TapeVanished(Exception):
+    """Another reader, or the copier, moved a tape after it was listed."""
+
+
+def convert_tapes(
+    files: list[TapeFile], writer: SegmentWriter, progress: Progress
+) -> tuple[dict[str, Source], list[Recorded]]:
+    with ThreadPoolExecutor(max_workers=1) as background:
+        conversion = _Conversion(writer, background)
+        for chunks in conversion.batches(files, progress):
+            conversion.add(Batch(chunks))
+        conversion.finish()
+    tapes = conversion.tapes
+    return {tape.file.name: _source(tape) for tape in tapes}, [
+        t.process for t in conversion.distinct
+    ]
+
+
+def _source(tape: Tape) -> Source:
+    file = tape.file
+    flawed = tape.damaged_spans or tape.skipped_records or tape.index.unknown
+    whole = not (flawed or file.alive or file.partial_copy)
+    return Source(tape.process.process_id, file.size, file.mtime_ns, file.partial_copy, whole)
+
+
+class _Conversion:
+    def __init__(self, writer: SegmentWriter, background: ThreadPoolExecutor) -> None:
+        self.tapes: list[Tape] = []
+        self._by_id: dict[int, Tape] = {}
+        self._writer = writer
+        self._background = background
+        self._writing: Future[None] | None = None
+        self._pieces = Pieces()
+        self._joined: list[pa.Table] = []
+        self._threads: list[pa.Table] = []
+        self._outline = TrainingOutline()
+
+    @property
+    def distinct(self) -> list[Tape]:
+        return list(self._by_id.values())
+
+    def batches(
+        self, files: list[TapeFile], progress: Progress
+    ) -> Iterator[list[tuple[Tape, Chunk]]]:
+        chunks: list[tuple[Tape, Chunk]] = []
+        size = 0
+        for source in files:
+            try:
+                file = source.path.open("rb", buffering=0)
+            except FileNotFoundError:
+                raise TapeVanished from None
+            with file:
+                tape = read_facts(source, file)
+                self.tapes.append(tape)
+                if self._by_id.setdefault(tape.process.process_id, tape) is not tape:
+                    tape.index = ChunkIndex()  # a second copy, under another name
+                unreported = source.size
+                for chunk in tape.read(file, Role.EVENTS):
+                    chunks.append((tape, chunk))
+                    size += chunk.header.size
+                    step = min(unreported, chunk.header.size)
+                    unreported -= step
+                    progress.advance(step)
+                    if size >= _BYTES_PER_BATCH:
+                        yield chunks
+                        chunks, size = [], 0
+                progress.advance(unreported)
+        if chunks:
+            yield chunks
+
+    def add(self, batch: Batch) -> None:
+        rows, is_piece, sequences = batch.rows()
+        batch.count_problems()
+        self._threads.append(batch.threads())
+        if is_piece.any():
+            self._joined.append(
+                self._pieces.add(rows.take(np.flatnonzero(is_piece)), sequences[is_piece])
+            )
+            rows = rows.filter(~is_piece)
+        self._write_ranges(rows)
+        if sum(table.num_rows for table in self._joined) >= _JOINED_ROWS_PER_GROUP:
+            self._write_joined()
+
+    def _write_ranges(self, rows: pa.Table) -> None:
+        """Parquet is encoded on another thread while the next batch is decoded."""
+        self._outline.add(rows)
+        self._await_writing()
+        stored = rows.select(schema.RANGES.arrow.names)
+        self._writing = self._background.submit(self._writer.write, schema.RANGES, stored)
+
+    def _await_writing(self) -> None:
+        if self._writing is not None:
+            self._writing.result()
+
+    def _write_joined(self) -> None:
+        rows = pa.concat_tables(self._joined).combine_chunks()
+        self._joined = []
+        self._write_ranges(rows.cast(ROW_SCHEMA))
+
+    def finish(self) -> None:
+        self._joined.append(self._with_end_reasons(*self._pieces.never_ended()))
+        self._write_joined()
+        self._await_writing()
+        for row in pc.value_counts(self._pieces.never_started()["process_id"]).to_pylist():
+            self._by_id[row["values"]].problems["range_end_without_start"] += row["counts"]
+
+        collectives, steps = self._outline.tables()
+        self._writer.write(schema.COLLECTIVES, collectives)
+        self._writer.write(schema.STEPS, steps)
+        for row in steps.filter(pc.equal(steps["step"], 0)).to_pylist():
+            self._by_id[row["process_id"]].process.step_source = row["source"]
+        self._write_threads()
+        self._write_small_tables()
+        for tape in self.distinct:
+            _note_problems(tape)
+
+    def _with_end_reasons(self, rows: pa.Table, last_seen: np.ndarray) -> pa.Table:
+        process_ids, of_row = np.unique(rows["process_id"].to_numpy(), return_inverse=True)
+        tapes = [self._by_id[process_id] for process_id in process_ids.tolist()]
+        is_lost = last_seen < np.array([last_lost_sequence(t) for t in tapes], np.int64)[of_row]
+        is_alive = np.array([tape.file.alive for tape in tapes], bool)[of_row]
+        died = np.bincount(of_row[~is_lost & ~is_alive], minlength=len(tapes))
+        for tape, count in zip(tapes, died.tolist(), strict=True):
+            tape.problems["ranges_unfinished"] += count
+        reasons = np.where(is_lost, 0, np.where(is_alive, 1, 2))
+        return replace_column(
+            rows, "end_reason", pa.array(["lost", "still_open", "process_died"]).take(reasons)
+        )
+
+    def _write_threads(self) -> None:
+        if self._threads:
+            names = pa.concat_tables(self._threads).sort_by("named")  # stable, so the last one wins
+            last = names.group_by(["process_id", "tid"], use_threads=False).aggregate(
+                [("name", "last")]
+            )
+            columns = {
+                "process_id": last["process_id"],
+                "tid": last["tid"],
+                "name": last["name_last"],
+            }
+            self._writer.write(schema.THREADS, pa.table(columns, schema=schema.THREADS.arrow))
+
+    def _write_small_tables(self) -> None:
+        groups, coverage = [], []
+        for process_id, tape in self._by_id.items():
+            groups += [
+                {"process_id": process_id, "group_name": g.name, "size": g.size, "ranks": g.ranks}
+                for g in tape.groups
+            ]
+            coverage += [
+                {"process_id": process_id, "start_ns": start_ns, "end_ns": end_ns}
+                for start_ns, end_ns in covered_intervals(tape)
+            ]
+        for table, rows in ((schema.PROCESS_GROUPS, groups), (schema.COVERAGE, coverage)):
+            self._writer.write(table, pa.Table.from_pylist(rows, table.arrow))
+
+
+def _note_problems(tape: Tape) -> None:
+    process, spans = tape.process, tape.damaged_spans
+    for code, count in tape.problems.items():
+        if count:
+            process.note(code, count=count)
+    if spans:
+        first = f"bytes {spans[0][0]} to {spans[0][1]}" + (" and more" if len(spans) > 1 else "")
+        name = tape.file.path.name.encode(errors="backslashreplace").decode()
+        process.note("tape_damaged", f"{name}, {first}", len(spans))
+    if skipped := tape.skipped_records + tape.index.unknown:
+        process.note("tape_from_newer_version", count=skipped)
+    if tape.file.partial_copy and not tape.file.alive:
+        process.note("copy_incomplete")

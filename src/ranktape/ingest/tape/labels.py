@@ -1,0 +1,73 @@
+"""Decodes the label text of a batch of chunks, once for each distinct label."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+FIELDS = (
+    "kind",
+    "name",
+    "domain",
+    "detail",
+    "shapes",
+    "dtypes",
+    "category",
+    "category_name",
+    "color",
+)
+
+Indexes = NDArray[np.int32]
+
+_MAX_NAME_BYTES = 32 << 10
+
+
+class Labels:
+    """Label 0 is the empty one, for records that have none."""
+
+    def __init__(self, heap: bytes, starts: NDArray[np.int64]) -> None:
+        """`starts` are where each label begins in `heap`; it ends where the next one begins."""
+        order = np.argsort(starts, kind="stable")
+        offsets = np.concatenate(([0], starts[order], [len(heap)])).clip(0, len(heap))
+        offsets[0] = offsets[1]
+        buffers = [None, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(heap)]
+        encoded = pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers).dictionary_encode()
+        self.numbers: Indexes = np.empty(len(starts), np.int32)  # of each label given
+        self.numbers[order] = encoded.indices.to_numpy()[1:]
+        texts, self.repaired = _as_utf8(encoded.dictionary)
+        padded = pc.binary_join_element_wise(texts, "\0" * len(FIELDS), "")
+        self._fields = pc.split_pattern(padded, "\0", max_splits=len(FIELDS))
+        self.cut = pc.greater(pc.binary_length(self.field("name")), _MAX_NAME_BYTES)
+        self.cut = pc.and_(self.cut, pc.ends_with(self.field("name"), "…")).to_numpy(False)
+
+    def field(self, name: str) -> pa.Array:
+        return pc.list_element(self._fields, FIELDS.index(name))
+
+    def names(self, name: str, labels: Indexes) -> pa.Array:
+        """A dictionary column. An empty field is null, except for a name."""
+        field = self.field(name)
+        if name != "name":
+            field = pc.if_else(pc.equal(field, ""), None, field)
+        encoded = field.dictionary_encode()
+        if encoded.null_count == len(encoded):
+            return pa.nulls(len(labels), encoded.type)
+        return pa.DictionaryArray.from_arrays(
+            encoded.indices.take(labels), encoded.dictionary, safe=False
+        )
+
+    def integers(self, name: str, labels: Indexes) -> pa.Array:
+        field = self.field(name)
+        numbers = pc.if_else(pc.match_substring_regex(field, r"^\d{1,10}$"), field, None)
+        if numbers.null_count == len(numbers):
+            return pa.nulls(len(labels), pa.int64())
+        return numbers.cast(pa.int64()).take(labels)
+
+
+def _as_utf8(texts: pa.Array) -> tuple[pa.Array, NDArray[np.bool_]]:
+    """Also says which had to be repaired."""
+    try:
+        return texts.cast(pa.string()), np.zeros(len(texts), bool)
+    except pa.ArrowInvalid:
+        raw = texts.to_pylist()
+        repaired = pa.array([text.decode(errors="backslashreplace") for text in raw], pa.string())
+        return repaired, pc.not_equal(repaired.cast(pa.binary()), texts).to_numpy(False)

@@ -1,0 +1,1 @@
+"""Derives `collectives` and `steps` from the ranges that the PyTorch agent records."""

@@ -1,0 +1,59 @@
+"""Sets of time intervals, as arrays."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Times = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Intervals:
+    starts: Times
+    ends: Times
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, selection: NDArray[np.bool_] | NDArray[np.intp]) -> "Intervals":
+        return Intervals(self.starts[selection], self.ends[selection])
+
+    def merged(self, bridging_ns: int = 0) -> "Intervals":
+        """Sorted and disjoint, with gaps of up to `bridging_ns` closed."""
+        if not len(self):
+            return self
+        order = np.argsort(self.starts, kind="stable")
+        starts, reach = self.starts[order], np.maximum.accumulate(self.ends[order])
+        is_first = np.concatenate(([True], starts[1:] > reach[:-1] + bridging_ns))
+        return Intervals(starts[is_first], reach[np.roll(is_first, -1)])
+
+    def covered_within(self, windows: "Intervals") -> Times:
+        """How much of each window these cover. They must be merged."""
+        totals = np.concatenate(([0], np.cumsum(self.ends - self.starts)))
+        ends = np.concatenate(([0], self.ends))
+
+        def covered_before(times: Times) -> Times:
+            begun = np.searchsorted(self.starts, times)
+            covered: Times = totals[begun] - np.maximum(ends[begun] - times, 0)
+            return covered
+
+        return covered_before(windows.ends) - covered_before(windows.starts)
+
+    def without(self, other: "Intervals") -> "Intervals":
+        bounds = np.unique(np.concatenate((self.starts, self.ends, other.starts, other.ends)))
+        pieces = Intervals(bounds[:-1], bounds[1:])
+        kept = (self.merged().covered_within(pieces) > 0) & (
+            other.merged().covered_within(pieces) == 0
+        )
+        return pieces[kept].merged()
+
+
+NOTHING = Intervals(np.empty(0, np.int64), np.empty(0, np.int64))
+
+
+def union(*sets: Intervals, bridging_ns: int = 0) -> Intervals:
+    starts = np.concatenate([each.starts for each in (NOTHING, *sets)])
+    return Intervals(starts, np.concatenate([each.ends for each in (NOTHING, *sets)])).merged(
+        bridging_ns
+    )

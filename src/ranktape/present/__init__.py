@@ -1,0 +1,1 @@
+"""Shows results. Names from a trace are always treated as plain text."""

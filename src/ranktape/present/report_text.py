@@ -1,0 +1,194 @@
+"""The report, for a terminal or a log."""
+
+import signal
+from collections.abc import Iterator
+from typing import TextIO
+
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from ranktape.analysis.report import Report, Row
+from ranktape.present.plain import for_terminal
+from ranktape.store.overview import as_runs
+from ranktape.store.schema import PHASES
+
+_LOG_WIDTH = 110
+_MOST_RANKS_SHOWN = 32
+_LONGEST_NAME = 200
+_BACKWARD_PREFIX = "autograd::engine::evaluate_function: "
+_STYLES = {
+    "error": "bold red",
+    "warning": "yellow",
+    "failed": "red",
+    "killed": "red",
+    "missing": "yellow",
+}
+_STEP_SOURCES = {"backward": "backward passes", "data": "batches", "forward": "forward calls"}
+
+
+def write_report(report: Report, out: TextIO) -> None:
+    console = Console(file=out, width=None if out.isatty() else _LOG_WIDTH, highlight=False)
+    with console.capture() as captured:
+        for block in _blocks(report, console.width):
+            console.print(block)
+    out.writelines(line.rstrip(" ") + "\n" for line in captured.get().split("\n")[:-1])
+
+
+def _plain(text: str | None, style: str = "") -> Text:
+    """A Text is never read as markup."""
+    return Text(for_terminal(text or ""), style)
+
+
+def _heading(title: str, note: str = "") -> Text:
+    return Text.assemble("\n", (title, "bold"), (f"  {note}" if note else "", "dim"))
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+
+
+def _table(*numbers: str, text: tuple[str, ...]) -> Table:
+    table = Table(box=None, header_style="dim", pad_edge=False)
+    for header in text:
+        table.add_column(header, overflow="fold")
+    for header in numbers:
+        table.add_column(header, justify="right", no_wrap=True, min_width=len(header))
+    return table
+
+
+def _blocks(report: Report, width: int) -> Iterator[RenderableType]:
+    yield from _title(report)
+    ranks = report["ranks"]
+    if ranks:
+        yield from _states(ranks)
+    if stepping := [rank for rank in ranks if rank["steps"]]:
+        yield from _step_times(stepping, width)
+    if report["operators"]:
+        yield _heading("Top operators", "outermost calls, summed over ranks")
+        yield _totals(report["operators"], "operator")
+    if report["ranges"]:
+        yield _heading("Top ranges", "NVTX and record_function, summed over ranks")
+        yield _totals(report["ranges"], "range")
+    if report["diagnostics"]:
+        yield _heading("Diagnostics")
+        for diagnostic in report["diagnostics"]:
+            yield from _diagnostic(diagnostic)
+
+
+def _title(report: Report) -> Iterator[Text]:
+    job = report["job"]
+    if job is None:
+        yield Text("An empty run", "bold")
+        return
+    found = [
+        rank for rank in report["ranks"] if rank["rank"] is not None and rank["pid"] is not None
+    ]
+    facts = [_counted(job["processes"], "process"), _counted(job["ranges"], "range")]
+    if found:
+        hosts = len({rank["host"] for rank in found})
+        facts.insert(0, f"{_counted(len(found), 'rank')} on {_counted(hosts, 'host')}")
+    if job["duration_s"] is not None:
+        facts.append(f"{job['duration_s']:,.1f} s")
+    if job["attempts"] > 1:
+        facts.append(f"attempt {job['attempt']}")
+    yield _plain(_shortened(job["command"]), "bold")
+    yield Text(", ".join(facts))
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_NAME else text[:_LONGEST_NAME] + "…"
+
+
+def _who(rank: Row) -> str:
+    return f"pid {rank['pid']}" if rank["rank"] is None else str(rank["rank"])
+
+
+def _state(rank: Row) -> str:
+    if rank["signal"] is not None:
+        names = {int(member): member.name for member in signal.Signals}
+        return f"killed ({names.get(rank['signal'], rank['signal'])})"
+    return f"failed (exit {rank['exit_code']})" if rank["state"] == "failed" else str(rank["state"])
+
+
+def _states(ranks: list[Row]) -> Iterator[RenderableType]:
+    """Ranks that fared alike share a line, so that the odd one stands out among a thousand."""
+    alike: dict[tuple[str, int, int], list[Row]] = {}
+    for rank in ranks:
+        alike.setdefault((_state(rank), rank["steps"], rank["collectives"]), []).append(rank)
+    has_ranks = ranks[0]["rank"] is not None
+    table = _table("steps", "collectives", text=("rank" if has_ranks else "pid", "host", "state"))
+    for (state, steps, collectives), members in list(alike.items())[:_MOST_RANKS_SHOWN]:
+        hosts = list(dict.fromkeys(member["host"] for member in members if member["host"]))
+        table.add_row(
+            as_runs(member["rank" if has_ranks else "pid"] for member in members),
+            _plain(", ".join(hosts) if len(hosts) < 3 else f"{len(hosts)} hosts"),
+            Text(state, _STYLES.get(members[0]["state"], "")),
+            *(("", "") if state == "missing" else (f"{steps:,}", f"{collectives:,}")),
+        )
+    yield _heading("Ranks" if has_ranks else "Processes")
+    yield table
+    if len(alike) > _MOST_RANKS_SHOWN:
+        yield Text(f"and {len(alike) - _MOST_RANKS_SHOWN} more lines; --format json has all", "dim")
+
+
+def _milliseconds(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.{2 if value < 10 else 1}f}"
+
+
+def _own_time(rank: Row) -> float:
+    return float(rank["step_ms"] - (rank["phases_ms"]["collective"] or 0))
+
+
+def _step_times(ranks: list[Row], width: int) -> Iterator[RenderableType]:
+    note = "mean ms per step"
+    if any(rank["timed_steps"] < rank["steps"] for rank in ranks):
+        note += ", after the first"
+    yield _heading("Where step time went", note)
+    shown = sorted(ranks, key=_own_time, reverse=True)[:_MOST_RANKS_SHOWN]
+    table = _table("step", *PHASES, text=("rank",))
+    table.padding = (0, 1) if width >= 80 else (0, 1, 0, 0)
+    for rank in (rank for rank in ranks if rank in shown):
+        phases = rank["phases_ms"]
+        largest = max(phases, key=lambda phase: phases[phase] or 0)
+        cells = [Text(_milliseconds(phases[p]), "bold" if p == largest else "") for p in PHASES]
+        table.add_row(_who(rank), _milliseconds(rank["step_ms"]), *cells)
+    yield table
+    if len(shown) < len(ranks):
+        yield Text(f"The {len(shown)} ranks that wait least; --format json has all.", "dim")
+    if any(rank["phases_ms"]["collective"] for rank in ranks):
+        yield Text(
+            "collective: idle in a collective. The rank that waits least is the slow one.", "dim"
+        )
+    if any(rank["phases_ms"]["collective"] is None for rank in ranks):
+        yield Text(
+            "-: waits for collectives cannot be told apart, and count in other phases.", "dim"
+        )
+    for source in sorted({rank["step_source"] for rank in ranks} & _STEP_SOURCES.keys()):
+        yield Text(f"No optimizer step was seen, so steps are {_STEP_SOURCES[source]}.", "dim")
+
+
+def _totals(rows: list[Row], subject: str) -> Table:
+    table = _table("calls", "total ms", "mean µs", "max µs", text=(subject,))
+    for row in rows:
+        name = row["name"].removeprefix(_BACKWARD_PREFIX) if subject == "operator" else row["name"]
+        table.add_row(
+            _plain(_shortened(f"{row['domain']}:{name}" if row.get("domain") else name)),
+            f"{row['calls']:,}",
+            *(_milliseconds(row[column]) for column in ("total_ms", "mean_us", "max_us")),
+        )
+    return table
+
+
+def _diagnostic(diagnostic: Row) -> Iterator[RenderableType]:
+    ranks, count = diagnostic["ranks"], diagnostic["count"]
+    scope = [f"rank{'s' * (len(ranks) > 1)} {as_runs(ranks)}"] if ranks else []
+    scope += [f"{count:,} in all"] if count > 1 else []
+    yield Text.assemble(
+        (diagnostic["severity"], _STYLES.get(diagnostic["severity"], "")),
+        " ",
+        _plain(diagnostic["code"], "bold"),
+        (f" ({', '.join(scope)})" if scope else "", "dim"),
+    )
+    yield Padding(_plain(f"{diagnostic['message']}. {diagnostic['remedy']}"), (0, 0, 0, 2))

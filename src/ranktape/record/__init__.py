@@ -1,0 +1,1 @@
+"""Runs beside the job, on the standard library alone."""

@@ -1,0 +1,191 @@
+"""The job's process: started, signalled and ended as it would be without a supervisor."""
+
+import contextlib
+import errno
+import os
+import pickle
+import resource
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+_NOT_PASSED_ON = {
+    # These stop or continue the supervisor itself, as the shell expects.
+    *(
+        signal.SIGKILL,
+        signal.SIGSTOP,
+        signal.SIGTSTP,
+        signal.SIGTTIN,
+        signal.SIGTTOU,
+        signal.SIGCONT,
+    ),
+    # These are about the process that gets them.
+    *(signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ, signal.SIGSEGV, signal.SIGBUS),
+    *(signal.SIGFPE, signal.SIGILL, signal.SIGTRAP, signal.SIGSYS),
+}
+_PASSED_ON = signal.valid_signals() - _NOT_PASSED_ON
+_SENT_BY_KERNEL = 0x80  # SI_KERNEL: the terminal's signals
+_GROUP_DELIVERY_S = 0.02  # for a sender that signals the processes one by one, as Slurm does
+
+
+def job_environment() -> dict[str, str]:
+    """This process's environment, less the locale that Python may have set for itself."""
+    environ = dict(os.environ)
+    with contextlib.suppress(OSError):
+        entries = Path("/proc/self/environ").read_bytes().split(b"\0")
+        environ.pop("LC_CTYPE", None)
+        environ.update(
+            ("LC_CTYPE", os.fsdecode(entry.partition(b"=")[2]))
+            for entry in entries
+            if entry.startswith(b"LC_CTYPE=")
+        )
+    return environ
+
+
+class Job:
+    """Forked at once, so that its pid is known, and held back from exec until `release`."""
+
+    def __init__(self, command: Sequence[str]) -> None:
+        reader, self._gate = os.pipe()
+        child_disposition = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON | {signal.SIGCHLD})
+        self.pid = os.fork()
+        if self.pid == 0:
+            try:
+                os.close(self._gate)
+                signal.signal(signal.SIGCHLD, child_disposition)
+                _restore_signals(mask)
+                with open(reader, "rb") as gate:
+                    environ = pickle.load(gate)
+                _exec(command, environ)
+            finally:
+                os._exit(1)
+        os.close(reader)
+
+    def release(self, environ: Mapping[str, str]) -> None:
+        with contextlib.suppress(BrokenPipeError), open(self._gate, "wb") as gate:
+            pickle.dump(dict(environ), gate)
+
+    def cancel(self) -> None:
+        os.close(self._gate)
+        os.waitpid(self.pid, 0)
+
+    def wait(self) -> int:
+        """Passes signals on until the job ends. Returns its exit code, or minus its signal."""
+        witness = _Witness()
+        try:
+            while True:
+                received = signal.sigwaitinfo(_PASSED_ON | {signal.SIGCHLD})
+                if received.si_signo != signal.SIGCHLD:
+                    self._pass_on(received, witness)
+                elif (status := self._reap()) is not None:
+                    while signal.sigtimedwait(_PASSED_ON, 0):
+                        pass  # they were meant for the job
+                    return status
+        finally:
+            witness.close()
+
+    def _reap(self) -> int | None:
+        """As a container's first process, the supervisor inherits every orphan."""
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if ended[0] == self.pid:
+                return os.waitstatus_to_exitcode(ended[1])
+        return None
+
+    def _pass_on(self, received: signal.struct_siginfo, witness: "_Witness") -> None:
+        """A signal to the whole group has reached the job, and a second often means "quit now"."""
+        went_to_group = witness.also_got(received)
+        with contextlib.suppress(OSError):
+            if not went_to_group or os.getpgid(self.pid) != os.getpgrp():
+                os.kill(self.pid, received.si_signo)
+
+
+class _Witness:
+    """An idle process in the group, whose blocked signals show which ones the whole group got.
+
+    It is `cat` rather than a fork, so that `pkill ranktape` does not look like a group's signal.
+    """
+
+    def __init__(self) -> None:
+        self._process = self._start()
+
+    @staticmethod
+    def _start() -> "subprocess.Popen[bytes] | None":
+        null = subprocess.DEVNULL
+        try:
+            program = shutil.which("cat", path=os.defpath) or "cat"
+            return subprocess.Popen(
+                [program], stdin=subprocess.PIPE, stdout=null, stderr=null, env={}
+            )
+        except OSError:
+            return None
+
+    def also_got(self, received: signal.struct_siginfo) -> bool:
+        pending = self._pending()
+        if pending is not None and received.si_signo not in pending:
+            time.sleep(_GROUP_DELIVERY_S)
+            pending = self._pending()
+        if pending is None:
+            is_hangup_of_leader = received.si_signo == signal.SIGHUP and os.getsid(0) == os.getpid()
+            return received.si_code == _SENT_BY_KERNEL and not is_hangup_of_leader
+        if received.si_signo not in pending:
+            return False
+        # A pending signal cannot be cleared from outside, so a new witness takes over.
+        if not (pending - {received.si_signo}) & signal.sigpending():
+            replacement = self._start()
+            self.close()
+            self._process = replacement
+        return True
+
+    def _pending(self) -> set[int] | None:
+        if self._process is None:
+            return None
+        with contextlib.suppress(OSError):
+            status = Path(f"/proc/{self._process.pid}/status").read_text().splitlines()
+            fields = dict(line.partition(":\t")[::2] for line in status)
+            # In a PID namespace, /proc may be the host's and show some other process.
+            if fields.get("PPid") == str(os.getpid()) and "ShdPnd" in fields:
+                bits = int(fields["ShdPnd"], 16)
+                return {number for number in range(1, 65) if bits >> (number - 1) & 1}
+        return None
+
+    def close(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process.communicate()
+
+
+def _restore_signals(mask: set[int | signal.Signals]) -> None:
+    """Undoes what Python does at its start, which would otherwise outlast the exec."""
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _exec(command: Sequence[str], environ: dict[str, str]) -> NoReturn:
+    try:
+        os.execvpe(command[0], list(command), environ)
+    except OSError as error:
+        script = shutil.which(command[0], path=environ.get("PATH"))
+        if error.errno == errno.ENOEXEC and script:  # no #! line: shells run it themselves
+            os.execve("/bin/sh", ["sh", script, *command[1:]], environ)
+        os.write(2, os.fsencode(f"ranktape: cannot run {command[0]}: {error.strerror}\n"))
+        os._exit(127 if error.errno == errno.ENOENT else 126)
+
+
+def exit_like(status: int) -> int:
+    """Dies of the job's signal, so that a shell's loop stops on Ctrl-C; else returns its code."""
+    if status >= 0:
+        return status
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with contextlib.suppress(OSError):
+        signal.signal(-status, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
+    os.kill(os.getpid(), -status)
+    return 128 - status  # a namespace's first process cannot signal itself

@@ -1,0 +1,1 @@
+"""The tables, the run folder that holds them, and the `Run` that queries them."""

@@ -1,0 +1,97 @@
+"""What one part holds once its tapes are tables."""
+
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+
+from ranktape.diagnostics import Diagnostic
+from ranktape.record.part import Part
+from ranktape.store.process import Process, Recorded
+from ranktape.store.ranks import assign_ranks
+from ranktape.store.segments import Segment
+
+
+@dataclass(frozen=True)
+class TableFile:
+    table: str
+    path: Path
+    superseded: frozenset[int]  # processes whose rows a better conversion has replaced
+
+
+@dataclass
+class PartContents:
+    part: Part
+    processes: list[Process] = field(default_factory=list)
+    files: list[TableFile] = field(default_factory=list)
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+
+
+def read_contents(part: Part, segments: list[Segment], notes: list[Diagnostic]) -> PartContents:
+    """`segments` come oldest first. Where two hold one tape, a whole or else later one wins."""
+    contents = PartContents(part, diagnostics=list(notes))
+    best: dict[int, tuple[bool, int]] = {}
+    for index, segment in enumerate(segments):
+        for source in segment.sources.values():
+            best[source.process_id] = max(
+                best.get(source.process_id, (False, 0)), (source.whole, index)
+            )
+    for index, segment in enumerate(segments):
+        held = {source.process_id for source in segment.sources.values()}
+        _add_segment(contents, segment, frozenset(p for p in held if best[p][1] != index))
+
+    assign_ranks(contents.processes)
+    _add_supervisor_facts(contents)
+    contents.diagnostics += [Diagnostic("part_damaged", file) for file in part.unreadable]
+    return contents
+
+
+def _add_segment(contents: PartContents, segment: Segment, superseded: frozenset[int]) -> None:
+    try:
+        recorded = segment.processes()
+    except (OSError, pa.ArrowException, ValueError, TypeError, KeyError) as error:
+        contents.diagnostics.append(Diagnostic("part_damaged", f"{segment.path} ({error})"))
+        return
+    name = contents.part.path.name
+    contents.processes += [Process(r, name) for r in recorded if r.process_id not in superseded]
+    cut = segment.cut_tables()
+    contents.diagnostics += [Diagnostic("part_damaged", str(segment.file(table))) for table in cut]
+    contents.files += [
+        TableFile(table, segment.file(table), superseded)
+        for table in segment.sizes
+        if table not in cut
+    ]
+
+
+def _add_supervisor_facts(contents: PartContents) -> None:
+    part, facts = contents.part, contents.part.facts
+    if facts is None:
+        return
+    contents.diagnostics += [Diagnostic(*note) for note in facts.diagnostics.items()]
+    if not contents.processes:
+        contents.processes.append(_stand_in(part))
+    if part.end is None:
+        return
+    # The supervisor knows how the job's first process ended, even by a signal or `_exit`.
+    for process in contents.processes:
+        is_first = process.recorded.pid == facts.pid and not process.replaced_by_exec
+        if is_first and process.recorded.start_ns <= part.end.end_ns:
+            process.status = part.end.status
+            process.recorded.last_seen_ns = max(process.recorded.last_seen_ns, part.end.end_ns)
+
+
+def _stand_in(part: Part) -> Process:
+    """For a job that recorded nothing, so that its rank and its end are still known."""
+    facts = part.facts
+    assert facts is not None
+    recorded = Recorded(
+        process_id=zlib.crc32(part.path.name.encode(errors="replace")) << 21 | facts.pid << 1,
+        pid=facts.pid,
+        start_ns=facts.start_ns,
+        last_seen_ns=facts.start_ns,
+        host=facts.host,
+        command=facts.command,
+        alive=part.end is None and part.supervisor_is_alive,
+    )
+    return Process(recorded, part.path.name, identity=facts.identity, is_root=True, has_tape=False)

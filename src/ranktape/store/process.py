@@ -1,0 +1,118 @@
+"""What a tape says about its process, and what is concluded from all the processes together."""
+
+from dataclasses import asdict, dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from ranktape.diagnostics import Diagnostic
+from ranktape.record.identity import Identity, identify
+
+
+@dataclass
+class Recorded:
+    """One tape's facts, as a segment stores them."""
+
+    process_id: int
+    pid: int
+    start_ns: int
+    last_seen_ns: int
+    host: str | None = None
+    ppid: int | None = None
+    command: str | None = None
+    clock: str | None = None
+    lineage: list[str] = field(default_factory=list)  # "pid:start time" of itself, then ancestors
+    forked_from: int | None = None
+    environment: dict[str, str] = field(default_factory=dict)
+    joined_rank: int | None = None  # from init_process_group
+    joined_world_size: int | None = None
+    exit_code: int | None = None
+    alive: bool = False
+    python_version: str | None = None
+    pytorch_version: str | None = None
+    step_source: str | None = None
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+
+    def note(self, code: str, detail: str = "", count: int = 1) -> None:
+        self.diagnostics.append(Diagnostic(code, detail, count, self.process_id))
+
+
+_STORED_TYPES = {
+    "lineage": pa.list_(pa.string()),
+    "environment": pa.map_(pa.string(), pa.string()),
+    "alive": pa.bool_(),
+    "diagnostics": pa.list_(
+        pa.struct([("code", pa.string()), ("detail", pa.string()), ("count", pa.int64())])
+    ),
+}
+_STORED_SCHEMA = pa.schema(
+    (f.name, _STORED_TYPES.get(f.name, pa.int64() if f.type in (int, int | None) else pa.string()))
+    for f in fields(Recorded)
+)
+
+
+def to_table(processes: list[Recorded]) -> pa.Table:
+    return pa.Table.from_pylist([asdict(process) for process in processes], _STORED_SCHEMA)
+
+
+def from_table(table: pa.Table) -> list[Recorded]:
+    def build(row: dict[str, Any]) -> Recorded:
+        row["environment"] = dict(row["environment"])
+        row["diagnostics"] = [
+            Diagnostic(note["code"], note["detail"], note["count"], row["process_id"])
+            for note in row["diagnostics"]
+        ]
+        return Recorded(**row)
+
+    known = [name for name in table.column_names if name in _STORED_SCHEMA.names]
+    return [build(row) for row in table.select(known).to_pylist()]
+
+
+@dataclass(eq=False)
+class Process:
+    recorded: Recorded
+    part: str
+    parent: "Process | None" = None
+    identity: Identity = field(default_factory=Identity)
+    role: str = "helper"
+    is_root: bool = False  # has a rank of its own, or no ancestor to take one from
+    has_tape: bool = True
+    replaced_by_exec: bool = False
+    status: int | None = None  # from its supervisor: an exit code, or minus a signal
+    attempt: int = 0
+
+    @cached_property
+    def announced(self) -> Identity:
+        """What its environment says. A data loader's worker inherits this from its parent."""
+        return identify(self.recorded.environment)
+
+    @property
+    def rank(self) -> int | None:
+        return self.identity.rank
+
+    @property
+    def joined(self) -> bool:
+        return self.recorded.joined_rank is not None
+
+    @property
+    def trains(self) -> bool:
+        return self.joined or self.recorded.step_source == "optimizer"
+
+    @property
+    def exit_code(self) -> int | None:
+        if self.status is None:
+            return self.recorded.exit_code
+        return self.status if self.status >= 0 else None
+
+    @property
+    def signal(self) -> int | None:
+        return -self.status if self.status is not None and self.status < 0 else None
+
+    @property
+    def state(self) -> str:
+        if self.recorded.alive and self.status is None:
+            return "running"
+        if self.exit_code is not None:
+            return "failed" if self.exit_code else "finished"
+        return "finished" if self.replaced_by_exec else "killed"

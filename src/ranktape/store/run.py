@@ -1,0 +1,88 @@
+"""An opened run, and the results of queries on it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from ranktape.errors import RanktapeError
+from ranktape.store.schema import TABLES
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.CatalogException as error:
+        tables = ", ".join(table.name for table in TABLES)
+        raise RanktapeError(f"the query failed: {error}\nThe tables are {tables}.") from None
+    except (duckdb.Error, UnicodeEncodeError) as error:
+        advice = "\nIf the run was copied, copy it again." if ".parquet" in str(error) else ""
+        raise RanktapeError(f"the query failed: {error}{advice}") from None
+
+
+class Run:
+    """One job's tables, as they were when it was opened. Made by `ranktape.open`."""
+
+    def __init__(
+        self, connection: duckdb.DuckDBPyConnection, scratch: TemporaryDirectory[str]
+    ) -> None:
+        self._connection = connection
+        self._scratch = scratch  # holds the tables of processes that are still running
+
+    def sql(
+        self, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None = None
+    ) -> "Result":
+        """Runs a DuckDB query. `parameters` fill its `?` or `$name` places."""
+        with _explained():
+            return Result(self, self._connection.sql(query, params=parameters))
+
+    def close(self) -> None:
+        self._connection.close()
+        self._scratch.cleanup()
+
+    def __enter__(self) -> "Run":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Result:
+    """A query's rows. Each reading runs the query again."""
+
+    def __init__(self, run: Run, relation: duckdb.DuckDBPyRelation | None) -> None:
+        self._run = run  # keeps it open for `ranktape.open(...).sql(...).fetchall()`
+        self._relation = relation  # None for a statement that gives no rows
+
+    @property
+    def columns(self) -> list[str]:
+        return [] if self._relation is None else list(self._relation.columns)
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        """Streams the rows."""
+        if self._relation is None:
+            return
+        with _explained():
+            yield from self._relation.iter_rows()
+
+    def fetchall(self) -> list[tuple[Any, ...]]:
+        return list(self)
+
+    def fetchone(self) -> tuple[Any, ...] | None:
+        """The first row."""
+        return next(iter(self), None)
+
+    def to_pylist(self) -> list[dict[str, Any]]:
+        columns = self.columns
+        return [dict(zip(columns, row, strict=True)) for row in self]
+
+    def to_arrow(self) -> pa.Table:
+        with _explained():
+            return pa.table({}) if self._relation is None else self._relation.to_arrow_table()
+
+    def __repr__(self) -> str:
+        return repr(self._relation)
