@@ -30,7 +30,6 @@ constexpr const char* kStoredVariables[] = {"RANK=",
                                             "SLURM_JOB_ID=",
                                             "SLURM_STEP_ID=",
                                             "SLURM_RESTART_COUNT=",
-                                            
                                             "OMPI_COMM_WORLD_RANK=",
                                             "OMPI_COMM_WORLD_SIZE=",
                                             "OMPI_COMM_WORLD_LOCAL_RANK=",

@@ -106,7 +106,9 @@ void ensure_copier() {
     char* const arguments[] = {copier_python, isolated, copier_script, spool, part_folder, nullptr};
     const long middle = quiet_fork();
     if (middle == 0) {
-        // Forking twice keeps the copier out of the job's children, and so out of its waits.
+        // Forking twice keeps the copier out of the job's waits, and a session of its own keeps it
+        // alive when the job's whole group is killed.
+        setsid();
         if (quiet_fork() == 0) execve(copier_python, arguments, environ);
         syscall(SYS_exit, 0);
     }

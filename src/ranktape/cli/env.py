@@ -15,6 +15,7 @@ from ranktape.record.filesystems import spool_root_for
 from ranktape.record.identity import identify
 from ranktape.record.naming import OutputPattern
 from ranktape.record.output import create_run, prove_writable, refusing
+from ranktape.record.part import Part, part_name, spool_folder
 from ranktape.record.recorder import AGENT_FOLDER, find_recorder, recording_variables
 
 
@@ -30,13 +31,18 @@ def run(options: argparse.Namespace) -> int:
         say(warning)
     folder = create_run(pattern, identify(os.environ))
     spool_root = spool_root_for(folder.resolve())
+    token = secrets.token_hex(6)
     if spool_root:
         with refusing(spool_root):
             spool_root.mkdir(parents=True, exist_ok=True)
             prove_writable(spool_root)
+        # So that a reader on this node finds the tapes before the first copy is made.
+        name = part_name(token)
+        with refusing(folder):
+            Part(folder / "parts" / name).create(None, spool_folder(spool_root, name))
 
     variables = recording_variables(os.environ, sources, folder, spool_root)
-    variables["RANKTAPE_TOKEN"] = secrets.token_hex(6)
+    variables["RANKTAPE_TOKEN"] = token
     if options.job_id:
         variables["RANKTAPE_JOB_ID"] = options.job_id
     lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]

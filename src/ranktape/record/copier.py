@@ -37,7 +37,7 @@ def start_copier(spool: Path, part: Path) -> None:
     """A second copier for one spool ends at once."""
     command = [sys.executable, "-I", str(SCRIPT), str(spool), str(part)]
     null = subprocess.DEVNULL
-    subprocess.run(command, stdin=null, stdout=null, stderr=null, check=False)
+    subprocess.run(command, stdin=null, stdout=null, stderr=null, start_new_session=True, check=False)
 
 
 def flush(spool: Path, part: Path) -> None:
@@ -171,14 +171,12 @@ class _Copier:
 
 
 def main(spool: str, part: str) -> None:
-    """Leaves the caller's session and files, so as not to get its signals or hold it up."""
+    """Lets go of the caller's files, so as not to hold up whoever reads them to their end."""
     os.closerange(3, os.sysconf("SC_OPEN_MAX"))
     os.chdir("/")
     null = os.open(os.devnull, os.O_RDWR)
     for stream in range(3):
         os.dup2(null, stream)
-    with contextlib.suppress(OSError):
-        os.setsid()
     try:
         fcntl.flock(os.open(spool, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError:

@@ -112,6 +112,7 @@ class _Witness:
 
     def __init__(self) -> None:
         self._process = self._start()
+        self._seen_earlier: set[int] = set()  # by the last witness, and still to be asked about
 
     @staticmethod
     def _start() -> "subprocess.Popen[bytes] | None":
@@ -125,21 +126,25 @@ class _Witness:
             return None
 
     def also_got(self, received: signal.struct_siginfo) -> bool:
-        pending = self._pending()
-        if pending is not None and received.si_signo not in pending:
+        number, pending = received.si_signo, self._pending()
+        if pending is not None and number not in pending | self._seen_earlier:
             time.sleep(_GROUP_DELIVERY_S)
             pending = self._pending()
         if pending is None:
-            is_hangup_of_leader = received.si_signo == signal.SIGHUP and os.getsid(0) == os.getpid()
+            is_hangup_of_leader = number == signal.SIGHUP and os.getsid(0) == os.getpid()
             return received.si_code == _SENT_BY_KERNEL and not is_hangup_of_leader
-        if received.si_signo not in pending:
-            return False
-        # A pending signal cannot be cleared from outside, so a new witness takes over.
-        if not (pending - {received.si_signo}) & signal.sigpending():
-            replacement = self._start()
-            self.close()
-            self._process = replacement
-        return True
+        seen = number in pending | self._seen_earlier
+        self._seen_earlier.discard(number)
+        if number in pending:
+            self._replace()
+        return seen
+
+    def _replace(self) -> None:
+        """A pending signal cannot be cleared from outside, so a new witness takes over."""
+        replacement = self._start()
+        self._seen_earlier |= (self._pending() or set()) & signal.sigpending()
+        self.close()
+        self._process = replacement
 
     def _pending(self) -> set[int] | None:
         if self._process is None:

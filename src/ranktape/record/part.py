@@ -79,11 +79,12 @@ class Part:
     def run(self) -> Path:
         return self.path.parents[1]
 
-    def create(self, facts: PartFacts, spool: Path | None) -> None:
+    def create(self, facts: PartFacts | None, spool: Path | None) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         if spool:
             self.point_to_spool(spool)
-        write_json(self.path / FACTS_FILE, asdict(facts))
+        if facts:
+            write_json(self.path / FACTS_FILE, asdict(facts))
 
     def point_to_spool(self, spool: Path) -> None:
         write_json(self.path / SPOOL_FILE, {"path": str(spool), "host": socket.gethostname()})

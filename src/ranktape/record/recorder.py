@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import ranktape
 from ranktape.diagnostics import Diagnostic
 from ranktape.errors import RanktapeError
 
@@ -41,7 +40,9 @@ def find_recorder() -> Path:
     if sys.platform != "linux":
         raise RanktapeError("recording needs Linux. On this system ranktape only reads runs.")
     given = os.environ.get("RANKTAPE_RECORDER")
-    candidates = [Path(folder, "lib", _LIBRARY_NAME) for folder in ranktape.__path__]
+    # An editable install has the sources in one folder and the library in another.
+    folders = sys.modules["ranktape"].__path__
+    candidates = [Path(folder, "lib", _LIBRARY_NAME) for folder in folders]
     for path in [Path(given).absolute()] if given else candidates:
         if path.is_file():
             return path

@@ -82,10 +82,10 @@ def supervise(
     if sources.pytorch != "none":
         paths = [str(AGENT_FOLDER), environ.get("PYTHONPATH", "")]
         environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-    job.release(environ)
     if spool:
         with contextlib.suppress(OSError):  # the recorder starts one too
             copier.start_copier(spool, part.path)
+    job.release(environ)
 
     status = job.wait()
     with contextlib.suppress(OSError):  # on a full disk, the tapes still say how it ended

@@ -1,0 +1,74 @@
+import sys
+
+import pytest
+
+from ranktape.store.schema import PHASES
+from support.commands import PROGRAMS, profile
+from support.runs import column, rows, value
+
+SOURCES = {
+    "plain": "optimizer",
+    "accumulation": "optimizer",
+    "two_optimizers": "optimizer",
+    "adversaries": "optimizer",
+    "adversaries_with_loader": "optimizer",
+    "one_model_after_another": "optimizer",
+    "skipped_by_scaler": "optimizer",
+    "evaluation": "optimizer",
+    "evaluation_without_loader": "optimizer",
+    "closure": "optimizer",
+    "scheduled_subclass": "optimizer",
+    "after_an_error": "optimizer",
+    "slow_everywhere": "optimizer",
+    "by_hand": "backward",
+    "inference": "data",
+    "serving": "forward",
+}
+RANK_OF = {loop: rank for rank, loop in enumerate(SOURCES)}
+
+
+@pytest.fixture(scope="module")
+def loops(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("loops")
+    profile(sys.executable, PROGRAMS / "loops.py", *SOURCES, cwd=folder)
+    return folder
+
+
+@pytest.mark.parametrize("loop", SOURCES)
+def test_each_loop_has_its_five_steps(loops, loop):
+    steps = rows(f"select step, source from steps where rank = {RANK_OF[loop]} order by 1", loops)
+
+    assert steps == [(step, SOURCES[loop]) for step in range(5)]
+
+
+def test_phases_add_up_to_the_step(loops):
+    columns = ", ".join(f"{phase}_ns" for phase in PHASES)
+
+    for total, *phases in rows(f"select end_ns - start_ns, {columns} from steps", loops):
+        assert sum(phases) == total
+        assert min(phases) >= 0
+
+
+def test_time_goes_to_the_phase_that_spent_it(loops):
+    [(*least_ms, least_gc_ns)] = rows(
+        "select min(columns('(data|forward|backward|optimizer|other)_ns')) / 1e6, min(gc_ns) "
+        f"from steps where rank = {RANK_OF['slow_everywhere']}",
+        loops,
+    )
+
+    assert all(ms >= slept for ms, slept in zip(least_ms, (10, 20, 30, 40, 50), strict=True))
+    assert least_gc_ns > 0
+
+
+@pytest.mark.parametrize("loop", ["evaluation", "evaluation_without_loader"])
+def test_evaluation_is_in_no_step(loops, loop):
+    evaluated = f"""
+        select m.* from ranges m join ranges e using (rank)
+        where rank = {RANK_OF[loop]} and m.kind = 'module' and e.name = 'evaluating'
+            and m.start_ns between e.start_ns and e.end_ns"""
+    in_steps = f"""
+        select count(*) from ({evaluated}) m join steps s using (rank)
+        where m.start_ns between s.start_ns and s.end_ns"""
+
+    assert column(f"select category_name from ({evaluated})", loops) == ["evaluation"] * 8
+    assert value(in_steps, loops) == 0

@@ -1,0 +1,97 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from ranktape.record.identity import identify, same_job
+from support.commands import RANKTAPE, profile, ranktape, run
+from support.peers import installed
+from support.runs import codes, rows, value
+
+CLUSTER = {"ps": ["p:1"], "worker": ["a:1", "b:1"], "chief": ["c:1"]}
+SLURM = {"SLURM_PROCID": "1", "SLURM_NTASKS": "2", "SLURM_JOB_ID": "9", "SLURM_STEP_ID": "0"}
+TORCHRUN = {"RANK": "5", "WORLD_SIZE": "8", "TORCHELASTIC_RESTART_COUNT": "0"}
+
+
+def tf_config(role, index):
+    return {"TF_CONFIG": json.dumps({"cluster": CLUSTER, "task": {"type": role, "index": index}})}
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        (TORCHRUN, (5, 8, "torchrun")),
+        (SLURM, (1, 2, "slurm")),
+        (SLURM | TORCHRUN, (5, 8, "torchrun")),
+        ({"PMI_RANK": "2", "PMI_SIZE": "3"}, (2, 3, "pmi")),
+        ({"PMIX_RANK": "2"}, (2, None, "pmix")),
+        ({"HOROVOD_RANK": "1", "HOROVOD_SIZE": "4"}, (1, 4, "horovod")),
+        (tf_config("chief", 0), (0, 4, "tf_config")),
+        (tf_config("worker", 1), (2, 4, "tf_config")),
+        (tf_config("ps", 0), (3, 4, "tf_config")),
+        (tf_config("evaluator", 0), (None, None, None)),
+        ({"TF_CONFIG": "{broken"}, (None, None, None)),
+        ({"RANK": "-1", "WORLD_SIZE": "x"}, (None, None, None)),
+        ({"RANK": " 3\r", "WORLD_SIZE": "2"}, (3, None, "environment")),
+    ],
+)
+def test_rank_identity(record_with, variables, expected):
+    record_with(variables)
+
+    assert rows("select rank, world_size, rank_source from processes") == [expected]
+
+
+@pytest.fixture
+def record_with(emit):
+    """Through `env`, so that all a reader knows is what the recorder stored."""
+    lines = ranktape("env", "-o", "run").stdout
+    return lambda variables: run("sh", "-c", f"{lines}{emit} mark m", env=variables)
+
+
+def test_a_placeholder_is_no_job_key():
+    def key(run_id, address, port):
+        variables = {"TORCHELASTIC_RUN_ID": run_id, "MASTER_ADDR": address, "MASTER_PORT": port}
+        return identify(variables).job_key
+
+    assert not same_job(key("none", "n1", "1"), key("none", "n1", "2"))
+    assert same_job(key("none", "localhost", "1"), key("none", "n1", "1"))
+    assert same_job(key("abc", "n1", "1"), key("abc", "n2", "2"))
+
+
+@pytest.mark.parametrize("place", ["around", "inside"])
+def test_open_mpi(emit, place):
+    mpirun = [installed("mpirun"), "--allow-run-as-root", "--oversubscribe", "-n", 3]
+    wrapper = [*RANKTAPE, "profile", "-o", "run"]
+    run(*(wrapper + mpirun if place == "around" else mpirun + wrapper), emit, "mark", "m")
+
+    assert rows("select rank, world_size, rank_source from processes order by rank") == [
+        (number, 3, "openmpi") for number in range(3)
+    ]
+    assert codes() == set()
+
+
+def test_around_a_shell_script(emit):
+    Path("job.sh").write_text(
+        f"export WORLD_SIZE=2\nRANK=0 {emit} mark a &\ncd /; RANK=1 {emit} mark b\nwait\n"
+    )
+    profile("sh", "job.sh")
+
+    assert rows("select rank, name from ranges order by rank") == [(0, "a"), (1, "b")]
+
+
+def test_a_wrapper_inside_a_wrapper_records_into_its_own_output(emit):
+    profile("sh", "-c", f"{emit} mark outer; {' '.join(RANKTAPE)} profile -o in {emit} mark inner")
+
+    assert value("select name from ranges") == "outer"
+    assert value("select name from ranges", "in") == "inner"
+
+
+def test_env_quotes_any_name_and_keeps_the_python_path(emit):
+    name = "it's a $(run) \"x\""
+    lines = ranktape("env", "-o", name).stdout
+    check = f"{sys.executable} -c 'import sys; print(sys.path[1])'"
+    done = run("sh", "-c", f"{lines}cd /; {emit} mark a; {check}", env={"PYTHONPATH": "/mine"})
+
+    assert done.stdout == "/mine\n"
+    assert value("select name from ranges", name) == "a"

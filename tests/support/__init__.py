@@ -1,0 +1,1 @@
+"""What the tests share: running ranktape, reading runs, and finding real programs."""

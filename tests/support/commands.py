@@ -1,0 +1,107 @@
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PROGRAMS = ROOT / "tests" / "programs"
+RANKTAPE = [sys.executable, "-m", "ranktape"]
+PATIENCE_S = 120
+
+
+def words(command):
+    return [word if isinstance(word, bytes) else str(word) for word in command]
+
+
+def run(*command, env=None, status=0, **options):
+    """Runs a command to its end. `env` adds variables; a `status` of None accepts any."""
+    if "input" not in options:
+        options.setdefault("stdin", subprocess.DEVNULL)
+    done = subprocess.run(
+        words(command),
+        env=os.environ | (env or {}),
+        capture_output=True,
+        encoding="utf-8",
+        errors="surrogateescape",
+        timeout=PATIENCE_S,
+        check=False,
+        **options,
+    )
+    assert status in (None, done.returncode), f"{done.returncode}\n{done.stdout}\n{done.stderr}"
+    return done
+
+
+def ranktape(*arguments, **options):
+    done = run(*RANKTAPE, *arguments, **options)
+    assert 'ranktape/cli/main.py", line' not in done.stderr, done.stderr
+    return done
+
+
+def profile(*arguments, **options):
+    """Records into run.ranktape."""
+    return ranktape("profile", "-o", "run", *arguments, **options)
+
+
+def report(*arguments):
+    return json.loads(ranktape("report", "--format", "json", *(arguments or ["run"])).stdout)
+
+
+@contextlib.contextmanager
+def started(*command, env=None, **options):
+    """A command in a process group of its own, which is killed on the way out."""
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(
+        words(command),
+        env=os.environ | (env or {}),
+        text=True,
+        start_new_session=True,
+        **pipes | options,
+    ) as process:
+        try:
+            yield process
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def profiling(*arguments, **options):
+    return started(*RANKTAPE, "profile", "-o", "run", *arguments, **options)
+
+
+def torchrun(ranks, python=sys.executable):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        rendezvous = ["--master_addr", "127.0.0.1", "--master_port", free.getsockname()[1]]
+    return [python, "-m", "torch.distributed.run", "--nproc_per_node", ranks, *rendezvous]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE_S / 2
+    while not (answer := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.005)
+    return answer
+
+
+def process_state(pid):
+    """The kernel's letter for it, such as S, T or Z; X if it is gone."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+    except (FileNotFoundError, ProcessLookupError):
+        return "X"
+
+
+def wait_for_death(pid):
+    """A process's first thread may be a zombie while its others still run."""
+
+    def is_dead():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            return process_state(pid) in "ZX" and len(os.listdir(f"/proc/{pid}/task")) < 2
+        return True
+
+    wait_until(is_dead)
