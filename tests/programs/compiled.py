@@ -1,5 +1,6 @@
 """Trains under torch.compile, and prints what the compiler made of it."""
 
+import json
 import sys
 import warnings
 
@@ -45,7 +46,11 @@ with warnings.catch_warnings(record=True) as caught:
         for _ in range(3):
             compiled_step(whole, adam)
 
-print("graphs", counters["stats"]["unique_graphs"], "calls", counters["stats"]["calls_captured"])
-print("breaks", sum(counters["graph_break"].values()))
-print("warnings", sorted(str(warning.message) for warning in caught))
-print("weights", whole[0].weight.sum().item())
+outcome = {
+    "graphs": counters["stats"]["unique_graphs"],
+    "calls": counters["stats"]["calls_captured"],
+    "breaks": sum(counters["graph_break"].values()),
+    "warnings": sorted(str(warning.message) for warning in caught),
+    "weights": whole[0].weight.sum().item(),
+}
+print(json.dumps(outcome))

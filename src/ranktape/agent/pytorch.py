@@ -3,6 +3,7 @@
 import functools
 import os
 import platform
+import sys
 import types
 from typing import Any, Iterator
 
@@ -66,6 +67,11 @@ def _hide_from_compiler(eval_frame: Any) -> None:
     skip_code = getattr(eval_frame, "skip_code", None)
     if skip_code is None:
         return
+    # The frame that calls an optimizer's hooks holds no tensor work, and the step below it is
+    # still compiled. Were it traced, the hooks would be left out, and the step unseen.
+    base = sys.modules["torch.optim.optimizer"].Optimizer
+    if hasattr(base, "profile_hook_step"):
+        skip_code(base.profile_hook_step(lambda: None).__code__)
     for module in (collectives, modules, phases, recorder_module):
         for value in vars(module).values():
             if getattr(value, "__module__", None) != module.__name__:

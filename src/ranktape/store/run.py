@@ -63,7 +63,6 @@ class Result:
         return [] if self._relation is None else list(self._relation.columns)
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        """Streams the rows."""
         if self._relation is None:
             return
         with _explained():
