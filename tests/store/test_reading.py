@@ -61,7 +61,7 @@ def test_a_run_of_format_1_opens_whole(form):
 
     assert rows("select rank, state from ranks") == [(0, "finished"), (1, "finished")]
     assert rows("select rank, count(*) from steps group by 1 order by 1") == [(0, 3), (1, 3)]
-    assert rows("select count(*), count(end_ns) from ranges") == [(NRANGES, NRANGES)]
-    assert rows("select count(*), sum(bytes) from collectives") == [NCOLL]
+    assert rows("select count(*), count(end_ns) from ranges") == [(1634, 1634)]
+    assert rows("select count(*), sum(bytes) from collectives") == [(18, 1488)]
     assert value("select distinct shapes from ranges where name = 'aten::tanh'") == "[[3,7]]"
     assert codes() == set()
