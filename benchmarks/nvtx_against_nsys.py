@@ -79,7 +79,18 @@ def main() -> int:
 
             report = Path(second, "run.nsys-rep")
             commands = [
-                [nsys, "profile", "-t", "nvtx", "-s", "none", "--cpuctxsw=none", "-o", report, *job],
+                [
+                    nsys,
+                    "profile",
+                    "-t",
+                    "nvtx",
+                    "-s",
+                    "none",
+                    "--cpuctxsw=none",
+                    "-o",
+                    report,
+                    *job,
+                ],
                 [nsys, "stats", "-r", "nvtx_sum", report],
             ]
             their_rounds.append(measure(commands, report, options.ranges // 10))
@@ -97,7 +108,9 @@ def main() -> int:
     peak = max(outcome.peak_bytes for outcome in our_rounds)
     memory = f"{peak / 2**20:.0f} MiB", f"{theirs.peak_bytes / 2**20:.0f} MiB"
     verdicts = [
-        times_less(f"cost per range ({clock})", "ns_per_range", "ns", 1, 10 if clock == "tsc" else 5),
+        times_less(
+            f"cost per range ({clock})", "ns_per_range", "ns", 1, 10 if clock == "tsc" else 5
+        ),
         times_less("job's end to first table", "seconds_to_table", "s", 1, 20),
         times_less("stored size", "stored_bytes", "MB", 1e6, 1),
         Verdict("peak memory", *memory, "", "1 GiB", peak < 2**30),

@@ -32,7 +32,9 @@ def main() -> None:
                 stack.enter_context(torch.profiler.profile(record_shapes=True))
             for _ in range(int(line)):
                 optimizer.zero_grad()
-                nn.functional.cross_entropy(model(tokens).flatten(0, 1), tokens.flatten()).backward()
+                nn.functional.cross_entropy(
+                    model(tokens).flatten(0, 1), tokens.flatten()
+                ).backward()
                 optimizer.step()
         print((time.process_time() - began) / int(line), flush=True)
 

@@ -20,6 +20,8 @@ def show(title: str, peer: str, verdicts: list[Verdict]) -> int:
     """Returns an exit status."""
     table = Table(title, "ranktape", peer, "result", "target", "", box=None, pad_edge=False)
     for it in verdicts:
-        table.add_row(it.measure, it.ours, it.peer, it.result, it.target, "ok" if it.met else "MISSED")
+        table.add_row(
+            it.measure, it.ours, it.peer, it.result, it.target, "ok" if it.met else "MISSED"
+        )
     Console(width=130, markup=False).print(table)
     return 0 if all(verdict.met for verdict in verdicts) else 1

@@ -3,7 +3,6 @@ import re
 
 import pytest
 from hypothesis import HealthCheck, settings
-
 from support.native import program
 
 settings.register_profile(

@@ -1,5 +1,4 @@
 import pytest
-
 from support.commands import run
 from support.native import program, sanitized_recorder
 from support.runs import recording

@@ -3,7 +3,6 @@ import sys
 import time
 
 import pytest
-
 from support.commands import profile
 from support.runs import codes, column, rows, value
 
@@ -86,10 +85,14 @@ def test_times_are_the_wall_clock(record, clock):
 def test_ranges_that_outlive_their_chunks_appear_once(record):
     record("emit", "pushes", 5000, "numbered", 20_000, "pops", 4999)
 
-    assert rows("select count(*), count(end_ns) from ranges where name = 'nested'") == [(5000, 4999)]
+    assert rows("select count(*), count(end_ns) from ranges where name = 'nested'") == [
+        (5000, 4999)
+    ]
     assert value("select count(distinct name) from ranges") == 20_001
     assert value("select count(distinct range_id) = count(*) from ranges")
-    assert rows("select depth, end_reason from ranges where end_ns is null") == [(0, "process_died")]
+    assert rows("select depth, end_reason from ranges where end_ns is null") == [
+        (0, "process_died")
+    ]
 
 
 def test_a_push_that_is_never_popped_does_not_grow_for_ever(record):

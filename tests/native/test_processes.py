@@ -3,7 +3,6 @@ import signal
 from pathlib import Path
 
 import pytest
-
 from support.commands import run, wait_until
 from support.native import program, sanitized_recorder
 from support.runs import codes, column, recording, rows, size_on_disk, value
@@ -23,7 +22,9 @@ BY_NAME = "select name, count(*) from ranges group by name"
 def test_events_survive_any_ending(record, ending, status, state):
     record("emit", "ranges", 100, "push", "open", "start", "started", *ending, status=status)
 
-    assert rows("select name, count(*), any_value(end_reason) from ranges group by 1 order by 1") == [
+    assert rows(
+        "select name, count(*), any_value(end_reason) from ranges group by 1 order by 1"
+    ) == [
         ("open", 1, "process_died"),
         ("range", 100, None),
         ("started", 1, "process_died"),

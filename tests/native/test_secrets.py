@@ -1,10 +1,10 @@
 import json
 
 import pytest
-
-from ranktape.record.recorder import masked_command
 from support.commands import profile
 from support.runs import tapes, value
+
+from ranktape.record.recorder import masked_command
 
 TOKEN = "hf_AbCdEfGhIjKlMnOpQrStUvWx"
 

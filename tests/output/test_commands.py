@@ -3,7 +3,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from support.commands import RANKTAPE, ranktape, report, run
 from support.runs import recording
 
@@ -94,4 +93,6 @@ def test_a_reader_that_stops_early_is_no_error():
 def test_the_job_starts_before_any_heavy_library_is_loaded():
     script = "import sys, ranktape.cli.main, ranktape.record.supervisor; print(*sys.modules)"
 
-    assert not {"duckdb", "numpy", "pyarrow"} & set(run(sys.executable, "-c", script).stdout.split())
+    assert not {"duckdb", "numpy", "pyarrow"} & set(
+        run(sys.executable, "-c", script).stdout.split()
+    )

@@ -6,7 +6,6 @@ import json
 import re
 
 import pytest
-
 from support.commands import profile, ranktape, report
 from support.native import program
 from support.runs import codes, column

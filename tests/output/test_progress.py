@@ -1,7 +1,8 @@
 import io
 
-from ranktape.present.progress import ShownProgress
 from support.commands import wait_until
+
+from ranktape.present.progress import ShownProgress
 
 
 class Terminal(io.StringIO):

@@ -40,12 +40,12 @@ typedef struct {
 
 static uint64_t add_reduction_schema(void) {
     const nvtxPayloadEnum_t operations[] = {{"Sum", 0, 0}, {"Max", 2, 0}};
-    const nvtxPayloadEnumAttr_t attributes = {
-        .fieldMask = NVTX_PAYLOAD_ENUM_ATTR_FIELD_ENTRIES | NVTX_PAYLOAD_ENUM_ATTR_FIELD_SIZE |
-                     NVTX_PAYLOAD_ENUM_ATTR_FIELD_NUM_ENTRIES,
-        .entries = operations,
-        .numEntries = COUNT(operations),
-        .sizeOfEnum = sizeof(int)};
+    const nvtxPayloadEnumAttr_t attributes = {.fieldMask = NVTX_PAYLOAD_ENUM_ATTR_FIELD_ENTRIES |
+                                                           NVTX_PAYLOAD_ENUM_ATTR_FIELD_SIZE |
+                                                           NVTX_PAYLOAD_ENUM_ATTR_FIELD_NUM_ENTRIES,
+                                              .entries = operations,
+                                              .numEntries = COUNT(operations),
+                                              .sizeOfEnum = sizeof(int)};
     const nvtxPayloadSchemaEntry_t entries[] = {
         {.type = TYPE(UINT64), .name = "communicator"},
         {.type = TYPE(SIZE), .name = "bytes", .offset = offsetof(Reduction, bytes)},

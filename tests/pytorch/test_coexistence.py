@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from support.commands import PROGRAMS, profile, run
 from support.peers import peer
 from support.runs import codes, column, rows, value

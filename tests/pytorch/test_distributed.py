@@ -2,7 +2,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from support.commands import (
     PROGRAMS,
     ROOT,
@@ -60,10 +59,13 @@ def test_each_kind_of_collective_with_no_launcher():
         ([0, 2], 0, "broadcast", 24, "float32", 2, [0, 2]),
     ]
     # No rank can leave these before the last has come, which only their true ends show.
-    assert column(
-        "select min(end_ns) > max(start_ns) from collectives "
-        "where name like 'all_%' or name = 'barrier' group by seq"
-    ) == [True] * 4
+    assert (
+        column(
+            "select min(end_ns) > max(start_ns) from collectives "
+            "where name like 'all_%' or name = 'barrier' group by seq"
+        )
+        == [True] * 4
+    )
     assert codes() == set()
 
 

@@ -1,10 +1,10 @@
 import sys
 
 import pytest
-
-from ranktape.store.schema import PHASES
 from support.commands import PROGRAMS, profile
 from support.runs import column, rows, value
+
+from ranktape.store.schema import PHASES
 
 SOURCES = {
     "plain": "optimizer",

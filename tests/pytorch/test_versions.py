@@ -4,7 +4,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from support.commands import PROGRAMS, profile, torchrun
 from support.peers import peer
 from support.runs import codes, column, rows, value
@@ -44,14 +43,22 @@ def test_operators(version):
     assert_steps_and_modules_are_there()
     assert inputs_of("aten::linear") == ("[[3,5],[7,5],[7]]", '["float32","float32","float32"]')
     assert inputs_of("aten::neg") == ("[[1,1,1,1,1,2,3]]", '["bfloat16"]')
-    assert value("select distinct shapes from ranges where dtypes = '[\"int16\",null]' "
-                 "and name = 'aten::stack'") == "[[[2],[2]],[]]"
+    assert (
+        value(
+            "select distinct shapes from ranges where dtypes = '[\"int16\",null]' "
+            "and name = 'aten::stack'"
+        )
+        == "[[[2],[2]],[]]"
+    )
     assert value("select count(*) from ranges where name = 'odd inputs'") == 2
-    assert column(
-        """select f.name from ranges f join ranges b
+    assert (
+        column(
+            """select f.name from ranges f join ranges b
            using (process_id, autograd_thread, sequence_nr)
            where b.name = 'TanhBackward0' and f.detail is null"""
-    ) == ["aten::tanh"] * 6
+        )
+        == ["aten::tanh"] * 6
+    )
     assert value("select count(*) from ranges where end_ns is null") == 0
 
     reductions = "select bytes, timing from collectives where name = 'all_reduce'"

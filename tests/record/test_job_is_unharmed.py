@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pexpect
 import pytest
-
 from support.commands import RANKTAPE, profile, profiling, report, run, started, wait_until, words
 from support.peers import require_namespaces
 from support.runs import value

@@ -7,11 +7,11 @@ import time
 from pathlib import Path
 
 import pytest
-
-import ranktape
 from support.commands import profile, profiling, report, wait_for_death, wait_until
 from support.native import program
 from support.runs import codes, rows, value
+
+import ranktape
 
 KILLS = 200
 VICTIMS = ("job", "supervisor", "both")
@@ -68,7 +68,9 @@ def test_sigkill_at_random_moments(first):
         shutil.rmtree("run.ranktape")
 
 
-@pytest.mark.parametrize("stage", ["tables/.draft-*", "tables/.draft-*/ranges.parquet", "tables/0*"])
+@pytest.mark.parametrize(
+    "stage", ["tables/.draft-*", "tables/.draft-*/ranges.parquet", "tables/0*"]
+)
 def test_sigkill_during_the_conversion(emit, stage):
     with profiling(emit, "ranges", 2_000_000) as supervisor:
         wait_until(lambda: any(Path("run.ranktape").glob(f"parts/*/{stage}")))

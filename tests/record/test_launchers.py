@@ -3,11 +3,11 @@ import sys
 from pathlib import Path
 
 import pytest
-
-from ranktape.record.identity import identify, same_job
 from support.commands import RANKTAPE, profile, ranktape, run
 from support.peers import installed
 from support.runs import codes, rows, value
+
+from ranktape.record.identity import identify, same_job
 
 CLUSTER = {"ps": ["p:1"], "worker": ["a:1", "b:1"], "chief": ["c:1"]}
 SLURM = {"SLURM_PROCID": "1", "SLURM_NTASKS": "2", "SLURM_JOB_ID": "9", "SLURM_STEP_ID": "0"}
@@ -88,7 +88,7 @@ def test_a_wrapper_inside_a_wrapper_records_into_its_own_output(emit):
 
 
 def test_env_quotes_any_name_and_keeps_the_python_path(emit):
-    name = "it's a $(run) \"x\""
+    name = 'it\'s a $(run) "x"'
     lines = ranktape("env", "-o", name).stdout
     check = f"{sys.executable} -c 'import sys; print(sys.path[1])'"
     done = run("sh", "-c", f"{lines}cd /; {emit} mark a; {check}", env={"PYTHONPATH": "/mine"})

@@ -7,7 +7,6 @@ import socket
 from pathlib import Path
 
 import pytest
-
 from support.commands import (
     RANKTAPE,
     profile,
@@ -65,7 +64,7 @@ def test_patterns(emit):
     assert "NO is not set" in done.stderr
 
 
-@pytest.mark.parametrize("name", ["lr=0.1/r", "r[1]*?", "it's \"é\" \\ x", os.fsdecode(b"r\xff")])
+@pytest.mark.parametrize("name", ["lr=0.1/r", "r[1]*?", 'it\'s "é" \\ x', os.fsdecode(b"r\xff")])
 def test_odd_paths(emit, name):
     ranktape("profile", "-o", "r1", emit, "mark", "other")
     ranktape("profile", "-o", name, emit, "mark", "own")

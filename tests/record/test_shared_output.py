@@ -4,7 +4,6 @@ import contextlib
 from pathlib import Path
 
 import pytest
-
 from support.commands import RANKTAPE, profile, profiling, report, started
 from support.runs import codes, column, rows, value
 

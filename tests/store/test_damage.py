@@ -10,15 +10,15 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.commands import profile, run
+from support.commands import ranktape as command
+from support.native import program
+from support.runs import codes, column, recording, rows, tapes, value
 
 import ranktape
 from ranktape.ingest.tape.facts import read_facts
 from ranktape.ingest.tape.files import TapeFile
 from ranktape.record import tape_format as tf
-from support.commands import profile, run
-from support.commands import ranktape as command
-from support.native import program
-from support.runs import codes, column, recording, rows, tapes, value
 
 RANGES = 400
 
@@ -152,7 +152,10 @@ def with_checksums(chunk):
     struct.pack_into("<Q", chunk, 72, tf.header_sum(chunk))
     header = tf.parse_header(bytes(chunk))
     words = np.frombuffer(chunk, "<u8").tolist()
-    indexes = [*range(12, 2 * header.slots), *range(len(words) - header.heap_bytes // 8, len(words))]
+    indexes = [
+        *range(12, 2 * header.slots),
+        *range(len(words) - header.heap_bytes // 8, len(words)),
+    ]
     durations = {i + 1 for i in range(12, 2 * header.slots, 2) if words[i] & 63 == tf.Kind.RANGE}
     total = header.header_sum + sum(words[i] * (2 * i + 1) for i in indexes if i not in durations)
     struct.pack_into("<Q", chunk, 80, tf.commit_word(header.commit & 0xFFFFFFFF, total))
@@ -185,7 +188,8 @@ def test_a_chunk_of_a_later_version_is_skipped(sample):
 
 @pytest.mark.parametrize("content", [b"", b"\0" * 100, b"{}", b"[1]"])
 @pytest.mark.parametrize(
-    "name", ["part.json", "end.json", "manifest.json", "ranges.parquet", "recorded_processes.parquet"]
+    "name",
+    ["part.json", "end.json", "manifest.json", "ranges.parquet", "recorded_processes.parquet"],
 )
 def test_any_other_damaged_file_costs_only_its_own_rank(two_ranks, name, content):
     shutil.copytree(two_ranks, "run.ranktape")

@@ -2,11 +2,11 @@ import contextlib
 import shutil
 
 import pytest
+from support.commands import RANKTAPE, ROOT, run, started
+from support.runs import codes, recording, rows, tapes, value
 
 import ranktape
 from ranktape.store.schema import TABLES
-from support.commands import RANKTAPE, ROOT, run, started
-from support.runs import codes, recording, rows, tapes, value
 
 EVENT_TABLES = ("ranges", "kernels", "memops", "collectives", "steps", "metrics", "samples")
 

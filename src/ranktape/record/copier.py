@@ -37,7 +37,9 @@ def start_copier(spool: Path, part: Path) -> None:
     """A second copier for one spool ends at once."""
     command = [sys.executable, "-I", str(SCRIPT), str(spool), str(part)]
     null = subprocess.DEVNULL
-    subprocess.run(command, stdin=null, stdout=null, stderr=null, start_new_session=True, check=False)
+    subprocess.run(
+        command, stdin=null, stdout=null, stderr=null, start_new_session=True, check=False
+    )
 
 
 def flush(spool: Path, part: Path) -> None:

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+NATIVE := $(shell find native tests/programs benchmarks -name '*.cpp' -o -name '*.[ch]')
+
+.PHONY: demo test lint format docs bench
+
+demo: $(INSTALLED)
+	GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1 $(BIN)/ranktape profile -o demo -f true \
+	    $(BIN)/torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 4 examples/slow_rank.py
+
+test: $(INSTALLED)
+	$(BIN)/pytest --numprocesses auto
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	@$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+
+format: $(INSTALLED)
+	$(BIN)/ruff format
+	@$(BIN)/clang-format -i $(NATIVE)
+
+docs: $(INSTALLED)
+	$(BIN)/python docs/generate.py
+
+bench: $(INSTALLED)
+	command -v nsys || .ci/install-peers nsys
+	status=0; for benchmark in nvtx_against_nsys pytorch_overhead; do \
+	    $(BIN)/python benchmarks/$$benchmark.py || status=1; done; exit $$status
+
+# Python edits take effect at once. An edit under native/ builds the recorder again.
+$(INSTALLED): pyproject.toml CMakeLists.txt $(shell find native -type f)
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet torch==2.13.0 --editable '.[dev]'
+	touch $@
