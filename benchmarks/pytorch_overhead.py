@@ -44,15 +44,6 @@ def trainer(command: list[str]) -> Iterator[Callable[[int], float]]:
         yield seconds_per_step
 
 
-def tokens_for_long_step() -> int:
-    tokens = 2048
-    for _ in range(2):
-        with trainer([*JOB, str(tokens)]) as train:
-            step_s = np.median([train(3) for _ in range(7)])
-        tokens = int(tokens * LONG_STEP_S / step_s) // 16 * 16
-    return tokens
-
-
 def one_start(tokens: int, steps: int, rounds: int) -> Times:
     """The median plain step, and the median time that each profiler added within a round."""
     job = [*JOB, str(tokens)]
@@ -72,6 +63,15 @@ def one_start(tokens: int, steps: int, rounds: int) -> Times:
         sys.exit("ranktape did not record the operators, so there is nothing to compare")
     times[:, 1:] -= times[:, :1]
     return np.median(times, axis=0)
+
+
+def long_steps(starts: int, rounds: int) -> Times:
+    """Each start sizes its batch by the one before, since a machine's speed drifts."""
+    tokens, results = 2048, [one_start(2048, 3, 3)]
+    for _ in range(starts):
+        tokens = int(tokens * LONG_STEP_S / results[-1][0]) // 16 * 16
+        results.append(one_start(tokens, 3, rounds))
+    return np.array(results[1:])
 
 
 def interval(ratios: Times) -> tuple[float, float, float]:
@@ -96,15 +96,12 @@ def verdict(starts: Times, against_peer: bool, target: float) -> Verdict:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--starts", type=int, default=9)
+    parser.add_argument("--starts", type=int, default=19)
     parser.add_argument("--rounds", type=int, default=30)
     options = parser.parse_args()
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-
-    def starts(tokens: int, steps: int) -> Times:
-        return np.array([one_start(tokens, steps, options.rounds) for _ in range(options.starts)])
-
-    short, long = starts(SMALL_TOKENS, 10), starts(tokens_for_long_step(), 3)
+    short = np.array([one_start(SMALL_TOKENS, 10, 10) for _ in range(options.starts // 3 + 1)])
+    long = long_steps(options.starts, options.rounds)
     verdicts = [verdict(short, True, 0.5), verdict(long, True, 0.5), verdict(long, False, 0.03)]
     return show("CPU time added", "torch.profiler", verdicts)
 

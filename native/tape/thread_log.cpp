@@ -34,6 +34,10 @@ inline uint32_t ThreadLog::prepare(const Label& label, size_t room) {
     if (__builtin_expect(tape::stopped(), false)) return 0;
     room += Chunk::kRoomForEvent;
     const KnownLabel& known = find_label(label.hash);
+    // Training repeats its labels in order, and its tensors push this table out of the cache.
+    __builtin_prefetch(&known_labels_[known.follower]);
+    known_labels_[last_label_].follower = uint16_t(&known - known_labels_);
+    last_label_ = uint16_t(&known - known_labels_);
     const bool ready =
         known.hash == label.hash && known.sequence == chunk_.sequence() && chunk_.room() >= room;
     return __builtin_expect(ready, true) ? known.slot : prepare_slowly(label, room);
@@ -44,7 +48,7 @@ uint32_t ThreadLog::prepare_slowly(const Label& label, size_t room) {
     label.describe(label.source, scratch_);
     if (!make_room(Chunk::room_for_label(scratch_.size()) + room)) return 0;
     const uint32_t slot = chunk_.add_label(scratch_.data(), scratch_.size());
-    find_label(label.hash) = {label.hash, chunk_.sequence(), slot};
+    find_label(label.hash) = {label.hash, chunk_.sequence(), uint16_t(slot), 0};
     return slot;
 }
 
@@ -178,7 +182,7 @@ void ThreadLog::announce_thread() {
     if (known.hash != hash || known.sequence != chunk_.sequence()) {
         Text text(kThreadNameBytes);
         describe(text);
-        known = {hash, chunk_.sequence(), chunk_.add_label(text.data(), text.size())};
+        known = {hash, chunk_.sequence(), uint16_t(chunk_.add_label(text.data(), text.size())), 0};
     }
     chunk_.add_event(slot_head(Kind::thread, known.slot), ticks(), uint64_t(syscall(SYS_gettid)));
 }

@@ -66,8 +66,10 @@ class ThreadLog {
     struct KnownLabel {
         uint64_t hash;
         uint32_t sequence;  // of the chunk it is in, so a new chunk needs no clearing
-        uint32_t slot;
+        uint16_t slot;
+        uint16_t follower;  // the entry that was wanted after this one, last time
     };
+    static_assert(kMaxChunkBytes / sizeof(Slot) <= UINT16_MAX);
     static constexpr uint32_t kKnownLabels = 4096;
 
     static OpenRange unrecorded(const void* token) { return {token, 0, 0, 0, 0, nullptr}; }
@@ -97,6 +99,7 @@ class ThreadLog {
     Text scratch_{kMaxLabelBytes};
     ThreadLog* next_ = nullptr;
     ThreadLog* next_idle_ = nullptr;
+    uint16_t last_label_ = 0;
     KnownLabel known_labels_[kKnownLabels];
 };
 
