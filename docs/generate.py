@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import pyarrow as pa
-
 from ranktape.diagnostics import CATALOG
 from ranktape.store.schema import TABLES
 
@@ -17,12 +15,10 @@ def markdown_table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> Iter
         yield "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
 
 
-def type_name(type_: pa.DataType) -> str:
-    if pa.types.is_list(type_):
-        return "list of " + type_name(type_.value_type)
-    if pa.types.is_integer(type_):
-        return "integer"
-    return {pa.float64(): "real", pa.bool_(): "boolean"}.get(type_, "text")
+def type_name(type_: str) -> str:
+    if type_.endswith("[]"):
+        return "list of " + type_name(type_[:-2])
+    return {"bigint": "integer", "double": "real", "varchar": "text"}.get(type_, type_)
 
 
 def tables() -> Iterator[str]:

@@ -14,7 +14,7 @@ __all__ = ["RanktapeError", "open"]
 
 
 def open(*inputs: str | os.PathLike[str], job: int | str | None = None) -> Run:
-    """Opens runs, or folders of runs, as one set of tables.
+    """Opens runs, nsys reports, PyTorch traces or folders of them as one set of tables.
 
     A run that is still being written, or was killed, opens like any other. Where the inputs hold
     several jobs the newest is taken, unless `job` gives the number or key of another.

@@ -135,6 +135,85 @@ CATALOG: dict[str, Explanation] = {
         "The host's wall clock was set during the run; times keep to the clock as it was before",
         "Durations are unaffected. Allow for the step when comparing with logs or other hosts.",
     ),
+    # Other profilers' files
+    "capture_unreadable": Explanation(
+        "error", "An input was left out", "The other inputs are all there."
+    ),
+    "capture_cut": Explanation(
+        "error",
+        "A file is cut off or damaged, and only the rest of it was read",
+        "If it is a copy, copy it again. If its profiler was killed, this is all that it wrote.",
+    ),
+    "capture_empty": Explanation(
+        "warning",
+        "A file holds no events",
+        "Check what its profiler was told to trace, and that the job ran while it did.",
+    ),
+    "events_unreadable": Explanation(
+        "warning",
+        "Events that are malformed or have no time were dropped",
+        "The other events are all there. Record again if these matter.",
+    ),
+    "events_mended": Explanation(
+        "info",
+        "Events that are not valid JSON were mended, and may lack arguments",
+        "Nothing is needed.",
+    ),
+    "events_unsupported": Explanation(
+        "info",
+        "Events of a kind that this version does not read were skipped",
+        "Open the file in its own profiler's viewer to see them.",
+    ),
+    "names_missing": Explanation(
+        "warning",
+        "Events name strings that the export lacks, and are called `string N`",
+        "Export the report again with all its tables.",
+    ),
+    "end_before_start": Explanation(
+        "warning",
+        "Events ended before they began; they are kept, with no length",
+        "Totals are too low by these events' true times.",
+    ),
+    "time_missing": Explanation(
+        "warning",
+        "Events had a time of zero or less; they are put at their launch, or the trace's start",
+        "Their durations hold, but not their place. A newer CUDA driver may cure it.",
+    ),
+    "time_doubtful": Explanation(
+        "warning",
+        "GPU work is timed at or before the start of its capture, and is kept as it is",
+        "Do not rely on its place in time. `ranktape analyze` leaves it out of gaps and usage.",
+    ),
+    "launch_missing": Explanation(
+        "info",
+        "Kernels have no launch call, so they count under no range",
+        "Launches before the capture began are not in it. Begin earlier, or after a synchronise.",
+    ),
+    "kernel_before_launch": Explanation(
+        "info",
+        "Kernels seem to start before their launch, since the GPU's clock was off",
+        "Their durations hold, but not their queue times.",
+    ),
+    "nsys_error": Explanation(
+        "error", "nsys reported an error", "What it names may be missing from the capture."
+    ),
+    "nsys_warning": Explanation("warning", "nsys warned", "The capture may be incomplete."),
+    "nsys_note": Explanation("info", "nsys noted", "Nothing is needed if the job made none."),
+    "ranks_guessed": Explanation(
+        "info",
+        "The captures do not state these ranks, so they are numbered by file name and GPU",
+        "For the job's own numbers, record one file for each rank and put rankN in its name.",
+    ),
+    "rank_repeated": Explanation(
+        "info",
+        "Ranks are in more than one input, and each later one counts as another attempt",
+        "A report covers the last attempt, or that of --attempt NUMBER; `stats` covers all.",
+    ),
+    "clock_unknown": Explanation(
+        "warning",
+        "Captures do not say when they began, so they are taken to begin with the others",
+        "Export them again with a newer nsys before comparing times between them.",
+    ),
     # The job as a whole
     "no_events": Explanation(
         "warning",
@@ -145,7 +224,7 @@ CATALOG: dict[str, Explanation] = {
     "ranks_missing": Explanation(
         "warning",
         "Some ranks of the job left no trace",
-        "Give every node the same -o on a shared folder, or pass all their runs as inputs. "
+        "Give every node the same -o on a shared folder, or pass all their runs or traces. "
         "A rank also goes missing if it never started, or its launcher replaced PYTHONPATH.",
     ),
     "still_running": Explanation(

@@ -1,9 +1,9 @@
 """Gathers what `ranktape report` says. The result is the JSON report itself."""
 
-from importlib.resources import files
 from typing import Any
 
 from ranktape.errors import RanktapeError
+from ranktape.queries import load_query
 from ranktape.store.run import Run
 from ranktape.store.schema import PHASES
 
@@ -12,8 +12,7 @@ Report = dict[str, Any]
 
 
 def query(run: Run, name: str, **parameters: object) -> list[Row]:
-    text = (files("ranktape.analysis") / "sql" / f"{name}.sql").read_text(encoding="utf-8")
-    return run.sql(text, parameters or None).to_pylist()
+    return run.sql(load_query("analysis", name), parameters or None).to_pylist()
 
 
 def build_report(run: Run, attempt: int | None = None, most: int = 10) -> Report:

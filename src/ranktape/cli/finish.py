@@ -17,7 +17,7 @@ def finish(recording: Recording, overwrite: bool) -> bool:
         copier.flush(recording.spool, recording.part)
 
     from ranktape.analysis.report import build_report
-    from ranktape.ingest.inputs import LoadedParts
+    from ranktape.ingest.inputs import Loaded
     from ranktape.ingest.part import load_part, unconverted_bytes
     from ranktape.present.progress import ShownProgress
     from ranktape.present.report_text import write_report
@@ -32,7 +32,7 @@ def finish(recording: Recording, overwrite: bool) -> bool:
                 load_part(part, Path(scratch), progress, live=False)
             if not _is_last_wrapper(part):
                 return False
-        loaded = LoadedParts(list_parts(part.run), progress)
+        loaded = Loaded(list_parts(part.run), progress)
         job = loaded.job_of(part.path)
         if overwrite and job:
             replaced = replaced_parts(loaded.jobs, job)

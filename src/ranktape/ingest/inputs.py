@@ -4,9 +4,14 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
+from ranktape.diagnostics import Diagnostic
 from ranktape.errors import RanktapeError
-from ranktape.ingest.part import load_part, unconverted_bytes
+from ranktape.ingest.capture.facts import Capture
+from ranktape.ingest.capture.job import join_captures
+from ranktape.ingest.capture.load import load_captures
+from ranktape.ingest.discovery import find_inputs
 from ranktape.progress import Progress
 from ranktape.record.part import Part
 from ranktape.store import database
@@ -16,32 +21,35 @@ from ranktape.store.jobs import Job, group_into_jobs, launches_of
 from ranktape.store.overview import overview_tables
 from ranktape.store.run import Run
 
+if TYPE_CHECKING:
+    from ranktape.store.contents import PartContents
 
-class LoadedParts:
-    """Parts converted to tables and sorted into jobs, of which one can then be opened."""
+
+class Loaded:
+    """Inputs converted to tables and sorted into jobs, of which one can then be opened."""
 
     def __init__(self, parts: list[Part], progress: Progress) -> None:
         try:
             self._scratch = TemporaryDirectory(prefix="ranktape-", ignore_cleanup_errors=True)
         except OSError as error:
             raise RanktapeError(f"no temporary folder: {error}. Set TMPDIR to one.") from None
-        progress.begin("Converting tapes", sum(map(unconverted_bytes, parts)))
-        loaded = [load_part(part, Path(self._scratch.name), progress) for part in parts]
-        # Read last: whoever began to remove parts while we loaded has listed them by now.
-        replaced = replaced_names(parts)
-        self._contents = {
-            contents.part: contents
-            for contents in loaded
-            if contents.part.path.name not in replaced
-            and (contents.processes or contents.diagnostics)
-        }
+        self._contents = _load_parts(parts, Path(self._scratch.name), progress) if parts else []
+        self._captures: list[Capture] = []
+        self._failures: list[str] = []
         self.jobs = group_into_jobs(
-            [
-                launch
-                for it in self._contents.values()
-                for launch in launches_of(it.part, it.processes)
-            ]
+            [launch for it in self._contents for launch in launches_of(it.part, it.processes)]
         )
+
+    def add_captures(self, wanted: list[list[Path]], progress: Progress, afresh: bool) -> None:
+        """They join whichever job is opened. One that cannot be read costs only itself."""
+        scratch = Path(self._scratch.name)
+        self._captures, self._failures = load_captures(wanted, scratch, progress, afresh)
+        if self._failures and not self._captures and not self._contents:
+            others = len(self._failures) - 1
+            more = f" The other {others} cannot be read either." if others else ""
+            raise RanktapeError(f"{self._failures[0]}.{more}")
+        if self._captures and not self.jobs:
+            self.jobs.append(Job())
 
     def job_of(self, part: Path) -> Job | None:
         return next((j for j in self.jobs if any(it.part.path == part for it in j.launches)), None)
@@ -52,27 +60,53 @@ class LoadedParts:
         assign_attempts(job)
         # A part that left only a diagnostic may be of any job, so each job mentions it.
         parts = {launch.part for launch in job.launches}
-        own = [it for it in self._contents.values() if it.part in parts or not it.processes]
-        tables = overview_tables(self.jobs, job, [note for it in own for note in it.diagnostics])
-        files = [file for contents in own for file in contents.files]
+        own = [it for it in self._contents if it.part in parts or not it.processes]
+        notes = [note for it in own for note in it.diagnostics]
+        notes += [Diagnostic("capture_unreadable", failure) for failure in self._failures]
+        if self._captures:
+            launch, capture_notes = join_captures(self._captures, job.processes)
+            job.add(launch)
+            notes += capture_notes
+        files = [file for it in own for file in it.files]
+        files += [file for capture in self._captures for file in capture.files]
+        tables = overview_tables(self.jobs, job, notes)
         return Run(database.connect(tables, files, Path(self._scratch.name)), self._scratch)
+
+
+def _load_parts(parts: list[Part], scratch: Path, progress: Progress) -> "list[PartContents]":
+    # Imported late: captures that are in the cache open without Arrow.
+    from ranktape.ingest.part import load_part, unconverted_bytes
+
+    progress.begin("Converting tapes", sum(map(unconverted_bytes, parts)))
+    loaded = [load_part(part, scratch, progress) for part in parts]
+    # Read last: whoever began to remove parts while we loaded has listed them by now.
+    replaced = replaced_names(parts)
+    return [
+        contents
+        for contents in loaded
+        if contents.part.path.name not in replaced and (contents.processes or contents.diagnostics)
+    ]
 
 
 def open_inputs(
     inputs: Sequence[str | os.PathLike[str]],
     job: int | str | None = None,
     progress: Progress | None = None,
+    afresh: bool = False,
 ) -> Run:
+    """`afresh` converts captures again, even if the cache has them."""
     if not inputs:
         raise RanktapeError("no input was given. Name a run, such as report1.ranktape.")
-    loaded = LoadedParts(find_parts(inputs), progress or Progress())
+    found, progress = find_inputs(inputs), progress or Progress()
+    loaded = Loaded(find_parts(found.runs), progress)
+    loaded.add_captures(found.captures, progress, afresh)
     return loaded.open(_choose(loaded.jobs, job))
 
 
 def _choose(jobs: list[Job], wanted: int | str | None) -> Job | None:
     if wanted is None:
         return jobs[-1] if jobs else None
-    by_key = {job.identity.job_key: job for job in jobs}
+    by_key = {job.identity.job_key: job for job in jobs if job.launches}
     by_number = {str(number): job for number, job in enumerate(jobs, 1)}
     chosen = by_key.get(wanted) if isinstance(wanted, str) else None
     chosen = chosen or by_number.get(str(wanted))

@@ -15,6 +15,7 @@ from ranktape.progress import Progress
 from ranktape.record.part import Part
 from ranktape.record.tape_format import FAILED_SUFFIX
 from ranktape.store.contents import PartContents, read_contents
+from ranktape.store.layout import cache_folder
 from ranktape.store.segments import Segment, SegmentWriter, list_segments
 
 
@@ -69,9 +70,8 @@ def load_part(part: Part, scratch: Path, progress: Progress, *, live: bool = Tru
 
 def _table_folders(part: Part) -> list[Path]:
     """In the part itself, or else, when that is read-only or full, in the user's cache."""
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     key = hashlib.sha256(os.fsencode(part.path)).hexdigest()[:24]
-    in_cache = Path(cache, "ranktape", "parts", key)
+    in_cache = cache_folder() / "parts" / key
     usable = os.access(next(p for p in in_cache.absolute().parents if os.path.exists(p)), os.X_OK)
     return [part.path / "tables", in_cache] if usable else [part.path / "tables"]
 

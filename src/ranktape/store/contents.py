@@ -2,22 +2,15 @@
 
 import zlib
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import pyarrow as pa
 
 from ranktape.diagnostics import Diagnostic
 from ranktape.record.part import Part
+from ranktape.store.layout import TableFile
 from ranktape.store.process import Process, Recorded
 from ranktape.store.ranks import assign_ranks
 from ranktape.store.segments import Segment
-
-
-@dataclass(frozen=True)
-class TableFile:
-    table: str
-    path: Path
-    superseded: frozenset[int]  # processes whose rows a better conversion has replaced
 
 
 @dataclass

@@ -1,21 +1,22 @@
 """A DuckDB connection in which each table is a view over a job's Parquet files."""
 
+import json
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import duckdb
-import pyarrow as pa
 
 from ranktape.store import schema
-from ranktape.store.contents import TableFile
+from ranktape.store.layout import TableFile
 
 _READ_OPTIONS = "union_by_name = true, hive_partitioning = false"  # a folder may be "lr=0.1"
+_TIMES = ("start_ns", "end_ns", "enqueued_ns")
 
 
-def connect(
-    small_tables: dict[str, pa.Table], files: list[TableFile], scratch: Path
-) -> duckdb.DuckDBPyConnection:
+def connect_empty(scratch: Path, **settings: str) -> duckdb.DuckDBPyConnection:
     connection = duckdb.connect(
         config={
             # ranktape never reaches for the network by itself.
@@ -23,44 +24,66 @@ def connect(
             "autoload_known_extensions": False,
             "python_enable_replacements": False,
             "temp_directory": str(scratch / "spill"),
+            **settings,
         }
     )
-    connection.execute("set enable_progress_bar = false; create schema stored")
-    for table in schema.TABLES:
-        name = f"stored.{table.name}" if table.per_process else table.name
-        connection.register("arrow_rows", small_tables.get(table.name, table.arrow.empty_table()))
-        connection.execute(f"create table {name} as from arrow_rows")
-    connection.unregister("arrow_rows")
-    for table in schema.TABLES:
-        if table.per_process:
-            own_files = [file for file in files if file.table == table.name]
-            connection.execute(_view(table, own_files, scratch))
+    connection.execute("set enable_progress_bar = false")
     return connection
 
 
-def _view(table: schema.Table, files: list[TableFile], scratch: Path) -> str:
-    """The empty stored table supplies any column that an older run's files lack."""
+def connect(
+    small_tables: dict[str, list[dict[str, Any]]], files: list[TableFile], scratch: Path
+) -> duckdb.DuckDBPyConnection:
+    connection = connect_empty(scratch)
+    for table in schema.TABLES:
+        if not table.per_process:
+            connection.execute(_filled(table, small_tables[table.name]))
+    is_shifted = any(row["clock_offset_ns"] for row in small_tables[schema.PROCESSES.name])
+    for table in schema.TABLES:
+        if table.per_process:
+            connection.execute(_view(table, stored_rows(table, files, scratch), is_shifted))
+    return connection
+
+
+def _filled(table: schema.Table, rows: list[dict[str, Any]]) -> str:
+    """The rows go in as one JSON literal, since a parameter makes DuckDB load NumPy."""
+    structure = json.dumps([{column.name: column.type for column in table.stored}])
+    content = json.dumps(rows).replace("'", "''")
+    rows_as_structs = f"from_json('{content}', '{structure}')"
+    return f"create table {table.name} as select unnest({rows_as_structs}, max_depth := 2)"
+
+
+def stored_rows(table: schema.Table, files: Iterable[TableFile], scratch: Path) -> str:
+    """A query for the table as it is stored. A column that its files lack is null."""
     paths = defaultdict(list)
     for file in files:
-        paths[file.superseded].append(_literal(file.path, scratch))
-    sources = [f"from stored.{table.name}"]
+        if file.table == table.name:
+            paths[file.superseded].append(path_literal(file.path, scratch))
+    nulls = ", ".join(f'null::{column.type} as "{column.name}"' for column in table.stored)
+    sources = [f"select {nulls} where false"]
     for superseded, literals in paths.items():
         source = f"from read_parquet([{', '.join(literals)}], {_READ_OPTIONS})"
         if superseded:
             source += f" where process_id not in ({', '.join(str(int(p)) for p in superseded)})"
         sources.append(source)
+    return " union all by name ".join(sources)
+
+
+def _view(table: schema.Table, rows: str, is_shifted: bool) -> str:
     columns = [f'p."{column.name}"' for column in schema.FROM_PROCESS]
-    columns += [f'rows."{column.name}"' for column in table.stored]
+    for column in table.stored:
+        shift = " + p.clock_offset_ns" if is_shifted and column.name in _TIMES else ""
+        columns.append(f'rows."{column.name}"{shift} as "{column.name}"')
     only_main = "where p.role = 'main'" if table is schema.STEPS else ""
     return f"""
         create view {table.name} as
         select {", ".join(columns)}
-        from ({" union all by name ".join(sources)}) as rows
+        from ({rows}) as rows
         join processes as p using (process_id) {only_main}
     """
 
 
-def _literal(path: Path, scratch: Path) -> str:
+def path_literal(path: Path, scratch: Path) -> str:
     """DuckDB takes a path as a pattern, and only as UTF-8; a link gives it a plain one."""
     text = path.absolute().as_posix()
     if re.search("[\\\\\ud800-\udfff]", text):

@@ -6,8 +6,6 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import pyarrow as pa
-
 from ranktape.diagnostics import Diagnostic
 from ranktape.store import schema
 from ranktape.store.jobs import Job
@@ -19,7 +17,7 @@ _ISOLATED_PYTHON = re.compile(r"^(\S*/)?python[\d.]*( -[a-zA-Z]+)*? -[bBdOqsuvx]
 _MOST_LISTED = 8
 
 
-def overview_tables(jobs: list[Job], job: Job, notes: list[Diagnostic]) -> dict[str, pa.Table]:
+def overview_tables(jobs: list[Job], job: Job, notes: list[Diagnostic]) -> dict[str, list[_Row]]:
     processes = job.processes
     ranks = list(_rank_rows(processes))
     diagnostics = [
@@ -34,10 +32,7 @@ def overview_tables(jobs: list[Job], job: Job, notes: list[Diagnostic]) -> dict[
         schema.JOBS: [_job_row(number, it, it is job) for number, it in enumerate(jobs, 1)],
         schema.DIAGNOSTICS: [_diagnostic_row(note, rank_of) for note in diagnostics],
     }
-    return {
-        table.name: pa.Table.from_pylist([_as_utf8(row) for row in table_rows], table.arrow)
-        for table, table_rows in rows.items()
-    }
+    return {table.name: list(map(_as_utf8, table_rows)) for table, table_rows in rows.items()}
 
 
 def as_runs(numbers: Iterable[int]) -> str:
@@ -46,10 +41,10 @@ def as_runs(numbers: Iterable[int]) -> str:
     for _, pairs in itertools.groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0]):
         run = [number for _, number in pairs]
         runs.append(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]))
-    return _listed(runs)
+    return listed(runs)
 
 
-def _listed(items: list[str]) -> str:
+def listed(items: list[str]) -> str:
     return ", ".join(items[:_MOST_LISTED] + ["…"] * (len(items) > _MOST_LISTED))
 
 
@@ -64,7 +59,7 @@ def _as_utf8(row: _Row) -> _Row:
 def _process_row(process: Process) -> _Row:
     facts, identity = process.recorded, process.identity
     return {
-        **vars(facts),
+        **{name: value for name, value in vars(facts).items() if name != "diagnostics"},
         "rank": process.rank,
         "attempt": process.attempt,
         "parent_id": process.parent and process.parent.recorded.process_id,
@@ -78,6 +73,8 @@ def _process_row(process: Process) -> _Row:
         "rank_source": identity.source,
         "environment": json.dumps(facts.environment),
         "part": process.part,
+        "format": process.format,
+        "clock_offset_ns": process.clock_offset_ns,
     }
 
 
@@ -128,7 +125,8 @@ def _job_diagnostics(
         yield Diagnostic("no_events")
     for process in processes:
         facts = process.recorded
-        if not facts.pytorch_version and _ISOLATED_PYTHON.match(facts.command or ""):
+        has_no_agent = process.format == "tape" and not facts.pytorch_version
+        if has_no_agent and _ISOLATED_PYTHON.match(facts.command or ""):
             yield Diagnostic("python_isolated", process_id=facts.process_id)
 
     last_attempt = max((row["attempt"] for row in ranks), default=0)
@@ -137,8 +135,8 @@ def _job_diagnostics(
         yield Diagnostic("ranks_missing", as_runs(missing), len(missing))
     if running := [p.recorded for p in processes if p.state == "running"]:
         names = [f"pid {facts.pid} ({(facts.command or '')[:40]})" for facts in running]
-        yield Diagnostic("still_running", _listed(names), len(running))
-    if last_attempt:
+        yield Diagnostic("still_running", listed(names), len(running))
+    if last_attempt and not any(note.code == "rank_repeated" for note in notes):
         yield Diagnostic("other_attempts", f"attempts 0 to {last_attempt}", last_attempt)
     others = [
         f"job {number} ({other.launches[0].command[:40]})"
@@ -146,4 +144,4 @@ def _job_diagnostics(
         if other is not job
     ]
     if others:
-        yield Diagnostic("other_jobs", _listed(others[::-1]), len(others))
+        yield Diagnostic("other_jobs", listed(others[::-1]), len(others))

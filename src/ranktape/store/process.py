@@ -1,10 +1,7 @@
 """What a tape says about its process, and what is concluded from all the processes together."""
 
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
-
-import pyarrow as pa
 
 from ranktape.diagnostics import Diagnostic
 from ranktape.record.identity import Identity, identify
@@ -38,37 +35,6 @@ class Recorded:
         self.diagnostics.append(Diagnostic(code, detail, count, self.process_id))
 
 
-_STORED_TYPES = {
-    "lineage": pa.list_(pa.string()),
-    "environment": pa.map_(pa.string(), pa.string()),
-    "alive": pa.bool_(),
-    "diagnostics": pa.list_(
-        pa.struct([("code", pa.string()), ("detail", pa.string()), ("count", pa.int64())])
-    ),
-}
-_STORED_SCHEMA = pa.schema(
-    (f.name, _STORED_TYPES.get(f.name, pa.int64() if f.type in (int, int | None) else pa.string()))
-    for f in fields(Recorded)
-)
-
-
-def to_table(processes: list[Recorded]) -> pa.Table:
-    return pa.Table.from_pylist([asdict(process) for process in processes], _STORED_SCHEMA)
-
-
-def from_table(table: pa.Table) -> list[Recorded]:
-    def build(row: dict[str, Any]) -> Recorded:
-        row["environment"] = dict(row["environment"])
-        row["diagnostics"] = [
-            Diagnostic(note["code"], note["detail"], note["count"], row["process_id"])
-            for note in row["diagnostics"]
-        ]
-        return Recorded(**row)
-
-    known = [name for name in table.column_names if name in _STORED_SCHEMA.names]
-    return [build(row) for row in table.select(known).to_pylist()]
-
-
 @dataclass(eq=False)
 class Process:
     recorded: Recorded
@@ -81,6 +47,8 @@ class Process:
     replaced_by_exec: bool = False
     status: int | None = None  # from its supervisor: an exit code, or minus a signal
     attempt: int = 0
+    format: str = "tape"
+    clock_offset_ns: int = 0
 
     @cached_property
     def announced(self) -> Identity:
@@ -115,4 +83,5 @@ class Process:
             return "running"
         if self.exit_code is not None:
             return "failed" if self.exit_code else "finished"
-        return "finished" if self.replaced_by_exec else "killed"
+        # A capture does not say how its process ended.
+        return "finished" if self.replaced_by_exec or self.format != "tape" else "killed"

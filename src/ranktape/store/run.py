@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import duckdb
-import pyarrow as pa
 
 from ranktape.errors import RanktapeError
 from ranktape.store.schema import TABLES
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 @contextmanager
@@ -79,7 +81,9 @@ class Result:
         columns = self.columns
         return [dict(zip(columns, row, strict=True)) for row in self]
 
-    def to_arrow(self) -> pa.Table:
+    def to_arrow(self) -> "pa.Table":
+        import pyarrow as pa
+
         with _explained():
             return pa.table({}) if self._relation is None else self._relation.to_arrow_table()
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from ranktape.ingest.tape.chunks import Chunk, ChunkIndex
 from ranktape.ingest.tape.coverage import covered_intervals, last_lost_sequence
-from ranktape.ingest.tape.events import ROW_SCHEMA, Batch
+from ranktape.ingest.tape.events import ROW_SCHEMA, STORED_COLUMNS, Batch
 from ranktape.ingest.tape.facts import Tape, read_facts
 from ranktape.ingest.tape.files import TapeFile
 from ranktape.ingest.tape.pieces import Pieces, replace_column
@@ -111,7 +111,7 @@ class _Conversion:
         """Parquet is encoded on another thread while the next batch is decoded."""
         self._outline.add(rows)
         self._await_writing()
-        stored = rows.select(schema.RANGES.arrow.names)
+        stored = rows.select(STORED_COLUMNS)
         self._writing = self._background.submit(self._writer.write, schema.RANGES, stored)
 
     def _await_writing(self) -> None:
@@ -164,7 +164,7 @@ class _Conversion:
                 "tid": last["tid"],
                 "name": last["name_last"],
             }
-            self._writer.write(schema.THREADS, pa.table(columns, schema=schema.THREADS.arrow))
+            self._writer.write(schema.THREADS, pa.table(columns))
 
     def _write_small_tables(self) -> None:
         groups, coverage = [], []

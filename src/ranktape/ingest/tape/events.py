@@ -13,7 +13,8 @@ from ranktape.ingest.tape.facts import Tape
 from ranktape.ingest.tape.labels import Indexes, Labels
 from ranktape.record import tape_format as tf
 from ranktape.record.tape_format import Kind, ValueType
-from ranktape.store.schema import NAME, RANGES
+from ranktape.store.arrow_types import NAME
+from ranktape.store.schema import RANGES
 
 Positions = NDArray[np.intp]
 
@@ -26,7 +27,11 @@ _CARRIED_VALUES = {
     "backend_id_before": ValueType.BACKEND_ID_BEFORE,
     "backend_id_after": ValueType.BACKEND_ID_AFTER,
 }
-ROW_SCHEMA = pa.schema([*RANGES.arrow, *((name, pa.int64()) for name in _CARRIED_VALUES)])
+_NOT_ON_TAPES = ("end_tid", "correlation_id", "result")
+STORED_COLUMNS = [name for name in RANGES.arrow.names if name not in _NOT_ON_TAPES]
+ROW_SCHEMA = pa.schema(
+    [*map(RANGES.arrow.field, STORED_COLUMNS), *((name, pa.int64()) for name in _CARRIED_VALUES)]
+)
 
 _STYLES = pa.array(["pushpop", "startend", "mark"])
 _STYLE_OF_KIND = np.zeros(KIND_MASK + 1, np.int32)

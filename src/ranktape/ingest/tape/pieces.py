@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from ranktape.ingest.tape.clock import Times
 from ranktape.ingest.tape.events import ROW_SCHEMA
-from ranktape.store.schema import NAME
+from ranktape.store.arrow_types import NAME
 
 # Each batch has its own dictionaries, so rows that wait for another batch hold plain text.
 PLAIN_SCHEMA = pa.schema(

@@ -1,0 +1,107 @@
+"""Finds captures in the cache, and converts the others side by side."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from ranktape.errors import RanktapeError
+from ranktape.ingest.capture import cache
+from ranktape.ingest.capture.facts import Capture
+from ranktape.ingest.capture.formats import Unreadable, identify_format
+from ranktape.progress import Progress
+
+_MOST_AT_ONCE = 8  # each may take several hundred MB
+
+Alternatives = Sequence[Path]  # files that hold one recording, the preferred one first
+
+
+class _Stoppable(Progress):
+    """Readers report progress often, so that is where they learn of a Ctrl-C."""
+
+    def __init__(self, shown: Progress) -> None:
+        self._shown = shown
+        self.stop = threading.Event()
+
+    def advance(self, done_bytes: int) -> None:
+        if self.stop.is_set():
+            raise KeyboardInterrupt
+        self._shown.advance(done_bytes)
+
+
+def load_captures(
+    wanted: Sequence[Alternatives], scratch: Path, progress: Progress, afresh: bool = False
+) -> tuple[list[Capture], list[str]]:
+    """The captures that could be read, and why the others could not."""
+    outcomes: list[Capture | str | None] = [None if afresh else _cached(it[0]) for it in wanted]
+    pending = [index for index, outcome in enumerate(outcomes) if outcome is None]
+    if pending:
+        progress.begin("Converting captures", sum(_size(wanted[index][0]) for index in pending))
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        at_once = min(cores or 1, len(pending), _MOST_AT_ONCE)
+        threads = min((cores or 1) // at_once, _MOST_AT_ONCE // 2)
+        stoppable = _Stoppable(progress)
+        pool = ThreadPoolExecutor(at_once)
+        try:
+            futures = [
+                pool.submit(_first_readable, wanted[index], scratch, stoppable, threads, afresh)
+                for index in pending
+            ]
+            for index, future in zip(pending, futures, strict=True):
+                outcomes[index] = future.result()
+        finally:
+            stoppable.stop.set()
+            pool.shutdown(cancel_futures=True)
+    return (
+        [outcome for outcome in outcomes if isinstance(outcome, Capture)],
+        [outcome for outcome in outcomes if isinstance(outcome, str)],
+    )
+
+
+def _size(path: Path) -> int:
+    with contextlib.suppress(OSError):
+        return path.stat().st_size
+    return 0
+
+
+def _cached(path: Path) -> Capture | None:
+    with contextlib.suppress(OSError):
+        return cache.read_entry(cache.captures_folder() / cache.entry_name(path), path)
+    return None
+
+
+def _first_readable(
+    paths: Alternatives, scratch: Path, progress: Progress, threads: int, afresh: bool
+) -> Capture | str:
+    reasons = []
+    for path in paths:
+        try:
+            return (not afresh and _cached(path)) or _convert(path, scratch, progress, threads)
+        except Unreadable as error:
+            reasons.append(f"{path} {error}")
+    return ". ".join(reasons)
+
+
+def _convert(path: Path, scratch: Path, progress: Progress, threads: int) -> Capture:
+    # Imported late: a capture that is in the cache opens without Arrow.
+    from ranktape.ingest.capture.convert import convert_capture
+
+    try:
+        name, format_ = cache.entry_name(path), identify_format(path)
+    except OSError as error:
+        raise Unreadable(f"cannot be read: {error.strerror}. Check its permissions") from None
+    failure: object = "its tables were removed at once"
+    for folder in (cache.captures_folder(), scratch / "captures"):
+        try:
+            cache.remove_entries(folder, path)
+            convert_capture(path, format_, folder / name, progress, threads)
+        except OSError as error:
+            failure = error.strerror or error
+        if capture := cache.read_entry(folder / name, path):
+            return capture
+    raise RanktapeError(
+        f"cannot convert {path} in {cache.captures_folder()}: {failure}. "
+        "Free some space, or set XDG_CACHE_HOME to a folder that has some."
+    )

@@ -1,0 +1,1 @@
+"""Reads the JSON traces of PyTorch's profiler, Kineto."""

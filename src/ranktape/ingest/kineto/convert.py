@@ -1,0 +1,106 @@
+"""Converts a trace in two passes, since what its times count from may stand at its very end."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from ranktape.ingest.capture import nesting
+from ranktape.ingest.capture.sink import Sink
+from ranktape.ingest.kineto import names
+from ranktape.ingest.kineto.session import describe_processes, place_events
+from ranktape.ingest.kineto.stream import EventStream
+from ranktape.ingest.nsys import codes
+from ranktape.queries import load_query
+from ranktape.store import database, schema
+
+_ROWS_AT_ONCE = 60_000
+_NESTED = "kind in ('op', 'annotation', 'python', 'other') and style = 'pushpop'"
+_GPU_KINDS = "('kernel', 'memcpy', 'memset', 'sync', 'gpu_annotation')"
+
+
+def _query(name: str, **fragments: object) -> str:
+    return load_query("ingest.kineto", name, **fragments)
+
+
+def convert_trace(path: Path, sink: Sink) -> None:
+    stream = EventStream(path, sink)
+    _stage(stream, sink)
+    hosts = place_events(stream, sink)
+    _write_ranges(sink)
+    for columns in _batches(sink, _query("kernels")):
+        short_names = _for_each_distinct(columns["name"], names.short_name)
+        sink.write(schema.KERNELS, {**columns, "short_name": short_names})
+    memops = _query(
+        "memops",
+        directions=list(codes.COPY_KINDS),
+        abbreviations=list(codes.COPY_ABBREVIATIONS),
+        memories=list(codes.MEMORY_KINDS),
+    )
+    for table in (schema.MEMOPS, schema.GPU_RANGES, schema.METRICS):
+        for columns in _batches(sink, memops if table is schema.MEMOPS else _query(table.name)):
+            sink.write(table, columns)
+    sink.survey()
+    describe_processes(stream, sink, hosts)
+    sink.conclude()
+
+
+def _stage(stream: EventStream, sink: Sink) -> None:
+    def staged(pieces: pa.Array) -> pa.Table:
+        sink.sql.register("pieces", pa.table({"piece": pieces}))
+        return sink.sql.sql(query).to_arrow_table()
+
+    query, path = _query("stage"), sink.scratch / "staged.parquet"
+    columns = staged(pa.array([], pa.large_string())).schema
+    with path.open("wb") as file, pq.ParquetWriter(file, columns, store_schema=False) as writer:
+        for pieces in stream:
+            writer.write_table(staged(pieces))
+    sink.sql.unregister("pieces")
+    sink.sql.execute(
+        f"""create view staged as
+            select * rename (file_row_number as number), kind in {_GPU_KINDS} as on_gpu
+            from read_parquet(
+                {database.path_literal(path, sink.scratch)},
+                file_row_number = true, hive_partitioning = false
+            )"""
+    )
+
+
+def _batches(sink: Sink, query: str) -> Iterator[dict[str, pa.Array]]:
+    for batch in sink.sql.sql(query).to_arrow_reader(_ROWS_AT_ONCE):
+        sink.progress.advance(0)
+        yield dict(zip(batch.column_names, batch.columns, strict=True))
+
+
+def _for_each_distinct(column: pa.Array, change: Callable[[str], str | None]) -> pa.Array:
+    encoded = column.dictionary_encode()
+    changed = pa.array(map(change, encoded.dictionary.to_pylist()), pa.string())
+    return changed.dictionary_encode().take(encoded.indices)
+
+
+def _write_ranges(sink: Sink) -> None:
+    ranges = _query("ranges", api_version=codes.API_VERSION)
+    found = sink.sql.execute(
+        f"""select number, start_ns, coalesce(end_ns, {nesting.NEVER}) as end_ns, tie_breaker,
+                (hash(process_id, tid, kind, detail is not distinct from 'annotation') >> 1)::bigint
+            from ({ranges}) where {_NESTED} order by number"""
+    ).fetchnumpy()
+    numbers, starts, ends, tie_breakers, lanes = found.values()
+    order = nesting.outer_first(starts, ends, tie_breakers)
+    depths = pa.array(nesting.depths(order, lanes, starts, ends))
+    ids = pa.array(nesting.positions(order) + 1)
+    del found, starts, ends, tie_breakers, lanes, order
+
+    nested = pa.array(numbers)
+    for columns in _batches(sink, ranges):
+        own = columns.pop("number")
+        places = pa.array(numbers.searchsorted(own.to_numpy()))
+        places = pc.if_else(pc.less(places, len(nested)), places, None)
+        places = pc.if_else(pc.equal(nested.take(places), own), places, None)
+        del columns["tie_breaker"]
+        columns["dtypes"] = _for_each_distinct(columns["dtypes"], names.dtypes)
+        columns["depth"], columns["range_id"] = depths.take(places), ids.take(places)
+        sink.note("ranges_unfinished", count=columns["end_ns"].null_count)
+        sink.write(schema.RANGES, columns)

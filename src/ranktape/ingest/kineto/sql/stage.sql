@@ -1,0 +1,59 @@
+-- The fields that we use of a block of events, with the categories of 2021 and of today made one.
+with parsed as (
+    select unnest(json_transform(piece, '{
+        "ph": "varchar", "cat": "varchar", "name": "varchar", "pid": "varchar", "tid": "varchar",
+        "ts": "double", "dur": "double", "args": "json"
+    }'))
+    from pieces
+),
+sorted as (
+    select *,
+        case
+            when ph = 'M' then 'metadata'
+            when ph in ('s', 't', 'f') then null  -- flows say what correlation ids say
+            when ph = 'C' then 'counter'
+            when ph in ('i', 'I') then case
+                when name = '[memory]' then 'memory'
+                when name = 'Record Window End' or name like 'Iteration Start:%' then null
+                else 'mark'
+            end
+            when ph is distinct from 'X' then 'unsupported'
+            when lower(cat) in ('cpu_op', 'operator') or pid = 'CPU functions' then 'op'
+            when lower(cat) in ('cuda_runtime', 'runtime', 'cuda_driver') then 'cuda_api'
+            when lower(cat) in ('gpu_memcpy', 'memcpy') then 'memcpy'
+            when lower(cat) in ('gpu_memset', 'memset') then 'memset'
+            when lower(cat) in ('kernel', 'overhead', 'trace') then lower(cat)
+            when cat = 'user_annotation' then 'annotation'
+            when cat = 'python_function' then 'python'
+            when cat = 'gpu_user_annotation' or pid = 'CUDA functions' then 'gpu_annotation'
+            when cat = 'cuda_sync' then 'sync'
+            else 'other'
+        end as kind
+    from parsed
+    where ph is not null or name is not null
+)
+select
+    kind, cat, coalesce(name, '') as name, pid, tid,
+    -- In two parts, since a double holds the microseconds since 1970 but not the nanoseconds.
+    case when abs(ts) < 4e15
+        then floor(ts)::bigint * 1000 + round((ts - floor(ts)) * 1000)::bigint
+    end as ts,
+    case when abs(dur) < 4e15 then round(dur * 1000)::bigint end as duration,
+    case
+        when kind in ('metadata', 'counter', 'memory', 'mark', 'other') then args::varchar
+        when kind = 'kernel' and contains(args, '"Collective name"') then json_transform(args, '{
+            "Collective name": "varchar", "In msg nelems": "bigint", "Out msg nelems": "bigint",
+            "dtype": "varchar", "Group size": "bigint", "Process Group Name": "varchar",
+            "Process Group Ranks": "varchar"
+        }')::json::varchar
+        when kind = 'op' and contains(args, '"Collective name"') then args::varchar
+    end as payload,
+    unnest(json_transform(args, '{
+        "correlation": "bigint", "device": "integer", "context": "bigint", "stream": "bigint",
+        "bytes": "bigint", "grid": ["bigint"], "block": ["bigint"], "shared memory": "bigint",
+        "registers per thread": "bigint", "graph node id": "bigint", "External id": "bigint",
+        "Python id": "bigint", "Sequence number": "bigint", "Fwd thread id": "integer",
+        "Input Dims": "json", "Input type": "json"
+    }'))
+from sorted
+where kind is not null

@@ -1,0 +1,1 @@
+"""Reads Nsight Systems' SQLite exports, and its reports through an installed nsys."""

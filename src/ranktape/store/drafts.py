@@ -1,0 +1,104 @@
+"""A folder of Parquet files that appears whole, by one rename, or not at all."""
+
+import contextlib
+import json
+import os
+import secrets
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ranktape.store.layout import DRAFT_PREFIX, MANIFEST
+
+_DRAFT_LIFETIME_S = 3600
+_GROWING_COLUMNS = (
+    *("start_ns", "end_ns", "enqueued_ns", "range_id", "sequence_nr", "seq", "step"),
+    "correlation_id",
+)
+_FILTERED_COLUMNS = ("process_id", "kind", "start_ns", "end_ns")
+
+
+class Draft:
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        _remove_old_drafts(folder)
+        self.path = folder / (DRAFT_PREFIX + secrets.token_hex(6))
+        self.path.mkdir()
+        self._files = contextlib.ExitStack()
+        self._writers: dict[str, pq.ParquetWriter] = {}
+
+    def file(self, name: str) -> Path:
+        return self.path / f"{name}.parquet"
+
+    def write(self, name: str, rows: pa.Table) -> None:
+        """Each call adds a row group."""
+        if name not in self._writers:
+            growing = [column for column in rows.column_names if column in _GROWING_COLUMNS]
+            file = self._files.enter_context(self.file(name).open("xb"))
+            self._writers[name] = self._files.enter_context(
+                pq.ParquetWriter(
+                    file,
+                    rows.schema,
+                    compression="zstd",
+                    use_dictionary=[
+                        column for column in rows.column_names if column not in growing
+                    ],
+                    column_encoding=dict.fromkeys(growing, "DELTA_BINARY_PACKED"),
+                    write_statistics=[c for c in rows.column_names if c in _FILTERED_COLUMNS],
+                    write_page_checksum=True,
+                    store_schema=False,
+                )
+            )
+        self._writers[name].write_table(rows)
+
+    def finish_files(self) -> dict[str, int]:
+        """Makes the files written so far readable, and gives their sizes. Others may follow."""
+        self._files.close()
+        return {name: self.file(name).stat().st_size for name in self._writers}
+
+    def publish(self, name: str, manifest: dict[str, Any]) -> bool:
+        """False if another reader took that name first."""
+        (self.path / MANIFEST).write_text(json.dumps({**manifest, "sizes": self.finish_files()}))
+        for path in (*self.path.iterdir(), self.path):
+            _sync(path)
+        target = self.path.with_name(name)
+        try:
+            self.path.rename(target)
+        except OSError:
+            if target.exists():
+                return False
+            raise
+        _sync(target.parent)
+        return True
+
+    def close(self) -> None:
+        """Removes the draft, unless it was published."""
+        with contextlib.suppress(OSError):
+            self._files.close()
+        shutil.rmtree(self.path, ignore_errors=True)
+
+
+def _sync(path: Path) -> None:
+    if os.name != "posix":
+        return
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    except OSError:
+        if not path.is_dir():  # some network filesystems cannot sync a folder
+            raise
+    finally:
+        os.close(fd)
+
+
+def _remove_old_drafts(folder: Path) -> None:
+    """A conversion that was killed leaves its draft."""
+    for draft in folder.glob(DRAFT_PREFIX + "*"):
+        with contextlib.suppress(OSError):
+            touched = max(path.stat().st_mtime for path in (draft, *draft.rglob("*")))
+            if time.time() - touched > _DRAFT_LIFETIME_S:
+                shutil.rmtree(draft)

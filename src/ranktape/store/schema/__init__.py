@@ -1,0 +1,43 @@
+"""The tables that every input becomes. docs/tables.md is generated from this package."""
+
+from ranktape.store.schema.columns import FROM_PROCESS, Table
+from ranktape.store.schema.gpu import DEVICES, GPU_RANGES, KERNELS, MEMOPS, METRICS
+from ranktape.store.schema.host import (
+    COLLECTIVES,
+    COVERAGE,
+    PHASES,
+    PROCESS_GROUPS,
+    RANGES,
+    SAMPLES,
+    STEPS,
+    THREADS,
+)
+from ranktape.store.schema.job import DIAGNOSTICS, JOBS, PROCESSES, RANKS
+
+TABLES = (
+    *(RANKS, STEPS, RANGES, COLLECTIVES, PROCESSES, DIAGNOSTICS, PROCESS_GROUPS, THREADS),
+    *(COVERAGE, JOBS, KERNELS, MEMOPS, GPU_RANGES, DEVICES, METRICS, SAMPLES),
+)
+
+__all__ = [
+    "COLLECTIVES",
+    "COVERAGE",
+    "DEVICES",
+    "DIAGNOSTICS",
+    "FROM_PROCESS",
+    "GPU_RANGES",
+    "JOBS",
+    "KERNELS",
+    "MEMOPS",
+    "METRICS",
+    "PHASES",
+    "PROCESSES",
+    "PROCESS_GROUPS",
+    "RANGES",
+    "RANKS",
+    "SAMPLES",
+    "STEPS",
+    "TABLES",
+    "THREADS",
+    "Table",
+]

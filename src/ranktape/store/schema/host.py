@@ -1,0 +1,147 @@
+"""The tables of what happened on the hosts."""
+
+from ranktape.store.schema.columns import (
+    CORRELATION,
+    END,
+    PROCESS,
+    START,
+    TID,
+    Column,
+    Table,
+    integer,
+    repeated,
+    small,
+    text,
+)
+
+RANGES = Table(
+    "ranges",
+    "Everything that took time on a host thread, and NVTX marks",
+    (
+        PROCESS,
+        TID,
+        repeated(
+            "kind",
+            "`nvtx`, `op`, `module`, `data`, `backward`, `optimizer`, `gc`, `annotation` "
+            "(`record_function`), `collective` (the call), `backend` (its execution), `cuda_api`, "
+            "`cublas`, `cudnn`, `mpi`, `osrt`, `python`, `overhead` (the profiler's) or `other`",
+        ),
+        repeated("name", "The range's text, the operator's name, or the module's path"),
+        START,
+        END,
+        repeated("end_reason", "Why the end is null: `still_open`, `process_died` or `lost`"),
+        repeated("style", "`pushpop`, `startend` or `mark`; a mark ends when it starts"),
+        small(
+            "depth",
+            "Nesting of a `pushpop` range within its thread, kind and domain, to 4095; "
+            "null for calls into libraries",
+        ),
+        integer("range_id", "Unique within the process; null for calls into libraries"),
+        repeated(
+            "domain",
+            "NVTX domain; a collective's group; `runtime` or `driver` for CUDA; an MPI call's class",
+        ),
+        repeated(
+            "detail",
+            "A module's class; `backward` for an autograd node; an optimizer's number; "
+            "a collective's backend; a CUDA call's name with its version",
+        ),
+        repeated("shapes", "An operator's input shapes, as JSON with an item per argument"),
+        repeated("dtypes", "An operator's input dtypes, likewise; null items are not tensors"),
+        integer("sequence_nr", "Autograd's number, shared by a forward operator and its backward"),
+        small("autograd_thread", "PyTorch's number for the thread that `sequence_nr` counts on"),
+        integer("category", "NVTX category"),
+        repeated("category_name", "Its name; for a module, `no_grad` or `evaluation`"),
+        integer("color", "NVTX colour, as ARGB"),
+        text("payload", "NVTX payload, or a call's arguments, as JSON"),
+        text("end_payload", "The payload given when the range ended"),
+        integer("end_tid", "The thread that ended it, if nsys says that it was another"),
+        CORRELATION,
+        integer("result", "What a CUDA or OS call returned"),
+    ),
+)
+
+COLLECTIVES = Table(
+    "collectives",
+    "One row for each rank's call of a collective, send or receive",
+    (
+        PROCESS,
+        TID,
+        text("name", "`all_reduce`, `all_gather`, `reduce_scatter`, `broadcast`, `send` and so on"),
+        text("group_name", "The same on all the group's ranks; joins `process_groups`"),
+        integer("seq", "Counts from 0 per group; sends and receives count apart, per peer"),
+        integer("bytes", "This rank's share: what it gives to a gather, or gets from a scatter"),
+        text("dtype", "Element type"),
+        small("peer", "The other rank of a send or receive, or the root"),
+        text("backend", "`gloo`, `nccl` and so on"),
+        integer("start_ns", "When the rank made the call"),
+        integer("enqueued_ns", "When the call returned"),
+        integer("end_ns", "When it ended, in success or error; null if it never did"),
+        text("timing", "`backend` if the end is the true one; `enqueue` if only the call is known"),
+        integer("range_id", "The call's row in `ranges`"),
+    ),
+)
+
+PHASES = ("data", "forward", "backward", "optimizer", "collective", "gc", "other")
+
+STEPS = Table(
+    "steps",
+    "Each finished step of each rank. The phases add up to the step",
+    (
+        PROCESS,
+        TID,
+        text("name", "`step`"),
+        integer("step", "Counts from 0"),
+        START,
+        integer("end_ns", "End"),
+        text("source", "What marks the steps: `optimizer`, `backward`, `data` or `forward`"),
+        integer("data_ns", "Waiting for a data loader"),
+        integer("forward_ns", "In modules and compiled regions"),
+        integer("backward_ns", "In the backward pass"),
+        integer("optimizer_ns", "In optimizers"),
+        integer("collective_ns", "Idle while a collective was under way; null where unknown"),
+        integer("gc_ns", "In Python's garbage collector"),
+        integer("other_ns", "The rest, such as the loss, logging and checkpoints"),
+    ),
+)
+
+PROCESS_GROUPS = Table(
+    "process_groups",
+    "The groups that each process used",
+    (
+        PROCESS,
+        text("group_name", "As in `collectives`"),
+        small("size", "Number of members"),
+        Column("ranks", "integer[]", "The members, in the group's order"),
+    ),
+)
+
+THREADS = Table(
+    "threads",
+    "The threads that recorded or were named",
+    (
+        PROCESS,
+        TID,
+        text("name", "The name given through NVTX, or else the system's"),
+        integer("priority", "Its scheduling priority, where known"),
+    ),
+)
+
+COVERAGE = Table(
+    "coverage",
+    "When all of a process's events were being recorded. Elsewhere, silence says nothing",
+    (PROCESS, START, integer("end_ns", "End; for a killed or running process, its last event")),
+)
+
+SAMPLES = Table(
+    "samples",
+    "Sampled stacks",
+    (
+        PROCESS,
+        TID,
+        repeated("name", "The innermost frame"),
+        START,
+        integer("end_ns", "The same as the start"),
+        Column("stack", "varchar[]", "The frames, outermost first"),
+    ),
+)
