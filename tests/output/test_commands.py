@@ -16,7 +16,7 @@ def small_run(empty_folder, emit):
     ("arguments", "said"),
     [
         (["report", "absent"], "absent does not exist"),
-        (["report", "/dev/null"], "/dev/null is a file"),
+        (["report", "/dev/null"], "/dev/null is not a regular file"),
         (["report", "/proc/sys"], "is not a run and holds none"),
         (["report", "run", "--job", 5], "there is no job 5"),
         (["report", "run", "--attempt", 5], "there is no attempt 5"),
@@ -25,6 +25,7 @@ def small_run(empty_folder, emit):
         (["sql", "select * from range_s", "run"], "The tables are ranks, steps"),
         (["sql", "selec 1", "run"], "syntax error"),
         (["sql", "select name::int from ranges", "run"], "the query failed"),
+        (["sql", "run.ranktape", "select 1"], "the query comes first"),
         (["sql", " ", "run"], "the query is empty"),
         (["profile"], "no command to profile"),
         (["profile", "-f", "touch", "ran"], "expected true or false"),

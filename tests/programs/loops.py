@@ -101,6 +101,14 @@ def evaluation_without_loader():
     evaluation(lambda count: [X] * count)
 
 
+def teacher_with_own_batches():
+    (teacher, _), (model, optimizer) = learner(), learner()
+    for batch in batches(STEPS):
+        with torch.no_grad():
+            teacher(batch)
+        train(model, optimizer, next(iter(batches(1))))
+
+
 def closure():
     model, optimizer = learner(torch.optim.LBFGS, max_iter=3)
 

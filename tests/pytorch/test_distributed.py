@@ -93,3 +93,11 @@ def test_levels(level):
 
     assert value("select count(*) from ranges where kind = 'op'") == 0
     assert value("select count(*) from steps") == (5 if level == "phases" else 0)
+
+
+def test_work_beside_an_asynchronous_collective_is_not_waiting():
+    profile(*torchrun(2), PROGRAMS / "overlap.py")
+    phases = report()["ranks"][0]["phases_ms"]
+
+    assert phases["forward"] >= 20
+    assert phases["collective"] > phases["forward"]

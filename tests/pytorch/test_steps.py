@@ -1,7 +1,7 @@
 import sys
 
 import pytest
-from support.commands import PROGRAMS, profile
+from support.commands import PROGRAMS, profile, report
 from support.runs import column, rows, value
 
 from ranktape.store.schema import PHASES
@@ -16,6 +16,7 @@ SOURCES = {
     "skipped_by_scaler": "optimizer",
     "evaluation": "optimizer",
     "evaluation_without_loader": "optimizer",
+    "teacher_with_own_batches": "optimizer",
     "closure": "optimizer",
     "scheduled_subclass": "optimizer",
     "after_an_error": "optimizer",
@@ -72,3 +73,10 @@ def test_evaluation_is_in_no_step(loops, loop):
 
     assert column(f"select category_name from ({evaluated})", loops) == ["evaluation"] * 8
     assert value(in_steps, loops) == 0
+
+
+def test_time_between_steps_is_evaluation_and_not_a_teacher(loops):
+    between = {rank["rank"]: rank["between_ms"] for rank in report(loops)["ranks"]}
+
+    assert between[RANK_OF["evaluation"]] > 0
+    assert between[RANK_OF["teacher_with_own_batches"]] == 0

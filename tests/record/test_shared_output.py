@@ -64,6 +64,24 @@ def test_jobs_in_turn_are_kept_apart(emit):
     assert report("run", "--job", 1)["job"]["command"].endswith("mark old")
 
 
+def test_a_typo_does_not_overwrite(emit):
+    profile(emit, "mark", "good")
+    said = profile("-f", "true", "A=1", emit, status=127).stderr
+    assert said.splitlines() == [
+        "ranktape: cannot run A=1: No such file or directory. To set a variable, use -e A=1."
+    ]
+    assert column(NAMES) == ["good"]
+
+    profile("-f", "true", "sh", "absent.sh", status=None)
+    assert column(NAMES, job=1) == ["good"]
+
+
+def test_a_command_that_cannot_run_leaves_nothing():
+    profile("absent", status=127)
+
+    assert not Path("run.ranktape").exists()
+
+
 def test_overwriting_removes_only_finished_jobs(emit):
     profile(emit, "mark", "finished")
     with profiling(emit, "mark", "running", "pid", "await") as running:

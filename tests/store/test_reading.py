@@ -65,3 +65,11 @@ def test_a_run_of_format_1_opens_whole(form):
     assert rows("select count(*), sum(bytes) from collectives") == [(18, 1488)]
     assert value("select distinct shapes from ranges where name = 'aten::tanh'") == "[[3,7]]"
     assert codes() == set()
+
+
+def test_fetchone_moves_on(emit):
+    run(emit, "mark", "m", env=recording())
+    result = ranktape.open("run").sql("from range(2)")
+
+    assert [result.fetchone() for _ in range(3)] == [(0,), (1,), None]
+    assert result.fetchall() == [(0,), (1,)]

@@ -1,5 +1,6 @@
 """Records the phases of a step other than forward. Steps are derived from them when read."""
 
+import atexit
 import functools
 import gc
 import itertools
@@ -143,4 +144,9 @@ def record_garbage_collection(_torch: Any, recorder: Recorder) -> None:
         else:
             recorder.end_range(range_id)
 
+    def stop() -> None:
+        if on_collection in gc.callbacks:
+            gc.callbacks.remove(on_collection)
+
     gc.callbacks.append(on_collection)
+    atexit.register(stop)  # no code of ours runs while the interpreter is taken apart

@@ -1,6 +1,7 @@
 """What `profile` does after the job: convert, report, and remove what -f replaces."""
 
 import contextlib
+import shutil
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -47,6 +48,15 @@ def finish(recording: Recording, overwrite: bool) -> bool:
         write_report(report, sys.stderr)
         sys.stderr.write("\n")
     return True
+
+
+def discard(recording: Recording) -> None:
+    """After a command that never ran. A rank's part stays, to say what became of the rank."""
+    part = Part(recording.part)
+    if not _wraps_one_rank(part) and not recording.spool:
+        shutil.rmtree(part.path)
+        part.path.parent.rmdir()  # fails if the run holds anything else
+        part.run.rmdir()
 
 
 def _wraps_one_rank(part: Part) -> bool:

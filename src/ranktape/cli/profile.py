@@ -6,6 +6,7 @@ examples:
 """
 
 import argparse
+import contextlib
 import os
 import shlex
 from pathlib import Path
@@ -65,7 +66,7 @@ def run(options: argparse.Namespace) -> int:
     if not command or not command[0]:
         options.parser.error("no command to profile")
     find_recorder()  # refuses other systems, on which the imports below would fail
-    from ranktape.cli.finish import finish
+    from ranktape.cli.finish import discard, finish
     from ranktape.record.bounded import Abandoned, run_bounded
     from ranktape.record.job import exit_like
     from ranktape.record.supervisor import ENDING_SIGNALS, supervise
@@ -74,6 +75,10 @@ def run(options: argparse.Namespace) -> int:
     if options.job_id:
         extra["RANKTAPE_JOB_ID"] = options.job_id
     recording = supervise(command, options.output, sources_from(options), extra, say)
+    if not recording.could_start:
+        with contextlib.suppress(Abandoned, OSError):
+            run_bounded(lambda: discard(recording), options.finish_timeout)
+        return recording.status
 
     next_command = f"ranktape report {shlex.quote(_as_typed(recording.part.parents[1]))}"
     try:

@@ -8,6 +8,7 @@ examples:
 import argparse
 import contextlib
 import itertools
+import os
 import sys
 
 from ranktape.cli.options import add_input_options, say
@@ -34,6 +35,8 @@ def run(options: argparse.Namespace) -> int:
     query = options.query.lstrip("\ufeff")
     if not query.strip():
         options.parser.error("the query is empty")
+    if os.path.exists(query) and not os.path.exists(options.inputs[-1]):
+        options.parser.error("the query comes first, then the inputs")
     with contextlib.ExitStack() as stack:
         with ShownProgress(sys.stderr) as progress:
             opened = stack.enter_context(open_inputs(options.inputs, options.job, progress))

@@ -32,7 +32,7 @@ def stem_of(path: Path) -> Path:
 
 def find_inputs(inputs: Iterable[str | os.PathLike[str]]) -> Found:
     paths: dict[Path, Path] = {}
-    for given in map(os.fspath, inputs):
+    for given in (os.fspath(it) for it in inputs):
         try:
             for path in _meant_by(given):
                 paths.setdefault(path.resolve(), path)

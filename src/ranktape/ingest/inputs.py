@@ -97,6 +97,8 @@ def open_inputs(
     """`afresh` converts captures again, even if the cache has them."""
     if not inputs:
         raise RanktapeError("no input was given. Name a run, such as report1.ranktape.")
+    if not all(isinstance(it, str | os.PathLike) for it in inputs):
+        raise RanktapeError("each input must be a path. For a list of them, call open(*paths).")
     found, progress = find_inputs(inputs), progress or Progress()
     loaded = Loaded(find_parts(found.runs), progress)
     loaded.add_captures(found.captures, progress, afresh)

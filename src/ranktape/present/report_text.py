@@ -33,7 +33,8 @@ def write_report(report: Report, out: TextIO) -> None:
     with console.capture() as captured:
         for block in _blocks(report, console.width):
             console.print(block)
-    out.writelines(line.rstrip(" ") + "\n" for line in captured.get().split("\n")[:-1])
+    # One write, so that the reports of several wrappers do not interleave.
+    out.write("".join(line.rstrip(" ") + "\n" for line in captured.get().split("\n")[:-1]))
 
 
 def _plain(text: str | None, style: str = "") -> Text:
@@ -138,7 +139,7 @@ def _milliseconds(value: float | None) -> str:
 
 
 def _own_time(rank: Row) -> float:
-    return float(rank["step_ms"] - (rank["phases_ms"]["collective"] or 0))
+    return float(rank["step_ms"] + rank["between_ms"] - (rank["phases_ms"]["collective"] or 0))
 
 
 def _step_times(ranks: list[Row], width: int) -> Iterator[RenderableType]:
@@ -147,14 +148,18 @@ def _step_times(ranks: list[Row], width: int) -> Iterator[RenderableType]:
         note += ", after the first"
     yield _heading("Where step time went", note)
     shown = sorted(ranks, key=_own_time, reverse=True)[:_MOST_RANKS_SHOWN]
-    table = _table("step", *PHASES, text=("rank",))
-    table.padding = (0, 1) if width >= 80 else (0, 1, 0, 0)
+    between = ["between"] if any(rank["between_ms"] for rank in ranks) else []
+    table = _table("step", *PHASES, *between, text=("rank",))
+    table.padding = (0, 1) if width >= 90 else (0, 1, 0, 0)
     for rank in (rank for rank in ranks if rank in shown):
         phases = rank["phases_ms"]
         largest = max(phases, key=lambda phase: phases[phase] or 0)
         cells = [Text(_milliseconds(phases[p]), "bold" if p == largest else "") for p in PHASES]
+        cells += [Text(_milliseconds(rank["between_ms"])) for _ in between]
         table.add_row(_who(rank), _milliseconds(rank["step_ms"]), *cells)
     yield table
+    if between:
+        yield Text("between: evaluation, which is in no step.", "dim")
     if len(shown) < len(ranks):
         yield Text(f"The {len(shown)} ranks that wait least; --format json has all.", "dim")
     if any(rank["phases_ms"]["collective"] for rank in ranks):

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import pickle
+import re
 import resource
 import shutil
 import signal
@@ -11,7 +12,6 @@ import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NoReturn
 
 _NOT_PASSED_ON = {
     # These stop or continue the supervisor itself, as the shell expects.
@@ -51,6 +51,7 @@ class Job:
 
     def __init__(self, command: Sequence[str]) -> None:
         reader, self._gate = os.pipe()
+        self._failure, failure = os.pipe()  # a successful exec closes it
         child_disposition = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON | {signal.SIGCHLD})
         self.pid = os.fork()
@@ -61,10 +62,13 @@ class Job:
                 _restore_signals(mask)
                 with open(reader, "rb") as gate:
                     environ = pickle.load(gate)
-                _exec(command, environ)
+                status = _exec(command, environ)
+                os.write(failure, b"!")
+                os._exit(status)
             finally:
                 os._exit(1)
         os.close(reader)
+        os.close(failure)
 
     def release(self, environ: Mapping[str, str]) -> None:
         with contextlib.suppress(BrokenPipeError), open(self._gate, "wb") as gate:
@@ -73,6 +77,11 @@ class Job:
     def cancel(self) -> None:
         os.close(self._gate)
         os.waitpid(self.pid, 0)
+
+    def could_start(self) -> bool:
+        """Ask once, after `wait`."""
+        with open(self._failure, "rb") as failure:
+            return not failure.read()
 
     def wait(self) -> int:
         """Passes signals on until the job ends. Returns its exit code, or minus its signal."""
@@ -173,15 +182,26 @@ def _restore_signals(mask: set[int | signal.Signals]) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _exec(command: Sequence[str], environ: dict[str, str]) -> NoReturn:
+def _exec(command: Sequence[str], environ: dict[str, str]) -> int:
+    """Returns only if the command cannot be run, with the status that a shell would give."""
     try:
         os.execvpe(command[0], list(command), environ)
     except OSError as error:
         script = shutil.which(command[0], path=environ.get("PATH"))
         if error.errno == errno.ENOEXEC and script:  # no #! line: shells run it themselves
             os.execve("/bin/sh", ["sh", script, *command[1:]], environ)
-        os.write(2, os.fsencode(f"ranktape: cannot run {command[0]}: {error.strerror}\n"))
-        os._exit(127 if error.errno == errno.ENOENT else 126)
+        message = f"ranktape: cannot run {command[0]}: {error.strerror}. {_advice(command[0])}.\n"
+        with contextlib.suppress(OSError):
+            os.write(2, os.fsencode(message))
+        return 127 if error.errno == errno.ENOENT else 126
+
+
+def _advice(program: str) -> str:
+    if re.match(r"\w+=", program):
+        return f"To set a variable, use -e {program}"
+    if program.endswith(".py"):
+        return "Put `python` before it, and check that -o has its NAME"
+    return "Check its name, its permissions and the PATH"
 
 
 def exit_like(status: int) -> int:

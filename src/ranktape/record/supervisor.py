@@ -46,6 +46,7 @@ class Recording:
     part: Path
     spool: Path | None
     status: int  # the job's exit code, or minus its signal
+    could_start: bool
 
 
 def supervise(
@@ -90,7 +91,7 @@ def supervise(
     status = job.wait()
     with contextlib.suppress(OSError):  # on a full disk, the tapes still say how it ended
         write_json((spool or part.path) / END_FILE, asdict(PartEnd(time.time_ns(), status)))
-    return Recording(part.path, spool, status)
+    return Recording(part.path, spool, status, job.could_start())
 
 
 def _own_start_ns() -> int:

@@ -54,6 +54,13 @@ class Job:
     def is_complete(self) -> bool:
         return len(self.ranks) >= (self.identity.world_size or 0)
 
+    @property
+    def is_false_start(self) -> bool:
+        """It failed before its first step, as after a typo."""
+        processes = self.processes
+        has_failed = any(process.state == "failed" for process in processes)
+        return has_failed and not any(process.recorded.step_source for process in processes)
+
     def add(self, launch: Launch) -> None:
         self.launches.append(launch)
         self.ranks.update(launch.ranks)
@@ -214,6 +221,8 @@ def _copies_of_one_program(launches: list[Launch]) -> list[Job]:
 
 def replaced_parts(jobs: list[Job], current: Job) -> list[Part]:
     """The parts that hold nothing but jobs that provably finished before `current` began."""
+    if current.is_false_start:
+        return []
 
     def is_replaced(job: Job) -> bool:
         if job is current or not all(it.ended_before(current.start_ns) for it in job.launches):

@@ -14,7 +14,9 @@ from ranktape.store.process import Process
 _Row = dict[str, Any]
 
 _ISOLATED_PYTHON = re.compile(r"^(\S*/)?python[\d.]*( -[a-zA-Z]+)*? -[bBdOqsuvx]*[EIS]")
+_SCRIPT = re.compile(r"[^\s/]+\.(py|sh)\b")
 _MOST_LISTED = 8
+_LONGEST_GIST = 50
 
 
 def overview_tables(jobs: list[Job], job: Job, notes: list[Diagnostic]) -> dict[str, list[_Row]]:
@@ -46,6 +48,13 @@ def as_runs(numbers: Iterable[int]) -> str:
 
 def listed(items: list[str]) -> str:
     return ", ".join(items[:_MOST_LISTED] + ["…"] * (len(items) > _MOST_LISTED))
+
+
+def _gist(command: str) -> str:
+    """From the script on, which says more than its launcher's flags do."""
+    script = _SCRIPT.search(command)
+    gist = command[script.start() :] if script else command
+    return gist if len(gist) <= _LONGEST_GIST else gist[:_LONGEST_GIST] + "…"
 
 
 def _as_utf8(row: _Row) -> _Row:
@@ -134,12 +143,12 @@ def _job_diagnostics(
     if missing:
         yield Diagnostic("ranks_missing", as_runs(missing), len(missing))
     if running := [p.recorded for p in processes if p.state == "running"]:
-        names = [f"pid {facts.pid} ({(facts.command or '')[:40]})" for facts in running]
+        names = [f"pid {facts.pid} ({_gist(facts.command or '')})" for facts in running]
         yield Diagnostic("still_running", listed(names), len(running))
     if last_attempt and not any(note.code == "rank_repeated" for note in notes):
         yield Diagnostic("other_attempts", f"attempts 0 to {last_attempt}", last_attempt)
     others = [
-        f"job {number} ({other.launches[0].command[:40]})"
+        f"job {number} ({_gist(other.launches[0].command)})"
         for number, other in enumerate(jobs, 1)
         if other is not job
     ]

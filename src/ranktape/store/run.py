@@ -26,6 +26,12 @@ def _explained() -> Iterator[None]:
         raise RanktapeError(f"the query failed: {error}{advice}") from None
 
 
+def _rows_of(relation: duckdb.DuckDBPyRelation | None) -> Iterator[tuple[Any, ...]]:
+    if relation is not None:
+        with _explained():
+            yield from relation.iter_rows()
+
+
 class Run:
     """One job's tables, as they were when it was opened. Made by `ranktape.open`."""
 
@@ -39,6 +45,8 @@ class Run:
         self, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None = None
     ) -> "Result":
         """Runs a DuckDB query. `parameters` fill its `?` or `$name` places."""
+        if isinstance(parameters, str) or not isinstance(parameters, Sequence | Mapping | None):
+            raise RanktapeError("parameters must be a list or a dict, even if there is only one.")
         with _explained():
             return Result(self, self._connection.sql(query, params=parameters))
 
@@ -59,23 +67,21 @@ class Result:
     def __init__(self, run: Run, relation: duckdb.DuckDBPyRelation | None) -> None:
         self._run = run  # keeps it open for `ranktape.open(...).sql(...).fetchall()`
         self._relation = relation  # None for a statement that gives no rows
+        self._unfetched = _rows_of(relation)
 
     @property
     def columns(self) -> list[str]:
         return [] if self._relation is None else list(self._relation.columns)
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        if self._relation is None:
-            return
-        with _explained():
-            yield from self._relation.iter_rows()
+        yield from _rows_of(self._relation)
 
     def fetchall(self) -> list[tuple[Any, ...]]:
         return list(self)
 
     def fetchone(self) -> tuple[Any, ...] | None:
-        """The first row."""
-        return next(iter(self), None)
+        """The next row, or None after the last. The other readings always give every row."""
+        return next(self._unfetched, None)
 
     def to_pylist(self) -> list[dict[str, Any]]:
         columns = self.columns

@@ -1,7 +1,8 @@
 -- Each rank's state, and its mean step by phase. The first step pays for starting up, so it is
 -- left out of the times once there are three.
 with counted as (
-    select *, count(*) over (partition by process_id) as steps
+    select *, count(*) over (partition by process_id) as steps,
+        start_ns - lag(end_ns, 1, start_ns) over (partition by process_id order by step) as gap_ns
     from steps
     where attempt = $attempt
 ),
@@ -12,6 +13,7 @@ timed as (
         any_value(source) as step_source,
         count(*) as timed_steps,
         avg(end_ns - start_ns) / 1e6 as step_ms,
+        avg(gap_ns) / 1e6 as between_ms,
         avg(data_ns) / 1e6 as data_ms,
         avg(forward_ns) / 1e6 as forward_ms,
         avg(backward_ns) / 1e6 as backward_ms,

@@ -32,15 +32,15 @@ def join_captures(
     if guessed := {place.rank for place in places.values() if place.source == "order"}:
         notes.append(Diagnostic("ranks_guessed", as_runs(guessed), len(guessed)))
     if unaligned and (beside or len(captures) > 1):
-        names = listed([capture.path.name for capture in unaligned])
-        notes.append(Diagnostic("clock_unknown", names, len(unaligned)))
-    names = list(dict.fromkeys(capture.path.name for capture in captures))
+        which = listed([capture.path.name for capture in unaligned])
+        notes.append(Diagnostic("clock_unknown", which, len(unaligned)))
+    others = f" and {len(captures) - 1} more" if len(captures) > 1 else ""
     launch = Launch(
         part=Part(Path()),
         processes=processes,
         identity=Identity(),
         ranks={},
-        command=names[0] + (f" and {len(captures) - 1} more" if len(captures) > 1 else ""),
+        command=captures[0].path.name + others,
         launcher=None,
         start_ns=min(process.recorded.start_ns for process in processes),
         end_ns=max(process.recorded.last_seen_ns for process in processes),

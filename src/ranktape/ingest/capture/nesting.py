@@ -30,7 +30,7 @@ def depths(order: Numbers, lanes: Numbers, starts: Numbers, ends: Numbers) -> ND
         has_length = own_ends > own_starts
         own_ends = own_ends[has_length]
         own_ends.sort()
-        opened = np.cumsum(has_length) - has_length
+        opened: Numbers = np.cumsum(has_length, dtype=np.int64) - has_length
         opened -= np.searchsorted(own_ends, own_starts, "right")
         found[members] = np.minimum(opened, _DEEPEST)
     return found

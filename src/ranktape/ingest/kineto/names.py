@@ -5,11 +5,22 @@ import re
 
 _INNERMOST_BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^\[\]]*\]")
 _DTYPES = {
-    "float": "float32", "double": "float64", "c10::Half": "float16", "bool": "bool",
-    "long int": "int64", "long": "int64", "int": "int32", "short int": "int16",
-    "short": "int16", "signed char": "int8", "unsigned char": "uint8",
-    "short unsigned int": "uint16", "unsigned int": "uint32", "long unsigned int": "uint64",
-    "c10::complex<float>": "complex64", "c10::complex<double>": "complex128",
+    "float": "float32",
+    "double": "float64",
+    "c10::Half": "float16",
+    "bool": "bool",
+    "long int": "int64",
+    "long": "int64",
+    "int": "int32",
+    "short int": "int16",
+    "short": "int16",
+    "signed char": "int8",
+    "unsigned char": "uint8",
+    "short unsigned int": "uint16",
+    "unsigned int": "uint32",
+    "long unsigned int": "uint64",
+    "c10::complex<float>": "complex64",
+    "c10::complex<double>": "complex128",
 }
 
 

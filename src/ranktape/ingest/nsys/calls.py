@@ -48,19 +48,18 @@ def _cuda_calls(export: Export) -> None:
 
 def _plain_calls(export: Export, table: str, kind: str) -> None:
     def write(rows: Slice) -> None:
+        # The start and the end of tracing are filed among the OS calls.
+        is_mark = pc.and_(pc.not_equal(rows["eventClass"], codes.OSRT_CLASS), kind == "osrt")
         columns = {
             **export.on_thread(rows),
             "kind": kind,
-            "style": "pushpop",
+            "style": labelled(is_mark.fill_null(False).cast(pa.int8()), ("pushpop", "mark")),
             "name": export.strings(rows["nameId"]),
             "result": rows["returnValue"],
         }
         export.sink.write(RANGES, columns, kind)
 
-    # Old exports also file the start and the end of tracing under OSRT_API.
-    is_mixed = kind == "osrt" and export.database.has(table, "eventClass")
-    clauses = f"where eventClass = {codes.OSRT_CLASS}" if is_mixed else "where true"
-    export.database.convert(table, write, "start end globalTid nameId returnValue", clauses=clauses)
+    export.database.convert(table, write, "start end globalTid nameId returnValue eventClass")
 
 
 def _mpi_calls(export: Export, table: str, source: str) -> None:

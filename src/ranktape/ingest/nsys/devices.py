@@ -34,7 +34,8 @@ def convert_devices(export: Export) -> None:
         for row in database.rows("select * from TARGET_INFO_CUDA_DEVICE")
     }
     keys = {process.process_id: key for key, process in sink.processes.items()}
-    rows, owners = [], {}
+    rows = []
+    owners: Owners = {}
     for process_id, device in sorted(
         sink.sql.execute(_USED).fetchall(), key=lambda it: (keys[it[0]], it[1])
     ):

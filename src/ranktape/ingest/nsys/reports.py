@@ -67,7 +67,7 @@ def _export(
         leftover.unlink(missing_ok=True)
     if format_ is Format.STREAM:
         stream.symlink_to(path)
-        importer = (
+        importer: list[Path | str] = (
             [installation.importer] if installation.importer else [installation.nsys, "import"]
         )
         # The importer also fails over events out of order, and may have written a report even so.
@@ -78,7 +78,14 @@ def _export(
                 raise
     else:
         report.symlink_to(path)  # nsys goes by the suffix
-    command = [installation.nsys, "export", "--type", "sqlite", "--output", export]
+    command: list[Path | str] = [
+        installation.nsys,
+        "export",
+        "--type",
+        "sqlite",
+        "--output",
+        export,
+    ]
     if installation.version >= (2025,):
         with contextlib.suppress(_Failed):  # not every such version has this flag, for payloads
             _run([*command, "--include-json", "true", report], scratch, progress)

@@ -12,6 +12,7 @@ from ranktape.ingest.training.collectives import find_collectives
 from ranktape.ingest.training.intervals import Intervals, union
 from ranktape.ingest.training.steps import find_steps
 from ranktape.store import schema
+from ranktape.store.arrow_types import NAME
 
 _KEPT_KINDS = pa.array(["data", "backward", "optimizer", "gc", "collective", "backend"])
 _COMPILED_REGION = "Torch-Compiled Region"
@@ -56,7 +57,7 @@ class TrainingOutline:
         kept |= outermost & _where(kinds, lambda kind: pc.equal(kind, "module"))
         kept |= operators & _where(names, lambda name: pc.starts_with(name, _COMPILED_REGION))
         outline = rows.drop_columns(_DROPPED_COLUMNS).filter(kept)
-        plain = [(f.name, pa.string() if f.type == schema.NAME else f.type) for f in outline.schema]
+        plain = [(f.name, pa.string() if f.type == NAME else f.type) for f in outline.schema]
         self._rows.append(outline.cast(pa.schema(plain)))
 
         operators &= ~_where(
@@ -76,7 +77,8 @@ class TrainingOutline:
                 continue
             collectives.append(find_collectives(rows))
             busy = union(*self._busy[process_id], bridging_ns=_BETWEEN_OPERATORS_NS)
-            steps.append(find_steps(rows, _idle_in_collectives(collectives[-1], busy)))
+            idle = _idle_in_collectives(collectives[-1], busy)
+            steps.append(find_steps(rows, collectives[-1], idle))
         return pa.concat_tables(collectives), pa.concat_tables(steps)
 
 

@@ -11,6 +11,7 @@ from ranktape.ingest.training.intervals import NOTHING, Intervals, Times, union
 from ranktape.store.schema import STEPS
 
 _NEVER = np.iinfo(np.int64).max
+_FEWEST_FOR_A_HABIT = 3
 
 
 @dataclass(frozen=True)
@@ -135,6 +136,9 @@ def _step_starts(loop: _Loop, ends: Times, trains: bool) -> Times:
     evaluated = loop.forwards.ends[evaluating & (loop.forwards.ends < ends[-1])]
     steps = np.searchsorted(ends, evaluated)
     leads_step = evaluated <= _next_start(training, starts[steps])
+    # What precedes every step is part of it, as a teacher's pass on a batch of its own is.
+    if len(np.unique(steps[leads_step & (steps > 0)])) == len(ends) - 1 >= _FEWEST_FOR_A_HABIT:
+        return starts
     resumed = np.minimum(_next_start(activity, evaluated), ends[steps])
     np.maximum.at(starts, steps[leads_step], resumed[leads_step])
     return starts
@@ -148,8 +152,18 @@ def _loop_thread(rows: pa.Table) -> int | None:
     return None
 
 
-def find_steps(rows: pa.Table, idle_in_collectives: Intervals | None) -> pa.Table:
-    """`rows` are one process's outline, in order of start."""
+def _waits(idle: Intervals, loop: _Loop, calls: Times, completions: Times) -> Intervals:
+    """A forward or an update that a collective merely outlasts did not wait for it."""
+    bounds = np.sort(np.concatenate((calls, completions)))
+    own_work = union(loop.forwards, loop.updates)
+    is_undisturbed = np.searchsorted(bounds, own_work.starts) == np.searchsorted(
+        bounds, own_work.ends
+    )
+    return idle.without(own_work[is_undisturbed])
+
+
+def find_steps(rows: pa.Table, collectives: pa.Table, idle: Intervals | None) -> pa.Table:
+    """`rows` are one process's outline, in order of start. `idle` is its time in collectives."""
     rows = rows.filter(pc.is_valid(rows["end_ns"]))
     tid = _loop_thread(rows)
     if tid is None:
@@ -160,12 +174,13 @@ def find_steps(rows: pa.Table, idle_in_collectives: Intervals | None) -> pa.Tabl
         return STEPS.arrow.empty_table()
     steps = Intervals(_step_starts(loop, ends, source in ("optimizer", "backward")), ends)
 
+    calls, completions = (collectives[it].drop_null().to_numpy() for it in ("start_ns", "end_ns"))
     # Where phases overlap, the earlier one here gets the time: a closure's forward and backward
     # run inside the optimizer's step, and a compiled region may be a compiled optimizer.
     phases = (
         ("gc_ns", _intervals(_of_kind(rows, "gc"))),
         ("data_ns", loop.fetches),
-        ("collective_ns", idle_in_collectives or NOTHING),
+        ("collective_ns", _waits(idle or NOTHING, loop, calls, completions)),
         ("backward_ns", loop.backwards),
         ("forward_ns", loop.forwards),
         ("optimizer_ns", loop.updates),
@@ -191,6 +206,6 @@ def find_steps(rows: pa.Table, idle_in_collectives: Intervals | None) -> pa.Tabl
         **times,
         "other_ns": steps.ends - steps.starts - counted,
     }
-    if idle_in_collectives is None:
+    if idle is None:
         columns["collective_ns"] = pa.nulls(count, pa.int64())
     return pa.table(columns, schema=STEPS.arrow)

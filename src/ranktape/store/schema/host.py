@@ -39,7 +39,7 @@ RANGES = Table(
         integer("range_id", "Unique within the process; null for calls into libraries"),
         repeated(
             "domain",
-            "NVTX domain; a collective's group; `runtime` or `driver` for CUDA; an MPI call's class",
+            "NVTX domain; a collective's group; CUDA's `runtime` or `driver`; an MPI call's class",
         ),
         repeated(
             "detail",
