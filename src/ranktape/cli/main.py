@@ -8,11 +8,11 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from ranktape.cli import env, profile, report, sql
+from ranktape.cli import analyze, cache, env, export, profile, report, sql, stats
 from ranktape.cli.options import say
 from ranktape.errors import RanktapeError
 
-_COMMANDS = (profile, report, sql, env)
+_COMMANDS = (profile, report, stats, analyze, sql, export, env, cache)
 
 
 class _Parser(argparse.ArgumentParser):

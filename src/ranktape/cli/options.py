@@ -4,8 +4,13 @@ import argparse
 import contextlib
 import os
 import re
+from typing import TYPE_CHECKING
 
+from ranktape.present.plain import for_terminal
 from ranktape.record.recorder import Sources
+
+if TYPE_CHECKING:
+    from ranktape.store.run import Run
 
 _RECORDED_SOURCES = ("nvtx", "pytorch", "none")
 # nsys's names for what this version cannot record. Scripts that ask for them still run.
@@ -28,8 +33,20 @@ _PYTORCH_LEVELS = {
 
 def say(message: str) -> None:
     """To stderr, since stdout is the job's. A closed stderr must not change the exit status."""
+    lines = "\n".join(map(for_terminal, message.split("\n")))
     with contextlib.suppress(OSError):
-        os.write(2, f"ranktape: {message}\n".encode(errors="backslashreplace"))
+        os.write(2, f"ranktape: {lines}\n".encode(errors="backslashreplace"))
+
+
+def say_caveats(run: "Run") -> None:
+    """An answer looks whole even when it is not, so these are said beside it."""
+    for message, remedy, count in run.sql(
+        """select min(message), min(remedy), count(distinct message) from diagnostics
+           where severity = 'error' and code <> 'nsys_error' or code = 'other_jobs'
+           group by code order by code"""
+    ):
+        more = f" `ranktape report` lists {count - 1} more." if count > 1 else ""
+        say(f"{message}. {remedy}{more}")
 
 
 def _names(text: str) -> list[str]:
@@ -113,5 +130,10 @@ def sources_from(options: argparse.Namespace) -> Sources:
 
 
 def add_input_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="runs, or folders of runs")
+    parser.add_argument(
+        "inputs",
+        nargs="+",
+        metavar="INPUT",
+        help="runs, nsys reports or exports, PyTorch traces, or folders of them",
+    )
     parser.add_argument("--job", help="a job's number or key (default: the newest job)")

@@ -11,13 +11,7 @@ import itertools
 import os
 import sys
 
-from ranktape.cli.options import add_input_options, say
-
-# An answer looks whole even when it is not, so these are said beside it.
-_CAVEATS = """
-    select min(message), min(remedy) from diagnostics
-    where severity = 'error' or code = 'other_jobs' group by code order by code
-"""
+from ranktape.cli.options import add_input_options, say_caveats
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +22,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from ranktape.ingest.inputs import open_inputs
-    from ranktape.present.plain import for_terminal
     from ranktape.present.progress import ShownProgress
     from ranktape.present.rows import WRITERS
 
@@ -40,13 +33,12 @@ def run(options: argparse.Namespace) -> int:
     with contextlib.ExitStack() as stack:
         with ShownProgress(sys.stderr) as progress:
             opened = stack.enter_context(open_inputs(options.inputs, options.job, progress))
-            caveats = opened.sql(_CAVEATS).fetchall()
+        say_caveats(opened)
+        with ShownProgress(sys.stderr) as progress:
             progress.begin("Querying", 0)
             result = opened.sql(query)
             rows = iter(result)
             first = list(itertools.islice(rows, 1))
-        for message, remedy in caveats:
-            say(for_terminal(f"{message}. {remedy}"))
         if result.columns:
             WRITERS[options.format](result.columns, itertools.chain(first, rows), sys.stdout)
     return 0

@@ -30,6 +30,12 @@ def stem_of(path: Path) -> Path:
     return path.parent / (_SUFFIXES.sub("", path.name, count=1) or path.name)
 
 
+def output_stem(given: str) -> Path:
+    """What outputs are named after by default: the input less its suffixes, beside it."""
+    path = Path(given)
+    return stem_of(path if path.name not in ("", "..") else path.resolve() / path.resolve().name)
+
+
 def find_inputs(inputs: Iterable[str | os.PathLike[str]]) -> Found:
     paths: dict[Path, Path] = {}
     for given in (os.fspath(it) for it in inputs):

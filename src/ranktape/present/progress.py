@@ -5,9 +5,6 @@ import threading
 import time
 from typing import TextIO
 
-from rich import progress as bars
-from rich.console import Console
-
 from ranktape.progress import Progress
 
 _QUIET_START_S = 0.5  # short work shows nothing
@@ -59,6 +56,9 @@ class ShownProgress(Progress):
     def _draw_bar(self) -> None:
         if self._finished.wait(_QUIET_START_S):
             return
+        from rich import progress as bars
+        from rich.console import Console
+
         console = Console(file=self._stream)
         bar = bars.Progress(
             bars.TextColumn("{task.description}"),

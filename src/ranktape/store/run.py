@@ -1,9 +1,10 @@
 """An opened run, and the results of queries on it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
 
@@ -12,6 +13,10 @@ from ranktape.store.schema import TABLES
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+_FRUGAL_MB, _FRUGAL_MB_PER_THREAD = 400, 64
+
+Made = TypeVar("Made")
 
 
 @contextmanager
@@ -49,6 +54,23 @@ class Run:
             raise RanktapeError("parameters must be a list or a dict, even if there is only one.")
         with _explained():
             return Result(self, self._connection.sql(query, params=parameters))
+
+    def column_types(self, query: str) -> dict[str, str]:
+        with _explained():
+            relation = self._connection.sql(query)
+        return dict(zip(relation.columns, map(str, relation.types), strict=True))
+
+    def frugally(self, work: Callable[[], Made]) -> Made:
+        """Has large queries spill to the disk. Some cannot, and are then given the memory."""
+        [(threads,)] = self.sql("select current_setting('threads')")
+        self.sql(f"set memory_limit = '{_FRUGAL_MB + threads * _FRUGAL_MB_PER_THREAD}MB'")
+        try:
+            return work()
+        except RanktapeError as error:
+            if not re.search("Out of Memory|No space left", str(error)):
+                raise
+        self.sql("reset memory_limit")
+        return work()
 
     def close(self) -> None:
         self._connection.close()

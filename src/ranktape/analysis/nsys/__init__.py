@@ -1,0 +1,1 @@
+"""nsys's reports and rules, as queries on our tables."""

@@ -1,0 +1,150 @@
+"""Turns a request for a report or a rule into one query."""
+
+from dataclasses import dataclass, replace
+
+from ranktape.analysis.nsys.catalog import Request
+from ranktape.errors import RanktapeError
+from ranktape.ingest.nsys.codes import ID_MASK
+from ranktape.queries import load_query
+from ranktape.store.run import Run
+
+# In a single nsys export, ranges keep the ids that nsys would print. Elsewhere ids may repeat.
+_FRESH_RANGE_ID = (
+    "row_number() over (order by start_ns, attempt, rank, pid, tid, end_ns desc, range_id)"
+)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Which events count, and whether by rank. Times count from the job's start."""
+
+    per_rank: bool = False
+    start_ns: int | None = None
+    end_ns: int | None = None
+    nvtx: str | None = None  # name[@domain][/index], which takes the place of the times
+
+
+@dataclass(frozen=True)
+class Answer:
+    query: str  # its rows are in order
+    columns: dict[str, bool]  # those to show, and whether each holds whole numbers
+    texts: frozenset[str]  # the columns that hold no numbers
+
+
+def _query(name: str, **fragments: object) -> str:
+    return load_query("analysis.nsys", name, **fragments)
+
+
+def as_nvtx() -> str:
+    return _query("as_nvtx")
+
+
+def job_origin(run: Run) -> int:
+    """What nsys calls the session's start."""
+    [(origin,)] = run.sql("select coalesce(min(start_ns), 0) from processes")
+    return int(origin)
+
+
+def range_id(run: Run) -> str:
+    [(is_one_export,)] = run.sql(
+        "select count(distinct part) = 1 and bool_and(format = 'nsys') from processes"
+    )
+    return "range_id" if is_one_export else _FRESH_RANGE_ID
+
+
+def answer(run: Run, request: Request, scope: Scope) -> Answer | None:
+    """None if the input lacks what the report is about."""
+    kind, flags = request.kind, request.flags
+    assert kind is not None
+    scope = replace(
+        scope,
+        start_ns=request.numbers.get("start", scope.start_ns),
+        end_ns=request.numbers.get("end", scope.end_ns),
+        nvtx=request.nvtx or scope.nvtx,
+    )
+    origin = job_origin(run)
+    filters = _filters(run, scope, origin)
+    if (
+        kind.name == "nvtx_kern_sum"
+        and not run.sql(f"select 1 from ({as_nvtx()}) limit 1").fetchone()
+    ):
+        return None
+    uses_nvtx = kind.name.startswith("nvtx") or "nvtx-name" in flags
+    kernel_name = (
+        "short_name" if "base" in flags else "mangled_name" if "mangled" in flags else "name"
+    )
+    sources = _query(
+        "sources",
+        **filters,
+        as_nvtx=as_nvtx(),
+        origin=f"{origin}::bigint",
+        id_mask=ID_MASK,
+        part="rank" if scope.per_rank else "null::integer",
+        nvtx_end=f"{_nvtx_end(run, filters) - origin if uses_nvtx else 0}::bigint",
+        kernel_name=kernel_name,
+        kernels="kernels_in_ranges" if "nvtx-name" in flags else "plain_kernels",
+        launching_calls="all_calls" if "nvtx-name" in flags else "calls",
+        nested_styles="'pushpop'" if "pushpop" in kind.name else "'pushpop', 'startend'",
+        range_id=range_id(run),
+    )
+    query = _query(kind.name, sources=sources, id_mask=ID_MASK, **request.numbers)
+    if kind.counted_as:
+        query = _query("time_summary", sources=sources, events=query, count=kind.counted_as)
+    types = {
+        name: type_
+        for name, type_ in run.column_types(query).items()
+        if not name.startswith("_") and (scope.per_rank or name != "Rank")
+    }
+    return Answer(
+        query,
+        {name: "INT" in type_ for name, type_ in types.items()},
+        frozenset(name for name, type_ in types.items() if type_ == "VARCHAR"),
+    )
+
+
+def _nvtx_end(run: Run, filters: dict[str, str]) -> int:
+    """Looked for only if some range has no end, which the files' statistics tell at once."""
+    if not run.sql(f"select 1 from ({as_nvtx()}) where end_ns is null limit 1").fetchone():
+        return job_origin(run)
+    [(end_ns,)] = run.sql(
+        f"""select coalesce(max(greatest(start_ns, end_ns)), {job_origin(run)})
+            from ({as_nvtx()}) where {filters["in_window"]} and {filters["on_thread"]}"""
+    )
+    return int(end_ns)
+
+
+def _filters(run: Run, scope: Scope, origin: int) -> dict[str, str]:
+    """An event counts whole if any of it is in the window."""
+    start_ns = None if scope.start_ns is None else origin + scope.start_ns
+    end_ns = None if scope.end_ns is None else origin + scope.end_ns
+    in_process = on_thread = "true"
+    if scope.nvtx is not None:
+        process_id, pid, tid, start_ns, end_ns = _find_range(run, scope.nvtx)
+        in_process = on_thread = f"process_id = {process_id}"
+        if tid != pid:  # nsys takes a range on the main thread to speak for its process
+            on_thread += f" and tid = {tid}"
+    if start_ns is not None and end_ns is not None and start_ns > end_ns:
+        raise RanktapeError("the window ends before it starts. Give the earlier time first.")
+    bounds = ["true"]
+    bounds += [] if start_ns is None else [f"coalesce(end_ns >= {start_ns}, true)"]
+    bounds += [] if end_ns is None else [f"start_ns < {end_ns}"]
+    return {"in_window": " and ".join(bounds), "in_process": in_process, "on_thread": on_thread}
+
+
+def _find_range(run: Run, wanted: str) -> tuple[int, int, int, int, int | None]:
+    name, slash, index = wanted.rpartition("/")
+    if not (slash and index.isdecimal() and len(index) < 19):
+        name, index = wanted, "0"
+    found = run.sql(
+        f"""select process_id, pid, coalesce(tid, pid), start_ns, end_ns from ({as_nvtx()})
+            where style <> 'mark'
+                and $name in (concat(name, '@' || domain), concat(domain, ':', name))
+            order by start_ns, pid, tid, end_ns desc limit 1 offset $index""",
+        {"name": name.encode(errors="backslashreplace").decode(), "index": int(index)},
+    ).fetchone()
+    if found is None:
+        raise RanktapeError(
+            f"there is no range {wanted!r}. Write NAME, NAME@DOMAIN or NAME/N, where N counts "
+            "from 0; `ranktape stats -r nvtx_sum` lists the ranges as DOMAIN:NAME."
+        )
+    return found

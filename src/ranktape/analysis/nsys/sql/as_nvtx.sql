@@ -1,0 +1,10 @@
+-- The ranges that count as NVTX, in reports and in exports. What PyTorch's agent or profiler saw
+-- is a domain of its own, and `record_function` is like NVTX's default domain.
+select * replace (
+    case when kind = 'nvtx' then domain when kind <> 'annotation' then 'PyTorch' end as domain
+)
+from ranges
+where kind in (
+    'nvtx', 'annotation', 'op', 'module', 'data', 'backward', 'optimizer', 'gc', 'collective',
+    'backend'
+)

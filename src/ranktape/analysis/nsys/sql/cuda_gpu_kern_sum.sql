@@ -1,0 +1,1 @@
+select part, duration, name as "Name" from named_kernels

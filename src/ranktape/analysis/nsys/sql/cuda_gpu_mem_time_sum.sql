@@ -1,0 +1,1 @@
+select part, duration, name as "Operation" from memory_work

@@ -1,0 +1,1 @@
+select part, duration, label as "Range" from nvtx where style = 'pushpop'

@@ -1,0 +1,1 @@
+select part, duration, style_name as "Style", label as "Range" from nvtx

@@ -1,0 +1,39 @@
+"""List or clear the tables that captures were converted into.
+
+examples:
+  ranktape cache list
+  ranktape cache clear --stale
+"""
+
+import argparse
+import shutil
+import sys
+
+from ranktape.cli.options import say
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("action", nargs="?", choices=("list", "clear"), default="list")
+    parser.add_argument(
+        "--stale", action="store_true", help="only entries whose file has changed or is gone"
+    )
+    parser.add_argument("-f", "--format", choices=("table", "csv", "json"), default="table")
+
+
+def run(options: argparse.Namespace) -> int:
+    from ranktape.ingest.capture.cache import list_entries
+    from ranktape.present.rows import WRITERS
+    from ranktape.store.layout import cache_folder
+
+    entries = [it for it in list_entries() if not options.stale or it.state in ("changed", "gone")]
+    summary = f"{sum(it.size for it in entries) / 1e6:,.1f} MB in {cache_folder()}"
+    if options.action == "clear":
+        for entry in entries:
+            shutil.rmtree(entry.folder)
+        say(f"removed {summary}")
+    else:
+        rows = sorted((it.source, it.state, it.size) for it in entries)
+        WRITERS[options.format](["file", "state", "bytes"], rows, sys.stdout)
+        sys.stdout.flush()
+        say(summary)
+    return 0

@@ -1,0 +1,94 @@
+"""Write all ranks to one file: SQLite in nsys's schema, or a Perfetto trace.
+
+examples:
+  ranktape export -t sqlite -o run.sqlite run.ranktape
+  ranktape export -t perfetto -o job.pftrace rank*.nsys-rep
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ranktape.cli.options import add_input_options, boolean, say, say_caveats
+from ranktape.errors import RanktapeError
+from ranktape.progress import Progress
+
+if TYPE_CHECKING:
+    from ranktape.store.run import Run
+
+SUFFIXES = {"sqlite": ".sqlite", "perfetto": ".pftrace"}
+_PERFETTO_SUFFIXES = (".pftrace", ".perfetto-trace", ".perfetto")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_input_options(parser)
+    parser.add_argument(
+        "-t", "--type", type=str.lower, choices=SUFFIXES, help="default: by -o's suffix, or sqlite"
+    )
+    parser.add_argument("-o", "--output", metavar="PATH", help="default: beside the first input")
+    for flags, default, help in (
+        (("-f", "--force-overwrite"), False, "replace the output if it exists"),
+        (("-l", "--lazy"), True, "leave empty tables out of an SQLite file, as by default"),
+        (("-q", "--quiet"), False, "say nothing but errors"),
+    ):
+        parser.add_argument(*flags, type=boolean, default=default, metavar="true|false", help=help)
+
+
+def run(options: argparse.Namespace) -> int:
+    from ranktape.ingest.discovery import output_stem
+    from ranktape.ingest.inputs import open_inputs
+    from ranktape.present.progress import ShownProgress
+
+    type_ = options.type or (
+        "perfetto" if (options.output or "").endswith(_PERFETTO_SUFFIXES) else "sqlite"
+    )
+    default = Path(f"{output_stem(options.inputs[0])}{SUFFIXES[type_]}")
+    path = Path(options.output or default)
+    if path.is_dir() or (options.output or "").endswith("/"):
+        path /= default.name
+    _refuse_an_input(path, options.inputs)
+    if path.is_file() and not options.force_overwrite:
+        raise RanktapeError(f"{path} exists. Replace it with -f true, or give -o another path.")
+    with ShownProgress(sys.stderr) as progress:
+        opened = open_inputs(options.inputs, options.job, progress)
+    with opened:
+        say_caveats(opened)
+        export_to(path, type_, opened, options.inputs, options.lazy)
+    if not options.quiet:
+        say(f"wrote {path}" + (". Open it at https://ui.perfetto.dev" * (type_ == "perfetto")))
+    return 0
+
+
+def _refuse_an_input(path: Path, inputs: Sequence[str]) -> None:
+    """A run's own export, and a report's, can be made again. Any other input would be lost."""
+    from ranktape.ingest.discovery import find_inputs
+
+    if any(
+        forms == [it] and it.resolve() == path.resolve()
+        for forms in find_inputs(inputs).captures
+        for it in forms
+    ):
+        raise RanktapeError(f"{path} is one of the inputs. Give -o another path.")
+
+
+def export_to(path: Path, type_: str, run: "Run", inputs: Sequence[str], lazy: bool = True) -> None:
+    from ranktape.present.files import replacing
+    from ranktape.present.progress import ShownProgress
+
+    _refuse_an_input(path, inputs)
+    with ShownProgress(sys.stderr) as progress, replacing(path) as draft:
+        write_export(draft, type_, run, progress, lazy)
+
+
+def write_export(path: Path, type_: str, run: "Run", progress: Progress, lazy: bool = True) -> None:
+    progress.begin("Exporting", 0)
+    if type_ == "sqlite":
+        from ranktape.present.sqlite.export import write_sqlite
+
+        run.frugally(lambda: write_sqlite(run, path, lazy))
+    else:
+        from ranktape.present.perfetto.export import write_perfetto
+
+        run.frugally(lambda: write_perfetto(run, path))
