@@ -6,10 +6,9 @@ import io
 import re
 from pathlib import Path
 
+from ranktape.cli.main import main
 from support.commands import run
 from support.peers import peer
-
-from ranktape.cli.main import main
 
 csv.field_size_limit(1 << 24)
 

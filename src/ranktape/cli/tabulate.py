@@ -14,8 +14,14 @@ from ranktape.errors import RanktapeError
 from ranktape.present.tables.style import SUFFIXES, Style, parse_style
 
 _TIME_UNITS = {
-    "nanoseconds": "ns", "nsec": "ns", "microseconds": "us", "usec": "us", "µs": "us",
-    "milliseconds": "ms", "msec": "ms", "seconds": "sec",
+    "nanoseconds": "ns",
+    "nsec": "ns",
+    "microseconds": "us",
+    "usec": "us",
+    "µs": "us",
+    "milliseconds": "ms",
+    "msec": "ms",
+    "seconds": "sec",
 }
 _NANOSECONDS = {
     "": 1,

@@ -115,5 +115,11 @@ class Result:
         with _explained():
             return pa.table({}) if self._relation is None else self._relation.to_arrow_table()
 
+    def arrow_batches(self, rows: int = 50_000) -> "Iterator[pa.RecordBatch]":
+        """For results that need not fit in memory."""
+        if self._relation is not None:
+            with _explained():
+                yield from self._relation.to_arrow_reader(rows)
+
     def __repr__(self) -> str:
         return repr(self._relation)

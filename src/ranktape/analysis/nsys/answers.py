@@ -73,6 +73,10 @@ def answer(run: Run, request: Request, scope: Scope) -> Answer | None:
     kernel_name = (
         "short_name" if "base" in flags else "mangled_name" if "mangled" in flags else "name"
     )
+    styles = "'pushpop'" if "pushpop" in kind.name else "'pushpop', 'startend'"
+    # nsys ends an open range at the last event that the report at hand has looked at.
+    seen = "true" if kind.counted_as and kind.name.startswith("nvtx") else f"style in ({styles})"
+    seen += f" and {filters['in_window']} and {filters['on_thread']}"
     sources = _query(
         "sources",
         **filters,
@@ -80,11 +84,11 @@ def answer(run: Run, request: Request, scope: Scope) -> Answer | None:
         origin=f"{origin}::bigint",
         id_mask=ID_MASK,
         part="rank" if scope.per_rank else "null::integer",
-        nvtx_end=f"{_nvtx_end(run, filters) - origin if uses_nvtx else 0}::bigint",
+        nvtx_end=f"{_nvtx_end(run, seen, origin) if uses_nvtx else 0}::bigint",
         kernel_name=kernel_name,
         kernels="kernels_in_ranges" if "nvtx-name" in flags else "plain_kernels",
         launching_calls="all_calls" if "nvtx-name" in flags else "calls",
-        nested_styles="'pushpop'" if "pushpop" in kind.name else "'pushpop', 'startend'",
+        nested_styles=styles,
         range_id=range_id(run),
     )
     query = _query(kind.name, sources=sources, id_mask=ID_MASK, **request.numbers)
@@ -102,15 +106,12 @@ def answer(run: Run, request: Request, scope: Scope) -> Answer | None:
     )
 
 
-def _nvtx_end(run: Run, filters: dict[str, str]) -> int:
+def _nvtx_end(run: Run, seen: str, origin: int) -> int:
     """Looked for only if some range has no end, which the files' statistics tell at once."""
     if not run.sql(f"select 1 from ({as_nvtx()}) where end_ns is null limit 1").fetchone():
-        return job_origin(run)
-    [(end_ns,)] = run.sql(
-        f"""select coalesce(max(greatest(start_ns, end_ns)), {job_origin(run)})
-            from ({as_nvtx()}) where {filters["in_window"]} and {filters["on_thread"]}"""
-    )
-    return int(end_ns)
+        return 0
+    [(end_ns,)] = run.sql(f"select max(greatest(start_ns, end_ns)) from ({as_nvtx()}) where {seen}")
+    return int(end_ns or origin) - origin
 
 
 def _filters(run: Run, scope: Scope, origin: int) -> dict[str, str]:

@@ -27,7 +27,7 @@ MPI_TABLES = {
 }
 
 NVTX_CATEGORY, NVTX_THREAD, NVTX_DOMAIN, NVTX_DOMAIN_END = 33, 39, 75, 76
-NVTX_STYLES = {"pushpop": (59, 70), "startend": (60, 71), "mark": (34, 69)}
+NVTX_STYLES = {"pushpop": (59, 70), "startend": (60, 71), "mark": (34, 65)}
 OSRT_CLASS = 27
 
 # nsys takes a version off a call's name only if it is four characters long, as in `_v3020`.

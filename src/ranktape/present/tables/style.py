@@ -5,18 +5,32 @@ from dataclasses import dataclass, field
 from ranktape.errors import RanktapeError
 
 SUFFIXES = {
-    "column": "txt", "table": "txt", "csv": "csv", "tsv": "tsv", "json": "json",
-    "hdoc": "html", "htable": "html",
+    "column": "txt",
+    "table": "txt",
+    "csv": "csv",
+    "tsv": "tsv",
+    "json": "json",
+    "hdoc": "html",
+    "htable": "html",
 }
 # Each unit's size, and how many decimals nsys gives it.
 TIME_UNITS = {"ns": (1, 1), "us": (10**3, 3), "ms": (10**6, 4), "sec": (10**9, 4)}
 BYTE_UNITS = {
-    "B": (1, 1), "KB": (10**3, 2), "KiB": (2**10, 2), "MB": (10**6, 3), "MiB": (2**20, 3),
-    "GB": (10**9, 3), "GiB": (2**30, 3),
+    "B": (1, 1),
+    "KB": (10**3, 2),
+    "KiB": (2**10, 2),
+    "MB": (10**6, 3),
+    "MiB": (2**20, 3),
+    "GB": (10**9, 3),
+    "GiB": (2**30, 3),
 }
 _CATEGORIES = {
-    "ts": ("ts",), "dur": ("dur",), "time": ("ts", "dur"),
-    "mem": ("mem",), "thru": ("thru",), "bytes": ("mem", "thru"),
+    "ts": ("ts",),
+    "dur": ("dur",),
+    "time": ("ts", "dur"),
+    "mem": ("mem",),
+    "thru": ("thru",),
+    "bytes": ("mem", "thru"),
 }
 _NATIVE_UNITS = {"ts": "ns", "dur": "ns", "mem": "B", "thru": "B"}
 

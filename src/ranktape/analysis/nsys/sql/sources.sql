@@ -8,14 +8,14 @@ nvtx_events as not materialized (
     where $in_window and $on_thread
 ),
 -- As in nsys, a range with no end lasts until the last NVTX event.
-nvtx as not materialized (
+nvtx_and_marks as not materialized (
     select * replace (coalesce(end_ns, $nvtx_end) as end_ns),
         coalesce(end_ns, $nvtx_end) - start_ns as duration,
         concat(domain, ':', name) as label,
         case style when 'pushpop' then 'PushPop' else 'StartEnd' end as style_name
     from nvtx_events
-    where style <> 'mark'
 ),
+nvtx as not materialized (from nvtx_and_marks where style <> 'mark'),
 all_calls as not materialized (
     select $part as part, process_id, pid & $id_mask as pid, tid & $id_mask as tid, kind, name,
         detail as symbol, domain, correlation_id, result, start_ns - $origin as start_ns,
@@ -53,7 +53,7 @@ gpu_work as not materialized (
 
 -- The ranges that end on the thread where they start, each with an id.
 numbered as materialized (
-    from (select *, $range_id as id from nvtx)
+    from (select *, $range_id as id from nvtx_and_marks)
     where style in ($nested_styles) and end_tid is null
 ),
 -- Which range contains which launch. Launches are numbered by start within a thread, so a range's

@@ -1,0 +1,1 @@
+"""Exports a job as a Perfetto trace."""

@@ -1,0 +1,32 @@
+"""A Perfetto track holds only slices that nest, so those that cross go to lanes beside it."""
+
+import heapq
+
+import numpy as np
+
+from ranktape.ingest.capture.nesting import Numbers
+
+
+def assign_lanes(starts: Numbers, ends: Numbers) -> Numbers:
+    """For one track's slices, ordered by start and then longest first. Lane 0 is the track."""
+    lanes = np.zeros(len(starts), np.int64)
+    lasting = np.flatnonzero(ends > starts)
+    crossing = lasting[_is_mispaired(starts[lasting], ends[lasting])]
+    free_from: list[tuple[int, int]] = []
+    for index, start, end in zip(crossing, starts[crossing], ends[crossing], strict=True):
+        is_free = free_from and free_from[0][0] <= start
+        lanes[index] = heapq.heappop(free_from)[1] if is_free else len(free_from) + 1
+        heapq.heappush(free_from, (end, lanes[index]))
+    return lanes
+
+
+def _is_mispaired(starts: Numbers, ends: Numbers) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
+    """Whether a stack, which gives each end to the last open start, would mistake its end."""
+    counted, ordered_ends = np.arange(len(starts)), np.sort(ends)
+    start_levels = counted - np.searchsorted(ordered_ends, starts, "right")
+    end_levels = np.searchsorted(starts, ordered_ends, "left") - counted - 1
+    paired = np.empty_like(ends)
+    paired[np.argsort(start_levels, kind="stable")] = ordered_ends[
+        np.argsort(end_levels, kind="stable")
+    ]
+    return np.not_equal(paired, ends)

@@ -1,0 +1,1 @@
+"""Exports a job as SQLite, in nsys's schema."""
