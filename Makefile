@@ -28,7 +28,7 @@ docs: $(INSTALLED)
 
 bench: $(INSTALLED)
 	command -v nsys || .ci/install-peers nsys
-	status=0; for benchmark in nvtx_against_nsys pytorch_overhead; do \
+	status=0; for benchmark in nvtx_against_nsys stats_against_nsys pytorch_overhead; do \
 	    $(BIN)/python benchmarks/$$benchmark.py || status=1; done; exit $$status
 
 # Python edits take effect at once. An edit under native/ builds the recorder again.

@@ -1,25 +1,18 @@
 """Records the same NVTX loop with ranktape and with nsys, in turn, and compares medians."""
 
 import argparse
-import contextlib
 import re
-import shutil
 import statistics
-import subprocess
 import sys
 import time
-from collections.abc import Sequence
-from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-import psutil
 from verdicts import Verdict, show
+from watching import NSYS_PROFILE, build_nested_ranges, find_nsys, run_watched
 
 import ranktape
-
-HERE = Path(__file__).parent
 
 
 class Outcome(NamedTuple):
@@ -27,21 +20,6 @@ class Outcome(NamedTuple):
     seconds_to_table: float
     stored_bytes: float
     peak_bytes: float
-
-
-def run_watched(command: Sequence[object], log: Path) -> int:
-    """Returns the most memory that all the command's processes held together."""
-    peak = 0
-    with log.open("ab") as out:
-        process = psutil.Popen(list(map(str, command)), stdout=out, stderr=out, cwd=log.parent)
-        while process.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                family = [process, *process.children(recursive=True)]
-                peak = max(peak, sum(member.memory_info().rss for member in family))
-            time.sleep(0.05)
-    if process.returncode:
-        sys.exit(f"{command[0]} failed:\n{log.read_text()}")
-    return peak
 
 
 def measure(commands: list[list[object]], stored: Path, inner_calls: int) -> Outcome:
@@ -61,17 +39,12 @@ def main() -> int:
     parser.add_argument("--ranges", type=int, default=5_000_000)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    nsys = shutil.which("nsys", path=HERE.parent / ".peers/nsys/bin") or shutil.which("nsys")
-    if not nsys:
-        sys.exit("nsys is needed: put it on the PATH, or run .ci/install-peers nsys")
+    nsys = find_nsys()
 
     our_rounds, their_rounds = [], []
     for _ in range(options.rounds):
         with TemporaryDirectory() as first, TemporaryDirectory() as second:
-            job = [Path(first, "job"), options.ranges]
-            include = str(files("nvidia.cu13") / "include")
-            build = ["cc", "-O2", "-I", include, HERE / "nested_ranges.c", "-o", job[0], "-ldl"]
-            subprocess.run(build, check=True)
+            job = [build_nested_ranges(Path(first)), options.ranges]
             run = Path(first, "run.ranktape")
             command = [sys.executable, "-m", "ranktape", "profile", "-t", "nvtx", "-o", run, *job]
             our_rounds.append(measure([command], run, options.ranges // 10))
@@ -79,18 +52,7 @@ def main() -> int:
 
             report = Path(second, "run.nsys-rep")
             commands = [
-                [
-                    nsys,
-                    "profile",
-                    "-t",
-                    "nvtx",
-                    "-s",
-                    "none",
-                    "--cpuctxsw=none",
-                    "-o",
-                    report,
-                    *job,
-                ],
+                [nsys, *NSYS_PROFILE, "-o", report, *job],
                 [nsys, "stats", "-r", "nvtx_sum", report],
             ]
             their_rounds.append(measure(commands, report, options.ranges // 10))

@@ -16,7 +16,7 @@ def query(run: Run, name: str, **parameters: object) -> list[Row]:
 
 
 def build_report(run: Run, attempt: int | None = None, most: int = 10) -> Report:
-    """`attempt` defaults to the last; `most` bounds the lists of operators and ranges."""
+    """`attempt` defaults to the last; `most` bounds the lists of operators, ranges and kernels."""
     job = next(iter(query(run, "job")), None)
     attempts = job["attempts"] if job else 1
     if attempt is None:
@@ -28,8 +28,10 @@ def build_report(run: Run, attempt: int | None = None, most: int = 10) -> Report
         "job": job and {**job, "attempt": attempt},
         "ranks": [_with_phases(row) for row in query(run, "ranks", attempt=attempt)],
         "findings": [],
-        "operators": [_as_operator(row) for row in top if row["kind"] == "op"],
-        "ranges": [row for row in top if row["kind"] != "op"],
+        "operators": [_without_kind(row) for row in top if row["kind"] == "op"],
+        "ranges": [row for row in top if row["kind"] not in ("op", "kernel")],
+        "kernels": [_without_kind(row) for row in top if row["kind"] == "kernel"],
+        "gpus": query(run, "gpu", attempt=attempt),
         "diagnostics": query(run, "diagnostics"),
     }
 
@@ -39,5 +41,5 @@ def _with_phases(row: Row) -> Row:
     return {**row, "timed_steps": row["timed_steps"] or 0, "phases_ms": phases}
 
 
-def _as_operator(row: Row) -> Row:
+def _without_kind(row: Row) -> Row:
     return {key: value for key, value in row.items() if key not in ("kind", "domain")}

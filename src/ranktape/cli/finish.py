@@ -12,12 +12,13 @@ from ranktape.record.part import SETTLED_FILE, Part, list_parts
 from ranktape.record.supervisor import Recording
 
 
-def finish(recording: Recording, overwrite: bool) -> bool:
+def finish(recording: Recording, overwrite: bool, stats: bool, exports: list[str]) -> bool:
     """Runs in a child of the supervisor. False if the report is left to another wrapper."""
     if recording.spool:
         copier.flush(recording.spool, recording.part)
 
     from ranktape.analysis.report import build_report
+    from ranktape.cli.extras import export_job, print_stats
     from ranktape.ingest.inputs import Loaded
     from ranktape.ingest.part import load_part, unconverted_bytes
     from ranktape.present.progress import ShownProgress
@@ -41,12 +42,17 @@ def finish(recording: Recording, overwrite: bool) -> bool:
                 remove_parts(replaced, by=part)
                 loaded.jobs = [j for j in loaded.jobs if j.launches[0].part not in replaced]
         progress.begin("Summarising", 0)
-        with loaded.open(job) as run:
-            report = build_report(run)
+        run = loaded.open(job)
+        report = build_report(run)
     with contextlib.suppress(OSError, AttributeError):  # stderr may be closed
         sys.stderr.write("\n")
         write_report(report, sys.stderr)
         sys.stderr.write("\n")
+    with run:
+        if stats:
+            print_stats(run)
+    with ShownProgress(sys.stderr) as progress:
+        export_job(part, exports, overwrite, progress)
     return True
 
 

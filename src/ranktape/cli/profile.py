@@ -11,6 +11,7 @@ import os
 import shlex
 from pathlib import Path
 
+from ranktape.cli.export import SUFFIXES
 from ranktape.cli.options import (
     add_recording_options,
     boolean,
@@ -29,6 +30,13 @@ def _seconds(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"expected a number of seconds, not {text!r}")
+
+
+def _export_types(text: str) -> list[str]:
+    types = [name.strip() for name in text.lower().split(",") if name.strip() != "none"]
+    if unknown := [name for name in types if name not in SUFFIXES]:
+        raise argparse.ArgumentTypeError(f"expected sqlite, perfetto or none, not {unknown[0]!r}")
+    return types
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,6 +58,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="A=B,C=D",
         help="set variables for the job",
+    )
+    parser.add_argument(
+        "--stats",
+        type=boolean,
+        default=False,
+        metavar="true|false",
+        help="afterwards, print nsys's default reports and write NAME.sqlite",
+    )
+    parser.add_argument(
+        "--export",
+        type=_export_types,
+        default=[],
+        metavar="TYPES",
+        help="afterwards, write NAME.sqlite for sqlite and NAME.pftrace for perfetto",
     )
     parser.add_argument(
         "--finish-timeout",
@@ -80,10 +102,13 @@ def run(options: argparse.Namespace) -> int:
             run_bounded(lambda: discard(recording), options.finish_timeout)
         return recording.status
 
-    next_command = f"ranktape report {shlex.quote(_as_typed(recording.part.parents[1]))}"
+    run_name = shlex.quote(_as_typed(recording.part.parents[1]))
+    next_command = f"ranktape report {run_name}"
+    # As in nsys, --stats also leaves the SQLite file.
+    exports = list(dict.fromkeys([*options.export, *["sqlite"] * options.stats]))
     try:
         reported = run_bounded(
-            lambda: finish(recording, options.force_overwrite),
+            lambda: finish(recording, options.force_overwrite, options.stats, exports),
             options.finish_timeout,
             keep_stderr=True,
             stop_on=ENDING_SIGNALS,
@@ -96,7 +121,9 @@ def run(options: argparse.Namespace) -> int:
             )
     except (Abandoned, RanktapeError, OSError) as error:
         where = f" (in {recording.spool} until it is copied)" if recording.spool else ""
-        cause = str(error) or "the report was not ready."
+        for type_ in exports:
+            next_command += f"; ranktape export -t {type_} -f true {run_name}"
+        cause = str(error) or f"the {'export' if exports else 'report'} was not ready."
         say(f"{cause} The trace is kept{where}. To finish, run: {next_command}")
     return exit_like(recording.status)
 

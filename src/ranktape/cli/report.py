@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_count,
         default=10,
         metavar="N",
-        help="how many operators and ranges to list (default: 10)",
+        help="how many operators, ranges and kernels to list (default: 10)",
     )
 
 

@@ -16,7 +16,7 @@ from ranktape.store.schema import PHASES
 
 _LOG_WIDTH = 110
 _MOST_RANKS_SHOWN = 32
-_LONGEST_NAME = 200
+_LONGEST_NAME, _LONGEST_KERNEL_NAME = 200, 130
 _BACKWARD_PREFIX = "autograd::engine::evaluate_function: "
 _STYLES = {
     "error": "bold red",
@@ -63,9 +63,15 @@ def _blocks(report: Report, width: int) -> Iterator[RenderableType]:
     yield from _title(report)
     ranks = report["ranks"]
     if ranks:
-        yield from _states(ranks)
+        yield from _states(ranks, counts_steps="tape" in report["job"]["formats"])
     if stepping := [rank for rank in ranks if rank["steps"]]:
         yield from _step_times(stepping, width)
+    if report["gpus"]:
+        yield _heading("GPU work", "work that overlaps adds up")
+        yield from _gpu_work(report["gpus"])
+    if report["kernels"]:
+        yield _heading("Top kernels", "summed over ranks")
+        yield _totals(report["kernels"], "kernel")
     if report["operators"]:
         yield _heading("Top operators", "outermost calls, summed over ranks")
         yield _totals(report["operators"], "operator")
@@ -88,18 +94,19 @@ def _title(report: Report) -> Iterator[Text]:
     ]
     facts = [_counted(job["processes"], "process"), _counted(job["ranges"], "range")]
     if found:
-        hosts = len({rank["host"] for rank in found})
-        facts.insert(0, f"{_counted(len(found), 'rank')} on {_counted(hosts, 'host')}")
+        hosts = len({rank["host"] for rank in found} - {None})
+        where = f" on {_counted(hosts, 'host')}" if hosts else ""
+        facts.insert(0, _counted(len(found), "rank") + where)
     if job["duration_s"] is not None:
-        facts.append(f"{job['duration_s']:,.1f} s")
+        facts.append(f"{job['duration_s']:,.{1 if job['duration_s'] >= 1 else 3}f} s")
     if job["attempts"] > 1:
         facts.append(f"attempt {job['attempt']}")
     yield _plain(_shortened(job["command"]), "bold")
     yield Text(", ".join(facts))
 
 
-def _shortened(text: str) -> str:
-    return text if len(text) <= _LONGEST_NAME else text[:_LONGEST_NAME] + "…"
+def _shortened(text: str, longest: int = _LONGEST_NAME) -> str:
+    return text if len(text) <= longest else text[:longest] + "…"
 
 
 def _who(rank: Row) -> str:
@@ -113,20 +120,21 @@ def _state(rank: Row) -> str:
     return f"failed (exit {rank['exit_code']})" if rank["state"] == "failed" else str(rank["state"])
 
 
-def _states(ranks: list[Row]) -> Iterator[RenderableType]:
+def _states(ranks: list[Row], counts_steps: bool) -> Iterator[RenderableType]:
     """Ranks that fared alike share a line, so that the odd one stands out among a thousand."""
     alike: dict[tuple[str, int, int], list[Row]] = {}
     for rank in ranks:
         alike.setdefault((_state(rank), rank["steps"], rank["collectives"]), []).append(rank)
     has_ranks = ranks[0]["rank"] is not None
-    table = _table("steps", "collectives", text=("rank" if has_ranks else "pid", "host", "state"))
+    counted = ("steps", "collectives") if counts_steps else ()
+    table = _table(*counted, text=("rank" if has_ranks else "pid", "host", "state"))
     for (state, steps, collectives), members in list(alike.items())[:_MOST_RANKS_SHOWN]:
         hosts = list(dict.fromkeys(member["host"] for member in members if member["host"]))
         table.add_row(
             as_runs(member["rank" if has_ranks else "pid"] for member in members),
-            _plain(", ".join(hosts) if len(hosts) < 3 else f"{len(hosts)} hosts"),
+            _plain(", ".join(hosts) or "-" if len(hosts) < 3 else f"{len(hosts)} hosts"),
             Text(state, _STYLES.get(members[0]["state"], "")),
-            *(("", "") if state == "missing" else (f"{steps:,}", f"{collectives:,}")),
+            *(() if state == "missing" or not counts_steps else (f"{steps:,}", f"{collectives:,}")),
         )
     yield _heading("Ranks" if has_ranks else "Processes")
     yield table
@@ -174,10 +182,22 @@ def _step_times(ranks: list[Row], width: int) -> Iterator[RenderableType]:
         yield Text(f"No optimizer step was seen, so steps are {_STEP_SOURCES[source]}.", "dim")
 
 
+def _gpu_work(rows: list[Row]) -> Iterator[RenderableType]:
+    table = _table("kernels", "kernel ms", "copy ms", text=("rank", "GPU"))
+    for row in rows[:_MOST_RANKS_SHOWN]:
+        times = (_milliseconds(row[column]) for column in ("kernel_ms", "memop_ms"))
+        table.add_row(_who(row), _plain(", ".join(row["devices"])), f"{row['kernels']:,}", *times)
+    yield table
+    if len(rows) > _MOST_RANKS_SHOWN:
+        yield Text(f"and {len(rows) - _MOST_RANKS_SHOWN} more; --format json has all", "dim")
+
+
 def _totals(rows: list[Row], subject: str) -> Table:
     table = _table("calls", "total ms", "mean µs", "max µs", text=(subject,))
     for row in rows:
         name = row["name"].removeprefix(_BACKWARD_PREFIX) if subject == "operator" else row["name"]
+        if subject == "kernel":
+            name = _shortened(name.removeprefix("void "), _LONGEST_KERNEL_NAME)
         table.add_row(
             _plain(_shortened(f"{row['domain']}:{name}" if row.get("domain") else name)),
             f"{row['calls']:,}",
@@ -194,6 +214,6 @@ def _diagnostic(diagnostic: Row) -> Iterator[RenderableType]:
         (diagnostic["severity"], _STYLES.get(diagnostic["severity"], "")),
         " ",
         _plain(diagnostic["code"], "bold"),
-        (f" ({', '.join(scope)})" if scope else "", "dim"),
+        (f" ({'; '.join(scope)})" if scope else "", "dim"),
     )
     yield Padding(_plain(f"{diagnostic['message']}. {diagnostic['remedy']}"), (0, 0, 0, 2))

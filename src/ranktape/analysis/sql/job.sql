@@ -6,6 +6,7 @@ select
     (select max(attempt) + 1 from processes) as attempts,
     (select count(*) from processes) as processes,
     (select count(*) from ranges) as ranges,
+    (select list(distinct format order by format) from processes) as formats,
     (
         select (greatest(max(end_ns), (select max(end_ns) from coverage)) - min(start_ns)) / 1e9
         from processes
