@@ -5,6 +5,7 @@ import csv
 import io
 import re
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from ranktape.cli.main import main
 from support.commands import run
@@ -25,29 +26,34 @@ def printed(*arguments, status=0):
 
 
 def our_table(name, *arguments, command="stats"):
-    return parsed(printed(command, "-q", "-f", "csv", "-r", name, *arguments))
+    return parsed(printed(command, "-q", "-r", name, *_as_csv(arguments)))
+
+
+def _as_csv(arguments):
+    return arguments if "-f" in arguments else ("-f", "csv", *arguments)
 
 
 def nsys_tables(names, file, *arguments, command="stats"):
     """By name. One that nsys skips is empty."""
-    options = ["-f", "csv", "-o", "nsys", "--force-overwrite", "true", *arguments]
-    run(peer("nsys", "nsys"), command, "-r", ",".join(names), *options, file)
-    paths = {name: Path(f"nsys_{name.replace(':', '_')}.csv") for name in names}
-    return {name: parsed(it.read_text()) if it.exists() else [] for name, it in paths.items()}
+    with TemporaryDirectory(dir=".") as folder:
+        outputs = ",".join(f"{folder}/{number}" for number in range(len(names)))
+        options = ["-r", ",".join(names), "-o", outputs, *_as_csv(arguments)]
+        run(peer("nsys", "nsys"), command, *options, file)
+        written = {int(it.name.partition("_")[0]): it.read_text() for it in Path(folder).iterdir()}
+    return {name: parsed(written.get(number, "")) for number, name in enumerate(names)}
 
 
-def assert_same_table(ours, theirs, without=()):
+def assert_same_table(ours, theirs):
     """Integers and text exactly, decimals to their last digit's rounding, ties in any order."""
-    assert ours[:1] == theirs[:1]
+    assert ours[:1] == theirs[:1], (ours[:2], theirs[:2])
     assert len(ours) == len(theirs)
-    kept = [index for index, name in enumerate(ours[0] if ours else []) if name not in without]
 
     def key(row):
-        exact = [row[index] for index in kept if not _decimals(row[index])]
-        return exact, [float(row[index]) for index in kept if _decimals(row[index])]
+        exact = [cell for cell in row if not _decimals(cell)]
+        return exact, [float(cell) for cell in row if _decimals(cell)]
 
     for own, peers in zip(sorted(ours[1:], key=key), sorted(theirs[1:], key=key), strict=True):
-        for index in kept:
+        for index in range(len(own)):
             if own[index] != peers[index]:
                 places = _decimals(peers[index])
                 assert places and _decimals(own[index]) == places, (ours[0][index], own, peers)

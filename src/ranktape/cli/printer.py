@@ -1,10 +1,9 @@
 """Sends each table of `stats` or `analyze` to the console, a file or a command."""
 
-import re
 import shlex
 import subprocess
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
@@ -35,6 +34,7 @@ class Printer:
     quiet: bool = False
     overwrite: bool = False
     stem: Path = Path()  # what an output of `.` stands for
+    filters: Sequence[str] = ()  # nsys puts them in the names of files
     status: int = 0
     _has_printed: bool = False
 
@@ -47,7 +47,7 @@ class Printer:
         progress.begin(f"Working out {request.kind.name}", 0)
         found = answer(run, request, scope)
         on_terminal = order.output == "-" and self.console.isatty()
-        return found and lines_of(run, found, order.style, _title(request), on_terminal)
+        return lines_of(run, found, order.style, _title(request), on_terminal) if found else None
 
     def deliver(self, order: Order, lines: Iterator[str] | None) -> None:
         request, kind, file = order.request, order.request.kind, self._file_of(order)
@@ -94,7 +94,8 @@ class Printer:
             base = self.stem
         elif order.output.endswith("/"):
             base /= self.stem.name
-        name = re.sub(r"[:/]", "_", order.request.typed)
+        report, *arguments = order.request.typed.split(":")
+        name = "_".join([report, *self.filters, *arguments]).replace("/", "-")
         return base.parent / f"{base.name}_{name}.{SUFFIXES[order.style.name]}"
 
 

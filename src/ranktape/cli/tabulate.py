@@ -103,8 +103,10 @@ def add_table_options(parser: argparse.ArgumentParser, noun: str, kinds: Sequenc
 
 def _items(lists: list[str]) -> list[str]:
     """A blank item repeats the one before it."""
-    items = [item.strip() for given in lists for item in given.split(",")]
-    return list(itertools.accumulate(items, lambda before, item: item or before))
+    items: list[str] = []
+    for item in ",".join(lists).split(",") if lists else ():
+        items.append(item.strip() or "".join(items[-1:]))
+    return items
 
 
 def _matched(
@@ -134,7 +136,8 @@ def run_tables(
 
     requests = [parse_request(it, kinds, noun) for it in _items(getattr(options, noun)) or defaults]
     orders = [Order(*it) for it in _matched(options, requests)]
-    scope = Scope(options.per_rank, *options.filter_time, options.filter_nvtx)
+    start_ns, end_ns = options.filter_time
+    scope = Scope(options.per_rank, start_ns, end_ns, options.filter_nvtx)
     with ShownProgress(sys.stderr) as progress:
         opened = open_inputs(options.inputs, options.job, progress, options.force_export)
     with opened:
@@ -143,8 +146,14 @@ def run_tables(
             from ranktape.cli.export import export_to
 
             export_to(Path(options.sqlite), "sqlite", opened, options.inputs)
+        window = {"start": scope.start_ns, "end": scope.end_ns}
+        filters = {"nvtx": scope.nvtx} if scope.nvtx else window
         printer = Printer(
-            sys.stdout, options.quiet, options.force_overwrite, output_stem(options.inputs[0])
+            sys.stdout,
+            options.quiet,
+            options.force_overwrite,
+            output_stem(options.inputs[0]),
+            [f"{key}={value}" for key, value in filters.items() if value is not None],
         )
         for order in orders:
             with ShownProgress(sys.stderr) as progress:

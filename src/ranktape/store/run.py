@@ -14,7 +14,7 @@ from ranktape.store.schema import TABLES
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_FRUGAL_MB, _FRUGAL_MB_PER_THREAD = 400, 64
+_FRUGAL_MB, _FRUGAL_MB_PER_THREAD = 320, 64
 
 Made = TypeVar("Made")
 
@@ -54,6 +54,11 @@ class Run:
             raise RanktapeError("parameters must be a list or a dict, even if there is only one.")
         with _explained():
             return Result(self, self._connection.sql(query, params=parameters))
+
+    def add_table(self, name: str, rows: object) -> None:
+        """Lets queries read anything that offers an Arrow stream."""
+        with _explained():
+            self._connection.register(name, rows)
 
     def column_types(self, query: str) -> dict[str, str]:
         with _explained():

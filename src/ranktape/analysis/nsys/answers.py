@@ -86,11 +86,12 @@ def answer(run: Run, request: Request, scope: Scope) -> Answer | None:
         part="rank" if scope.per_rank else "null::integer",
         nvtx_end=f"{_nvtx_end(run, seen, origin) if uses_nvtx else 0}::bigint",
         kernel_name=kernel_name,
-        kernels="kernels_in_ranges" if "nvtx-name" in flags else "plain_kernels",
-        launching_calls="all_calls" if "nvtx-name" in flags else "calls",
+        kernels="prefixed_kernels" if "nvtx-name" in flags else "plain_kernels",
         nested_styles=styles,
-        range_id=range_id(run),
+        range_id="0" if kind.name == "nvtx_kern_sum" else range_id(run),
     )
+    if uses_nvtx and not (kind.counted_as and kind.name.startswith("nvtx")):
+        run.frugally(lambda: _nest(run, kind.name, sources))
     query = _query(kind.name, sources=sources, id_mask=ID_MASK, **request.numbers)
     if kind.counted_as:
         query = _query("time_summary", sources=sources, events=query, count=kind.counted_as)
@@ -104,6 +105,36 @@ def answer(run: Run, request: Request, scope: Scope) -> Answer | None:
         {name: "INT" in type_ for name, type_ in types.items()},
         frozenset(name for name, type_ in types.items() if type_ == "VARCHAR"),
     )
+
+
+def _nest(run: Run, report: str, sources: str) -> None:
+    """Adds the table of containment.py that the report needs."""
+    # Imported late: the other reports are done in less time than NumPy takes to load.
+    from ranktape.analysis.nsys import containment
+
+    def spans(name: str, **fragments: str) -> containment.Spans:
+        return containment.Spans(run.sql(_query(name, sources=sources, **fragments)).to_arrow())
+
+    if report == "nvtx_kern_sum":
+        ranges = spans("range_spans", columns="label_key, 0::tinyint as id")
+        run.add_table(
+            "kernels_in_ranges", containment.KernelsInRanges(ranges, spans("kernel_spans"))
+        )
+    elif report.startswith("nvtx"):
+        ranges = spans(
+            "range_spans", columns="id, label_key, part, pid::int as pid, tid::int as tid"
+        )
+        launches = spans("launch_spans", calls="calls") if "proj" in report else None
+        run.add_table("nested", containment.family_tree(ranges, launches))
+        del ranges, launches
+        # In DuckDB's hands it can go to the disk.
+        run.sql("create or replace temp table family_tree as from nested; drop view nested")
+    else:
+        ranges, launches = (
+            spans("range_spans", columns="id"),
+            spans("launch_spans", calls="all_calls"),
+        )
+        run.add_table("innermost", containment.innermost(ranges, launches))
 
 
 def _nvtx_end(run: Run, seen: str, origin: int) -> int:

@@ -35,7 +35,7 @@ def load_captures(
     wanted: Sequence[Alternatives], scratch: Path, progress: Progress, afresh: bool = False
 ) -> tuple[list[Capture], list[str]]:
     """The captures that could be read, and why the others could not."""
-    outcomes: list[Capture | str | None] = [None if afresh else _cached(it[0]) for it in wanted]
+    outcomes: list[Capture | str | None] = [None if afresh else _cached_whole(it) for it in wanted]
     pending = [index for index, outcome in enumerate(outcomes) if outcome is None]
     if pending:
         progress.begin("Converting captures", sum(_size(wanted[index][0]) for index in pending))
@@ -72,16 +72,33 @@ def _cached(path: Path) -> Capture | None:
     return None
 
 
+def _is_whole(capture: Capture) -> bool:
+    return not any(note[0] in ("capture_cut", "capture_empty") for note in capture.facts.notes)
+
+
+def _cached_whole(paths: Alternatives) -> Capture | None:
+    capture = _cached(paths[0])
+    return capture if capture and (len(paths) == 1 or _is_whole(capture)) else None
+
+
 def _first_readable(
     paths: Alternatives, scratch: Path, progress: Progress, threads: int, afresh: bool
 ) -> Capture | str:
-    reasons = []
+    """An export that failed leaves a stub or a part, so its report gets a turn too."""
+    reasons, captures = [], []
     for path in paths:
         try:
-            return (not afresh and _cached(path)) or _convert(path, scratch, progress, threads)
+            captures.append(
+                (not afresh and _cached(path)) or _convert(path, scratch, progress, threads)
+            )
+            if _is_whole(captures[-1]):
+                return captures[-1]
         except Unreadable as error:
             reasons.append(f"{path} {error}")
-    return ". ".join(reasons)
+    with_events = [
+        it for it in captures if not reasons or any(p.last_seen_ns for p in it.facts.processes)
+    ]
+    return with_events[0] if with_events else ". ".join(reasons)
 
 
 def _convert(path: Path, scratch: Path, progress: Progress, threads: int) -> Capture:

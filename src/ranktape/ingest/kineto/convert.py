@@ -11,7 +11,7 @@ from ranktape.ingest.capture import nesting
 from ranktape.ingest.capture.sink import Sink
 from ranktape.ingest.kineto import names
 from ranktape.ingest.kineto.session import describe_processes, place_events
-from ranktape.ingest.kineto.stream import EventStream
+from ranktape.ingest.kineto.stream import EventStream, in_batches
 from ranktape.ingest.nsys import codes
 from ranktape.queries import load_query
 from ranktape.store import database, schema
@@ -49,7 +49,7 @@ def convert_trace(path: Path, sink: Sink) -> None:
 
 def _stage(stream: EventStream, sink: Sink) -> None:
     def staged(pieces: pa.Array) -> pa.Table:
-        sink.sql.register("pieces", pa.table({"piece": pieces}))
+        sink.sql.register("pieces", in_batches(pieces))
         return sink.sql.sql(query).to_arrow_table()
 
     query, path = _query("stage"), sink.scratch / "staged.parquet"

@@ -18,6 +18,7 @@ from ranktape.ingest.kineto.mending import Incomplete, as_json, decode_event, de
 BLOCK_BYTES = 8 << 20
 _LONGEST_PART = 64 << 20  # of an event, or of what stands before or after the events
 _MOST_JOINED = 1000
+_EVENTS_PER_BATCH = 4096
 
 _EVENTS_BEGIN = re.compile(rb'\A\s*\[|"traceEvents"\s*:\s*\[')
 # No count of brackets finds this, so a stray quote costs one event at most. Where it also matches
@@ -25,6 +26,12 @@ _EVENTS_BEGIN = re.compile(rb'\A\s*\[|"traceEvents"\s*:\s*\[')
 _BETWEEN_EVENTS = re.compile(rb'\}\s*,\s*\{(?=\s*")')
 _MARK = b"\0\x1e\x1e\0"
 _FILLER = re.compile(r"[\s,]*")
+
+
+def in_batches(pieces: pa.Array) -> pa.Table:
+    """DuckDB gives each batch to a thread."""
+    table = pa.table({"piece": pieces})
+    return pa.Table.from_batches(table.to_batches(_EVENTS_PER_BATCH), table.schema)
 
 
 class EventStream:
@@ -102,9 +109,7 @@ class EventStream:
             mended = sum(new.encode() != old for new, old in zip(decoded, texts, strict=True))
             self._sink.note("name_not_utf8", count=mended)
             pieces = pa.array(decoded, pa.large_string())
-        is_valid = self._sink.sql.from_arrow(pa.table({"piece": pieces})).project(
-            "json_valid(piece)"
-        )
+        is_valid = self._sink.sql.from_arrow(in_batches(pieces)).project("json_valid(piece)")
         invalid = pc.indices_nonzero(pc.invert(is_valid.to_arrow_table()[0])).to_pylist()
 
         kept, done, waits_from = [pieces[:0]], 0, len(pieces)
@@ -150,6 +155,7 @@ class EventStream:
                 self._sink.note("events_unreadable")
             else:
                 events.append(as_json(event))
+                was_mended |= json.loads(events[-1]) != event  # half of a surrogate pair
                 self._sink.note("events_mended", count=int(was_mended))
         return events, following
 

@@ -54,12 +54,11 @@ class Database:
 
     def _read_columns(self) -> dict[str, set[str]]:
         columns: dict[str, set[str]] = {}
-        for row in self.rows("select name from sqlite_master where type = 'table'"):
+        tables = "select name from sqlite_master where type = 'table'"
+        for (table,) in self._connection.execute(tables).fetchall():
             with contextlib.suppress(sqlite3.Error):
                 listing = "select name from pragma_table_info(?)"
-                columns[row["name"]] = {
-                    it for (it,) in self._connection.execute(listing, [*row.values()])
-                }
+                columns[table] = {it for (it,) in self._connection.execute(listing, [table])}
         return columns
 
     def has(self, table: str, *columns: str) -> bool:

@@ -1,13 +1,13 @@
 """Protobuf's encoding, of a whole column of messages at once. A null field is left out."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-Encoded = pa.Array  # of binary
+Encoded: TypeAlias = pa.Array  # of binary
 
 _VARINT, _FIXED64, _SIZED = 0, 1, 2
 

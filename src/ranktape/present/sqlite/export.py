@@ -16,6 +16,7 @@ from ranktape.store.run import Run
 
 _NAMED_QUERY = re.compile(r"^-- (\w+)\n(.*?);$", re.MULTILINE | re.DOTALL)
 _ON_STREAM = 'start, "end", deviceId, contextId, greenContextId, streamId, correlationId, globalPid'
+_ALWAYS_THERE = ("StringIds", "ThreadNames")  # without them nsys skips reports
 # The file is a draft until it is renamed, so it needs no journal and no lock, which NFS may lack.
 _FAST_AND_UNSAFE = ("pragma journal_mode = off", "pragma synchronous = off")
 
@@ -40,7 +41,7 @@ def write_sqlite(run: Run, path: Path, lazy: bool = True) -> None:
     try:
         _execute(uri, load_query("present.sqlite", "schema"))
         empty = [table for table, query in queries.items() if not _fill(uri, table, run, query)]
-        drops = [f"drop table {table};" for table in empty if lazy and table != "StringIds"]
+        drops = [f"drop table {table};" for table in empty if lazy and table not in _ALWAYS_THERE]
         _execute(uri, f"pragma application_id = {int.from_bytes(APPLICATION_ID)};{''.join(drops)}")
     except (adbc.Error, sqlite3.Error) as error:
         raise OSError(str(error).partition("\n")[0]) from None

@@ -15,6 +15,7 @@ select
     avg(operations) as "Avg GPU Ops",
     avg(level) as "Avg Range Lvl",
     avg(children) as "Avg Num Child"
-from projected
+from (select *, gpu_end - gpu_start as gpu_duration from family_tree where operations > 0)
+join labels using (label_key)
 group by part, label, style_name
 order by part, "Total Proj Time (ns)" desc, label, style_name

@@ -1,28 +1,29 @@
 -- A kernel counts under every range around its launch. One with no range, or no launch, stays.
 with recursive $sources,
-launched as (
-    select kernel.*, tid, if(tid is null, null, pid) as launcher_pid, number
-    from (select *, row_number() over () as kernel_id from plain_kernels) as kernel
-    left join launches using (process_id, correlation_id)
+totals as (
+    select part, pid, tid, label_key, name_key, count(distinct range) as ranges,
+        count(distinct id) as kernels, sum(duration) as total, avg(duration) as mean,
+        median(duration) as middle, min(duration) as least, max(duration) as most,
+        stddev_samp(duration) as deviation
+    from kernels_in_ranges
+    group by part, process_id, pid, tid, label_key, name_key
 )
 select
     part as "Rank",
     label as "NVTX Range",
     style_name as "Style",
-    launcher_pid as "PID",
+    pid as "PID",
     tid as "TID",
-    count(distinct id) as "NVTX Inst",
-    count(distinct kernel_id) as "Kern Inst",
-    sum(duration) as "Total Time (ns)",
-    avg(duration) as "Avg (ns)",
-    median(duration) as "Med (ns)",
-    min(duration) as "Min (ns)",
-    max(duration) as "Max (ns)",
-    coalesce(stddev_samp(duration), 0) as "StdDev (ns)",
+    ranges as "NVTX Inst",
+    kernels as "Kern Inst",
+    total as "Total Time (ns)",
+    mean as "Avg (ns)",
+    middle as "Med (ns)",
+    least as "Min (ns)",
+    most as "Max (ns)",
+    coalesce(deviation, 0) as "StdDev (ns)",
     name as "Kernel Name"
-from launched
-left join (select number, id, label, style_name from launched_in join numbered using (id))
-    using (number)
-group by part, if(tid is null, null, process_id), launcher_pid, tid, label, style_name, name
-order by part, label nulls first, launcher_pid nulls first, tid, "Total Time (ns)" desc, name,
-    style_name
+from totals
+left join labels using (label_key)
+left join (select distinct name from plain_kernels) on hash(name) = name_key
+order by part, label nulls first, pid nulls first, tid, total desc, name, style_name

@@ -52,48 +52,24 @@ gpu_work as not materialized (
 ),
 
 -- The ranges that end on the thread where they start, each with an id.
-numbered as materialized (
-    from (select *, $range_id as id from nvtx_and_marks)
+numbered as not materialized (
+    from (select *, $range_id as id, hash(domain, name, style) as label_key from nvtx_and_marks)
     where style in ($nested_styles) and end_tid is null
 ),
--- Which range contains which launch. Launches are numbered by start within a thread, so a range's
--- candidates are a run of numbers, and no pair is tried in vain.
-launches as materialized (
-    select *, row_number() over (order by process_id, tid, start_ns) as number
-    from (
-        select process_id, tid, correlation_id, start_ns, end_ns
-        from $launching_calls semi join gpu_work using (process_id, correlation_id)
-        where kind = 'cuda_api'
-    )
+labels as (select distinct label_key, label, style_name from numbered),
+-- The tables `innermost`, `family_tree` and `kernels_in_ranges` come from containment.py.
+stacks as (
+    select id, ':' || id as stack from family_tree where parent_id is null
+    union all
+    select child.id, stack || ':' || child.id
+    from family_tree as child join stacks on child.parent_id = stacks.id
 ),
-launch_starts as materialized (
-    select process_id, tid, start_ns, min(number) as first, max(number) as last
-    from launches
-    group by all
-),
-launched_in as materialized (
-    select candidates.id, launches.process_id, correlation_id, launches.number
-    from (
-        select id, numbered.end_ns, unnest(generate_series(low.first, high.last)) as number
-        from numbered
-        asof join launch_starts as low
-            on numbered.process_id = low.process_id and numbered.tid = low.tid
-            and numbered.start_ns <= low.start_ns
-        asof join launch_starts as high
-            on numbered.process_id = high.process_id and numbered.tid = high.tid
-            and numbered.end_ns >= high.start_ns
-    ) as candidates
-    join launches using (number)
-    where launches.end_ns <= candidates.end_ns
-),
--- Kernels named `range/kernel` after the range that began last around their launch.
-kernels_in_ranges as (
+prefixed_kernels as (
     select plain_kernels.* replace (concat(range_name || '/', name) as name)
     from plain_kernels
     left join (
-        select launched_in.process_id, correlation_id,
-            arg_max(name, (start_ns, -end_ns, id)) as range_name
-        from launched_in join numbered using (id)
+        select innermost.process_id, innermost.id as correlation_id, min(name) as range_name
+        from innermost join numbered on numbered.id = innermost.range_id
         group by all
     ) using (process_id, correlation_id)
 ),
@@ -105,53 +81,6 @@ executions as not materialized (
         greatest(kernel.end_ns, call.end_ns) - call.start_ns as total
     from named_kernels as kernel
     join cuda_calls as call using (process_id, correlation_id)
-),
-
--- A range's parent is the shortest one around it on its thread, found by runs of numbers again.
--- Of two with the same times the earlier id is the parent, where nsys would drop both.
-in_order as materialized (
-    select id, process_id, tid, start_ns, end_ns,
-        row_number() over (order by process_id, tid, start_ns, end_ns desc, id) as number
-    from numbered
-),
-parents as materialized (
-    select inner_range.id, arg_min(around.id, (around.duration, -around.own_number)) as parent_id
-    from (
-        select outer_range.id, outer_range.end_ns, outer_range.number as own_number,
-            outer_range.end_ns - outer_range.start_ns as duration,
-            unnest(generate_series(outer_range.number + 1, high.last)) as number
-        from in_order as outer_range
-        asof join (select process_id, tid, start_ns, max(number) as last from in_order group by all)
-            as high
-            on outer_range.process_id = high.process_id and outer_range.tid = high.tid
-            and outer_range.end_ns >= high.start_ns
-    ) as around
-    join in_order as inner_range using (number)
-    where inner_range.end_ns <= around.end_ns
-    group by inner_range.id
-),
-tree as (
-    select id, null::bigint as parent_id, 0 as level, ':' || id as stack
-    from numbered anti join parents using (id)
-    union all
-    select parents.id, parents.parent_id, level + 1, stack || ':' || parents.id
-    from parents join tree on parents.parent_id = tree.id
-),
--- Each range as the GPU saw it: from the first to the last of the work that it launched.
-spans as materialized (
-    select id, min(start_ns) as gpu_start, max(end_ns) - min(start_ns) as gpu_duration,
-        count(distinct correlation_id) as operations
-    from launched_in join gpu_work using (process_id, correlation_id)
-    group by id
-),
-projected as (
-    select * replace (coalesce(children, 0) as children)
-    from spans
-    join numbered using (id)
-    join tree using (id)
-    left join (
-        select parent_id as id, count(*) as children from spans join parents using (id) group by 1
-    ) using (id)
 ),
 
 -- For the rules: when each process's GPU was busy, or the profiler kept it from being so.

@@ -1,12 +1,19 @@
 -- The fields that we use of a block of events, with the categories of 2021 and of today made one.
 with parsed as (
-    select unnest(json_transform(piece, '{
+    select piece, unnest(json_transform(piece, '{
         "ph": "varchar", "cat": "varchar", "name": "varchar", "pid": "varchar", "tid": "varchar",
-        "ts": "double", "dur": "double", "args": "json"
+        "ts": "double", "dur": "double", "args": {
+            "correlation": "bigint", "device": "integer", "context": "bigint", "stream": "bigint",
+            "bytes": "bigint", "grid": ["bigint"], "block": ["bigint"], "shared memory": "bigint",
+            "registers per thread": "bigint", "graph node id": "bigint", "External id": "bigint",
+            "Python id": "bigint", "Sequence number": "bigint", "Fwd thread id": "integer",
+            "Input Dims": "json", "Input type": "json"
+        }
     }'))
     from pieces
 ),
-sorted as (
+-- Materialized, or DuckDB parses each event again for every use of a field.
+sorted as materialized (
     select *,
         case
             when ph = 'M' then 'metadata'
@@ -40,20 +47,15 @@ select
     end as ts,
     case when abs(dur) < 4e15 then round(dur * 1000)::bigint end as duration,
     case
-        when kind in ('metadata', 'counter', 'memory', 'mark', 'other') then args::varchar
-        when kind = 'kernel' and contains(args, '"Collective name"') then json_transform(args, '{
+        when kind in ('metadata', 'counter', 'memory', 'mark', 'other') then (piece -> 'args')::varchar
+        when kind = 'kernel' and contains(piece, '"Collective name"')
+        then json_transform(piece -> 'args', '{
             "Collective name": "varchar", "In msg nelems": "bigint", "Out msg nelems": "bigint",
             "dtype": "varchar", "Group size": "bigint", "Process Group Name": "varchar",
             "Process Group Ranks": "varchar"
         }')::json::varchar
-        when kind = 'op' and contains(args, '"Collective name"') then args::varchar
+        when kind = 'op' and contains(piece, '"Collective name"') then (piece -> 'args')::varchar
     end as payload,
-    unnest(json_transform(args, '{
-        "correlation": "bigint", "device": "integer", "context": "bigint", "stream": "bigint",
-        "bytes": "bigint", "grid": ["bigint"], "block": ["bigint"], "shared memory": "bigint",
-        "registers per thread": "bigint", "graph node id": "bigint", "External id": "bigint",
-        "Python id": "bigint", "Sequence number": "bigint", "Fwd thread id": "integer",
-        "Input Dims": "json", "Input type": "json"
-    }'))
+    unnest(args)
 from sorted
 where kind is not null
