@@ -93,7 +93,7 @@ def test_ranks_with_the_same_pid_and_correlation_ids_stay_apart(tmp_path):
         small_export(f"rank{rank}.sqlite")
 
     assert cells("cuda_gpu_kern_sum", "Instances", of=tmp_path) == [("4",)]
-    assert cells("cuda_kern_exec_sum", "Count", "QAvg (ns)", of=tmp_path) == [("2", "550.0")] * 2
+    assert cells("cuda_kern_exec_sum", "Count", "QAvg (ns)", of=tmp_path) == [("4", "550.0")]
     assert cells(
         "cuda_api_sum", "Rank", "Time (%)", "Name", of=tmp_path, options=["--per-rank"]
     ) == [

@@ -42,7 +42,8 @@ def say_caveats(run: "Run") -> None:
     """An answer looks whole even when it is not, so these are said beside it."""
     for message, remedy, count in run.sql(
         """select min(message), min(remedy), count(distinct message) from diagnostics
-           where severity = 'error' and code <> 'nsys_error' or code = 'other_jobs'
+           where severity = 'error' and code <> 'nsys_error'
+               or code in ('other_jobs', 'events_unreadable')
            group by code order by code"""
     ):
         more = f" `ranktape report` lists {count - 1} more." if count > 1 else ""

@@ -1,7 +1,6 @@
 """What `stats` and `analyze` share: nsys's lists of reports, formats and outputs."""
 
 import argparse
-import itertools
 import re
 import sys
 from collections.abc import Iterator, Sequence

@@ -29,5 +29,5 @@ select
     call_name as "API Name",
     name as "Kernel Name"
 from executions
-group by part, process_id, pid, tid, device, call_name, name
+group by part, pid, tid, device, call_name, name
 order by part, "TAvg (ns)" desc, pid, tid, device, call_name, name

@@ -5,7 +5,7 @@ select
     coalesce(call.start_ns, 0) as start_ns,
     coalesce(call.end_ns, 0) as end_ns,
     kernel.id, name_key, kernel.duration, kernel.part,
-    if(tid is null, null, process_id) as process_id, call.pid::integer as pid, tid::integer as tid
+    call.pid::integer as pid, tid::integer as tid
 from (
     select *, hash(name) as name_key,
         hash(process_id, device, stream, start_ns, end_ns, correlation_id, name_key) as id

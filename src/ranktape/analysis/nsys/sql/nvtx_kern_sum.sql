@@ -6,7 +6,7 @@ totals as (
         median(duration) as middle, min(duration) as least, max(duration) as most,
         stddev_samp(duration) as deviation
     from kernels_in_ranges
-    group by part, process_id, pid, tid, label_key, name_key
+    group by part, pid, tid, label_key, name_key
 )
 select
     part as "Rank",
