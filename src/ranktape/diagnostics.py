@@ -141,7 +141,7 @@ CATALOG: dict[str, Explanation] = {
     ),
     "capture_cut": Explanation(
         "error",
-        "A file is cut off or damaged, and only the rest of it was read",
+        "A file is cut off or damaged, so only what is intact was read",
         "If it is a copy, copy it again. If its profiler was killed, this is all that it wrote.",
     ),
     "capture_empty": Explanation(
@@ -173,6 +173,11 @@ CATALOG: dict[str, Explanation] = {
         "warning",
         "Events ended before they began; they are kept, with no length",
         "Totals are too low by these events' true times.",
+    ),
+    "end_missing": Explanation(
+        "warning",
+        "Calls or GPU work have no end time; the tables hold them, and statistics do not",
+        "If the export was trimmed, make it again with its `end` columns.",
     ),
     "time_missing": Explanation(
         "warning",

@@ -60,8 +60,8 @@ def test_one_file_for_each_node():
 
 @pytest.mark.parametrize("rank", [None, 0])
 def test_cycles_of_one_process_are_attempts(rank):
-    write_trace("job/a.json", trace_events(first_us=9e9), rank)
-    write_trace("job/b.json", trace_events(first_us=8e9), rank)
+    write_trace("job/trace_4.json", trace_events(first_us=9e9), rank)
+    write_trace("job/trace_8.json", trace_events(first_us=8e9), rank)
 
     assert rows("select rank, attempt from processes order by part", "job") == [(0, 1), (0, 0)]
     assert "rank_repeated" in codes("job")
@@ -118,6 +118,19 @@ def test_other_files_in_a_folder_are_passed_over():
         Path("job", name).write_text("{}")
 
     assert codes("job") == set()
+
+
+def test_an_export_among_its_sources_counts_once():
+    sources = [write_trace(f"job/{rank}.json", rank=rank) for rank in range(2)]
+    ranktape("export", *sources)
+    assert value("select count(*) from kernels", "job") == 4
+
+    for source in sources:
+        source.unlink()
+    assert os.listdir("job") == ["all-ranks.sqlite"]
+    assert rows(
+        "select rank, count(*) from ranges where domain = 'PyTorch' group by 1 order by 1", "job"
+    ) == [(0, 2), (1, 2)]
 
 
 def cached():

@@ -186,6 +186,17 @@ def test_raw_bytes_in_names():
     assert "name_not_utf8" in codes(FILE)
 
 
+def test_missing_columns():
+    with sqlite3.connect(small_export()) as database:
+        database.execute("alter table CUPTI_ACTIVITY_KIND_KERNEL drop column end")
+        database.execute("alter table NVTX_EVENTS drop column eventType")
+
+    assert dict(rows("select code, count from diagnostics", FILE)) == {
+        "end_missing": 2,
+        "events_unreadable": 3,
+    }
+
+
 def test_missing_strings():
     with sqlite3.connect(small_export()) as database:
         database.execute("drop table StringIds")

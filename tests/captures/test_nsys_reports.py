@@ -84,6 +84,21 @@ def test_a_report_and_its_export_count_once(emit):
     assert value(RANGES, "job") == 5
 
 
+def test_without_nsys_the_cache_or_an_export_will_do(emit, monkeypatch):
+    report = record_with_nsys("r", emit, "ranges", 5)
+    assert value(RANGES, report) == 5
+    monkeypatch.setenv("RANKTAPE_NSYS", "/absent")
+
+    assert (
+        "RANKTAPE_NSYS is /absent"
+        in ranktape("stats", "--force-export=true", report, status=1).stderr
+    )
+    assert value(RANGES, report) == 5
+    ranktape("cache", "clear")
+    run(peer("nsys", "nsys"), "export", "-t", "sqlite", report)
+    assert value(RANGES, report) == 5
+
+
 def test_mpi():
     run("cc", PROGRAMS / "ring.c", "-o", "ring", "-l:libmpi.so.40")
     mpirun = [installed("mpirun"), "--allow-run-as-root", "--oversubscribe", "-np", 2]

@@ -1,12 +1,13 @@
 """Real nsys reads our exports, and prints what we print of their sources."""
 
+import signal
 import sqlite3
 import sys
 from pathlib import Path
 
 import pytest
 from support.captures import corpus, small_export, write_trace
-from support.commands import PROGRAMS, RANKTAPE, profile, ranktape, started, torchrun
+from support.commands import PROGRAMS, RANKTAPE, profile, ranktape, started, torchrun, wait_until
 from support.runs import rows
 from support.tables import assert_same_table, nsys_tables, our_table, printed
 
@@ -75,6 +76,18 @@ def test_an_existing_file_needs_force_and_empty_tables_are_optional():
     assert "trace.sqlite exists" in ranktape("export", "trace.json", status=1).stderr
     printed("export", "-f", "true", "--lazy=false", "trace.json")
     assert ("OSRT_API",) in sqlite3.connect("trace.sqlite").execute(tables)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_leaves_no_draft(emit, number):
+    profile(emit, "ranges", 1_000_000)
+    command = ["env", "--default-signal", *RANKTAPE, "export", "-o", "out/run.sqlite", "run"]
+    with started(*command) as exporter:
+        wait_until(lambda: any(Path().glob("out/.ranktape-*")))
+        exporter.send_signal(number)
+
+        assert (exporter.communicate()[1], exporter.returncode) == ("", 128 + number)
+    assert list(Path("out").iterdir()) == []
 
 
 def ranks_in(path):

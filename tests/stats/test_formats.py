@@ -25,7 +25,7 @@ def test_formats_against_nsys(format_):
 
 
 def test_stdout_holds_only_the_table():
-    done = ranktape("stats", "-r", "osrt_sum,nvtx_sum,um_sum", "-f", "csv", small_export())
+    done = ranktape("stats", "-r", "osrt_sum,nvtx_sum,um_sum", "-f", "csv,,,", small_export())
 
     assert [row[-1] for row in parsed(done.stdout)] == ["Range", ":step", ":inner"]
     assert "SKIPPED osrt_sum" in done.stderr
@@ -106,10 +106,11 @@ def test_names_stay_text():
         (["stats", "-r", "nvtx_sum:base"], "nvtx_sum takes no 'base'"),
         (["stats", "-f", "xls"], "there is no format 'xls'"),
         (["stats", "-f", "csv:dur=MB"], "takes no 'dur=MB'"),
-        (["stats", "-r", "nvtx_sum", "-f", "csv,json"], "more formats or outputs"),
+        (["stats", "-r", "gpu_gaps"], "ranktape analyze -r gpu_gaps"),
+        (["export", "-o", "x.json"], "choose with -t"),
         (["stats", "--filter-time", "5s"], "expected START/END"),
         (["stats", "--filter-time", "2s/1s"], "ends before it starts"),
-        (["stats", "--filter-nvtx", "step/2"], "there is no range 'step/2'"),
+        (["stats", "--filter-nvtx", "step/2"], "numbered from 0 to 1"),
         (["stats", "-o", "/proc/x"], "cannot write /proc/x_nvtx_sum.csv"),
         (["stats", "-o", "@absent"], "cannot run 'absent'"),
         (["analyze", "-r", "gpu_time_util:chunks=0"], "from 1 to 1000"),

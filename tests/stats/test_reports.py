@@ -1,7 +1,7 @@
 """Reports and rules on captures that are small enough to check by hand."""
 
 import pytest
-from support.captures import KERNEL, call, kernel, nvtx, on_gpu, small_export, write_trace
+from support.captures import EPOCH_NS, KERNEL, call, kernel, nvtx, on_gpu, small_export, write_trace
 from support.commands import profile
 from support.tables import our_table
 
@@ -100,6 +100,17 @@ def test_ranks_with_the_same_pid_and_correlation_ids_stay_apart(tmp_path):
         (rank, *row)
         for rank in "01"
         for row in (("57.1", "cudaLaunchKernel"), ("42.9", "cudaMemcpyAsync"))
+    ]
+
+
+def test_each_rank_has_its_own_window(tmp_path):
+    for rank in range(2):
+        small_export(f"rank{rank}.sqlite", epoch_ns=EPOCH_NS + 10**6 * rank)
+    options = ["--per-rank", "--filter-nvtx", "step/1"]
+
+    assert cells("cuda_gpu_kern_sum", "Rank", "Total Time (ns)", of=tmp_path, options=options) == [
+        ("0", "3000"),
+        ("1", "3000"),
     ]
 
 

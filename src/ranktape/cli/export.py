@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 SUFFIXES = {"sqlite": ".sqlite", "perfetto": ".pftrace"}
 _PERFETTO_SUFFIXES = (".pftrace", ".perfetto-trace", ".perfetto")
+_OTHER_FORMATS = (".json", ".json.gz", ".csv", ".h5", ".parquet", ".txt")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,7 +45,11 @@ def run(options: argparse.Namespace) -> int:
     type_ = options.type or (
         "perfetto" if (options.output or "").endswith(_PERFETTO_SUFFIXES) else "sqlite"
     )
-    default = Path(f"{output_stem(options.inputs[0])}{SUFFIXES[type_]}")
+    stem = output_stem(options.inputs[0])
+    # nsys would take rank0.sqlite for its own export of rank0.nsys-rep.
+    default = Path(f"{stem.parent / 'all-ranks' if options.inputs[1:] else stem}{SUFFIXES[type_]}")
+    if not options.type and (options.output or "").endswith(_OTHER_FORMATS):
+        options.parser.error(f"{options.output} names a format that is not written; choose with -t")
     path = Path(options.output or default)
     if path.is_dir() or (options.output or "").endswith("/"):
         path /= default.name

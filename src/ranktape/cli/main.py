@@ -1,11 +1,13 @@
 """The `ranktape` command, and the one place where errors become messages."""
 
 import argparse
+import contextlib
 import io
 import os
 import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 from ranktape.cli import analyze, cache, env, export, profile, report, sql, stats
@@ -49,12 +51,40 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+@contextlib.contextmanager
+def _ended_like_ctrl_c(received: list[int]) -> Iterator[None]:
+    """So that drafts are removed and nsys is stopped. DuckDB turns the interrupt into an error."""
+
+    def interrupt(number: int, _frame: object) -> NoReturn:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    names = (
+        ("SIGINT", "SIGTERM", "SIGHUP")
+        if threading.current_thread() is threading.main_thread()
+        else ()
+    )
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
+    usual = (signal.SIG_DFL, signal.default_int_handler)
+    before = {it: signal.signal(it, interrupt) for it in numbers if signal.getsignal(it) in usual}
+    try:
+        yield
+    except Exception:
+        if not received:
+            raise
+        raise KeyboardInterrupt from None
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # ASCII is what an unset locale gives, not what anyone chose.
         encoding = "utf-8" if sys.stdout.encoding == "ascii" else None
         sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     parser = build_parser()
+    signals: list[int] = []
     try:
         options, unknown = parser.parse_known_args(arguments)
         if unknown:
@@ -62,14 +92,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if "run" not in options:
             parser.print_help(sys.stderr)
             return 1
-        status: int = options.run(options)
+        # The supervisor has its own way with signals.
+        with (
+            contextlib.nullcontext() if options.run is profile.run else _ended_like_ctrl_c(signals)
+        ):
+            status: int = options.run(options)
         if sys.stdout is not None:
             sys.stdout.flush()
     except RanktapeError as error:
         say(str(error))
         return 1
     except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+        return 128 + (signals[0] if signals else signal.SIGINT)
     except OSError as error:
         # Python flushes stdout again as it exits, and would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

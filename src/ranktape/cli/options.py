@@ -43,7 +43,10 @@ def say_caveats(run: "Run") -> None:
     for message, remedy, count in run.sql(
         """select min(message), min(remedy), count(distinct message) from diagnostics
            where severity = 'error' and code <> 'nsys_error'
-               or code in ('other_jobs', 'events_unreadable')
+               or code in (
+                   'other_jobs', 'rank_repeated', 'events_unreadable', 'names_missing',
+                   'end_missing'
+               )
            group by code order by code"""
     ):
         more = f" `ranktape report` lists {count - 1} more." if count > 1 else ""

@@ -53,10 +53,13 @@ class Printer:
         request, kind, file = order.request, order.request.kind, self._file_of(order)
         if kind is None:
             say(f"SKIPPED {request.typed}: ranktape does not have this report of nsys's.")
+            if file and not file.exists():
+                _write_file(file, iter(()))
         elif file and file.exists() and not self.overwrite:
             say(f"SKIPPED {request.typed}: {file} exists. Use --force-overwrite true.")
         elif lines is None:
             needs = kind.needs.format(**request.numbers)
+            needs += f" where {' and '.join(self.filters)}" if self.filters else ""
             self._note(
                 f"{kind.name}: no {needs}." if kind.advice else f"SKIPPED {kind.name}: no {needs}."
             )
@@ -124,4 +127,6 @@ def _pipe(command: str, lines: Iterator[str]) -> int:
             process.stdin.writelines(lines)
     except BrokenPipeError:  # as with @head
         pass
-    return int(process.wait() != 0)
+    if status := process.wait():
+        say(f"{command} ended with status {status}.")
+    return int(status != 0)

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ranktape.analysis.nsys.catalog import OLD_NAMES, Kind, Request, parse_request, usage_of
-from ranktape.cli.options import add_input_options, boolean, say_caveats
-from ranktape.errors import RanktapeError
-from ranktape.present.tables.style import SUFFIXES, Style, parse_style
+from ranktape.cli.options import add_input_options, boolean, say, say_caveats
+from ranktape.present.tables.style import ARGUMENTS, SUFFIXES, Style, parse_style
 
 _TIME_UNITS = {
     "nanoseconds": "ns",
@@ -31,7 +30,7 @@ _NANOSECONDS = {
     "m": 60 * 10**9,
     "h": 3600 * 10**9,
 }
-_AMOUNT = r"(\d+\.?\d*|\.\d+)(ns|us|ms|s|m|h|$)"
+_AMOUNT = r"((?:\d+\.?\d*|\.\d+)(?:e\+?\d+)?)(ns|us|ms|s|m|h|$)"
 _LATEST_NS = 1 << 62
 
 
@@ -55,10 +54,18 @@ def _window(text: str) -> tuple[int | None, int | None]:
     return nanoseconds(times[0]), nanoseconds(times[1])
 
 
+class _ListFormats(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
+        print(f"{', '.join(SUFFIXES)}\nEach takes, after colons, {ARGUMENTS}.")
+        parser.exit()
+
+
 def add_table_options(parser: argparse.ArgumentParser, noun: str, kinds: Sequence[Kind]) -> None:
     class ListKinds(argparse.Action):
-        def __call__(self, *_: Any, **__: Any) -> NoReturn:
-            for kind in kinds:
+        def __call__(
+            self, _parser: Any, _options: Any, wanted: Any, *_: Any, **__: Any
+        ) -> NoReturn:
+            for kind in [it for it in kinds if it.name == wanted] or kinds:
                 old = "".join(f" (or {it})" for it, name in OLD_NAMES.items() if name == kind.name)
                 print(f"{kind.name}{old}: {kind.title}\n    options: {usage_of(kind)}")
             parser.exit()
@@ -98,6 +105,7 @@ def add_table_options(parser: argparse.ArgumentParser, noun: str, kinds: Sequenc
     parser.add_argument("--sqlite", metavar="PATH", help="also write an SQLite export")
     parser.add_argument("-q", "--quiet", action="store_true", help="say nothing but errors")
     parser.add_argument(f"--help-{noun}s", action=ListKinds, nargs="?", help=f"list the {noun}s")
+    parser.add_argument("--help-formats", action=_ListFormats, nargs="?", help="list the formats")
 
 
 def _items(lists: list[str]) -> list[str]:
@@ -114,9 +122,7 @@ def _matched(
     """The lists are matched by position, and the last item of a short one repeats."""
     formats, outputs = _items(options.format) or ["."], _items(options.output) or ["-"]
     if max(len(formats), len(outputs)) > len(requests):
-        raise RanktapeError(
-            "there are more formats or outputs than tables. Name one twice, as in -r a,a."
-        )
+        say("there are more formats or outputs than tables, and the last ones are ignored.")
     for index, request in enumerate(requests):
         typed, output = (items[min(index, len(items) - 1)] for items in (formats, outputs))
         if typed.partition(":")[0] in ("", "."):

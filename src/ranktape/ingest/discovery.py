@@ -65,7 +65,7 @@ def _meant_by(given: str) -> list[Path]:
     path = Path(given)
     if not given:
         raise RanktapeError(f"an input is empty. Give a NAME{RUN_SUFFIX} folder or a trace.")
-    if (path / "parts").is_dir() or path.is_file():
+    if _is_run(path) or path.is_file():
         return [path]
     # `-o run` and `-o run.nsys-rep` both wrote run.ranktape.
     if _is_run(run_folder(given)):
@@ -112,10 +112,19 @@ def _is_capture(path: Path) -> bool:
     return _format_of(path) is not None or (is_empty and bool(re.search("rank|trace", path.name)))
 
 
+def _fresh_export_of(path: Path) -> list[Path]:
+    export = Path(f"{stem_of(path)}.sqlite")
+    with contextlib.suppress(OSError):
+        is_fresh = export.stat().st_mtime >= path.stat().st_mtime
+        if is_fresh and _format_of(path) is Format.REPORT and not is_own_export(export):
+            return [export]
+    return []
+
+
 def _best_first(alike: list[Path]) -> list[Path]:
     """An export needs no nsys, but one that is older than its report is of an earlier run."""
     if len(alike) == 1:
-        return alike
+        return [*_fresh_export_of(alike[0]), *alike]
     formats = {path: _format_of(path) for path in alike}
     recorded = [path.stat().st_mtime for path in alike if formats[path] is Format.REPORT]
 

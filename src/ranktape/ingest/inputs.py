@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from ranktape.diagnostics import Diagnostic
 from ranktape.errors import RanktapeError
 from ranktape.ingest.capture.facts import Capture
-from ranktape.ingest.capture.job import join_captures
+from ranktape.ingest.capture.job import join_captures, without_copies
 from ranktape.ingest.capture.load import load_captures
 from ranktape.ingest.discovery import find_inputs
 from ranktape.progress import Progress
@@ -63,12 +63,12 @@ class Loaded:
         own = [it for it in self._contents if it.part in parts or not it.processes]
         notes = [note for it in own for note in it.diagnostics]
         notes += [Diagnostic("capture_unreadable", failure) for failure in self._failures]
-        if self._captures:
-            launch, capture_notes = join_captures(self._captures, job.processes)
+        if captures := without_copies(self._captures, job.processes):
+            launch, capture_notes = join_captures(captures, job.processes)
             job.add(launch)
             notes += capture_notes
         files = [file for it in own for file in it.files]
-        files += [file for capture in self._captures for file in capture.files]
+        files += [file for capture in captures for file in capture.files]
         tables = overview_tables(self.jobs, job, notes)
         return Run(database.connect(tables, files, Path(self._scratch.name)), self._scratch)
 

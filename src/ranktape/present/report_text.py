@@ -100,7 +100,7 @@ def _title(report: Report) -> Iterator[Text]:
     if job["duration_s"] is not None:
         facts.append(f"{job['duration_s']:,.{1 if job['duration_s'] >= 1 else 3}f} s")
     if job["attempts"] > 1:
-        facts.append(f"attempt {job['attempt']}")
+        facts.append(f"attempt {job['attempt']} of 0-{job['attempts'] - 1}")
     yield _plain(_shortened(job["command"]), "bold")
     yield Text(", ".join(facts))
 

@@ -1,6 +1,7 @@
 """Turns a request for a report or a rule into one query."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ranktape.analysis.nsys.catalog import Request
 from ranktape.errors import RanktapeError
@@ -146,37 +147,52 @@ def _nvtx_end(run: Run, seen: str, origin: int) -> int:
 
 
 def _filters(run: Run, scope: Scope, origin: int) -> dict[str, str]:
+    if scope.nvtx is None:
+        start_ns, end_ns = (
+            None if it is None else origin + it for it in (scope.start_ns, scope.end_ns)
+        )
+        if start_ns is not None and end_ns is not None and start_ns > end_ns:
+            raise RanktapeError("the window ends before it starts. Give the earlier time first.")
+        return {"in_window": _overlaps(start_ns, end_ns), "on_thread": "true"}
+    windows, threads = [], []
+    for process_id, pid, tid, start_ns, end_ns in _find_ranges(run, scope.nvtx, scope.per_rank):
+        windows.append(f"when {process_id} then {_overlaps(start_ns, end_ns)}")
+        # nsys takes a range on the main thread to speak for its process.
+        threads.append(f"when {process_id} then {'true' if tid == pid else f'tid = {tid}'}")
+    return {
+        "in_window": f"case process_id {' '.join(windows)} else false end",
+        "on_thread": f"case process_id {' '.join(threads)} else false end",
+    }
+
+
+def _overlaps(start_ns: int | None, end_ns: int | None) -> str:
     """An event counts whole if any of it is in the window."""
-    start_ns = None if scope.start_ns is None else origin + scope.start_ns
-    end_ns = None if scope.end_ns is None else origin + scope.end_ns
-    in_process = on_thread = "true"
-    if scope.nvtx is not None:
-        process_id, pid, tid, start_ns, end_ns = _find_range(run, scope.nvtx)
-        in_process = on_thread = f"process_id = {process_id}"
-        if tid != pid:  # nsys takes a range on the main thread to speak for its process
-            on_thread += f" and tid = {tid}"
-    if start_ns is not None and end_ns is not None and start_ns > end_ns:
-        raise RanktapeError("the window ends before it starts. Give the earlier time first.")
-    bounds = ["true"]
-    bounds += [] if start_ns is None else [f"coalesce(end_ns >= {start_ns}, true)"]
-    bounds += [] if end_ns is None else [f"start_ns < {end_ns}"]
-    return {"in_window": " and ".join(bounds), "in_process": in_process, "on_thread": on_thread}
+    after = "true" if start_ns is None else f"coalesce(end_ns >= {start_ns}, true)"
+    return after if end_ns is None else f"{after} and start_ns < {end_ns}"
 
 
-def _find_range(run: Run, wanted: str) -> tuple[int, int, int, int, int | None]:
+def _find_ranges(run: Run, wanted: str, per_rank: bool) -> list[tuple[Any, ...]]:
     name, slash, index = wanted.rpartition("/")
     if not (slash and index.isdecimal() and len(index) < 19):
         name, index = wanted, "0"
-    found = run.sql(
-        f"""select process_id, pid, coalesce(tid, pid), start_ns, end_ns from ({as_nvtx()})
-            where style <> 'mark'
-                and $name in (concat(name, '@' || domain), concat(domain, ':', name))
-            order by start_ns, pid, tid, end_ns desc limit 1 offset $index""",
-        {"name": name.encode(errors="backslashreplace").decode(), "index": int(index)},
-    ).fetchone()
-    if found is None:
-        raise RanktapeError(
-            f"there is no range {wanted!r}. Write NAME, NAME@DOMAIN or NAME/N, where N counts "
-            "from 0; `ranktape stats -r nvtx_sum` lists the ranges as DOMAIN:NAME."
-        )
-    return found
+    parameters = {"name": name.encode(errors="backslashreplace").decode()}
+    named = f"""
+        select *, row_number() over (
+            {"partition by rank" * per_rank} order by start_ns, pid, tid, end_ns desc
+        ) - 1 as number
+        from ({as_nvtx()})
+        where style <> 'mark'
+            and $name in (concat(name, '@' || domain), concat(domain, ':', name))"""
+    if found := run.sql(
+        f"""select process_id, pid, coalesce(tid, pid), start_ns, end_ns
+            from ({named}) where number = {int(index)}""",
+        parameters,
+    ).fetchall():
+        return found
+    [(last,)] = run.sql(f"select max(number) from ({named})", parameters)
+    advice = (
+        "Write NAME or NAME@DOMAIN; `ranktape stats -r nvtx_sum` lists ranges as DOMAIN:NAME."
+        if last is None
+        else f"Those of that name are numbered from 0 to {last}."
+    )
+    raise RanktapeError(f"there is no range {wanted!r}. {advice}")

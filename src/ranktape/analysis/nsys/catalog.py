@@ -174,6 +174,9 @@ def parse_request(typed: str, kinds: tuple[Kind, ...], noun: str) -> Request:
     if kind is None:
         if name.startswith(_UNREAD_SUBJECTS):
             return Request(typed, None)
+        if any(it.name == OLD_NAMES.get(name, name) for it in (*REPORTS, *RULES)):
+            command = "analyze" if kinds is REPORTS else "stats"
+            raise RanktapeError(f"{name} is no {noun}. Use `ranktape {command} -r {name}`.")
         close = difflib.get_close_matches(name, known, 1)
         guess = f" Did you mean {close[0]}?" if close else ""
         raise RanktapeError(f"there is no {noun} {name!r}.{guess} --help-{noun}s lists them.")

@@ -13,7 +13,7 @@ from ranktape.ingest.capture.facts import Capture, CaptureFacts
 from ranktape.store.layout import DRAFT_PREFIX, MANIFEST, TableFile, cache_folder, is_intact
 
 # Raise this when a reader's output changes: what is cached is then converted again.
-_READERS_VERSION = 1
+_READERS_VERSION = 2
 
 
 def captures_folder() -> Path:
@@ -50,9 +50,11 @@ def read_entry(entry: Path, path: Path) -> Capture | None:
     return Capture(path, facts, [TableFile(file.name.partition(".")[0], file) for file in files])
 
 
-def remove_entries(folder: Path, path: Path) -> None:
-    for entry in folder.glob(path_key(path) + "-*"):
-        shutil.rmtree(entry, ignore_errors=True)
+def make_room(entry: Path, path: Path, afresh: bool) -> None:
+    """Removes the file's earlier tables. Sound ones of the same name may be in a reader's use."""
+    for other in entry.parent.glob(path_key(path) + "-*"):
+        if afresh or other != entry or read_entry(other, path) is None:
+            shutil.rmtree(other, ignore_errors=True)
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,9 @@ class CapturedProcess:
     first_device: int | None = None
     rank: int | None = None  # only where the capture says it of this very process
     attempt: int = 0
-    role: str | None = None  # only in our own exports
+    # Only in our own exports:
+    role: str | None = None
+    source_start_ns: int | None = None
 
 
 @dataclass

@@ -105,8 +105,8 @@ def _what_it_is(head: bytes) -> str:
     if head.startswith(b"PK\x03\x04") or head[257:262] == b"ustar":
         return "is an archive. Unpack it, and give the folder"
     return (
-        "is no trace. Give a NAME.ranktape folder, an nsys report or SQLite export, "
-        "or a PyTorch trace in JSON"
+        "is no trace that ranktape reads. Give a NAME.ranktape folder, an nsys report or "
+        "SQLite export, or a PyTorch trace in JSON"
     )
 
 

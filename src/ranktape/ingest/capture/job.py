@@ -16,6 +16,20 @@ from ranktape.store.process import Process, Recorded
 _DAY_NS = 86_400 * 10**9
 
 
+def without_copies(captures: Sequence[Capture], beside: Sequence[Process]) -> list[Capture]:
+    """Leaves out each of our exports whose processes all stand in the other inputs."""
+    exports = [it for it in captures if any(process.role for process in it.facts.processes)]
+    kept = [it for it in captures if it not in exports]
+    seen: set[tuple[int, int | None]] = {(it.recorded.pid, it.recorded.start_ns) for it in beside}
+    seen |= {(process.pid, it.facts.start_ns) for it in kept for process in it.facts.processes}
+    for export in sorted(exports, key=lambda it: -len(it.facts.processes)):
+        own = {(it.pid, it.source_start_ns) for it in export.facts.processes if it.role}
+        if not own <= seen:
+            kept.append(export)
+            seen |= own
+    return [capture for capture in captures if capture in kept]
+
+
 def join_captures(
     captures: Sequence[Capture], beside: Sequence[Process]
 ) -> tuple[Launch, list[Diagnostic]]:

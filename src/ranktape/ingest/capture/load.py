@@ -89,7 +89,7 @@ def _first_readable(
     for path in paths:
         try:
             captures.append(
-                (not afresh and _cached(path)) or _convert(path, scratch, progress, threads)
+                (not afresh and _cached(path)) or _convert(path, scratch, progress, threads, afresh)
             )
             if _is_whole(captures[-1]):
                 return captures[-1]
@@ -101,19 +101,18 @@ def _first_readable(
     return with_events[0] if with_events else ". ".join(reasons)
 
 
-def _convert(path: Path, scratch: Path, progress: Progress, threads: int) -> Capture:
+def _convert(path: Path, scratch: Path, progress: Progress, threads: int, afresh: bool) -> Capture:
     # Imported late: a capture that is in the cache opens without Arrow.
     from ranktape.ingest.capture.convert import convert_capture
 
     try:
-        name, format_ = cache.entry_name(path), identify_format(path)
+        format_, name = identify_format(path), cache.entry_name(path)
     except OSError as error:
         raise Unreadable(f"cannot be read: {error.strerror}. Check its permissions") from None
     failure: object = "its tables were removed at once"
     for folder in (cache.captures_folder(), scratch / "captures"):
         try:
-            cache.remove_entries(folder, path)
-            convert_capture(path, format_, folder / name, progress, threads)
+            convert_capture(path, format_, folder / name, progress, threads, afresh)
         except OSError as error:
             failure = error.strerror or error
         if capture := cache.read_entry(folder / name, path):

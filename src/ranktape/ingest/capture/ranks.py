@@ -1,5 +1,6 @@
 """Numbers the ranks of captures: from what they say, from their names, or else in order."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -65,15 +66,17 @@ def _place_files(captures: list[Capture], taken: set[int]) -> dict[Capture, Plac
     # A launcher that gives every process RANK=0 says less than names that differ.
     names_say_more = _distinct(stated) < len(stated) and _distinct(named) == len(captures)
     places = named if names_say_more else named | stated
-    if not places:
+    has_cycles = any(itertools.starmap(_is_same_process, itertools.pairwise(captures)))
+    if not places and not has_cycles:
         places = _by_differing_number(captures)
     taken = taken | {place.rank for place in places.values()}
     free = (rank for rank in range(LARGEST_WORLD) if rank not in taken)
-    source = "order" if len(captures) > 1 or taken else "alone"
     for capture in captures:
         if capture not in places:
             earlier = next((it for it in places if _is_same_process(it, capture)), None)
-            places[capture] = places[earlier] if earlier else Place(next(free), source)
+            places[capture] = places[earlier] if earlier else Place(next(free), "order")
+    if not taken and _distinct(places) == 1:
+        return dict.fromkeys(places, Place(0, "alone"))
     return places
 
 

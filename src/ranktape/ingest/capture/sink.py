@@ -79,6 +79,8 @@ class Sink:
         rows = pa.table({f.name: _as_type(columns[f.name], f.type, count) for f in fields})
         if table in _EVENT_TABLES:
             rows = self._with_sound_times(rows)
+            if "end_reason" not in columns:
+                self.note("end_missing", count=rows["end_ns"].null_count)
         name = f"{table.name}.{file}" if file else table.name
         with self._lock:
             file_lock = self._file_locks[name]

@@ -54,6 +54,7 @@ def find_installations() -> list[Installation]:
             programs += sorted(
                 glob.glob(os.path.expandvars(os.path.expanduser(root)) + "/target-*/nsys*")
             )
+    programs = [shutil.which("nsys", path=it) or "" if os.path.isdir(it) else it for it in programs]
     named = (Path(it).resolve() for it in programs if it)
     distinct = dict.fromkeys(
         it for it in named if "RANKTAPE_NSYS" in os.environ or it.stem == "nsys"

@@ -62,9 +62,9 @@ def _split(export: Export, rows: Slice) -> tuple[pa.RecordBatch, list[dict[str, 
         pc.equal(rows["style"], _STYLES.index("mark")), rows["start"], rows["end"]
     )
     batch = pa.record_batch(rows)
-    if untimed := batch["start"].null_count:
-        export.sink.note("events_unreadable", count=untimed)
-        batch = batch.filter(pc.is_valid(batch["start"]))
+    if batch["start"].null_count or batch["eventType"].null_count:
+        batch = batch.filter(pc.and_(batch["start"].is_valid(), batch["eventType"].is_valid()))
+        export.sink.note("events_unreadable", count=len(rows["start"]) - len(batch))
     if not batch["style"].null_count:
         return batch, []
     is_event = pc.is_valid(batch["style"])
@@ -123,7 +123,7 @@ class _Waiting:
         ids, depths = self._nest()
         domains, categories = {}, {}
         for row in reversed(self.others):
-            domain = _mixed(np.array([row["globalTid"] >> codes.ID_BITS]), row["domainId"])
+            domain = _domain_keys(np.array([row["globalTid"]]), row["domainId"])
             if row["eventType"] == codes.NVTX_DOMAIN:
                 domains[int(domain[0])] = row["name"] or None
             elif row["eventType"] == codes.NVTX_CATEGORY:
@@ -147,7 +147,7 @@ class _Waiting:
     ) -> dict[str, Any]:
         rows = dict.fromkeys([*_NUMBERS.split(), "payload"], pa.nulls(len(batch), pa.int64()))
         rows |= {name: batch[name] for name in batch.column_names}
-        domain = _mixed(rows["globalTid"].to_numpy() >> codes.ID_BITS, rows["domainId"].to_numpy())
+        domain = _domain_keys(rows["globalTid"].to_numpy(), rows["domainId"].to_numpy())
         category = _mixed(domain, rows["category"].fill_null(0).to_numpy())
         self._export.sink.note("ranges_unfinished", count=rows["end"].null_count)
         return {
@@ -170,6 +170,11 @@ class _Waiting:
 def _mixed(first: Numbers, second: Numbers | int) -> Numbers:
     """One key for a pair of numbers."""
     return first * _MIXER + second
+
+
+def _domain_keys(global_ids: Numbers, domain_ids: Numbers | int) -> Numbers:
+    """As in nsys, a domain belongs to a pid, on whichever host."""
+    return _mixed(global_ids >> codes.ID_BITS & codes.ID_MASK, domain_ids)
 
 
 def _looked_up(keys: Numbers, names: dict[int, str | None]) -> pa.DictionaryArray:

@@ -32,6 +32,8 @@ def export_report(path: Path, format_: Format, scratch: Path, progress: Progress
             return _export(installation, path, format_, scratch, progress)
         except _Failed as failure:
             failures.append(f"nsys {installation.name} failed ({failure})")
+    if not failures and (named := os.environ.get("RANKTAPE_NSYS")):
+        failures.append(f"RANKTAPE_NSYS is {named}, which is no nsys that runs")
     raise Unreadable(
         f"needs Nsight Systems {_version_needed(head[:128], format_)}, "
         f"and {'; '.join(failures) or 'none was found'}. "

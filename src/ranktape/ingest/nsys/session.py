@@ -71,6 +71,7 @@ def describe_processes(export: Export, nvtx_names: dict[int, str]) -> None:
         sink.facts.world_size = (
             _number(row.get("worldSize"), LARGEST_WORLD) or sink.facts.world_size
         )
+        own.source_start_ns = _number(row.get("startNs"), 1 << 62)
         sink.facts.rank_source = "export"
     for row in database.rows("select globalPid, name from PROCESSES"):
         if process := sink.processes.get(_key_of(row["globalPid"])):

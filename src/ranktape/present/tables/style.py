@@ -24,6 +24,9 @@ BYTE_UNITS = {
     "GB": (10**9, 3),
     "GiB": (2**30, 3),
 }
+ARGUMENTS = (
+    "units, as in dur=us or mem=KiB, and nohdr, nofmt, noconv, nohdrunit, colmax=N and widths"
+)
 _CATEGORIES = {
     "ts": ("ts",),
     "dur": ("dur",),
@@ -71,8 +74,7 @@ def parse_style(typed: str, time_unit: str = "ns") -> Style:
             style.widths.append(int(argument) if is_number else None)
         elif key != "autolines":  # widths always fit every line
             raise RanktapeError(
-                f"the format {style.name} takes no {argument!r}. It takes units, as in dur=us or "
-                "mem=KiB, and nohdr, nofmt, noconv, nohdrunit, colmax=N and widths."
+                f"the format {style.name} takes no {argument!r}. It takes {ARGUMENTS}."
             )
     if "noconv" in style.switches:
         style.units = _NATIVE_UNITS

@@ -1,21 +1,19 @@
 with recursive $sources
 select
-    work.part as "Rank",
-    work.duration as "Duration (ns)",
-    work.start_ns as "Start (ns)",
+    part as "Rank",
+    duration as "Duration (ns)",
+    start_ns as "Start (ns)",
     target_memory as "Memory Kind",
     bytes as "Bytes (B)",
-    work.pid as "PID",
+    pid as "PID",
     device as "Device ID",
     context as "Context ID",
     green_context as "Green Context ID",
     stream as "Stream ID",
     symbol as "API Name"
-from memory_work as work
-join all_calls as call using (process_id, correlation_id)
-where call.kind = 'cuda_api' and work.kind = 'memset'
+from called_memory_work
+where kind = 'memset'
     and regexp_matches(symbol, '^(cuda|hip)Memset') and symbol not like '%Async%'
     and target_memory in ('Pinned', 'Managed')
-qualify row_number() over (partition by work.part order by work.duration desc, work.start_ns)
-    <= $rows
+qualify row_number() over (partition by part order by duration desc, start_ns) <= $rows
 order by 1, 2 desc, 3

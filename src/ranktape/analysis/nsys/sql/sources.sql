@@ -34,14 +34,14 @@ plain_kernels as not materialized (
         ),
         end_ns - start_ns as duration
     from kernels
-    where end_ns is not null and $in_window and $in_process
+    where end_ns is not null and $in_window
 ),
 memory_work as not materialized (
     select $part as part,
         * replace (pid & $id_mask as pid, start_ns - $origin as start_ns, end_ns - $origin as end_ns),
         end_ns - start_ns as duration
     from memops
-    where end_ns is not null and $in_window and $in_process
+    where end_ns is not null and $in_window
 ),
 gpu_work as not materialized (
     select part, process_id, pid, device, context, correlation_id, start_ns, end_ns
@@ -83,7 +83,13 @@ executions as not materialized (
     join cuda_calls as call using (process_id, correlation_id)
 ),
 
--- For the rules: when each process's GPU was busy, or the profiler kept it from being so.
+-- For the rules: copies and memsets, with their calls.
+called_memory_work as not materialized (
+    select work.*, symbol
+    from memory_work as work join all_calls as call using (process_id, correlation_id)
+    where call.kind = 'cuda_api'
+),
+-- When each process's GPU was busy, or the profiler kept it from being so.
 device_spans as materialized (
     select part, process_id, pid, device,
         arg_max(context, (end_ns, context)) as context, min(start_ns) as start_ns,

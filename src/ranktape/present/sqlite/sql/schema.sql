@@ -9,7 +9,8 @@ CREATE TABLE ANALYSIS_DETAILS (
 );
 CREATE TABLE PROCESSES (globalPid INTEGER, pid INTEGER, name TEXT);
 CREATE TABLE RANKTAPE_PROCESSES (
-    globalPid INTEGER, rank INTEGER, attempt INTEGER, worldSize INTEGER, host TEXT, role TEXT,
+    globalPid INTEGER, startNs INTEGER,
+    rank INTEGER, attempt INTEGER, worldSize INTEGER, host TEXT, role TEXT,
     state TEXT
 );
 CREATE TABLE ThreadNames (nameId INTEGER, priority INTEGER, globalTid INTEGER);

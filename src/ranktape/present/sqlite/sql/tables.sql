@@ -24,7 +24,8 @@ from coverage;
 select globalPid, pid, command as name from processes join owners using (process_id);
 
 -- RANKTAPE_PROCESSES
-select globalPid, rank, attempt, world_size as worldSize, host, role, state
+select globalPid, start_ns - clock_offset_ns as startNs, rank, attempt,
+    world_size as worldSize, host, role, state
 from processes join owners using (process_id);
 
 -- ThreadNames
