@@ -40,7 +40,9 @@ def compare(nsys: str, file: Path, reports: list[str]) -> Iterator[Verdict]:
     for index, report in enumerate([reports[0], *reports]):
         arguments = ["stats", "-q", "-f", "csv", "-r", report, file]
         theirs, their_peak, their_rows = timed([nsys, *arguments], log)
-        ours, our_peak, our_rows = timed([*RANKTAPE, *arguments], log)
+        # A run of under a second varies much, so a later table's time is the median of three.
+        runs = sorted(timed([*RANKTAPE, *arguments], log) for _ in range(3 if index else 1))
+        ours, our_peak, our_rows = runs[len(runs) // 2]
         if our_rows != their_rows or len(our_rows) < 2:
             sys.exit(f"{report} differs from nsys's: {set(our_rows) ^ set(their_rows)}")
         peaks.append((our_peak, their_peak))

@@ -63,9 +63,13 @@ class _ListFormats(argparse.Action):
 def add_table_options(parser: argparse.ArgumentParser, noun: str, kinds: Sequence[Kind]) -> None:
     class ListKinds(argparse.Action):
         def __call__(
-            self, _parser: Any, _options: Any, wanted: Any, *_: Any, **__: Any
+            self,
+            parser: argparse.ArgumentParser,
+            namespace: Any,
+            values: Any,
+            option_string: Any = None,
         ) -> NoReturn:
-            for kind in [it for it in kinds if it.name == wanted] or kinds:
+            for kind in [it for it in kinds if it.name == values] or kinds:
                 old = "".join(f" (or {it})" for it, name in OLD_NAMES.items() if name == kind.name)
                 print(f"{kind.name}{old}: {kind.title}\n    options: {usage_of(kind)}")
             parser.exit()

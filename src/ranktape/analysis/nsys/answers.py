@@ -70,13 +70,14 @@ def answer(run: Run, request: Request, scope: Scope) -> Answer | None:
         and not run.sql(f"select 1 from ({as_nvtx()}) limit 1").fetchone()
     ):
         return None
+    is_nvtx_summary = bool(kind.counted_as) and kind.name.startswith("nvtx")
     uses_nvtx = kind.name.startswith("nvtx") or "nvtx-name" in flags
     kernel_name = (
         "short_name" if "base" in flags else "mangled_name" if "mangled" in flags else "name"
     )
     styles = "'pushpop'" if "pushpop" in kind.name else "'pushpop', 'startend'"
     # nsys ends an open range at the last event that the report at hand has looked at.
-    seen = "true" if kind.counted_as and kind.name.startswith("nvtx") else f"style in ({styles})"
+    seen = "true" if is_nvtx_summary else f"style in ({styles})"
     seen += f" and {filters['in_window']} and {filters['on_thread']}"
     sources = _query(
         "sources",
@@ -91,11 +92,15 @@ def answer(run: Run, request: Request, scope: Scope) -> Answer | None:
         nested_styles=styles,
         range_id="0" if kind.name == "nvtx_kern_sum" else range_id(run),
     )
-    if uses_nvtx and not (kind.counted_as and kind.name.startswith("nvtx")):
+    if uses_nvtx and not is_nvtx_summary:
         run.frugally(lambda: _nest(run, kind.name, sources))
     query = _query(kind.name, sources=sources, id_mask=ID_MASK, **request.numbers)
     if kind.counted_as:
-        query = _query("time_summary", sources=sources, events=query, count=kind.counted_as)
+        # A range is labelled after grouping, which takes a quarter off the time.
+        label = """, concat(_domain, ':', _name) as "Range" """ if is_nvtx_summary else ""
+        query = _query(
+            "time_summary", sources=sources, events=query, count=kind.counted_as, range_label=label
+        )
     types = {
         name: type_
         for name, type_ in run.column_types(query).items()
@@ -130,6 +135,7 @@ def _nest(run: Run, report: str, sources: str) -> None:
         del ranges, launches
         # In DuckDB's hands it can go to the disk.
         run.sql("create or replace temp table family_tree as from nested; drop view nested")
+        containment.release_memory()
     else:
         ranges, launches = (
             spans("range_spans", columns="id"),

@@ -16,6 +16,11 @@ from ranktape.ingest.capture.nesting import NEVER, Numbers, outer_first, positio
 _PAIRS_AT_ONCE = 500_000
 
 
+def release_memory() -> None:
+    """Arrow keeps what it has freed, which NumPy and DuckDB cannot then use."""
+    pa.default_memory_pool().release_unused()
+
+
 class Spans:
     """Rows with a `thread`, a `start_ns` and an `end_ns`, sorted by thread and then outer first."""
 
@@ -34,6 +39,7 @@ class Spans:
         bounds = [0, *(np.flatnonzero(threads[1:] != threads[:-1]) + 1), len(order)]
         pairs = itertools.pairwise(bounds if len(order) else [])
         self.threads = {threads[first]: slice(first, last) for first, last in pairs}
+        release_memory()
 
     def __len__(self) -> int:
         return len(self.starts)

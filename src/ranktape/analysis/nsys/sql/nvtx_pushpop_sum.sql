@@ -1,1 +1,1 @@
-select part, duration, label as "Range" from nvtx where style = 'pushpop'
+select part, duration, domain as _domain, name as _name from nvtx where style = 'pushpop'

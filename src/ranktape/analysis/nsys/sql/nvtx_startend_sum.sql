@@ -1,1 +1,1 @@
-select part, duration, label as "Range" from nvtx where style = 'startend'
+select part, duration, domain as _domain, name as _name from nvtx where style = 'startend'

@@ -1,1 +1,1 @@
-select part, duration, style_name as "Style", label as "Range" from nvtx
+select part, duration, style_name as "Style", domain as _domain, name as _name from nvtx

@@ -1,4 +1,5 @@
 -- Totals of `duration` for each combination of the other columns of some events.
+-- Columns that begin with an underscore are not shown.
 with recursive $sources,
 totals as (
     select * exclude (duration), sum(duration) as _total, count(*) as _count,
@@ -17,6 +18,6 @@ select
     _least as "Min (ns)",
     _most as "Max (ns)",
     coalesce(_deviation, 0) as "StdDev (ns)",
-    * exclude (part)
+    * exclude (part)$range_label
 from totals
 order by part, _total desc, _count, columns(* exclude (part))
