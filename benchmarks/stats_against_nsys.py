@@ -5,6 +5,7 @@ with equal numbers of NVTX ranges, CUDA calls and pieces of GPU work.
 """
 
 import argparse
+import compileall
 import os
 import sys
 import time
@@ -15,6 +16,8 @@ from tempfile import TemporaryDirectory
 from captures import write_gpu_export, write_pytorch_trace
 from verdicts import Verdict, show
 from watching import NSYS_PROFILE, build_nested_ranges, find_nsys, run_watched
+
+import ranktape
 
 RANKTAPE = [sys.executable, "-m", "ranktape"]
 GIB = 1 << 30
@@ -79,6 +82,8 @@ def main() -> int:
     parser.add_argument("--trace-bytes", type=int, default=2 * 10**9)
     options = parser.parse_args()
     nsys = find_nsys()
+    # As pip does on installing. A checkout may otherwise compile its source at every start.
+    compileall.compile_dir(Path(ranktape.__file__).parent, quiet=1)
     with TemporaryDirectory() as folder:
         os.environ["XDG_CACHE_HOME"] = folder
         loop, gpu = Path(folder, "nvtx.sqlite"), Path(folder, "gpu.sqlite")

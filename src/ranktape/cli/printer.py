@@ -1,5 +1,6 @@
 """Sends each table of `stats` or `analyze` to the console, a file or a command."""
 
+import itertools
 import shlex
 import subprocess
 import textwrap
@@ -81,7 +82,8 @@ class Printer:
             self.console.write(f" ** {_title(request)}:\n\n")
             if advice := request.kind.advice.format(**request.numbers):
                 self.console.write(textwrap.indent(textwrap.fill(advice, 90), " ") + "\n\n")
-        self.console.writelines(lines)
+        # Many at a time, since containers often set PYTHONUNBUFFERED.
+        self.console.writelines(iter(lambda: "".join(itertools.islice(lines, 1000)), ""))
         self.console.flush()
         self._has_printed = True
 
