@@ -53,36 +53,32 @@ def run(options: argparse.Namespace) -> int:
     path = Path(options.output or default)
     if path.is_dir() or (options.output or "").endswith("/"):
         path /= default.name
-    _refuse_an_input(path, options.inputs)
+    refuse_an_input(path, options.inputs)
     if path.is_file() and not options.force_overwrite:
         raise RanktapeError(f"{path} exists. Replace it with -f true, or give -o another path.")
     with ShownProgress(sys.stderr) as progress:
         opened = open_inputs(options.inputs, options.job, progress)
     with opened:
         say_caveats(opened)
-        export_to(path, type_, opened, options.inputs, options.lazy)
+        export_to(path, type_, opened, options.lazy)
     if not options.quiet:
         say(f"wrote {path}" + (". Open it at https://ui.perfetto.dev" * (type_ == "perfetto")))
     return 0
 
 
-def _refuse_an_input(path: Path, inputs: Sequence[str]) -> None:
+def refuse_an_input(path: Path, inputs: Sequence[str]) -> None:
     """A run's own export, and a report's, can be made again. Any other input would be lost."""
     from ranktape.ingest.discovery import find_inputs
 
-    if any(
-        forms == [it] and it.resolve() == path.resolve()
-        for forms in find_inputs(inputs).captures
-        for it in forms
-    ):
+    only_forms = (forms[0] for forms in find_inputs(inputs).captures if len(forms) == 1)
+    if path.resolve() in (it.resolve() for it in only_forms):
         raise RanktapeError(f"{path} is one of the inputs. Give -o another path.")
 
 
-def export_to(path: Path, type_: str, run: "Run", inputs: Sequence[str], lazy: bool = True) -> None:
+def export_to(path: Path, type_: str, run: "Run", lazy: bool = True) -> None:
     from ranktape.present.files import replacing
     from ranktape.present.progress import ShownProgress
 
-    _refuse_an_input(path, inputs)
     with ShownProgress(sys.stderr) as progress, replacing(path) as draft:
         write_export(draft, type_, run, progress, lazy)
 

@@ -18,7 +18,6 @@ def finish(recording: Recording, overwrite: bool, stats: bool, exports: list[str
         copier.flush(recording.spool, recording.part)
 
     from ranktape.analysis.report import build_report
-    from ranktape.cli.extras import export_job, print_stats
     from ranktape.ingest.inputs import Loaded
     from ranktape.ingest.part import load_part, unconverted_bytes
     from ranktape.present.progress import ShownProgress
@@ -50,9 +49,14 @@ def finish(recording: Recording, overwrite: bool, stats: bool, exports: list[str
         sys.stderr.write("\n")
     with run:
         if stats:
+            from ranktape.cli.extras import print_stats
+
             print_stats(run)
-    with ShownProgress(sys.stderr) as progress:
-        export_job(part, exports, overwrite, progress)
+    if exports:
+        from ranktape.cli.extras import export_job
+
+        with ShownProgress(sys.stderr) as progress:
+            export_job(part, exports, overwrite, progress)
     return True
 
 

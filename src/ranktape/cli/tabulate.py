@@ -152,9 +152,10 @@ def run_tables(
     with opened:
         say_caveats(opened)
         if options.sqlite and (options.force_export or not Path(options.sqlite).exists()):
-            from ranktape.cli.export import export_to
+            from ranktape.cli.export import export_to, refuse_an_input
 
-            export_to(Path(options.sqlite), "sqlite", opened, options.inputs)
+            refuse_an_input(Path(options.sqlite), options.inputs)
+            export_to(Path(options.sqlite), "sqlite", opened)
         window = {"start": scope.start_ns, "end": scope.end_ns}
         filters = {"nvtx": scope.nvtx} if scope.nvtx else window
         printer = Printer(

@@ -11,6 +11,7 @@ from ranktape.errors import RanktapeError
 from ranktape.ingest.capture.formats import Format, Unreadable, identify_format, is_own_export
 from ranktape.ingest.capture.ranks import natural_order
 from ranktape.record.naming import RUN_SUFFIX, run_folder
+from ranktape.store.folders import reading
 
 _DEEPEST_FOLDER = 3
 # In a folder, a file with the first kind of name is surely meant, and one with the second may be.
@@ -39,14 +40,9 @@ def output_stem(given: str) -> Path:
 def find_inputs(inputs: Iterable[str | os.PathLike[str]]) -> Found:
     paths: dict[Path, Path] = {}
     for given in (os.fspath(it) for it in inputs):
-        try:
+        with reading(given):
             for path in _meant_by(given):
                 paths.setdefault(path.resolve(), path)
-        except OSError as error:
-            raise RanktapeError(
-                f"cannot read {error.filename or given}: {error.strerror}. "
-                "Check the path and its permissions."
-            ) from None
     runs = [path.absolute() for path in paths.values() if _is_run(path)]
     run_stems = set(map(stem_of, runs))
     forms: dict[tuple[Path, bool], list[Path]] = {}

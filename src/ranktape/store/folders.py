@@ -3,7 +3,7 @@
 import contextlib
 import json
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ranktape.errors import RanktapeError
@@ -13,18 +13,24 @@ from ranktape.record.part import Part, list_parts
 _REPLACES_FILE = "replaces.json"
 
 
+@contextlib.contextmanager
+def reading(given: str | Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RanktapeError(
+            f"cannot read {error.filename or given}: {error.strerror}. "
+            "Check the path and its permissions."
+        ) from None
+
+
 def find_parts(runs: Iterable[Path]) -> list[Part]:
     """A part that two runs hold, as a run and its copy do, is taken from the first."""
     parts: dict[str, Part] = {}
     for run in runs:
-        try:
+        with reading(run):
             for part in list_parts(run):
                 parts.setdefault(part.path.name, part)
-        except OSError as error:
-            raise RanktapeError(
-                f"cannot read {error.filename or run}: {error.strerror}. "
-                "Check the path and its permissions."
-            ) from None
     return list(parts.values())
 
 

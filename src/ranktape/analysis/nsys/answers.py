@@ -28,8 +28,7 @@ class Scope:
 @dataclass(frozen=True)
 class Answer:
     query: str  # its rows are in order
-    columns: dict[str, bool]  # those to show, and whether each holds whole numbers
-    texts: frozenset[str]  # the columns that hold no numbers
+    columns: dict[str, str]  # those to show, with DuckDB's types
 
 
 def _query(name: str, **fragments: object) -> str:
@@ -101,16 +100,14 @@ def answer(run: Run, request: Request, scope: Scope) -> Answer | None:
         query = _query(
             "time_summary", sources=sources, events=query, count=kind.counted_as, range_label=label
         )
+    elif kind.picks_memory_work:
+        query = _query("longest_memory_work", sources=sources, events=query, **request.numbers)
     types = {
         name: type_
         for name, type_ in run.column_types(query).items()
         if not name.startswith("_") and (scope.per_rank or name != "Rank")
     }
-    return Answer(
-        query,
-        {name: "INT" in type_ for name, type_ in types.items()},
-        frozenset(name for name, type_ in types.items() if type_ == "VARCHAR"),
-    )
+    return Answer(query, types)
 
 
 def _nest(run: Run, report: str, sources: str) -> None:

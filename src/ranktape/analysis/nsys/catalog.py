@@ -23,10 +23,20 @@ class Kind:
     flags: tuple[str, ...] = ()
     numbers: Mapping[str, int] = field(default_factory=dict)  # options, with their defaults
     advice: str = ""  # a rule's
+    picks_memory_work: bool = False  # the query gives copies or memsets, and the longest are shown
 
 
-def _rule(name: str, title: str, needs: str, advice: str, **numbers: int) -> Kind:
-    return Kind(name, title, needs, numbers={"rows": 50, **numbers}, advice=advice)
+def _rule(
+    name: str, title: str, needs: str, advice: str, picks_memory_work: bool = False, **numbers: int
+) -> Kind:
+    return Kind(
+        name,
+        title,
+        needs,
+        numbers={"rows": 50, **numbers},
+        advice=advice,
+        picks_memory_work=picks_memory_work,
+    )
 
 
 _NVTX, _API, _KERNELS, _MEMORY = "NVTX ranges", "CUDA calls", "kernels", "GPU copies or memsets"
@@ -85,18 +95,21 @@ RULES = (
         "asynchronous copies of pageable memory",
         "These copies block the host after all, since one side is pageable. Pin that memory; "
         "in PyTorch, give the DataLoader pin_memory=True.",
+        picks_memory_work=True,
     ),
     _rule(
         "cuda_memcpy_sync",
         "CUDA Synchronous Memcpy",
         "blocking copies",
         "The host waits for each of these copies. Use cudaMemcpyAsync on pinned memory.",
+        picks_memory_work=True,
     ),
     _rule(
         "cuda_memset_sync",
         "CUDA Synchronous Memset",
         "blocking memsets",
         "The host waits for a memset of pinned or managed memory. Use cudaMemsetAsync.",
+        picks_memory_work=True,
     ),
     _rule(
         "cuda_api_sync",

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ranktape.ingest.capture.nesting import NEVER, Numbers, outer_first, positions
+from ranktape.ingest.capture.nesting import Numbers, outer_first, positions
+from ranktape.ingest.columns import NEVER
 
 _PAIRS_AT_ONCE = 500_000
 

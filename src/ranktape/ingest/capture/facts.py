@@ -8,6 +8,11 @@ from typing import Any
 from ranktape.store.layout import TableFile
 
 
+def whole_number(value: Any, below: int) -> int | None:
+    """What a capture states may be of any type or size."""
+    return value if isinstance(value, int) and 0 <= value < below else None
+
+
 class Activity(enum.IntEnum):
     """The processes of a capture that did the most telling kind of work are its ranks."""
 
@@ -52,9 +57,13 @@ class CaptureFacts:
         return cls(**{**stored, "processes": [CapturedProcess(**p) for p in stored["processes"]]})
 
     @property
+    def is_own_export(self) -> bool:
+        return any(process.role for process in self.processes)
+
+    @property
     def workers(self) -> list[CapturedProcess]:
         """The processes that stand for ranks, in the order of their GPUs."""
-        if any(process.role for process in self.processes):
+        if self.is_own_export:
             return [process for process in self.processes if process.role == "main"]
         if ranked := [process for process in self.processes if process.rank is not None]:
             return ranked

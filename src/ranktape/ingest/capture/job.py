@@ -18,7 +18,7 @@ _DAY_NS = 86_400 * 10**9
 
 def without_copies(captures: Sequence[Capture], beside: Sequence[Process]) -> list[Capture]:
     """Leaves out each of our exports whose processes all stand in the other inputs."""
-    exports = [it for it in captures if any(process.role for process in it.facts.processes)]
+    exports = [it for it in captures if it.facts.is_own_export]
     kept = [it for it in captures if it not in exports]
     seen: set[tuple[int, int | None]] = {(it.recorded.pid, it.recorded.start_ns) for it in beside}
     seen |= {(process.pid, it.facts.start_ns) for it in kept for process in it.facts.processes}

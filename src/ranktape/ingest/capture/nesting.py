@@ -1,11 +1,10 @@
-"""Orders and nests ranges that come in any order. It holds some 50 bytes for each."""
+"""Orders and nests ranges that come in any order."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 Numbers = NDArray[np.int64]
 
-NEVER = np.iinfo(np.int64).max  # the end of a range that has none
 _DEEPEST = 4095
 
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ranktape.ingest.capture.facts import CapturedProcess, CaptureFacts
+from ranktape.ingest.columns import replace_column
 from ranktape.progress import Progress
 from ranktape.queries import load_query
 from ranktape.store import database, schema
@@ -95,7 +96,7 @@ class Sink:
         if count := pc.sum(backwards).as_py():
             self.note("end_before_start", count=count)
             ends = pc.if_else(backwards, rows["start_ns"], rows["end_ns"])
-            rows = rows.set_column(rows.column_names.index("end_ns"), "end_ns", ends)
+            rows = replace_column(rows, "end_ns", ends)
         return rows
 
     def survey(self) -> None:
@@ -108,15 +109,15 @@ class Sink:
             rows = database.stored_rows(table, files, self.scratch)
             self.sql.execute(f"create or replace view {table.name} as {rows}")
         by_id = {process.process_id: process for process in self._processes.values()}
-        for process_id, *found in self.query("ingest.capture", "activity"):
+        for process_id, *found in self._query("activity"):
             process = by_id[process_id]
             process.activity, process.last_seen_ns, process.first_device = found
-        for process_id, missing, late in self.query("ingest.capture", "launches"):
+        for process_id, missing, late in self._query("launches"):
             self.note("launch_missing", count=missing, process_id=process_id)
             self.note("kernel_before_launch", count=late, process_id=process_id)
 
-    def query(self, package: str, name: str) -> list[tuple[Any, ...]]:
-        return self.sql.execute(load_query(package, name)).fetchall()
+    def _query(self, name: str) -> list[tuple[Any, ...]]:
+        return self.sql.execute(load_query("ingest.capture", name)).fetchall()
 
     def write_rows(self, table: schema.Table, rows: list[dict[str, Any]]) -> None:
         if rows:

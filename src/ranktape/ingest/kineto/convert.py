@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from ranktape.ingest.capture import nesting
 from ranktape.ingest.capture.sink import Sink
+from ranktape.ingest.columns import NEVER
 from ranktape.ingest.kineto import names
 from ranktape.ingest.kineto.session import describe_processes, place_events
 from ranktape.ingest.kineto.stream import EventStream, in_batches
@@ -83,7 +84,7 @@ def _for_each_distinct(column: pa.Array, change: Callable[[str], str | None]) ->
 def _write_ranges(sink: Sink) -> None:
     ranges = _query("ranges", api_version=codes.API_VERSION)
     found = sink.sql.execute(
-        f"""select number, start_ns, coalesce(end_ns, {nesting.NEVER}) as end_ns, tie_breaker,
+        f"""select number, start_ns, coalesce(end_ns, {NEVER}) as end_ns, tie_breaker,
                 (hash(process_id, tid, kind, detail is not distinct from 'annotation') >> 1)::bigint
             from ({ranges}) where {_NESTED} order by number"""
     ).fetchnumpy()

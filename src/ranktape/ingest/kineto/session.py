@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ranktape.ingest.capture.facts import CapturedProcess
+from ranktape.ingest.capture.facts import CapturedProcess, whole_number
 from ranktape.ingest.capture.sink import Sink
 from ranktape.ingest.kineto.stream import EventStream
 from ranktape.queries import load_query
@@ -44,7 +44,7 @@ def _number(value: Any, below: int = LARGEST_WORLD) -> int | None:
         value = int(value)
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return value if isinstance(value, int) and 0 <= value < below else None
+    return whole_number(value, below)
 
 
 def _text(value: Any) -> str | None:

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from ranktape.ingest.capture.formats import Unreadable
 from ranktape.ingest.capture.sink import Sink
+from ranktape.ingest.columns import as_utf8
 
 SLICE_ROWS = 120_000
 _SMALLEST_ROW_BYTES = 8
@@ -196,11 +197,9 @@ class Database:
             return column.cast(pa.string())
         except pa.ArrowInvalid:
             encoded = column.dictionary_encode()
-            raw = encoded.dictionary.to_pylist()
-            texts = list(map(as_text, raw))
-            mended = sum(text.encode() != it for text, it in zip(texts, raw, strict=True))
-            self._sink.note("name_not_utf8", count=mended)
-            return pa.array(texts, pa.string()).take(encoded.indices)
+            texts, is_repaired = as_utf8(encoded.dictionary)
+            self._sink.note("name_not_utf8", count=int(is_repaired.sum()))
+            return texts.take(encoded.indices)
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)

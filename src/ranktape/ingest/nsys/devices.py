@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ranktape.ingest.capture.facts import whole_number
 from ranktape.ingest.nsys.codes import ID_BITS
 from ranktape.ingest.nsys.database import SLICE_ROWS, Slice
 from ranktape.ingest.nsys.export import Export
@@ -77,16 +78,12 @@ def _uuid(gpu: Gpu) -> str | None:
 
 
 def _described(gpu: Gpu) -> dict[str, Any]:
-    def number(name: str, bits: int) -> int | None:
-        value = gpu.get(name)
-        return value if isinstance(value, int) and 0 <= value < 1 << bits else None
-
     major, minor = gpu.get("computeMajor"), gpu.get("computeMinor")
     return {
         "uuid": _uuid(gpu),
         "name": gpu.get("name") and str(gpu["name"]),
-        "memory_bytes": number("totalMemory", 63),
-        "sm_count": number("smCount", 31),
+        "memory_bytes": whole_number(gpu.get("totalMemory"), 1 << 63),
+        "sm_count": whole_number(gpu.get("smCount"), 1 << 31),
         "compute_capability": None if major is None else f"{major}.{minor or 0}",
         "bus": gpu.get("busLocation") and str(gpu["busLocation"]),
     }

@@ -49,7 +49,7 @@ def find_installations() -> list[Installation]:
     if "RANKTAPE_NSYS" in os.environ:
         programs = os.environ["RANKTAPE_NSYS"].split(os.pathsep)
     else:
-        programs = [shutil.which("nsys", path=folder) or "" for folder in os.get_exec_path()]
+        programs = os.get_exec_path()
         for root in _ROOTS:
             programs += sorted(
                 glob.glob(os.path.expandvars(os.path.expanduser(root)) + "/target-*/nsys*")

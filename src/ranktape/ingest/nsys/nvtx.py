@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from ranktape.ingest.capture import nesting
 from ranktape.ingest.capture.nesting import Numbers
+from ranktape.ingest.columns import NEVER
 from ranktape.ingest.nsys import codes
 from ranktape.ingest.nsys.database import Slice
 from ranktape.ingest.nsys.export import Export, labelled, thread_ids
@@ -97,7 +98,7 @@ class _Waiting:
             self._sizes.append(file.tell() - before)
         style = events["style"].to_numpy()
         lanes = _mixed(events["globalTid"].to_numpy(), events["domainId"].to_numpy() * 4 + style)
-        ends = events["end"].fill_null(nesting.NEVER)
+        ends = events["end"].fill_null(NEVER)
         for pieces, values in zip(self._numbers, (lanes, events["start"], ends), strict=True):
             pieces.append(np.array(values))
 

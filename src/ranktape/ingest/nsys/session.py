@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from ranktape.ingest.capture.facts import whole_number
 from ranktape.ingest.nsys.codes import ID_BITS, ID_MASK, OWN_PROCESSES
 from ranktape.ingest.nsys.export import Export
 from ranktape.record.identity import LARGEST_WORLD, identify
@@ -12,10 +13,6 @@ _VARIABLE = re.compile(r'(\w+)=("?)(.*)\2', re.DOTALL)
 _SEVERITIES = {2: "nsys_warning", 3: "nsys_error"}
 _NOTHING_COLLECTED = re.compile(r"No .* events collected")
 _LONGEST_MESSAGE = 400
-
-
-def _number(value: Any, below: int) -> int | None:
-    return value if isinstance(value, int) and 0 <= value < below else None
 
 
 def _text(value: Any) -> str | None:
@@ -30,7 +27,7 @@ def read_session(export: Export) -> None:
     database, facts = export.database, export.sink.facts
     facts.format = "nsys"
     for row in database.rows("select utcEpochNs from TARGET_INFO_SESSION_START_TIME"):
-        facts.start_ns = _number(row["utcEpochNs"], 1 << 62) or 0
+        facts.start_ns = whole_number(row["utcEpochNs"], 1 << 62) or 0
     facts.is_dated = facts.start_ns > 0
     system = {
         row["name"]: row["value"]
@@ -58,7 +55,7 @@ def describe_processes(export: Export, nvtx_names: dict[int, str]) -> None:
     database, sink = export.database, export.sink
 
     for row in database.rows("select globalTid, rank from MPI_RANKS"):
-        if (rank := _number(row["rank"], LARGEST_WORLD)) is not None:
+        if (rank := whole_number(row["rank"], LARGEST_WORLD)) is not None:
             key = _key_of(row["globalTid"])
             sink.process(key, key & ID_MASK).rank = rank
             if sink.facts.rank_source not in ("openmpi", "pmi"):
@@ -66,12 +63,15 @@ def describe_processes(export: Export, nvtx_names: dict[int, str]) -> None:
     for row in database.rows(f"select * from {OWN_PROCESSES}"):
         key = _key_of(row.get("globalPid"))
         own = sink.process(key, key & ID_MASK)
-        own.rank, own.host = _number(row.get("rank"), LARGEST_WORLD), _text(row.get("host"))
-        own.attempt, own.role = _number(row.get("attempt"), 1 << 20) or 0, _text(row.get("role"))
-        sink.facts.world_size = (
-            _number(row.get("worldSize"), LARGEST_WORLD) or sink.facts.world_size
+        own.rank, own.host = whole_number(row.get("rank"), LARGEST_WORLD), _text(row.get("host"))
+        own.attempt, own.role = (
+            whole_number(row.get("attempt"), 1 << 20) or 0,
+            _text(row.get("role")),
         )
-        own.source_start_ns = _number(row.get("startNs"), 1 << 62)
+        sink.facts.world_size = (
+            whole_number(row.get("worldSize"), LARGEST_WORLD) or sink.facts.world_size
+        )
+        own.source_start_ns = whole_number(row.get("startNs"), 1 << 62)
         sink.facts.rank_source = "export"
     for row in database.rows("select globalPid, name from PROCESSES"):
         if process := sink.processes.get(_key_of(row["globalPid"])):
@@ -84,7 +84,7 @@ def describe_processes(export: Export, nvtx_names: dict[int, str]) -> None:
         """select globalTid, priority, value as name
            from ThreadNames left join StringIds on id = nameId"""
     ):
-        named = {"name": _text(row["name"]), "priority": _number(row["priority"], 1 << 31)}
+        named = {"name": _text(row["name"]), "priority": whole_number(row["priority"], 1 << 31)}
         threads[row["globalTid"]] = named | threads.get(row["globalTid"], {})
     sink.write_rows(
         THREADS,

@@ -7,12 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ranktape.ingest.columns import replace_column
 from ranktape.ingest.tape.chunks import Chunk, ChunkIndex
 from ranktape.ingest.tape.coverage import covered_intervals, last_lost_sequence
 from ranktape.ingest.tape.events import ROW_SCHEMA, STORED_COLUMNS, Batch
 from ranktape.ingest.tape.facts import Tape, read_facts
 from ranktape.ingest.tape.files import TapeFile
-from ranktape.ingest.tape.pieces import Pieces, replace_column
+from ranktape.ingest.tape.pieces import Pieces
 from ranktape.ingest.training.outline import TrainingOutline
 from ranktape.progress import Progress
 from ranktape.record.tape_format import Role

@@ -5,6 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ranktape.ingest.columns import as_utf8
+
 FIELDS = (
     "kind",
     "name",
@@ -34,7 +36,7 @@ class Labels:
         encoded = pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers).dictionary_encode()
         self.numbers: Indexes = np.empty(len(starts), np.int32)  # of each label given
         self.numbers[order] = encoded.indices.to_numpy()[1:]
-        texts, self.repaired = _as_utf8(encoded.dictionary)
+        texts, self.repaired = as_utf8(encoded.dictionary)
         padded = pc.binary_join_element_wise(texts, "\0" * len(FIELDS), "")
         self._fields = pc.split_pattern(padded, "\0", max_splits=len(FIELDS))
         self.cut = pc.greater(pc.binary_length(self.field("name")), _MAX_NAME_BYTES)
@@ -61,13 +63,3 @@ class Labels:
         if numbers.null_count == len(numbers):
             return pa.nulls(len(labels), pa.int64())
         return numbers.cast(pa.int64()).take(labels)
-
-
-def _as_utf8(texts: pa.Array) -> tuple[pa.Array, NDArray[np.bool_]]:
-    """Also says which had to be repaired."""
-    try:
-        return texts.cast(pa.string()), np.zeros(len(texts), bool)
-    except pa.ArrowInvalid:
-        raw = texts.to_pylist()
-        repaired = pa.array([text.decode(errors="backslashreplace") for text in raw], pa.string())
-        return repaired, pc.not_equal(repaired.cast(pa.binary()), texts).to_numpy(False)

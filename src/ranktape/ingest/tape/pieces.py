@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ranktape.ingest.columns import replace_column
 from ranktape.ingest.tape.clock import Times
 from ranktape.ingest.tape.events import ROW_SCHEMA
 from ranktape.store.arrow_types import NAME
@@ -18,10 +19,6 @@ _FROM_THE_END = {
     "backend_id_before": "backend_id_before",
     "backend_id_after": "backend_id_after",
 }
-
-
-def replace_column(table: pa.Table, name: str, values: pa.Array) -> pa.Table:
-    return table.set_column(table.schema.get_field_index(name), table.schema.field(name), values)
 
 
 class Pieces:

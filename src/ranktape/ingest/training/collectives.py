@@ -4,10 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ranktape.ingest.columns import NEVER
 from ranktape.ingest.training.intervals import Times
 from ranktape.store.schema import COLLECTIVES
-
-_NEVER = np.iinfo(np.int64).max
 
 # NCCL's ranges end when the kernel is enqueued. Taking that for the end would hide every hang.
 _BACKEND_WITH_TRUE_ENDS = "gloo"
@@ -22,14 +21,14 @@ def find_collectives(rows: pa.Table) -> pa.Table:
     """`rows` are one process's outline."""
     calls = rows.filter(pc.equal(rows["kind"], "collective"))
     executions = rows.filter(pc.equal(rows["kind"], "backend"))
-    enqueued_ns = _filled(calls["end_ns"], _NEVER)
+    enqueued_ns = _filled(calls["end_ns"], NEVER)
     before, after = _filled(calls["backend_id_before"], 0), _filled(calls["backend_id_after"], 0)
 
     # A backend's range took its id during the call, so the call's two ids bracket it.
     order = np.argsort(_filled(executions["backend_id"], 0))
     ids, ends = (
         _filled(executions["backend_id"], 0)[order],
-        _filled(executions["end_ns"], _NEVER)[order],
+        _filled(executions["end_ns"], NEVER)[order],
     )
     firsts, lasts = np.searchsorted(ids, before, "right"), np.searchsorted(ids, after)
     bounds = np.stack((firsts, lasts), axis=1).ravel()
@@ -39,7 +38,7 @@ def find_collectives(rows: pa.Table) -> pa.Table:
     has_execution = is_timed & (lasts > firsts)
     # An id was taken, but its range has not begun: the work is still in the backend's queue.
     is_queued = is_timed & ~has_execution & (after - before > 1)
-    end_ns = np.where(has_execution, executed_ns, np.where(is_queued, _NEVER, enqueued_ns))
+    end_ns = np.where(has_execution, executed_ns, np.where(is_queued, NEVER, enqueued_ns))
     columns = {
         **{
             name: calls[name]
@@ -50,7 +49,7 @@ def find_collectives(rows: pa.Table) -> pa.Table:
         "peer": calls["peer"].cast(pa.int32(), safe=False),
         "backend": calls["detail"],
         "enqueued_ns": calls["end_ns"],
-        "end_ns": pa.array(end_ns, mask=end_ns == _NEVER),
+        "end_ns": pa.array(end_ns, mask=end_ns == NEVER),
         "timing": pc.if_else(has_execution | is_queued, "backend", "enqueue"),
     }
     return pa.table(columns, schema=COLLECTIVES.arrow)

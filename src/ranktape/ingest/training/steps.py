@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ranktape.ingest.columns import NEVER
 from ranktape.ingest.training.intervals import NOTHING, Intervals, Times, union
 from ranktape.store.schema import STEPS
 
-_NEVER = np.iinfo(np.int64).max
 _FEWEST_FOR_A_HABIT = 3
 
 
@@ -45,7 +45,7 @@ def _intervals(rows: pa.Table) -> Intervals:
 
 
 def _next_start(intervals: Intervals, times: Times) -> Times:
-    return np.append(intervals.starts, _NEVER)[np.searchsorted(intervals.starts, times)]
+    return np.append(intervals.starts, NEVER)[np.searchsorted(intervals.starts, times)]
 
 
 def _read_loop(rows: pa.Table) -> _Loop:

@@ -8,7 +8,8 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from ranktape.ingest.capture.nesting import NEVER, Numbers
+from ranktape.ingest.capture.nesting import Numbers
+from ranktape.ingest.columns import NEVER
 from ranktape.present.perfetto.lanes import assign_lanes
 from ranktape.present.perfetto.wire import (
     Encoded,

@@ -21,14 +21,14 @@ class Cells:
 def cells_of(answer: Answer, style: Style) -> list[Cells]:
     groups_digits = style.is_aligned and "nofmt" not in style.switches and _user_groups_digits()
     found = []
-    for column, is_whole in answer.columns.items():
-        sql = f'"{column}"'
+    for column, type_ in answer.columns.items():
+        sql, is_text, is_whole = f'"{column}"', type_ == "VARCHAR", "INT" in type_
         name, unit = _HEADING.fullmatch(column).groups()  # type: ignore[union-attr]
-        if column not in answer.texts:
+        if not is_text:
             unit, size, decimals = _shown_unit(name, unit, style)
             sql = _number(sql, is_whole, size, decimals, "," if groups_digits and unit else "")
         heading = f"{name} ({unit})" if unit and "nohdrunit" not in style.switches else name
-        found.append(Cells(heading, sql, column in answer.texts))
+        found.append(Cells(heading, sql, is_text))
     return found
 
 

@@ -1,22 +1,7 @@
 -- Small copies to a GPU, and copies within one, do not block.
-with recursive $sources
-select
-    part as "Rank",
-    duration as "Duration (ns)",
-    start_ns as "Start (ns)",
-    source_memory as "Src Kind",
-    target_memory as "Dst Kind",
-    bytes as "Bytes (B)",
-    pid as "PID",
-    device as "Device ID",
-    context as "Context ID",
-    green_context as "Green Context ID",
-    stream as "Stream ID",
-    symbol as "API Name"
+select *, source_memory as "Src Kind", target_memory as "Dst Kind"
 from called_memory_work
 where kind = 'memcpy'
     and regexp_matches(symbol, '^(cuda|hip)Memcpy') and symbol not like '%Async%'
     and not (direction = 'Host-to-Device' and bytes <= 64000)
     and coalesce(source_device <> target_device, true)
-qualify row_number() over (partition by part order by duration desc, start_ns) <= $rows
-order by 1, 2 desc, 3

@@ -15,7 +15,6 @@ select
     avg(operations) as "Avg GPU Ops",
     avg(level) as "Avg Range Lvl",
     avg(children) as "Avg Num Child"
-from (select *, gpu_end - gpu_start as gpu_duration from family_tree where operations > 0)
-join labels using (label_key)
+from projected
 group by part, label, style_name
 order by part, "Total Proj Time (ns)" desc, label, style_name

@@ -15,7 +15,6 @@ select
     id as "RangeId",
     parent_id as "ParentId",
     stack as "RangeStack"
-from (select *, gpu_end - gpu_start as gpu_duration from family_tree where operations > 0)
-join labels using (label_key)
+from projected
 join stacks using (id)
 order by part, gpu_start, gpu_duration desc, id

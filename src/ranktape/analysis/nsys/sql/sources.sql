@@ -58,6 +58,11 @@ numbered as not materialized (
 ),
 labels as (select distinct label_key, label, style_name from numbered),
 -- The tables `innermost`, `family_tree` and `kernels_in_ranges` come from containment.py.
+projected as (
+    select *, gpu_end - gpu_start as gpu_duration
+    from family_tree join labels using (label_key)
+    where operations > 0
+),
 stacks as (
     select id, ':' || id as stack from family_tree where parent_id is null
     union all

@@ -1,0 +1,22 @@
+"""What the readers of every format do to columns."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+NEVER = np.iinfo(np.int64).max  # stands for a null end in NumPy
+
+
+def replace_column(table: pa.Table, name: str, values: pa.Array) -> pa.Table:
+    return table.set_column(table.schema.get_field_index(name), table.schema.field(name), values)
+
+
+def as_utf8(texts: pa.Array) -> tuple[pa.Array, NDArray[np.bool_]]:
+    """Also says which had to be repaired."""
+    try:
+        return texts.cast(pa.string()), np.zeros(len(texts), bool)
+    except pa.ArrowInvalid:
+        raw = texts.to_pylist()
+        repaired = pa.array([text.decode(errors="backslashreplace") for text in raw], pa.string())
+        return repaired, pc.not_equal(repaired.cast(pa.binary()), texts).to_numpy(False)
