@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-NATIVE := $(shell find native tests/programs benchmarks -name '*.cpp' -o -name '*.[ch]')
+NATIVE := $(shell find native tests benchmarks -name '*.cpp' -o -name '*.[ch]')
 
 .PHONY: demo test lint format docs bench
 

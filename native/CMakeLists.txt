@@ -12,6 +12,15 @@ find_path(NVTX_INCLUDE nvtx3/nvToolsExtPayload.h PATHS ${wheel_includes} NO_DEFA
 add_library(ranktape SHARED
   base/json.cpp
   base/text.cpp
+  cuda/buffers.cpp
+  cuda/calls.cpp
+  cuda/cupti.cpp
+  cuda/devices.cpp
+  cuda/flusher.cpp
+  cuda/gpu_clock.cpp
+  cuda/locate.cpp
+  cuda/session.cpp
+  cuda/work.cpp
   nvtx/event.cpp
   nvtx/injection.cpp
   nvtx/payload_json.cpp
@@ -20,6 +29,7 @@ add_library(ranktape SHARED
   process/describe.cpp
   process/destination.cpp
   process/secrets.cpp
+  process/settings.cpp
   tape/chunk.cpp
   tape/clock.cpp
   tape/lock.cpp

@@ -6,9 +6,13 @@
 
 namespace ranktape {
 
-inline uint64_t hash_word(uint64_t seed, uint64_t word) {
-    const __uint128_t product = __uint128_t(seed ^ word ^ 0x8f1bbcdca62c1d65) * 0x9e3779b97f4a7c15;
+inline uint64_t folded_product(uint64_t one, uint64_t other) {
+    const __uint128_t product = __uint128_t(one) * other;
     return uint64_t(product) ^ uint64_t(product >> 64);
+}
+
+inline uint64_t hash_word(uint64_t seed, uint64_t word) {
+    return folded_product(seed ^ word ^ 0x8f1bbcdca62c1d65, 0x9e3779b97f4a7c15);
 }
 
 inline uint64_t hash_bytes(uint64_t seed, const char* bytes, size_t size) {
@@ -18,7 +22,14 @@ inline uint64_t hash_bytes(uint64_t seed, const char* bytes, size_t size) {
         for (size_t i = 0; i < size; ++i) word = word << 8 | uint8_t(bytes[i]);
         return hash_word(seed, word);
     }
-    for (size_t at = 0; at + sizeof word < size; at += sizeof word) {
+    size_t at = 0;
+    // Kernels' names run to hundreds of bytes. These products do not wait for one another.
+    for (uint64_t words[4]; at + sizeof words < size; at += sizeof words) {
+        memcpy(words, bytes + at, sizeof words);
+        seed = hash_word(seed, folded_product(words[0] ^ 0xa0761d6478bd642f, words[1] ^ 0xe7037ed1a0b428db) ^
+                                   folded_product(words[2] ^ 0x8ebc6af09c88c6e3, words[3] ^ 0x589965cc75374cc3));
+    }
+    for (; at + sizeof word < size; at += sizeof word) {
         memcpy(&word, bytes + at, sizeof word);
         seed = hash_word(seed, word);
     }

@@ -89,7 +89,7 @@ uint64_t Event::hash_style(uint64_t hash) const {
 
 void Event::describe(const void* source, Text& text) {
     const Event& event = *static_cast<const Event*>(source);
-    add_kind_and_name(text, "nvtx", event.name_).next_field();
+    add_kind_and_name(text, event.domain_.kind, event.name_).next_field();
     if (event.domain_.name) text.add(event.domain_.name->text);
     if (!event.category_ && !event.has_color_) return;
     text.next_field().next_field().next_field().next_field();
@@ -101,6 +101,7 @@ void Event::describe(const void* source, Text& text) {
 }
 
 int push(const Event& event) {
+    if (!event.is_wanted()) return NVTX_NO_PUSH_POP_TRACKING;
     Recording log;
     if (!log) return NVTX_NO_PUSH_POP_TRACKING;
     if (event.problem()) log->count_problem(event.problem());
@@ -108,6 +109,7 @@ int push(const Event& event) {
 }
 
 int pop(const Domain& domain, const Values* values) {
+    if (!domain.kind) return NVTX_NO_PUSH_POP_TRACKING;
     Recording log;
     if (!log) return NVTX_NO_PUSH_POP_TRACKING;
     const int depth = log->pop(domain.lane, values);
@@ -116,6 +118,7 @@ int pop(const Domain& domain, const Values* values) {
 }
 
 nvtxRangeId_t start(const Event& event) {
+    if (!event.is_wanted()) return 0;
     Recording log;
     if (!log) return 0;
     if (event.problem()) log->count_problem(event.problem());
@@ -127,6 +130,7 @@ void end(nvtxRangeId_t id, const Values& values) {
 }
 
 void mark(const Event& event) {
+    if (!event.is_wanted()) return;
     Recording log;
     if (!log) return;
     if (event.problem()) log->count_problem(event.problem());

@@ -16,6 +16,7 @@ class Event {
     Event(const Domain& domain, const nvtxEventAttributes_t* attributes);
     Event(const Domain& domain, const nvtxPayloadData_t* payloads, size_t count);
 
+    bool is_wanted() const { return domain_.kind; }
     uint32_t lane() const { return domain_.lane; }
     const Values& values() const { return values_; }
     const char* problem() const { return problem_; }

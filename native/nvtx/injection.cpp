@@ -200,6 +200,7 @@ RANKTAPE_EXPORT int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_export
     const auto* callbacks =
         static_cast<const NvtxExportTableCallbacks*>(get_export_table(NVTX_ETID_CALLBACKS));
     if (!callbacks || !start_recorder()) return 0;
+    nvtx::choose_domains();
     nvtx::attach_core({*callbacks, NVTX_CB_MODULE_CORE});
     nvtx::attach_domains({*callbacks, NVTX_CB_MODULE_CORE2});
     return 1;
@@ -214,6 +215,7 @@ RANKTAPE_EXPORT int InitializeInjectionNvtxExtension(nvtxExtModuleInfo_t* module
         nvtx::count_unsupported();
         return 0;
     }
+    nvtx::choose_domains();
     nvtx::attach_payloads(module->segments[0]);
     return 1;
 }

@@ -1,7 +1,10 @@
 #include "nvtx/registry.h"
 
+#include <pthread.h>
+
 #include "base/hash.h"
 #include "base/memory.h"
+#include "process/settings.h"
 
 namespace ranktape::nvtx {
 
@@ -13,7 +16,19 @@ constexpr size_t kBuckets = 16384;
 String* strings[kBuckets];
 Domain* domains;
 
+// NVIDIA's libraries report their calls through NVTX, and -t names them apart from it.
+const char* kind_of_domain(const char* name) {
+    if (!strcmp(name, "cuBLAS") && settings().cublas) return "cublas";
+    if (!strcmp(name, "cuDNN") && settings().cudnn) return "cudnn";
+    return settings().nvtx || (!strcmp(name, "NCCL") && settings().nccl) ? "nvtx" : nullptr;
+}
+
 }  // namespace
+
+void choose_domains() {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, [] { default_domain.kind = kind_of_domain(""); });
+}
 
 const String* intern_string(const char* text) {
     if (!text) text = "";
@@ -43,6 +58,7 @@ Domain* intern_domain(const char* name) {
     auto* domain = create<Domain>();
     if (!domain) return nullptr;
     domain->name = string;
+    domain->kind = kind_of_domain(string->text);
     domain->lane = (domains ? domains->lane : default_domain.lane) + 1;
     publish(domains, domain);
     return domain;

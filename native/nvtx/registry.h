@@ -26,6 +26,7 @@ struct Domain {
     Domain* next = nullptr;
     const String* name = nullptr;  // null for the default domain
     uint32_t lane = kFirstNvtxLane;
+    const char* kind = "nvtx";  // of its ranges; null if -t leaves the domain out
     Category* categories = nullptr;
     Schema* schemas = nullptr;
 
@@ -38,6 +39,9 @@ extern Domain default_domain;
 inline Domain& domain_of(nvtxDomainHandle_t handle) {
     return handle ? *reinterpret_cast<Domain*>(handle) : default_domain;
 }
+
+// Call before the first event. It decides whether the default domain is recorded.
+void choose_domains();
 
 // Equal text gives the same object, so registering in a loop does not leak. Null if out of memory.
 const String* intern_string(const char* text);

@@ -12,6 +12,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "process/settings.h"
+
 namespace ranktape {
 namespace {
 
@@ -20,11 +22,6 @@ char* part_folder;
 char* spool;
 char* copier_python;
 char* copier_script;
-
-const char* variable(const char* name) {
-    const char* value = getenv(name);
-    return value && *value ? value : nullptr;
-}
 
 char* copy_of_variable(const char* name) {
     const char* value = variable(name);

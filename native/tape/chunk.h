@@ -42,8 +42,13 @@ class Chunk {
     uint32_t add_range(uint32_t head, uint64_t start, uint64_t duration) {
         return add_unsummed(timed(head, start), checked_word(duration));
     }
-    uint32_t add_value(ValueType type, uint64_t bits) {
-        return add(slot_head(Kind::value, 0, uint32_t(type)), bits);
+    uint32_t add_value(ValueType type, uint64_t bits, uint32_t label = 0) {
+        return add(slot_head(Kind::value, label, uint32_t(type)), bits);
+    }
+    // GPU work brings its own time, so the place of the ticks holds its correlation id.
+    uint32_t add_gpu_work(uint32_t label, uint64_t correlation, uint64_t start_ns) {
+        return add(correlation << 32 | slot_head(Kind::gpu, label, uint32_t(correlation >> 32)),
+                   start_ns);
     }
 
     void set_duration(uint32_t index, uint64_t duration) {

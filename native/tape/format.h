@@ -50,6 +50,8 @@ enum class Kind : uint8_t {
     problem = 10,
     fact = 11,
     clock = 12,
+    gpu = 13,
+    sample = 14,
 };
 
 // A `value` record adds one of these to the event before it.
@@ -68,6 +70,11 @@ enum class ValueType : uint16_t {
     backend_id_before = 12,
     backend_id_after = 13,
     wall_ns = 14,
+    correlation = 15,
+    result = 16,
+    gpu_end = 17,  // its label holds the work's kind and numbers
+    graph_node = 18,
+    handle = 19,  // an allocation's address, or the event that is waited for
 };
 
 struct Slot {

@@ -6,6 +6,7 @@
 
 #include "base/memory.h"
 #include "process/destination.h"
+#include "process/settings.h"
 
 namespace ranktape {
 namespace {
@@ -29,6 +30,7 @@ bool start_recorder() {
             pthread_atfork(TapeLock::acquire, TapeLock::release, ThreadLogs::after_fork_in_child) ==
                 0;
         if (enabled) {
+            read_settings();
             start_clock();
             on_exit([](int status, void*) { tape::write_exit(status); }, nullptr);
         }

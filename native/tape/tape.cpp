@@ -162,6 +162,12 @@ void write_fact(const char* fields, size_t size) {
     if (ensure_room_in_facts(room_for_fact(size))) add_fact(facts, fields, size);
 }
 
+void write_diagnostic(const char* code, const char* detail) {
+    Text fact(kMaxFactBytes);
+    fact.add("diagnostic").next_field().add("code=").add(code);
+    write_fact(fact.next_field().add("detail=").add(detail));
+}
+
 void write_exit(int status) {
     if (!first_chunk.mapped()) return;
     write_clock();

@@ -21,6 +21,8 @@ bool replace_chunk(const TapeLock&, Chunk& chunk, uint32_t size);
 
 // A fact is a name and then `key=value` fields, with NUL between them.
 void write_fact(const char* fields, size_t size);
+inline void write_fact(const Text& fact) { write_fact(fact.data(), fact.size()); }
+RANKTAPE_RARE void write_diagnostic(const char* code, const char* detail = "");
 void write_exit(int status);
 RANKTAPE_RARE void write_clock();
 

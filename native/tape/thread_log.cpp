@@ -110,6 +110,11 @@ int ThreadLog::pop(uint32_t lane, const Values* values, const void* token) {
     return int(depth);
 }
 
+const void* ThreadLog::innermost_token(uint32_t lane) const {
+    if (lane >= lane_count_ || !lanes_[lane].depth) return nullptr;
+    return lanes_[lane].ranges[lanes_[lane].depth - 1].token;
+}
+
 uint64_t ThreadLog::start(const Label& label, const Values& values) {
     return add_unnested(Kind::start, label, values);
 }
@@ -118,6 +123,23 @@ void ThreadLog::end(uint64_t id, const Values& values) { add_end(id, ticks(), va
 
 void ThreadLog::mark(const Label& label, const Values& values) {
     add_unnested(Kind::mark, label, values);
+}
+
+void ThreadLog::add_gpu_work(const GpuWork& work, const Values& values) {
+    // The first call leaves room for the second, so both labels are in one chunk.
+    const size_t room = values.room();
+    const uint32_t name = prepare(work.name, room + Chunk::room_for_label(GpuWork::kMaxNumbersBytes));
+    const uint32_t numbers = name ? prepare(work.numbers, room) : 0;
+    if (!numbers) return;
+    chunk_.add_gpu_work(name, work.correlation, work.start_ns);
+    chunk_.add_value(ValueType::gpu_end, work.end_ns, numbers);
+    finish(values, 0);
+}
+
+void ThreadLog::add_sample(const Label& metric, double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    add_unnested(Kind::sample, metric, Values(), bits);
 }
 
 void ThreadLog::name_thread(uint32_t tid, const char* name) {

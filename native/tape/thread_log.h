@@ -7,7 +7,7 @@
 namespace ranktape {
 
 // Ranges nest within a lane, and lanes are independent. Each NVTX domain has its own.
-enum Lane : uint32_t { kOperatorLane, kModuleLane, kCollectiveLane, kFirstNvtxLane };
+enum Lane : uint32_t { kOperatorLane, kModuleLane, kCollectiveLane, kCudaLane, kFirstNvtxLane };
 
 // What belongs to one event only, and so not to its label.
 struct Values {
@@ -27,6 +27,17 @@ struct Values {
     } items[3];
 };
 
+// Something that a GPU did. Its times are CLOCK_MONOTONIC's, or 0 if they are not known.
+struct GpuWork {
+    static constexpr size_t kMaxNumbersBytes = 256;
+
+    Label name;
+    Label numbers;  // apart from the name, which is long and is shared by many of these
+    uint64_t correlation;
+    uint64_t start_ns;
+    uint64_t end_ns;
+};
+
 // One thread's events. A log and its chunk pass to another thread when this one ends.
 class ThreadLog {
   public:
@@ -36,11 +47,14 @@ class ThreadLog {
     // `token` names a range that may end out of order.
     int push(uint32_t lane, const Label& label, const Values& values, const void* token = nullptr);
     int pop(uint32_t lane, const Values* values = nullptr, const void* token = nullptr);
+    const void* innermost_token(uint32_t lane) const;
 
     // A range that any thread may end. Its id is 0 if it was not recorded.
     uint64_t start(const Label& label, const Values& values);
     void end(uint64_t id, const Values& values);
     void mark(const Label& label, const Values& values);
+    void add_gpu_work(const GpuWork& work, const Values& values);
+    void add_sample(const Label& metric, double value);
 
     void name_thread(uint32_t tid, const char* name);
     // Counts an event that was dropped or repaired; the code becomes a diagnostic's.

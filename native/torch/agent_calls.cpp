@@ -1,6 +1,7 @@
 // What the Python agent calls, through ctypes. Its labels arrive ready made, fields and all.
 #include "base/attributes.h"
 #include "base/hash.h"
+#include "cuda/session.h"
 #include "tape/recording.h"
 #include "torch/operators.h"
 
@@ -31,7 +32,14 @@ RANKTAPE_EXPORT void ranktape_fact(const char* fields, size_t size) {
     tape::write_fact(fields, size);
 }
 
-RANKTAPE_EXPORT void ranktape_exit(int status) { tape::write_exit(status); }
+RANKTAPE_EXPORT void ranktape_exit(int status) {
+    cuda::finish();
+    tape::write_exit(status);
+}
+
+RANKTAPE_EXPORT void ranktape_sample(const char* metric, double value) {
+    if (Recording log; log) log->add_sample(AgentLabel(metric), value);
+}
 
 RANKTAPE_EXPORT void ranktape_push_module(const char* label) {
     if (Recording log; log) log->push(kModuleLane, AgentLabel(label), Values());

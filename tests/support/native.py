@@ -13,7 +13,7 @@ BUILD = ROOT / "build" / "tests"
 
 
 @contextmanager
-def _building(sanitizers):
+def building(sanitizers):
     """Test workers run side by side, and take turns here."""
     folder = BUILD / (sanitizers.replace(",", "-") or "plain")
     folder.mkdir(parents=True, exist_ok=True)
@@ -25,7 +25,7 @@ def _building(sanitizers):
 @functools.cache
 def program(name, sanitizers=""):
     source = PROGRAMS / f"{name}.c"
-    with _building(sanitizers) as folder:
+    with building(sanitizers) as folder:
         built = folder / name
         if not built.exists() or built.stat().st_mtime < source.stat().st_mtime:
             flags = ["-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"]
@@ -38,7 +38,7 @@ def program(name, sanitizers=""):
 @functools.cache
 def sanitized_recorder(sanitizers):
     cmake = Path(sys.executable).with_name("cmake")
-    with _building(sanitizers) as folder:
+    with building(sanitizers) as folder:
         settings = [f"-DRANKTAPE_SANITIZE={sanitizers}", f"-DPython_EXECUTABLE={sys.executable}"]
         run(cmake, "-S", ROOT, "-B", folder / "recorder", "-DCMAKE_CXX_FLAGS=-O1", *settings)
         run(cmake, "--build", folder / "recorder", "--parallel", "2")

@@ -10,7 +10,8 @@ import secrets
 import shlex
 import sys
 
-from ranktape.cli.options import add_recording_options, say, sources_from
+from ranktape.cli.options import say
+from ranktape.cli.recording_options import add_recording_options, sources_from
 from ranktape.record.filesystems import spool_root_for
 from ranktape.record.identity import identify
 from ranktape.record.naming import OutputPattern

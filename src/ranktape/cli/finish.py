@@ -43,6 +43,7 @@ def finish(recording: Recording, overwrite: bool, stats: bool, exports: list[str
         progress.begin("Summarising", 0)
         run = loaded.open(job)
         report = build_report(run)
+    report["diagnostics"] = [it for it in report["diagnostics"] if it["code"] not in recording.said]
     with contextlib.suppress(OSError, AttributeError):  # stderr may be closed
         sys.stderr.write("\n")
         write_report(report, sys.stderr)

@@ -11,25 +11,12 @@ import os
 import shlex
 from pathlib import Path
 
+from ranktape.cli import status
 from ranktape.cli.export import SUFFIXES
-from ranktape.cli.options import (
-    add_recording_options,
-    boolean,
-    say,
-    sources_from,
-    variables,
-)
+from ranktape.cli.options import boolean, say, seconds, variables
+from ranktape.cli.recording_options import add_metrics_options, add_recording_options, sources_from
 from ranktape.errors import RanktapeError
 from ranktape.record.recorder import find_recorder
-
-
-def _seconds(text: str) -> float:
-    try:
-        if float(text) >= 0:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"expected a number of seconds, not {text!r}")
 
 
 def _export_types(text: str) -> list[str]:
@@ -75,15 +62,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--finish-timeout",
-        type=_seconds,
+        type=seconds,
         default=60,
         metavar="SECONDS",
         help="longest wait for the report after the job ends (default: 60)",
     )
+    add_metrics_options(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER, help="the job, with its arguments")
 
 
 def run(options: argparse.Namespace) -> int:
+    if options.gpu_metrics_devices == ("help",):
+        return status.list_gpus()
     command = options.command[options.command[:1] == ["--"] :]
     if not command or not command[0]:
         options.parser.error("no command to profile")

@@ -12,6 +12,15 @@ def replace_column(table: pa.Table, name: str, values: pa.Array) -> pa.Table:
     return table.set_column(table.schema.get_field_index(name), table.schema.field(name), values)
 
 
+def spread(values: pa.Array, rows: NDArray[np.intp], length: int) -> pa.Array:
+    """A column that is null except in `rows`."""
+    if not len(rows):
+        return pa.nulls(length, values.type)
+    indexes = np.full(length, -1, np.int32)
+    indexes[rows] = np.arange(len(rows), dtype=np.int32)
+    return values.take(pa.array(indexes, mask=indexes < 0))
+
+
 def as_utf8(texts: pa.Array) -> tuple[pa.Array, NDArray[np.bool_]]:
     """Also says which had to be repaired."""
     try:

@@ -69,7 +69,7 @@ class Loaded:
             notes += capture_notes
         files = [file for it in own for file in it.files]
         files += [file for capture in captures for file in capture.files]
-        tables = overview_tables(self.jobs, job, notes)
+        tables = overview_tables(self.jobs, job, notes, [p for it in own for p in it.samplers])
         return Run(database.connect(tables, files, Path(self._scratch.name)), self._scratch)
 
 

@@ -115,7 +115,8 @@ def _delete_converted(
 ) -> None:
     """Only this node can be sure that a tape's writer is dead."""
     here = socket.gethostname()
-    local = {p.recorded.process_id for p in contents.processes if p.recorded.host == here}
+    recorded = [process.recorded for process in contents.processes + contents.samplers]
+    local = {it.process_id for it in recorded if it.host == here}
     safe = {
         name
         for segment in segments

@@ -34,6 +34,8 @@ class PartFacts:
     start_ns: int
     identity: Identity
     diagnostics: dict[str, str] = field(default_factory=dict)
+    gpu_sources: list[str] = field(default_factory=list)  # those that the user named
+    has_gpu_driver: bool = True
 
 
 @dataclass(frozen=True)

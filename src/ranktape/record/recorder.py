@@ -1,5 +1,6 @@
 """The native recorder's file, and the variables that load it into a job."""
 
+import contextlib
 import ctypes
 import os
 import shlex
@@ -10,12 +11,32 @@ from pathlib import Path
 
 from ranktape.diagnostics import Diagnostic
 from ranktape.errors import RanktapeError
+from ranktape.record.metrics.request import MetricsRequest
 
 NVTX_VARIABLE = "NVTX_INJECTION64_PATH"
+CUDA_VARIABLE = "CUDA_INJECTION64_PATH"
+GPU_METRICS = "GPU metrics"
 AGENT_FOLDER = Path(__file__).parents[1] / "agent" / "boot"
 
 _LIBRARY_NAME = "libranktape.so"
 _OWN_VARIABLES = ("RANKTAPE_PART", "RANKTAPE_TOKEN", "RANKTAPE_PYTHON", "RANKTAPE_COPIER")
+
+
+# The level at which each library reports its calls through NVTX.
+_LIBRARY_VARIABLES = {
+    "cublas": {"CUBLAS_NVTX_LEVEL": "2", "CUBLASLT_NVTX_LEVEL": "2"},
+    "cudnn": {"CUDNN_NVTX_LEVEL": "1"},
+}
+
+
+@dataclass(frozen=True)
+class CudaOptions:
+    is_named: bool = False  # by -t; otherwise a job with no GPU hears nothing of CUDA
+    allocations: bool = False
+    whole_graphs: bool = False
+    all_calls: bool = False
+    flush_ms: int = 100
+    stall_ms: int = 30_000
 
 
 @dataclass(frozen=True)
@@ -25,15 +46,38 @@ class Sources:
     nvtx: bool = True
     pytorch: str = "operators"  # or "phases", or "none"
     unavailable: tuple[str, ...] = ()  # asked for, and beyond this version
+    cuda: CudaOptions | None = None
+    libraries: tuple[str, ...] = ()  # of "cublas", "cudnn" and "nccl"
+    gpu_metrics: MetricsRequest | None = None
+
+    @property
+    def injections(self) -> dict[str, bool]:
+        """Each variable through which NVIDIA's libraries load a tool, and whether it is wanted."""
+        return {NVTX_VARIABLE: self.nvtx or bool(self.libraries), CUDA_VARIABLE: bool(self.cuda)}
+
+    @property
+    def named_gpu_sources(self) -> list[str]:
+        names = ["CUDA calls", "GPU work"] if self.cuda and self.cuda.is_named else []
+        return names + [GPU_METRICS] * bool(self.gpu_metrics)
 
     def shortfalls(self, environ: Mapping[str, str]) -> list[Diagnostic]:
         """What was asked for and will not be recorded."""
         notes = []
         if self.unavailable:
             notes.append(Diagnostic("source_unavailable", ", ".join(self.unavailable)))
-        if self.nvtx and _nvtx_is_taken(environ):
-            notes.append(Diagnostic("nvtx_taken", Path(environ[NVTX_VARIABLE]).name))
+        for variable, code in ((NVTX_VARIABLE, "nvtx_taken"), (CUDA_VARIABLE, "cuda_taken")):
+            if self.injections[variable] and _is_taken(variable, environ):
+                notes.append(Diagnostic(code, Path(environ[variable]).name))
         return notes
+
+
+def has_gpu_driver() -> bool:
+    """Loading the driver's libraries starts nothing on a GPU."""
+    for library in ("libcuda.so.1", "libnvidia-ml.so.1"):
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(library)
+            return True
+    return False
 
 
 def find_recorder() -> Path:
@@ -51,8 +95,25 @@ def find_recorder() -> Path:
     raise RanktapeError(f"the recorder is missing from {candidates[0]}. Install ranktape again.")
 
 
-def _nvtx_is_taken(environ: Mapping[str, str]) -> bool:
-    return Path(environ.get(NVTX_VARIABLE) or _LIBRARY_NAME).name != _LIBRARY_NAME
+def _is_taken(variable: str, environ: Mapping[str, str]) -> bool:
+    """PyTorch's documents use `none` for no tool."""
+    return Path(environ.get(variable) or "none").name not in (_LIBRARY_NAME, "none")
+
+
+def _trace_variables(sources: Sources, environ: Mapping[str, str]) -> dict[str, str]:
+    """native/process/settings.cpp reads these."""
+    words = ["nvtx"] * sources.nvtx + list(sources.libraries)
+    variables = {
+        name: environ.get(name) or level
+        for library in sources.libraries
+        for name, level in _LIBRARY_VARIABLES.get(library, {}).items()
+    }
+    if cuda := sources.cuda:
+        words += ["cuda-allocations"] * cuda.allocations + ["cuda-all-calls"] * cuda.all_calls
+        words += ["cuda-whole-graphs"] * cuda.whole_graphs
+        variables["RANKTAPE_CUDA_FLUSH_MS"] = str(cuda.flush_ms)
+        variables["RANKTAPE_CUDA_STALL_MS"] = str(cuda.stall_ms)
+    return variables | {"RANKTAPE_TRACE": ",".join(words) or "none"}
 
 
 def recording_variables(
@@ -68,8 +129,10 @@ def recording_variables(
         "RANKTAPE_RECORDER": recorder,
         "RANKTAPE_PYTORCH": sources.pytorch,
     }
-    if not _nvtx_is_taken(environ) and (sources.nvtx or NVTX_VARIABLE in environ):
-        variables[NVTX_VARIABLE] = recorder if sources.nvtx else ""
+    variables |= _trace_variables(sources, environ)
+    for variable, is_wanted in sources.injections.items():
+        if not _is_taken(variable, environ) and (is_wanted or variable in environ):
+            variables[variable] = recorder if is_wanted else ""
     if spool_root:
         variables["RANKTAPE_SPOOL"] = str(spool_root)
         variables["RANKTAPE_PYTHON"] = sys.executable

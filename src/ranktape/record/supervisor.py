@@ -17,6 +17,7 @@ from ranktape.record.files import hold_as_alive, write_json
 from ranktape.record.filesystems import spool_root_for
 from ranktape.record.identity import identify
 from ranktape.record.job import Job, job_environment
+from ranktape.record.metrics.request import Assignment, SamplerProcess
 from ranktape.record.naming import OutputPattern
 from ranktape.record.output import create_run, prove_writable, refusing
 from ranktape.record.part import (
@@ -31,7 +32,9 @@ from ranktape.record.part import (
 )
 from ranktape.record.recorder import (
     AGENT_FOLDER,
+    GPU_METRICS,
     Sources,
+    has_gpu_driver,
     masked_command,
     recording_variables,
 )
@@ -47,6 +50,7 @@ class Recording:
     spool: Path | None
     status: int  # the job's exit code, or minus its signal
     could_start: bool
+    said: tuple[str, ...] = ()  # the diagnostics that were printed before the job
 
 
 def supervise(
@@ -60,10 +64,13 @@ def supervise(
     environ = job_environment() | dict(extra_variables)
     stored_command = masked_command(command)
     notes = sources.shortfalls(environ)
+    gpu_sources = sources.named_gpu_sources
+    if any(note.code == "cuda_taken" for note in notes):
+        gpu_sources = [name for name in gpu_sources if name == GPU_METRICS]
     job = Job(command)
     try:
         pattern = OutputPattern(output, os.environ, job.pid)
-        for warning in pattern.warnings() + [note.message for note in notes]:
+        for warning in pattern.warnings() + [f"{it.message}. {it.explanation.remedy}" for it in notes]:
             say(warning)
         facts = PartFacts(
             host=socket.gethostname(),
@@ -73,25 +80,41 @@ def supervise(
             start_ns=_own_start_ns(),
             identity=identify(environ),
             diagnostics={note.code: note.detail for note in notes},
+            gpu_sources=gpu_sources,
+            has_gpu_driver=not gpu_sources or has_gpu_driver(),
         )
         part, spool = _prepare(pattern, facts, say)
-        environ |= recording_variables(environ, sources, part.run, spool and spool.parent)
+        recording = recording_variables(environ, sources, part.run, spool and spool.parent)
     except BaseException:
         job.cancel()
         raise
-    environ["RANKTAPE_PART"] = part.path.name
+    recording["RANKTAPE_PART"] = part.path.name
+    environ |= recording
     if sources.pytorch != "none":
         paths = [str(AGENT_FOLDER), environ.get("PYTHONPATH", "")]
         environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     if spool:
         with contextlib.suppress(OSError):  # the recorder starts one too
             copier.start_copier(spool, part.path)
+    sampler = None
+    if (metrics := sources.gpu_metrics) and facts.has_gpu_driver:
+        shared_as = facts.identity.job_key or str(part.run)
+        visible = environ.get("CUDA_VISIBLE_DEVICES")
+        assignment = Assignment(list(metrics.devices), metrics.rate_hz, job.pid, shared_as, visible)
+        try:
+            sampler = SamplerProcess(assignment, recording)
+        except OSError as error:
+            say(f"cannot sample GPU metrics: {error.strerror}. The job goes on.")
     job.release(environ)
 
     status = job.wait()
+    end_ns = time.time_ns()
+    if sampler:
+        sampler.end()
     with contextlib.suppress(OSError):  # on a full disk, the tapes still say how it ended
-        write_json((spool or part.path) / END_FILE, asdict(PartEnd(time.time_ns(), status)))
-    return Recording(part.path, spool, status, job.could_start())
+        write_json((spool or part.path) / END_FILE, asdict(PartEnd(end_ns, status)))
+    said = tuple(note.code for note in notes)
+    return Recording(part.path, spool, status, job.could_start(), said)
 
 
 def _own_start_ns() -> int:

@@ -41,6 +41,8 @@ class Kind(IntEnum):
     PROBLEM = 10
     FACT = 11
     CLOCK = 12
+    GPU = 13
+    SAMPLE = 14
 
 
 class ValueType(IntEnum):
@@ -58,6 +60,11 @@ class ValueType(IntEnum):
     BACKEND_ID_BEFORE = 12
     BACKEND_ID_AFTER = 13
     WALL_NS = 14
+    CORRELATION = 15
+    RESULT = 16
+    GPU_END = 17
+    GRAPH_NODE = 18
+    HANDLE = 19
 
 
 class ChunkHeader(NamedTuple):

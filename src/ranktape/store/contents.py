@@ -1,12 +1,14 @@
 """What one part holds once its tapes are tables."""
 
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 
 from ranktape.diagnostics import Diagnostic
-from ranktape.record.part import Part
+from ranktape.record.part import Part, PartFacts
+from ranktape.record.recorder import GPU_METRICS
 from ranktape.store.layout import TableFile
 from ranktape.store.process import Process, Recorded
 from ranktape.store.ranks import assign_ranks
@@ -19,6 +21,7 @@ class PartContents:
     processes: list[Process] = field(default_factory=list)
     files: list[TableFile] = field(default_factory=list)
     diagnostics: list[Diagnostic] = field(default_factory=list)
+    samplers: list[Process] = field(default_factory=list)  # ranktape's own, and none of the job's
 
 
 def read_contents(part: Part, segments: list[Segment], notes: list[Diagnostic]) -> PartContents:
@@ -47,7 +50,9 @@ def _add_segment(contents: PartContents, segment: Segment, superseded: frozenset
         contents.diagnostics.append(Diagnostic("part_damaged", f"{segment.path} ({error})"))
         return
     name = contents.part.path.name
-    contents.processes += [Process(r, name) for r in recorded if r.process_id not in superseded]
+    kept = [it for it in recorded if it.process_id not in superseded]
+    contents.processes += [Process(it, name) for it in kept if it.samples is None]
+    contents.samplers += [Process(it, name, role="sampler") for it in kept if it.samples is not None]
     cut = segment.cut_tables()
     contents.diagnostics += [Diagnostic("part_damaged", str(segment.file(table))) for table in cut]
     contents.files += [
@@ -62,6 +67,7 @@ def _add_supervisor_facts(contents: PartContents) -> None:
     if facts is None:
         return
     contents.diagnostics += [Diagnostic(*note) for note in facts.diagnostics.items()]
+    contents.diagnostics += _gpu_shortfalls(contents, facts)
     if not contents.processes:
         contents.processes.append(_stand_in(part))
     if part.end is None:
@@ -72,6 +78,18 @@ def _add_supervisor_facts(contents: PartContents) -> None:
         if is_first and process.recorded.start_ns <= part.end.end_ns:
             process.status = part.end.status
             process.recorded.last_seen_ns = max(process.recorded.last_seen_ns, part.end.end_ns)
+
+
+def _gpu_shortfalls(contents: PartContents, facts: PartFacts) -> Iterator[Diagnostic]:
+    """A job may bring a driver of its own, as in a container, so its tapes have the last word."""
+    used_cuda = any(p.recorded.cupti_version is not None for p in contents.processes)
+    lacking = [name for name in facts.gpu_sources if name == GPU_METRICS or not used_cuda]
+    if lacking and not facts.has_gpu_driver:
+        yield Diagnostic("gpu_driver_missing", f"the trace lacks {', '.join(lacking)}")
+    elif set(lacking) - {GPU_METRICS} and contents.part.end is not None:
+        yield Diagnostic("cuda_not_started")
+    if contents.part.end is not None and any(p.state != "finished" for p in contents.samplers):
+        yield Diagnostic("gpu_metrics_failed", "the driver's library crashed or stopped answering")
 
 
 def _stand_in(part: Part) -> Process:

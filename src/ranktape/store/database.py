@@ -9,11 +9,12 @@ from typing import Any
 
 import duckdb
 
+from ranktape.queries import load_query
 from ranktape.store import schema
 from ranktape.store.layout import TableFile
 
 _READ_OPTIONS = "union_by_name = true, hive_partitioning = false"  # a folder may be "lr=0.1"
-_TIMES = ("start_ns", "end_ns", "enqueued_ns")
+_TIMES = ("start_ns", "end_ns", "enqueued_ns", "gpu_start_ns")
 
 
 def connect_empty(scratch: Path, **settings: str) -> duckdb.DuckDBPyConnection:
@@ -38,10 +39,17 @@ def connect(
     for table in schema.TABLES:
         if not table.per_process:
             connection.execute(_filled(table, small_tables[table.name]))
-    is_shifted = any(row["clock_offset_ns"] for row in small_tables[schema.PROCESSES.name])
-    for table in schema.TABLES:
-        if table.per_process:
-            connection.execute(_view(table, stored_rows(table, files, scratch), is_shifted))
+    processes = small_tables[schema.PROCESSES.name]
+    is_shifted = any(row["clock_offset_ns"] for row in processes)
+    # These need what other parts hold, so they are completed now. Each may query an earlier one.
+    completed = [schema.METRICS] * any(row["role"] == "sampler" for row in processes)
+    if any(file.table == schema.PROCESS_GROUPS.name for file in files):
+        completed += [schema.PROCESS_GROUPS, schema.COLLECTIVES]
+    for table in [it for it in schema.TABLES if it.per_process and it not in completed] + completed:
+        rows = stored_rows(table, files, scratch)
+        if table in completed:
+            rows = load_query("store", table.name, rows=rows)
+        connection.execute(_view(table, rows, is_shifted))
     return connection
 
 

@@ -17,7 +17,7 @@ from ranktape.store.layout import DRAFT_PREFIX, MANIFEST
 _DRAFT_LIFETIME_S = 3600
 _GROWING_COLUMNS = (
     *("start_ns", "end_ns", "enqueued_ns", "range_id", "sequence_nr", "seq", "step"),
-    "correlation_id",
+    *("correlation_id", "gpu_start_ns"),
 )
 _FILTERED_COLUMNS = ("process_id", "kind", "start_ns", "end_ns")
 

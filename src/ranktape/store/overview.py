@@ -3,7 +3,8 @@
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ranktape.diagnostics import Diagnostic
@@ -19,17 +20,21 @@ _MOST_LISTED = 8
 _LONGEST_GIST = 50
 
 
-def overview_tables(jobs: list[Job], job: Job, notes: list[Diagnostic]) -> dict[str, list[_Row]]:
+def overview_tables(
+    jobs: list[Job], job: Job, notes: list[Diagnostic], samplers: Sequence[Process] = ()
+) -> dict[str, list[_Row]]:
     processes = job.processes
     ranks = list(_rank_rows(processes))
     diagnostics = [
         *(note for process in processes for note in process.recorded.diagnostics),
-        *dict.fromkeys(notes),
+        *dict.fromkeys(
+            notes + [replace(it, process_id=None) for p in samplers for it in p.recorded.diagnostics]
+        ),
         *_job_diagnostics(jobs, job, ranks, notes),
     ]
     rank_of = {process.recorded.process_id: process.rank for process in processes}
     rows = {
-        schema.PROCESSES: [_process_row(process) for process in processes],
+        schema.PROCESSES: [_process_row(process) for process in (*processes, *samplers)],
         schema.RANKS: ranks,
         schema.JOBS: [_job_row(number, it, it is job) for number, it in enumerate(jobs, 1)],
         schema.DIAGNOSTICS: [_diagnostic_row(note, rank_of) for note in diagnostics],

@@ -30,6 +30,8 @@ class Recorded:
     pytorch_version: str | None = None
     step_source: str | None = None
     diagnostics: list[Diagnostic] = field(default_factory=list)
+    cupti_version: int | None = None
+    samples: str | None = None  # what it samples, if it is ranktape's own process and not the job's
 
     def note(self, code: str, detail: str = "", count: int = 1) -> None:
         self.diagnostics.append(Diagnostic(code, detail, count, self.process_id))

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from ranktape.diagnostics import Diagnostic
 from ranktape.errors import RanktapeError
 from ranktape.store.drafts import Draft
-from ranktape.store.layout import MANIFEST, is_intact
+from ranktape.store.layout import MANIFEST, TableFile, is_intact
 from ranktape.store.process import Recorded
 from ranktape.store.schema import Table
 
@@ -109,6 +109,10 @@ class SegmentWriter:
     def write(self, table: Table, rows: pa.Table) -> None:
         if rows.num_rows:
             self._draft.write(table.name, rows)
+
+    def finished_files(self) -> list[TableFile]:
+        """Closes the tables written so far, so that they can be queried. Others may follow."""
+        return [TableFile(name, self._draft.file(name)) for name in self._draft.finish_files()]
 
     def commit(self, number: int, sources: dict[str, Source], processes: list[Recorded]) -> bool:
         """False if another reader took that number first; it may have converted the same tapes."""

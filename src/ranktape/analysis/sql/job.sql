@@ -4,7 +4,7 @@ select
     key,
     command,
     (select max(attempt) + 1 from processes) as attempts,
-    (select count(*) from processes) as processes,
+    (select count(*) from processes where role <> 'sampler') as processes,
     (select count(*) from ranges) as ranges,
     (select list(distinct format order by format) from processes) as formats,
     (

@@ -1,9 +1,11 @@
 """Gives PyTorch's names for kernels and dtypes the forms that our tables use."""
 
 import json
-import re
 
-_INNERMOST_BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^\[\]]*\]")
+from ranktape.ingest.kernel_names import short_name
+
+__all__ = ["dtypes", "short_name"]
+
 _DTYPES = {
     "float": "float32",
     "double": "float64",
@@ -22,15 +24,6 @@ _DTYPES = {
     "c10::complex<float>": "complex64",
     "c10::complex<double>": "complex128",
 }
-
-
-def short_name(demangled: str) -> str:
-    """`void at::fill<float>(int)` gives `fill`."""
-    name, removed = demangled, 1
-    while removed:
-        name, removed = _INNERMOST_BRACKETS.subn("", name)
-    words = name.split()
-    return (words[-1].rpartition("::")[2] if words else "") or demangled
 
 
 def dtypes(input_types: str) -> str | None:

@@ -53,5 +53,8 @@ class TapeClock:
         times: Times = elapsed.astype(np.int64) + self._first.wall_ns
         return times
 
+    def from_monotonic(self, monotonic_ns: Times) -> Times:
+        return monotonic_ns + (self._first.wall_ns - self._first.monotonic_ns)
+
     def time_of(self, ticks: int) -> int:
         return int(self.to_ns(np.array([ticks], np.uint64).astype(np.int64))[0])

@@ -13,7 +13,10 @@ from ranktape.ingest.tape.coverage import covered_intervals, last_lost_sequence
 from ranktape.ingest.tape.events import ROW_SCHEMA, STORED_COLUMNS, Batch
 from ranktape.ingest.tape.facts import Tape, read_facts
 from ranktape.ingest.tape.files import TapeFile
+from ranktape.ingest.tape.gpu_work import gpu_tables
+from ranktape.ingest.tape.joins import joining
 from ranktape.ingest.tape.pieces import Pieces
+from ranktape.ingest.tape.slots import Slots
 from ranktape.ingest.training.outline import TrainingOutline
 from ranktape.progress import Progress
 from ranktape.record.tape_format import Role
@@ -35,7 +38,7 @@ def convert_tapes(
     with ThreadPoolExecutor(max_workers=1) as background:
         conversion = _Conversion(writer, background)
         for chunks in conversion.batches(files, progress):
-            conversion.add(Batch(chunks))
+            conversion.add(Slots(chunks))
         conversion.finish()
     tapes = conversion.tapes
     return {tape.file.name: _source(tape) for tape in tapes}, [
@@ -61,6 +64,7 @@ class _Conversion:
         self._joined: list[pa.Table] = []
         self._threads: list[pa.Table] = []
         self._outline = TrainingOutline()
+        self._has_nccl = False
 
     @property
     def distinct(self) -> list[Tape]:
@@ -95,7 +99,8 @@ class _Conversion:
         if chunks:
             yield chunks
 
-    def add(self, batch: Batch) -> None:
+    def add(self, slots: Slots) -> None:
+        batch = Batch(slots)
         rows, is_piece, sequences = batch.rows()
         batch.count_problems()
         self._threads.append(batch.threads())
@@ -104,16 +109,24 @@ class _Conversion:
                 self._pieces.add(rows.take(np.flatnonzero(is_piece)), sequences[is_piece])
             )
             rows = rows.filter(~is_piece)
-        self._write_ranges(rows)
+        self._write_ranges(rows, *gpu_tables(slots))
         if sum(table.num_rows for table in self._joined) >= _JOINED_ROWS_PER_GROUP:
             self._write_joined()
 
-    def _write_ranges(self, rows: pa.Table) -> None:
+    def _write_ranges(self, rows: pa.Table, *others: tuple[schema.Table, pa.Table]) -> None:
         """Parquet is encoded on another thread while the next batch is decoded."""
         self._outline.add(rows)
+        self._has_nccl = self._has_nccl or any(
+            "NCCL" in chunk.dictionary.to_pylist() for chunk in rows["domain"].chunks
+        )
         self._await_writing()
-        stored = rows.select(STORED_COLUMNS)
-        self._writing = self._background.submit(self._writer.write, schema.RANGES, stored)
+        tables = [(schema.RANGES, _with_results(rows.select(STORED_COLUMNS))), *others]
+
+        def write() -> None:
+            for table, its_rows in tables:
+                self._writer.write(table, its_rows)
+
+        self._writing = self._background.submit(write)
 
     def _await_writing(self) -> None:
         if self._writing is not None:
@@ -132,6 +145,11 @@ class _Conversion:
             self._by_id[row["values"]].problems["range_end_without_start"] += row["counts"]
 
         collectives, steps = self._outline.tables()
+        if self._has_nccl or any(tape.process.cupti_version or tape.devices for tape in self.distinct):
+            with joining(self._writer.finished_files(), self._by_id) as joins:
+                joins.note_launches()
+                collectives = joins.with_nccl(collectives)
+                self._writer.write(schema.DEVICES, joins.used_devices())
         self._writer.write(schema.COLLECTIVES, collectives)
         self._writer.write(schema.STEPS, steps)
         for row in steps.filter(pc.equal(steps["step"], 0)).to_pylist():
@@ -171,8 +189,14 @@ class _Conversion:
         groups, coverage = [], []
         for process_id, tape in self._by_id.items():
             groups += [
-                {"process_id": process_id, "group_name": g.name, "size": g.size, "ranks": g.ranks}
-                for g in tape.groups
+                {
+                    "process_id": process_id,
+                    "group_name": group.name,
+                    "size": group.size,
+                    "ranks": group.ranks,
+                    "group_rank": group.own_rank,
+                }
+                for group in tape.groups
             ]
             coverage += [
                 {"process_id": process_id, "start_ns": start_ns, "end_ns": end_ns}
@@ -180,6 +204,14 @@ class _Conversion:
             ]
         for table, rows in ((schema.PROCESS_GROUPS, groups), (schema.COVERAGE, coverage)):
             self._writer.write(table, pa.Table.from_pylist(rows, table.arrow))
+
+
+def _with_results(rows: pa.Table) -> pa.Table:
+    """The tape holds a CUDA call's result only if it is not 0."""
+    if rows["correlation_id"].null_count == rows.num_rows:
+        return rows
+    returned = pc.and_(pc.is_valid(rows["correlation_id"]), pc.is_valid(rows["end_ns"]))
+    return replace_column(rows, "result", pc.coalesce(rows["result"], pc.if_else(returned, 0, None)))
 
 
 def _note_problems(tape: Tape) -> None:

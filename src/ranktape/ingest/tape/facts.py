@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from ranktape.diagnostics.gpu import cupti_code, without
 from ranktape.ingest.tape.chunks import (
     KIND_MASK,
     Chunk,
@@ -28,7 +29,8 @@ from ranktape.store.process import Recorded
 class Group:
     name: str
     size: int | None
-    ranks: list[int]
+    ranks: list[int] | None
+    own_rank: int | None = None
 
 
 @dataclass
@@ -38,6 +40,8 @@ class Tape:
     process: Recorded
     clock: TapeClock
     groups: list[Group] = field(default_factory=list)
+    devices: dict[int, dict[str, str | int | None]] = field(default_factory=dict)
+    cupti_failed: bool = False
     stopped_ns: int | None = None
     skipped_records: int = 0
     problems: Counter[str] = field(default_factory=Counter)
@@ -50,6 +54,14 @@ class Tape:
                     yield chunk
                 else:
                     self.lost_chunks.append(placed)
+
+    @property
+    def lost_gpu_work(self) -> bool:
+        """Whether a diagnostic already says why some launches have no kernel."""
+        counted = self.problems["gpu_records_dropped"] or self.problems["gpu_buffer_cut"]
+        is_stuck = any(note.code == "cupti_flush_stuck" for note in self.process.diagnostics)
+        is_cut = self.damaged_spans or self.stopped_ns is not None
+        return bool(self.cupti_failed or counted or is_stuck or is_cut)
 
     @property
     def damaged_spans(self) -> list[tuple[int, int]]:
@@ -157,6 +169,21 @@ def _apply(tape: Tape, ticks: int, subject: str, values: dict[str, str]) -> None
     elif subject == "group":
         size = _integer(values, "size", LARGEST_WORLD)
         tape.groups.append(Group(values.get("name", ""), size, _expand(values.get("ranks", ""))))
+    elif subject == "cuda":
+        process.cupti_version = _integer(values, "version") or 0
+    elif subject == "cupti_error":
+        result = _integer(values, "result") or 0
+        cause = f"{values.get('call')}: CUPTI error {result}"
+        process.note(cupti_code(result), without(values.get("lost", ""), cause))
+        tape.cupti_failed = True
+    elif subject == "device":
+        tape.devices[_integer(values, "device") or 0] = {
+            **{key: values.get(key) for key in ("uuid", "name", "compute_capability", "bus")},
+            "memory_bytes": _integer(values, "memory_bytes"),
+            "sm_count": _integer(values, "sm_count", 1 << 30),
+        }
+    elif subject == "sampler":
+        process.samples = values.get("of", "")
     elif subject == "diagnostic":
         process.note(values.get("code", ""), values.get("detail", ""))
     elif subject == "stopped":

@@ -17,6 +17,7 @@ FIELDS = (
     "category",
     "category_name",
     "color",
+    "kernel",
 )
 
 Indexes = NDArray[np.int32]

@@ -16,6 +16,7 @@ PLAIN_SCHEMA = pa.schema(
 _FROM_THE_END = {
     "end_ns": "end_ns",
     "end_payload": "payload",
+    "result": "result",
     "backend_id_before": "backend_id_before",
     "backend_id_after": "backend_id_after",
 }

@@ -52,4 +52,6 @@ def find_collectives(rows: pa.Table) -> pa.Table:
         "end_ns": pa.array(end_ns, mask=end_ns == NEVER),
         "timing": pc.if_else(has_execution | is_queued, "backend", "enqueue"),
     }
+    for field in COLLECTIVES.arrow:
+        columns.setdefault(field.name, pa.nulls(calls.num_rows, field.type))
     return pa.table(columns, schema=COLLECTIVES.arrow)

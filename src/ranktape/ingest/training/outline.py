@@ -17,7 +17,7 @@ from ranktape.store.arrow_types import NAME
 _KEPT_KINDS = pa.array(["data", "backward", "optimizer", "gc", "collective", "backend"])
 _COMPILED_REGION = "Torch-Compiled Region"
 _BLOCKING_OPERATORS = r"^(_?c10d_functional::wait_tensor|c10d::monitored_barrier_)"
-_DROPPED_COLUMNS = ["shapes", "payload", "end_payload", "style", "end_reason"]
+_DROPPED_COLUMNS = ["shapes", "payload", "end_payload", "style", "end_reason", "kernel"]
 
 # The pause between two operators in a row is Python at work, not a wait.
 _BETWEEN_OPERATORS_NS = 100_000

@@ -1,7 +1,7 @@
 """The tables that every input becomes. docs/tables.md is generated from this package."""
 
 from ranktape.store.schema.columns import FROM_PROCESS, Table
-from ranktape.store.schema.gpu import DEVICES, GPU_RANGES, KERNELS, MEMOPS, METRICS
+from ranktape.store.schema.gpu import ALLOCATIONS, DEVICES, GPU_RANGES, KERNELS, MEMOPS, METRICS
 from ranktape.store.schema.host import (
     COLLECTIVES,
     COVERAGE,
@@ -16,10 +16,11 @@ from ranktape.store.schema.job import DIAGNOSTICS, JOBS, PROCESSES, RANKS
 
 TABLES = (
     *(RANKS, STEPS, RANGES, COLLECTIVES, PROCESSES, DIAGNOSTICS, PROCESS_GROUPS, THREADS),
-    *(COVERAGE, JOBS, KERNELS, MEMOPS, GPU_RANGES, DEVICES, METRICS, SAMPLES),
+    *(COVERAGE, JOBS, KERNELS, MEMOPS, GPU_RANGES, ALLOCATIONS, DEVICES, METRICS, SAMPLES),
 )
 
 __all__ = [
+    "ALLOCATIONS",
     "COLLECTIVES",
     "COVERAGE",
     "DEVICES",

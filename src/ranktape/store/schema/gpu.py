@@ -14,6 +14,7 @@ from ranktape.store.schema.columns import (
     text,
 )
 
+_GPU_START = integer("start_ns", START.meaning + "; null if it was not timed")
 _CONTEXT = integer("context", "Context id")
 _GREEN_CONTEXT = integer("green_context", "Green context id")
 _WHERE = (DEVICE, _CONTEXT, _GREEN_CONTEXT, integer("stream", "Stream id"), CORRELATION)
@@ -25,7 +26,7 @@ KERNELS = Table(
     (
         PROCESS,
         repeated("name", "The demangled name"),
-        START,
+        _GPU_START,
         END,
         *_WHERE,
         repeated("short_name", "The name without namespaces, template arguments and parameters"),
@@ -47,7 +48,7 @@ MEMOPS = Table(
     (
         PROCESS,
         repeated("name", "As nsys prints it, such as `[CUDA memcpy Host-to-Device]`"),
-        START,
+        _GPU_START,
         END,
         integer("bytes", "Size"),
         *_WHERE,
@@ -69,7 +70,7 @@ GPU_RANGES = Table(
         PROCESS,
         repeated("kind", "`graph` (one traced as a whole), `sync` or `annotation`"),
         repeated("name", "The graph, the kind of synchronisation, or the annotation's text"),
-        START,
+        _GPU_START,
         END,
         *_WHERE,
         integer("graph_id", "Of a graph"),
@@ -77,9 +78,27 @@ GPU_RANGES = Table(
     ),
 )
 
+ALLOCATIONS = Table(
+    "allocations",
+    "CUDA's allocations and frees, with `--cuda-memory-usage true`",
+    (
+        PROCESS,
+        repeated("name", "`allocate` or `free`"),
+        START,
+        integer("end_ns", "The same as the start"),
+        integer("bytes", "Size"),
+        integer("address", "Pairs a free with its allocation"),
+        repeated("memory", "`Device`, `Pinned`, `Managed` and so on"),
+        DEVICE,
+        _CONTEXT,
+        integer("stream", "Stream id, for a stream-ordered one"),
+        CORRELATION,
+    ),
+)
+
 DEVICES = Table(
     "devices",
-    "The GPUs that each process used",
+    "The GPUs that each process used or sampled",
     (
         PROCESS,
         DEVICE,
@@ -94,7 +113,7 @@ DEVICES = Table(
 
 METRICS = Table(
     "metrics",
-    "Sampled counters. A GPU's are filed under the first process that used it",
+    "Sampled counters. A GPU's are filed under the first process that used it, or else the sampler",
     (
         PROCESS,
         repeated("name", "The metric"),

@@ -34,9 +34,9 @@ RANGES = Table(
         small(
             "depth",
             "Nesting of a `pushpop` range within its thread, kind and domain, to 4095; "
-            "null for calls into libraries",
+            "null for an imported call into a library",
         ),
-        integer("range_id", "Unique within the process; null for calls into libraries"),
+        integer("range_id", "Unique within the process; null for an imported call into a library"),
         repeated(
             "domain",
             "NVTX domain; a collective's group; CUDA's `runtime` or `driver`; an MPI call's class",
@@ -51,13 +51,18 @@ RANGES = Table(
         integer("sequence_nr", "Autograd's number, shared by a forward operator and its backward"),
         small("autograd_thread", "PyTorch's number for the thread that `sequence_nr` counts on"),
         integer("category", "NVTX category"),
-        repeated("category_name", "Its name; for a module, `no_grad` or `evaluation`"),
+        repeated(
+            "category_name",
+            "Its name; for a module, `no_grad` or `evaluation`; for a CUDA call that ranktape "
+            "recorded, `launch`, or `captured` for a launch while a graph was being captured",
+        ),
         integer("color", "NVTX colour, as ARGB"),
         text("payload", "NVTX payload, or a call's arguments, as JSON"),
         text("end_payload", "The payload given when the range ended"),
         integer("end_tid", "The thread that ended it, if nsys says that it was another"),
         CORRELATION,
         integer("result", "What a CUDA or OS call returned"),
+        repeated("kernel", "The kernel that a call launched, if ranktape recorded it"),
     ),
 )
 
@@ -68,7 +73,11 @@ COLLECTIVES = Table(
         PROCESS,
         TID,
         text("name", "`all_reduce`, `all_gather`, `reduce_scatter`, `broadcast`, `send` and so on"),
-        text("group_name", "The same on all the group's ranks; joins `process_groups`"),
+        text(
+            "group_name",
+            "The same on all the group's ranks; joins `process_groups`. Outside PyTorch, `nccl:` "
+            "and the communicator",
+        ),
         integer("seq", "Counts from 0 per group; sends and receives count apart, per peer"),
         integer("bytes", "This rank's share: what it gives to a gather, or gets from a scatter"),
         text("dtype", "Element type"),
@@ -76,9 +85,16 @@ COLLECTIVES = Table(
         text("backend", "`gloo`, `nccl` and so on"),
         integer("start_ns", "When the rank made the call"),
         integer("enqueued_ns", "When the call returned"),
-        integer("end_ns", "When it ended, in success or error; null if it never did"),
-        text("timing", "`backend` if the end is the true one; `enqueue` if only the call is known"),
+        integer("end_ns", "When it ended, in success or error; null if that was never seen"),
+        text(
+            "timing",
+            "Where the end comes from: `kernel`, `backend`, or `enqueue` if only the call is known",
+        ),
         integer("range_id", "The call's row in `ranges`"),
+        text("communicator", "NCCL's id for the group, from NCCL 2.25"),
+        integer("gpu_start_ns", "When its first kernel began"),
+        integer("correlation_id", "That of its first kernel, which fused collectives share"),
+        small("group_peer", "Outside PyTorch, `peer` as the communicator numbers it"),
     ),
 )
 
@@ -112,7 +128,8 @@ PROCESS_GROUPS = Table(
         PROCESS,
         text("group_name", "As in `collectives`"),
         small("size", "Number of members"),
-        Column("ranks", "integer[]", "The members, in the group's order"),
+        Column("ranks", "integer[]", "The members, in the group's order, if all are known"),
+        small("group_rank", "This process's place in a communicator made outside PyTorch"),
     ),
 )
 

@@ -29,7 +29,11 @@ PROCESSES = Table(
         PID,
         integer("ppid", "Its parent's pid"),
         integer("parent_id", "The `process_id` of its nearest ancestor that recorded"),
-        text("role", "`main` for the one that stands for its rank, `helper` or `launcher`"),
+        text(
+            "role",
+            "`main` for the one that stands for its rank, `helper`, `launcher`, or `sampler` for "
+            "ranktape's own, which samples metrics",
+        ),
         _HOST,
         text("command", "Its command line, with secrets masked"),
         _STATE,
@@ -42,6 +46,7 @@ PROCESSES = Table(
         text("rank_source", "Where the rank came from, such as `torchrun` or `slurm`"),
         text("python_version", "If it imported PyTorch"),
         text("pytorch_version", "Likewise"),
+        integer("cupti_version", "If it started CUDA: CUPTI's API version, or 0 if none was found"),
         text("clock", "`tsc` or `monotonic`"),
         text("environment", "The few variables that are stored, as JSON"),
         text("part", "Its folder under `parts/`, or the name of its capture"),

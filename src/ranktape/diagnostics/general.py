@@ -1,39 +1,8 @@
-"""Everything that can be dropped, repaired or missing in a run, each with its remedy."""
+"""The diagnostics of recording on the host, of reading, and of the job as a whole."""
 
-from dataclasses import dataclass
-from typing import Literal
+from ranktape.diagnostics.explanation import Explanation
 
-Severity = Literal["info", "warning", "error"]
-
-
-@dataclass(frozen=True)
-class Explanation:
-    severity: Severity
-    message: str
-    remedy: str
-
-
-@dataclass(frozen=True)
-class Diagnostic:
-    code: str
-    detail: str = ""
-    count: int = 1
-    process_id: int | None = None
-
-    @property
-    def explanation(self) -> Explanation:
-        return CATALOG.get(self.code, _FROM_NEWER_VERSION)
-
-    @property
-    def message(self) -> str:
-        return self.explanation.message + (f": {self.detail}" if self.detail else "")
-
-
-_FROM_NEWER_VERSION = Explanation(
-    "warning", "A newer ranktape left a note that this one cannot explain", "Upgrade ranktape."
-)
-
-CATALOG: dict[str, Explanation] = {
+GENERAL: dict[str, Explanation] = {
     # Recording
     "disk_full": Explanation(
         "error",
@@ -48,7 +17,7 @@ CATALOG: dict[str, Explanation] = {
     "source_unavailable": Explanation(
         "info",
         "This version of ranktape cannot record some of what -t asked for",
-        "Nothing is needed: NVTX and PyTorch are recorded all the same.",
+        "The other sources are recorded all the same.",
     ),
     "nvtx_taken": Explanation(
         "warning",
@@ -222,7 +191,7 @@ CATALOG: dict[str, Explanation] = {
     # The job as a whole
     "no_events": Explanation(
         "warning",
-        "Nothing was recorded: no process made an NVTX call or imported PyTorch",
+        "Nothing was recorded: no process used CUDA, made an NVTX call or imported PyTorch",
         "Check that launchers and containers pass on the variables that `ranktape env` prints, "
         "and that -t includes what the job emits.",
     ),

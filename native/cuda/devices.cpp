@@ -1,0 +1,82 @@
+#include "cuda/devices.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+
+#include "cuda/abi.h"
+#include "tape/tape.h"
+
+namespace ranktape::cuda {
+namespace {
+
+struct {
+    RANKTAPE_DRIVER_FUNCTIONS(RANKTAPE_POINTER_TO)
+} driver;
+
+bool described;
+
+template <class Function, class... Arguments>
+bool answers(Function* function, Arguments... arguments) {
+    return function && function(arguments...) == kSuccess;
+}
+
+void add_uuid(Text& fact, int device) {
+    Uuid uuid;
+    if (!answers(driver.cuDeviceGetUuid_v2, &uuid, device) &&
+        !answers(driver.cuDeviceGetUuid, &uuid, device)) {
+        return;
+    }
+    fact.next_field().add("uuid=");
+    for (size_t i = 0; i < sizeof uuid.bytes; ++i) {
+        char digits[3];
+        snprintf(digits, sizeof digits, "%02x", uuid.bytes[i]);
+        fact.add(i >= 4 && i <= 10 && i % 2 == 0 ? "-" : "").add(digits);
+    }
+}
+
+void describe_device(int number) {
+    int device, count, major, minor;
+    if (!answers(driver.cuDeviceGet, &device, number)) return;
+    Text fact(1024);
+    fact.add("device").next_field().add("device=").add_signed(number);
+    add_uuid(fact, device);
+    char text[256] = "";
+    if (answers(driver.cuDeviceGetName, text, int(sizeof text - 1), device)) {
+        fact.next_field().add("name=").add(text);
+    }
+    if (answers(driver.cuDeviceGetPCIBusId, text, int(sizeof text - 1), device)) {
+        fact.next_field().add("bus=").add(text);
+    }
+    if (size_t bytes; answers(driver.cuDeviceTotalMem_v2, &bytes, device)) {
+        fact.next_field().add("memory_bytes=").add_unsigned(bytes);
+    }
+    if (answers(driver.cuDeviceGetAttribute, &count, DeviceAttribute::multiprocessors, device)) {
+        fact.next_field().add("sm_count=").add_signed(count);
+    }
+    if (answers(driver.cuDeviceGetAttribute, &major, DeviceAttribute::major, device) &&
+        answers(driver.cuDeviceGetAttribute, &minor, DeviceAttribute::minor, device)) {
+        fact.next_field().add("compute_capability=").add_signed(major).add('.').add_signed(minor);
+    }
+    tape::write_fact(fact);
+}
+
+}  // namespace
+
+void bind_driver() {
+    if (void* library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD)) {
+#define RANKTAPE_BIND(symbol, ...) \
+    driver.symbol = reinterpret_cast<decltype(driver.symbol)>(dlsym(library, #symbol));
+        RANKTAPE_DRIVER_FUNCTIONS(RANKTAPE_BIND)
+#undef RANKTAPE_BIND
+    }
+    dlerror();
+}
+
+void describe_devices() {
+    int count = 0;
+    if (described || !answers(driver.cuDeviceGetCount, &count)) return;
+    described = true;
+    for (int number = 0; number < count; ++number) describe_device(number);
+}
+
+}  // namespace ranktape::cuda

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "base/text.h"
+
+namespace ranktape::cuda {
+
+// Opens the libcupti that suits this process, in the order that docs/gpu.md gives, and says which.
+// Otherwise returns null, and says why.
+void* open_cupti(Text& path, Text& failure);
+
+}  // namespace ranktape::cuda

@@ -1,0 +1,140 @@
+#include "cuda/work.h"
+
+#include "base/hash.h"
+#include "cuda/correlation.h"
+#include "cuda/cupti.h"
+#include "cuda/gpu_clock.h"
+#include "tape/recording.h"
+
+namespace ranktape::cuda {
+namespace {
+
+constexpr uint32_t kNoDevice = UINT32_MAX;
+
+// A synchronisation names only its context. Each entry is a context's id, then its device.
+uint64_t context_devices[256];
+
+uint64_t& entry_of(uint32_t context) { return context_devices[context % 256]; }
+
+void learn_device(uint32_t context, uint32_t device) {
+    __atomic_store_n(&entry_of(context), uint64_t(context) << 32 | device, __ATOMIC_RELAXED);
+}
+
+uint32_t device_of(uint32_t context) {
+    const uint64_t entry = __atomic_load_n(&entry_of(context), __ATOMIC_RELAXED);
+    return context && entry >> 32 == context ? uint32_t(entry) : kNoDevice;
+}
+
+class RecordWriter {
+  public:
+    RecordWriter(const Recording& log, const GpuClock& clock) : log_(log), clock_(clock) {}
+
+    // docs/tape-format.md lists each kind's numbers.
+    void write(const Activity* record) {
+        switch (*record) {
+            case Activity::kernel:
+                return write_kernel(*reinterpret_cast<const KernelRecord*>(record));
+            case Activity::copy: {
+                const auto& it = *reinterpret_cast<const CopyRecord*>(record);
+                const uint32_t numbers[] = {it.device, it.context, it.stream, it.direction,
+                                            it.source_memory, it.target_memory};
+                return write_memory_work("memcpy", it, numbers);
+            }
+            case Activity::peer_copy: {
+                const auto& it = *reinterpret_cast<const PeerCopyRecord*>(record);
+                const uint32_t numbers[] = {it.device, it.context, it.stream, it.direction,
+                                            it.source_memory, it.target_memory, it.source_device,
+                                            it.target_device};
+                return write_memory_work("memcpy", it, numbers);
+            }
+            case Activity::memset: {
+                const auto& it = *reinterpret_cast<const MemsetRecord*>(record);
+                const uint32_t numbers[] = {it.device, it.context, it.stream, it.memory, it.value};
+                return write_memory_work("memset", it, numbers);
+            }
+            case Activity::synchronization: {
+                const auto& it = *reinterpret_cast<const SynchronizationRecord*>(record);
+                const uint32_t numbers[] = {device_of(it.context), it.context, it.stream, it.type};
+                Values values;
+                values.add(ValueType::handle, it.event);
+                return add("sync", "", numbers, it.correlation, it.start, it.end, values);
+            }
+            case Activity::graph: {
+                const auto& it = *reinterpret_cast<const GraphRecord*>(record);
+                const uint32_t numbers[] = {it.device, it.context, it.stream, it.graph};
+                return add("graph", "", numbers, it.correlation, it.start, it.end, Values());
+            }
+            case Activity::allocation: {
+                const auto& it = *reinterpret_cast<const AllocationRecord*>(record);
+                const uint32_t numbers[] = {it.device, it.context, it.stream, it.memory,
+                                            it.operation};
+                Values values;
+                values.add(ValueType::bytes, it.bytes);
+                values.add(ValueType::handle, it.address);
+                return add("allocation", "", numbers, it.correlation, it.time, it.time, values);
+            }
+        }
+        // Any other kind was enabled by another tool in the process.
+    }
+
+  private:
+    void write_kernel(const KernelRecord& it) {
+        const uint32_t numbers[] = {it.device, it.context, it.stream, it.grid[0], it.grid[1],
+                                    it.grid[2], it.block[0], it.block[1], it.block[2], it.registers,
+                                    it.static_shared_bytes, it.dynamic_shared_bytes, it.local_bytes};
+        Values values;
+        if (it.graph_node) values.add(ValueType::graph_node, it.graph_node);
+        learn_device(it.context, it.device);
+        add("kernel", it.name ? it.name : "", numbers, it.correlation, it.start, it.end, values);
+    }
+
+    template <class Record, size_t Count>
+    void write_memory_work(const char* kind, const Record& it, const uint32_t (&numbers)[Count]) {
+        Values values;
+        values.add(ValueType::bytes, it.bytes);
+        if (it.graph_node) values.add(ValueType::graph_node, it.graph_node);
+        learn_device(it.context, it.device);
+        add(kind, "", numbers, it.correlation, it.start, it.end, values);
+    }
+
+    template <size_t Count>
+    void add(const char* kind, const char* name, const uint32_t (&numbers)[Count],
+             uint32_t correlation, uint64_t start, uint64_t end, const Values& values) {
+        static_assert(16 + 11 * Count <= GpuWork::kMaxNumbersBytes);
+        const auto describe_name = [name](Text& text) { add_kind_and_name(text, "", name); };
+        const auto describe_numbers = [kind, &numbers](Text& text) {
+            text.add(kind).next_field();
+            for (size_t i = 0; i < Count; ++i) text.add(i ? "," : "").add_unsigned(numbers[i]);
+        };
+        const uint64_t numbers_hash =
+            hash_bytes(hash_string(kind), reinterpret_cast<const char*>(numbers), sizeof numbers);
+        log_->add_gpu_work({make_label(hash_string(name), describe_name),
+                            make_label(numbers_hash, describe_numbers),
+                            widen_correlation(correlation), clock_.to_ns(start), clock_.to_ns(end)},
+                           values);
+    }
+
+    const Recording& log_;
+    const GpuClock clock_;
+};
+
+}  // namespace
+
+RANKTAPE_HOT void write_records(uint8_t* buffer, size_t used) {
+    const GpuClock clock = GpuClock::now();
+    Recording log;
+    if (!log) return;
+    RecordWriter writer(log, clock);
+    Activity* record = nullptr;
+    Result result = kNoMoreRecords;
+    while (used && (result = cupti.cuptiActivityGetNextRecord(buffer, used, &record)) == kSuccess) {
+        writer.write(record);
+    }
+    if (result != kNoMoreRecords) log->count_problem("gpu_buffer_cut");
+    size_t dropped = 0;
+    if (cupti.cuptiActivityGetNumDroppedRecords(nullptr, 0, &dropped) == kSuccess && dropped) {
+        log->count_problem("gpu_records_dropped", dropped);
+    }
+}
+
+}  // namespace ranktape::cuda

@@ -1,0 +1,11 @@
+// Writes the records in one of CUPTI's buffers to the tape.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+namespace ranktape::cuda {
+
+void write_records(uint8_t* buffer, size_t used);
+
+}  // namespace ranktape::cuda

@@ -1,0 +1,50 @@
+#include "process/settings.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+namespace ranktape {
+namespace {
+
+Settings current;
+
+bool lists(const char* list, const char* word) {
+    const size_t size = strlen(word);
+    for (const char* at = list; (at = strstr(at, word)); at += size) {
+        if ((at == list || at[-1] == ',') && (!at[size] || at[size] == ',')) return true;
+    }
+    return false;
+}
+
+void read_milliseconds(const char* name, int64_t least, int64_t& value) {
+    const char* text = variable(name);
+    if (!text) return;
+    char* end;
+    const long long number = strtoll(text, &end, 10);
+    if (!*end && number >= least && number <= INT32_MAX) value = number;
+}
+
+}  // namespace
+
+const char* variable(const char* name) {
+    const char* value = getenv(name);
+    return value && *value ? value : nullptr;
+}
+
+void read_settings() {
+    if (const char* trace = variable("RANKTAPE_TRACE")) {
+        current.nvtx = lists(trace, "nvtx");
+        current.nccl = lists(trace, "nccl");
+        current.cublas = lists(trace, "cublas");
+        current.cudnn = lists(trace, "cudnn");
+        current.cuda_allocations = lists(trace, "cuda-allocations");
+        current.cuda_whole_graphs = lists(trace, "cuda-whole-graphs");
+        current.cuda_all_calls = lists(trace, "cuda-all-calls");
+    }
+    read_milliseconds("RANKTAPE_CUDA_FLUSH_MS", 1, current.cuda_flush_ms);
+    read_milliseconds("RANKTAPE_CUDA_STALL_MS", 0, current.cuda_stall_ms);
+}
+
+const Settings& settings() { return current; }
+
+}  // namespace ranktape

@@ -1,0 +1,27 @@
+// What to record, as told by the RANKTAPE_* variables. record/recorder.py writes them.
+#pragma once
+
+#include <stdint.h>
+
+namespace ranktape {
+
+struct Settings {
+    bool nvtx = true;
+    bool nccl = true;
+    bool cublas = false;
+    bool cudnn = false;
+    bool cuda_allocations = false;
+    bool cuda_whole_graphs = false;
+    bool cuda_all_calls = false;
+    int64_t cuda_flush_ms = 100;
+    int64_t cuda_stall_ms = 30000;  // 0: never force a flush while the job runs
+};
+
+// Null if it is unset or empty.
+const char* variable(const char* name);
+
+// Reads the variables once, since the job may change them later.
+void read_settings();
+const Settings& settings();
+
+}  // namespace ranktape

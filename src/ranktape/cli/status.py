@@ -1,0 +1,1 @@
+def list_gpus() -> int: return 0

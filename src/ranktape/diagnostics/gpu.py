@@ -1,0 +1,204 @@
+"""The diagnostics of recording GPUs, and which one each error of CUPTI and NVML becomes."""
+
+from ranktape.diagnostics.explanation import Explanation
+
+_CHECK = "`ranktape status` checks this before a job."
+
+GPU: dict[str, Explanation] = {
+    # The machine
+    "gpu_driver_missing": Explanation(
+        "warning",
+        "No NVIDIA driver is loaded",
+        "If this machine has a GPU, check `nvidia-smi`; a container needs `--gpus` or a GPU "
+        "request. Everything on the CPU is recorded.",
+    ),
+    "gpu_driver_too_old": Explanation(
+        "error",
+        "The NVIDIA driver is older than its profiling library, or does not match it",
+        "Set RANKTAPE_CUPTI to the libcupti of a CUDA release that `nvidia-smi` supports, or "
+        "upgrade the driver. After an upgrade, restart the machine.",
+    ),
+    "gpu_no_permission": Explanation(
+        "error",
+        "This user may not profile the GPU",
+        "Check access to /dev/nvidia*. For counters, run as root, add CAP_SYS_ADMIN, or load the "
+        "driver with NVreg_RestrictProfilingToAdminUsers=0.",
+    ),
+    "gpu_counters_busy": Explanation(
+        "warning",
+        "Another tool, most often DCGM, holds the GPU's counters",
+        "Stop it for the run; for DCGM, `dcgmi profile --pause`, then `--resume`.",
+    ),
+    "gpu_mig": Explanation(
+        "warning",
+        "The GPU is split by MIG, which does not support all profiling",
+        "Record on a whole GPU to get the rest.",
+    ),
+    "gpu_virtual": Explanation(
+        "warning",
+        "The GPU is a vGPU on which profiling is off",
+        "Ask its administrator to set `enable_profiling=1` for this virtual machine.",
+    ),
+    "gpu_wsl": Explanation(
+        "warning",
+        "This driver does not support such profiling under WSL",
+        "Upgrade the Windows driver, and allow access to the GPU's performance counters in the "
+        "NVIDIA Control Panel's developer settings.",
+    ),
+    "gpu_not_profilable": Explanation(
+        "error",
+        "This GPU cannot be profiled: it is in confidential-computing mode, in SLI, or made for mining",
+        "Use another GPU, or set confidential computing to `devtools`.",
+    ),
+    "gpu_lost": Explanation(
+        "error",
+        "A GPU stopped answering",
+        "Look for Xid errors in `dmesg`. The GPU needs a reset.",
+    ),
+    # Tracing
+    "cuda_taken": Explanation(
+        "warning",
+        "CUDA was not recorded, because CUDA_INJECTION64_PATH already names another tool",
+        "Unset CUDA_INJECTION64_PATH, or run without the other profiler.",
+    ),
+    "cuda_not_started": Explanation(
+        "info",
+        "No process started CUDA under ranktape, so there is no GPU work",
+        "If the job did use a GPU, check that launchers and containers pass on the variables that "
+        "`ranktape env` prints.",
+    ),
+    "cupti_missing": Explanation(
+        "error",
+        "CUDA was not recorded, because NVIDIA's profiling library, libcupti, was not found",
+        "Run `pip install nvidia-cuda-cupti` (CUDA 13), `nvidia-cuda-cupti-cu12` or `-cu11` beside "
+        "ranktape, or set RANKTAPE_CUPTI to the library's path.",
+    ),
+    "cupti_unsupported": Explanation(
+        "error",
+        "CUDA was not recorded, because this libcupti is not one of CUDA 11.0 to 13.x",
+        "Set RANKTAPE_CUPTI to one that is, or upgrade ranktape.",
+    ),
+    "cupti_taken": Explanation(
+        "error",
+        "Another profiler or debugger holds CUPTI, which serves one at a time",
+        "Run without nsys, ncu, cuda-gdb, Dynolog or the framework's own profiler.",
+    ),
+    "cupti_lent": Explanation(
+        "warning",
+        "The script started torch.profiler, which held CUPTI while it ran; the CUDA calls and GPU "
+        "work of that time are in its trace, and not in this one",
+        "`ranktape report` reads its trace too. To have everything here, turn it off.",
+    ),
+    "cupti_not_returned": Explanation(
+        "warning",
+        "torch.profiler kept CUPTI after it stopped, and from then on this is missing",
+        "Turn torch.profiler off, or take CUDA out of its activities.",
+    ),
+    "cupti_failed": Explanation("error", "CUPTI failed", f"{_CHECK} Try a newer driver or CUPTI."),
+    "cupti_flush_stuck": Explanation(
+        "warning",
+        "CUPTI did not hand over its last records, and the job was not kept waiting for them",
+        "Launches and calls are all there. Synchronise with the GPU before the job ends.",
+    ),
+    "gpu_records_dropped": Explanation(
+        "warning",
+        "CUPTI dropped records of GPU work; their launches are there",
+        "Leave the job some host and GPU memory, or lower --cuda-flush-interval.",
+    ),
+    "gpu_buffer_cut": Explanation(
+        "warning",
+        "Buffers from CUPTI broke off at a record that it could not read; the rest of each is lost",
+        "Launches are all there. If it happens often, try a newer CUPTI.",
+    ),
+    "gpu_work_unfinished": Explanation(
+        "warning",
+        "GPU work was still running when its process exited, stalled or lent CUPTI; its end is null",
+        "Query `kernels` where `end_ns is null`. If the wait was no fault, raise "
+        "--cuda-stall-timeout.",
+    ),
+    "gpu_times_missing": Explanation(
+        "warning",
+        "GPU work has no valid times, and is in no statistics: it was queued behind unfinished "
+        "work, or CUPTI could not time it",
+        "If nothing hung, leave the job some GPU memory, record a shorter run, or try a newer CUPTI.",
+    ),
+    "gpu_clock_stepped": Explanation(
+        "info",
+        "CUPTI's clock was set during the run, and GPU times are corrected for it",
+        "Do not rely on the work that was under way at that moment.",
+    ),
+    "kernels_not_observed": Explanation(
+        "info",
+        "The process was killed or still runs, so its last kernels were not seen to end",
+        "They may have ended. Their launches are in `ranges`, with the kernel's name.",
+    ),
+    "launches_without_kernels": Explanation(
+        "error",
+        "Kernels were launched, but CUPTI gave no record of them",
+        f"Another profiler in the process took its buffers, or a sandbox hides the GPU. {_CHECK}",
+    ),
+    "nccl_communicator_unknown": Explanation(
+        "info",
+        "NCCL did not name its communicators, so its collectives are numbered as one group",
+        "Use NCCL 2.25 or later.",
+    ),
+    # Metrics
+    "gpu_metrics_failed": Explanation(
+        "warning",
+        "GPU metrics could not be read",
+        f"Everything else is recorded. Check `nvidia-smi`; {_CHECK}",
+    ),
+    "gpu_metrics_unsupported": Explanation(
+        "info",
+        "Some GPU metrics are left out, since the GPU or its driver does not offer them",
+        "Nothing is needed.",
+    ),
+    "gpu_activity_unavailable": Explanation(
+        "info",
+        "SM, tensor-core and DRAM activity are left out; they need a Hopper or later GPU, or DCGM",
+        "Start DCGM's `nv-hostengine`; RANKTAPE_DCGM gives its address. `GPU Busy` is no "
+        "substitute: it is the share of time in which any kernel ran.",
+    ),
+    "gpu_metrics_rate_lowered": Explanation(
+        "info",
+        "GPU metrics were sampled less often than asked",
+        "The driver gives no more. For finer detail, use the `kernels` table.",
+    ),
+    "gpu_not_found": Explanation(
+        "warning",
+        "GPUs that --gpu-metrics-devices names are not there",
+        "`ranktape status` lists the GPUs.",
+    ),
+}
+
+_CUPTI_ERRORS = {
+    **dict.fromkeys((15, 34), "gpu_driver_too_old"),
+    26: "gpu_counters_busy",
+    35: "gpu_no_permission",
+    **dict.fromkeys((33, 40), "gpu_virtual"),
+    39: "cupti_taken",
+    **dict.fromkeys((41, 42, 44), "gpu_not_profilable"),
+    43: "gpu_mig",
+    45: "gpu_wsl",
+}
+_NVML_ERRORS = {
+    3: "gpu_metrics_unsupported",
+    **dict.fromkeys((4, 17), "gpu_no_permission"),
+    **dict.fromkeys((9, 12), "gpu_driver_missing"),
+    **dict.fromkeys((13, 18, 25), "gpu_driver_too_old"),
+    **dict.fromkeys((15, 16), "gpu_lost"),
+    19: "gpu_counters_busy",
+}
+
+
+def cupti_code(result: int) -> str:
+    return _CUPTI_ERRORS.get(result, "cupti_failed")
+
+
+def nvml_code(result: int) -> str:
+    return _NVML_ERRORS.get(result, "gpu_metrics_failed")
+
+
+def without(lost: str, cause: str) -> str:
+    """A failure's detail: what it cost the trace, then the error for those who search for it."""
+    return f"the trace lacks {lost} ({cause})"

@@ -1,0 +1,111 @@
+"""What can be known only once all of a segment's ranges and GPU work are written."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ranktape.ingest.kernel_names import short_name
+from ranktape.ingest.tape.facts import Group, Tape
+from ranktape.queries import load_query
+from ranktape.store import database, schema
+from ranktape.store.layout import TableFile
+
+_MEMORY_LIMIT = "512MB"  # past it, the joins spill to the disk
+_FROM_GPU = ["communicator", "gpu_start_ns", "correlation_id", "group_peer"]
+# Launches that go unanswered for longer than this were not merely still in the queue.
+_LONGEST_QUEUE_NS = 60 * 10**9
+_SETUP = """
+    create macro communicator_in(payload) as
+        printf('%016x', nullif(try_cast(payload ->> 'NCCL communicator ID' as ubigint), 0));
+    create table nccl_ranges as
+        select process_id, tid, range_id, name, start_ns, end_ns,
+            if(json_valid(payload), payload, null) as payload,
+            if(json_valid(end_payload), end_payload, null) as end_payload
+        from ranges where kind = 'nvtx' and domain = 'NCCL' and style = 'pushpop';
+"""
+
+
+def _query(name: str) -> str:
+    return load_query("ingest.tape", name)
+
+
+class Joins:
+    def __init__(self, sql: duckdb.DuckDBPyConnection, tapes: dict[int, Tape]) -> None:
+        self._sql = sql
+        self._tapes = tapes
+
+    def used_devices(self) -> pa.Table:
+        rows = [
+            {**self._tapes[owner].devices.get(device, {}), "process_id": owner, "device": device}
+            for owner, device in self._sql.sql(_query("used_devices")).fetchall()
+        ]
+        return pa.Table.from_pylist(rows, schema.DEVICES.arrow)
+
+    def note_launches(self) -> None:
+        for row in self._sql.sql(_query("launches")).to_arrow_table().to_pylist():
+            tape = self._tapes[row["process_id"]]
+            process, unanswered = tape.process, row["unanswered"]
+            tape.problems["kernel_before_launch"] += row["early"]
+            if not unanswered:
+                continue
+            waited_ns = row["last_unanswered_ns"] - row["first_unanswered_ns"]
+            if process.exit_code is None and waited_ns < _LONGEST_QUEUE_NS:
+                first, last = (
+                    self._kernel_of(tape, row[it]) for it in ("first_unanswered", "last_launch")
+                )
+                detail = f"the first is {first}, and the last one launched is {last}"
+                process.note("kernels_not_observed", detail, unanswered)
+            elif not tape.lost_gpu_work:
+                since_s = (row["first_unanswered_ns"] - process.start_ns) / 1e9
+                detail = "all" if unanswered == row["launches"] else f"from {since_s:,.0f} s on"
+                process.note("launches_without_kernels", detail, unanswered)
+
+    def _kernel_of(self, tape: Tape, range_id: int) -> str:
+        [(name,)] = self._sql.execute(
+            "select any_value(kernel) from ranges where process_id = ? and range_id = ?",
+            (tape.process.process_id, range_id),
+        ).fetchall()
+        return short_name(name)
+
+    def with_nccl(self, collectives: pa.Table) -> pa.Table:
+        """Also adds, to each tape's groups, the communicators that PyTorch does not know."""
+        self._sql.register("pytorch_collectives", collectives.drop_columns(_FROM_GPU))
+        self._sql.execute(f"{_SETUP} create table communicators as {_query('communicators')}")
+        rows = self._sql.sql(_query("nccl_collectives")).to_arrow_table()
+        rows = rows.select(schema.COLLECTIVES.arrow.names).cast(schema.COLLECTIVES.arrow)
+
+        known = {
+            (process_id, f"nccl:{communicator}"): (size, group_rank)
+            for process_id, communicator, size, group_rank, _ in self._sql.sql(
+                "from communicators"
+            ).fetchall()
+        }
+        own = rows.filter(pc.match_substring_regex(rows["group_name"], "^nccl(:|$)"))
+        for row in own.group_by(["process_id", "group_name"]).aggregate([]).to_pylist():
+            tape, name = self._tapes[row["process_id"]], row["group_name"]
+            size, group_rank = known.get((row["process_id"], name), (None, None))
+            tape.groups.append(Group(name, size, None, group_rank))
+            if name == "nccl":
+                tape.process.note("nccl_communicator_unknown")
+        return rows
+
+
+@contextlib.contextmanager
+def joining(files: list[TableFile], tapes: dict[int, Tape]) -> Iterator[Joins]:
+    with (
+        TemporaryDirectory(prefix="ranktape-") as scratch,
+        database.connect_empty(Path(scratch), memory_limit=_MEMORY_LIMIT, threads="2") as sql,
+    ):
+        for table in schema.TABLES:
+            if table.per_process:
+                rows = database.stored_rows(table, files, Path(scratch))
+                sql.execute(f"create view {table.name} as {rows}")
+        try:
+            yield Joins(sql, tapes)
+        except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+            raise OSError(str(error)) from None

@@ -1,0 +1,52 @@
+"""Which GPUs to sample and how often, and the supervisor's hold on the process that does it."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+
+HIGHEST_RATE_HZ = 10.0  # NVML's own values change no faster
+
+_PATIENCE_S = 2
+
+
+@dataclass(frozen=True)
+class MetricsRequest:
+    devices: tuple[str, ...]  # ("all",), ("cuda-visible",), or NVML's numbers and UUIDs
+    rate_hz: float = HIGHEST_RATE_HZ
+
+
+@dataclass(frozen=True)
+class Assignment:
+    devices: list[str]
+    rate_hz: float
+    job_pid: int
+    shared_as: str  # the samplers that have this in common sample each GPU once between them
+    visible: str | None  # the job's CUDA_VISIBLE_DEVICES
+
+
+class SamplerProcess:
+    def __init__(self, assignment: Assignment, recording: Mapping[str, str]) -> None:
+        """In a session of its own, so that the job's signals pass it by. It ends with the job."""
+        module = f"{__package__}.sampler"
+        null = subprocess.DEVNULL
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", module, json.dumps(asdict(assignment))],
+            env={**os.environ, **recording},
+            stdin=null,
+            stdout=null,
+            stderr=null,
+            start_new_session=True,
+        )
+
+    def end(self) -> None:
+        """After the job. A call into a failing driver may never return."""
+        try:
+            self._process.wait(_PATIENCE_S)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(_PATIENCE_S / 4)

@@ -1,0 +1,183 @@
+"""The sampler's process. Each wrapper starts one, and each GPU goes to the first that claims it."""
+
+import contextlib
+import errno
+import hashlib
+import json
+import os
+import select
+import signal
+import socket
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+
+import pynvml
+
+from ranktape.record.metrics import probes
+from ranktape.record.metrics.dcgm import Dcgm, DcgmError
+from ranktape.record.metrics.gpus import Gpu, choose_gpus, list_gpus
+from ranktape.record.metrics.log import Failure, MetricsLog, explain
+from ranktape.record.metrics.probes import Probe
+from ranktape.record.metrics.request import HIGHEST_RATE_HZ, Assignment
+
+_CLAIM_PERIOD_S = 1.0
+_FAILURES_BEFORE_GIVING_UP = 5
+_FINAL = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_NO_PERMISSION, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+_ROUNDS_TO_JUDGE_RATE = 10
+_EARLY_S = 0.02  # a probe that is due this soon runs in this round, not the next
+
+
+class _Sampling:
+    """One GPU. A probe that fails is dropped, and the others go on."""
+
+    def __init__(self, gpu: Gpu, log: MetricsLog, dcgm: Callable[[], Dcgm]) -> None:
+        self._gpu, self._log = gpu, log
+        self._began = time.monotonic()
+        self._failures: Counter[Probe] = Counter()
+        self._has_answered: set[Probe] = set()
+        log.describe(gpu)
+        found = list(probes.basic_probes(gpu))
+        if gpm := probes.gpm_probe(gpu):
+            found += [gpm] if not gpu.is_split else probes.traffic_probes(gpu)
+        else:
+            found += probes.traffic_probes(gpu)
+            try:
+                found += [] if gpu.parent else [dcgm().probe(gpu)]
+            except DcgmError as error:
+                log.note(*explain(error, "SM, tensor-core and DRAM activity"))
+        # The slow probes of a node's GPUs are spread over different rounds.
+        self._due = {it: self._began + it.period_s * (gpu.number % 8) / 8 for it in found}
+
+    def sample(self) -> None:
+        dropped: dict[str, tuple[Failure, list[Probe]]] = {}
+        for probe in [it for it, due in self._due.items() if due <= time.monotonic() + _EARLY_S]:
+            try:
+                self._log.add(self._gpu, probe.read())
+                self._has_answered.add(probe)
+                self._failures[probe] = 0
+            except (pynvml.NVMLError, DcgmError) as error:
+                result = getattr(error, "value", None)
+                self._failures[probe] += 1
+                if result == pynvml.NVML_ERROR_GPU_IS_LOST:
+                    return self._drop(list(self._due), error, "all metrics")
+                if result in _FINAL or self._failures[probe] == _FAILURES_BEFORE_GIVING_UP:
+                    dropped.setdefault(str(error), (error, []))[1].append(probe)
+            self._due[probe] = time.monotonic() + probe.period_s
+        for error_, lost in dropped.values():
+            self._drop(lost, error_, ", ".join(probe.subject for probe in lost))
+        return None
+
+    def _drop(self, lost: list[Probe], error: Failure, what: str) -> None:
+        for probe in lost:
+            del self._due[probe]
+        if self._has_answered.intersection(lost):
+            what += f" of GPU {self._gpu.number} from {time.monotonic() - self._began:,.0f} s on"
+        self._log.note(*explain(error, what, self._gpu))
+
+
+class _Sampler:
+    def __init__(self, assignment: Assignment) -> None:
+        self._assignment = assignment
+        self._log = MetricsLog()
+        self._claims: list[socket.socket] = []
+        self._samplings: list[_Sampling] = []
+        self._dcgm: Dcgm | DcgmError | None = None
+        self._unclaimed = self._find_gpus()
+
+    def _find_gpus(self) -> list[Gpu]:
+        log = self._log
+        try:
+            gpus = list_gpus(lambda which, error: log.note(*explain(error, f"metrics of {which}")))
+        except pynvml.NVMLError as error:
+            log.note(*explain(error, "GPU metrics"))
+            return []
+        chosen, unknown = choose_gpus(gpus, self._assignment.devices, self._assignment.visible)
+        if unknown or not chosen:
+            log.note("gpu_not_found", ", ".join(filter(None, unknown)) or "there is none")
+        return chosen
+
+    def _connected_dcgm(self) -> Dcgm:
+        if self._dcgm is None:
+            try:
+                self._dcgm = Dcgm()
+            except DcgmError as error:
+                self._dcgm = error
+        if isinstance(self._dcgm, DcgmError):
+            raise self._dcgm
+        return self._dcgm
+
+    def _claim(self, gpu: Gpu) -> bool:
+        """An abstract socket's name is a lock that leaves no file, and goes with its process."""
+        key = os.fsencode(f"{os.getuid()} {self._assignment.shared_as} {gpu.uuid}")
+        try:
+            claim = socket.socket(socket.AF_UNIX)
+            claim.bind(b"\0ranktape-" + hashlib.sha256(key).hexdigest().encode())
+            self._claims.append(claim)
+        except OSError as error:
+            return error.errno != errno.EADDRINUSE  # twice is better than never
+        return True
+
+    def _take_free_gpus(self) -> None:
+        for gpu in [gpu for gpu in self._unclaimed if self._claim(gpu)]:
+            self._unclaimed.remove(gpu)
+            self._samplings.append(_Sampling(gpu, self._log, self._connected_dcgm))
+            if self._assignment.rate_hz > HIGHEST_RATE_HZ:
+                self._note_rate(HIGHEST_RATE_HZ)
+
+    def _note_rate(self, rate_hz: float) -> None:
+        detail = f"{rate_hz:.2g} times a second, not {self._assignment.rate_hz:,g}"
+        self._log.note("gpu_metrics_rate_lowered", detail)
+
+    def run(self, job_has_ended: Callable[[float], bool]) -> None:
+        period_s = 1 / min(self._assignment.rate_hz, HIGHEST_RATE_HZ)
+        rounds, busy_s = 0, 0.0
+        while self._samplings or self._unclaimed:
+            self._take_free_gpus()
+            began = time.monotonic()
+            for sampling in self._samplings:
+                sampling.sample()
+            took_s = time.monotonic() - began
+            if self._samplings and busy_s >= 0:
+                rounds, busy_s = rounds + 1, busy_s + max(took_s, period_s)
+                if rounds >= _ROUNDS_TO_JUDGE_RATE and busy_s > 1.25 * rounds * period_s:
+                    self._note_rate(rounds / busy_s)
+                    busy_s = -1
+            if job_has_ended(max(period_s - took_s, 0) if self._samplings else _CLAIM_PERIOD_S):
+                return
+
+
+def _watch(pid: int) -> Callable[[float], bool]:
+    """A function that waits so many seconds for the process to end."""
+    try:
+        fd = os.pidfd_open(pid)
+        return lambda seconds: bool(select.select([fd], [], [], seconds)[0])
+    except (OSError, AttributeError):
+        pass  # before Linux 5.3, or it has ended
+
+    def poll(seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while True:
+            with contextlib.suppress(PermissionError):
+                try:
+                    os.kill(pid, 0)
+                except ProcessLookupError:
+                    return True
+            if (left := deadline - time.monotonic()) <= 0:
+                return False
+            time.sleep(min(left, 0.1))
+
+    return poll
+
+
+def main(assignment: Assignment) -> None:
+    # A scheduler signals every process of a job, whose last seconds are worth having.
+    signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2})
+    os.chdir("/")
+    job_has_ended = _watch(assignment.job_pid)
+    _Sampler(assignment).run(job_has_ended)
+
+
+if __name__ == "__main__":
+    main(Assignment(**json.loads(sys.argv[1])))
