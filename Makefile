@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+GPU_PYTHON ?= $(shell $(PYTHON) -c "import torch" 2>/dev/null && echo $(PYTHON) || echo $(BIN)/python)
 INSTALLED := .venv/.installed
 NATIVE := $(shell find native tests benchmarks -name '*.cpp' -o -name '*.[ch]')
 
-.PHONY: demo test lint format docs bench
+.PHONY: demo test lint format docs bench gpu-check
 
 demo: $(INSTALLED)
 	GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1 $(BIN)/ranktape profile -o demo -f true \
@@ -28,8 +29,13 @@ docs: $(INSTALLED)
 
 bench: $(INSTALLED)
 	command -v nsys || .ci/install-peers nsys
-	status=0; for benchmark in nvtx_against_nsys stats_against_nsys pytorch_overhead; do \
+	.ci/install-peers cuda-13.5
+	status=0; for benchmark in nvtx_against_nsys stats_against_nsys pytorch_overhead cuda_launches; do \
 	    $(BIN)/python benchmarks/$$benchmark.py || status=1; done; exit $$status
+
+# GPU_PYTHON is one whose PyTorch sees the GPU. ARGS may be --quick, or --only and some checks.
+gpu-check: $(INSTALLED)
+	$(BIN)/ranktape gpu-check --python $(GPU_PYTHON) $(ARGS)
 
 # Python edits take effect at once. An edit under native/ builds the recorder again.
 $(INSTALLED): pyproject.toml CMakeLists.txt $(shell find native -type f)

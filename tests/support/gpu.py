@@ -41,8 +41,11 @@ def header_flags(version):
     text = _header(version, "cupti_activity.h").read_text()
     flags = [word for folder in folders for word in ("-isystem", folder)]
     for family in FAMILIES:
-        newest = max(re.findall(rf"}} CUpti_Activity{family}(\d*);", text), key=lambda n: int(n or 0))
-        flags.append(f"-D{family}=CUpti_Activity{family}{_EARLIER_STRUCTS.get(version, {}).get(family, newest)}")
+        newest = max(
+            re.findall(rf"}} CUpti_Activity{family}(\d*);", text), key=lambda n: int(n or 0)
+        )
+        number = _EARLIER_STRUCTS.get(version, {}).get(family, newest)
+        flags.append(f"-D{family}=CUpti_Activity{family}{number}")
     return flags
 
 
@@ -66,7 +69,9 @@ class Machine:
         with building(sanitizers) as root:
             self.folder = root / f"cuda-{version}"
             self.folder.mkdir(exist_ok=True)
-            names = [f'[{d}][{id_}] = "{name}",' for name, (d, id_) in callback_ids(version).items()]
+            names = [
+                f'[{d}][{id_}] = "{name}",' for name, (d, id_) in callback_ids(version).items()
+            ]
             (self.folder / "callback_names.h").write_text("\n".join(names))
         self._driver = self._build(DOUBLES / "driver.c", "libcuda.so.1")
         self.cupti = self._build(DOUBLES / "cupti.c", "libfake-cupti.so", self._driver)
@@ -75,8 +80,19 @@ class Machine:
         built = self.folder / name
         sources = [source, *DOUBLES.glob("*.h"), *PROGRAMS.glob("*.h")]
         with building(self.sanitizers):
-            if not built.exists() or built.stat().st_mtime < max(it.stat().st_mtime for it in sources):
-                flags = ["-O2", "-g", "-Wall", "-Wextra", "-Werror", "-pthread", "-fPIC", "-rdynamic"]
+            if not built.exists() or built.stat().st_mtime < max(
+                it.stat().st_mtime for it in sources
+            ):
+                flags = [
+                    "-O2",
+                    "-g",
+                    "-Wall",
+                    "-Wextra",
+                    "-Werror",
+                    "-pthread",
+                    "-fPIC",
+                    "-rdynamic",
+                ]
                 flags += [f"-fsanitize={self.sanitizers}"] if self.sanitizers else []
                 flags += ["-shared", f"-Wl,-soname,{name}"] if ".so" in name else []
                 flags += [*header_flags(version or self.version), "-I", DOUBLES, "-I", self.folder]

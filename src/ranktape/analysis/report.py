@@ -32,6 +32,7 @@ def build_report(run: Run, attempt: int | None = None, most: int = 10) -> Report
         "ranges": [row for row in top if row["kind"] not in ("op", "kernel")],
         "kernels": [_without_kind(row) for row in top if row["kind"] == "kernel"],
         "gpus": query(run, "gpu", attempt=attempt),
+        "gpu_metrics": query(run, "gpu_metrics", attempt=attempt),
         "diagnostics": query(run, "diagnostics"),
     }
 

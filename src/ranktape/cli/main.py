@@ -10,11 +10,11 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
-from ranktape.cli import analyze, cache, env, export, profile, report, sql, stats
+from ranktape.cli import analyze, cache, env, export, gpu_check, profile, report, sql, stats, status
 from ranktape.cli.options import say
 from ranktape.errors import RanktapeError
 
-_COMMANDS = (profile, report, stats, analyze, sql, export, env, cache)
+_COMMANDS = (profile, report, stats, analyze, sql, export, env, status, gpu_check, cache)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -41,7 +41,7 @@ def build_parser() -> argparse.ArgumentParser:
     for module in _COMMANDS:
         description = module.__doc__ or ""
         command = commands.add_parser(
-            module.__name__.rpartition(".")[2],
+            module.__name__.rpartition(".")[2].replace("_", "-"),
             help=description.partition("\n")[0],
             description=description,
             formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -96,7 +96,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with (
             contextlib.nullcontext() if options.run is profile.run else _ended_like_ctrl_c(signals)
         ):
-            status: int = options.run(options)
+            exit_code: int = options.run(options)
         if sys.stdout is not None:
             sys.stdout.flush()
     except RanktapeError as error:
@@ -111,4 +111,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return 141
         say(f"{error.filename or 'cannot write the output'}: {error.strerror or error}.")
         return 1
-    return status
+    return exit_code

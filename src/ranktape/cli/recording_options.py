@@ -9,7 +9,12 @@ from ranktape.record.metrics.request import HIGHEST_RATE_HZ, MetricsRequest
 from ranktape.record.recorder import CudaOptions, Sources
 
 _RECORDED_SOURCES = ("cuda", "nvtx", "pytorch", "cublas", "cudnn", "nccl", "none")
-_SYNONYMS = {"cuda-sw": "cuda", "cuda-hw": "cuda", "cublas-verbose": "cublas", "cudnn-verbose": "cudnn"}
+_SYNONYMS = {
+    "cuda-sw": "cuda",
+    "cuda-hw": "cuda",
+    "cublas-verbose": "cublas",
+    "cudnn-verbose": "cudnn",
+}
 # nsys's names for what this version cannot record. Scripts that ask for them still run.
 _OTHER_NSYS_SOURCES = (
     *("cudla", "cudla-verbose", "cusolver", "cusolver-verbose", "cusparse", "cusparse-verbose"),
@@ -37,7 +42,9 @@ def _trace_list(text: str) -> list[str]:
     names = [_SYNONYMS.get(name, name) for name in _names(text)]
     for name in names or [text]:
         if name not in _RECORDED_SOURCES + _OTHER_NSYS_SOURCES:
-            raise argparse.ArgumentTypeError(f"{name!r} is no source; use {', '.join(_RECORDED_SOURCES)}")
+            raise argparse.ArgumentTypeError(
+                f"{name!r} is no source; use {', '.join(_RECORDED_SOURCES)}"
+            )
     if "none" in names and len(names) > 1:
         raise argparse.ArgumentTypeError("none cannot be combined with other sources")
     return names
@@ -167,7 +174,8 @@ def add_metrics_options(parser: argparse.ArgumentParser) -> None:
         type=_gpu_list,
         default=(),
         metavar="GPUS",
-        help="sample these GPUs: all, cuda-visible, numbers or UUIDs (default: none); help lists them",
+        help="sample these GPUs: all, cuda-visible, numbers or UUIDs (default: none); "
+        "help lists them",
     )
     group.add_argument(
         "--gpu-metrics-frequency",

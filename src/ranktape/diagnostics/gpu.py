@@ -47,7 +47,7 @@ GPU: dict[str, Explanation] = {
     ),
     "gpu_not_profilable": Explanation(
         "error",
-        "This GPU cannot be profiled: it is in confidential-computing mode, in SLI, or made for mining",
+        "This GPU cannot be profiled: it is in confidential mode, in SLI, or made for mining",
         "Use another GPU, or set confidential computing to `devtools`.",
     ),
     "gpu_lost": Explanation(
@@ -112,7 +112,7 @@ GPU: dict[str, Explanation] = {
     ),
     "gpu_work_unfinished": Explanation(
         "warning",
-        "GPU work was still running when its process exited, stalled or lent CUPTI; its end is null",
+        "GPU work was running when its process exited, stalled or lent CUPTI; its end is null",
         "Query `kernels` where `end_ns is null`. If the wait was no fault, raise "
         "--cuda-stall-timeout.",
     ),
@@ -120,7 +120,7 @@ GPU: dict[str, Explanation] = {
         "warning",
         "GPU work has no valid times, and is in no statistics: it was queued behind unfinished "
         "work, or CUPTI could not time it",
-        "If nothing hung, leave the job some GPU memory, record a shorter run, or try a newer CUPTI.",
+        "If nothing hung, leave the job some GPU memory, record less, or try a newer CUPTI.",
     ),
     "gpu_clock_stepped": Explanation(
         "info",

@@ -1,5 +1,7 @@
 """What the readers of every format do to columns."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,6 +12,13 @@ NEVER = np.iinfo(np.int64).max  # stands for a null end in NumPy
 
 def replace_column(table: pa.Table, name: str, values: pa.Array) -> pa.Table:
     return table.set_column(table.schema.get_field_index(name), table.schema.field(name), values)
+
+
+def for_each_distinct(column: pa.Array, change: Callable[[str], str | None]) -> pa.Array:
+    """Maps a text column's few values, not its many rows."""
+    encoded = column.dictionary_encode()
+    changed = pa.array(map(change, encoded.dictionary.to_pylist()), pa.string())
+    return changed.dictionary_encode().take(encoded.indices)
 
 
 def spread(values: pa.Array, rows: NDArray[np.intp], length: int) -> pa.Array:

@@ -5,8 +5,6 @@ import functools
 import re
 from collections.abc import Callable
 
-import pyarrow as pa
-
 _INNERMOST_BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^\[\]]*\]")
 _MANGLED_START = re.compile(r"_Z(N?)L?")
 _LENGTH = re.compile(r"\d{1,5}")
@@ -63,16 +61,3 @@ def _last_identifier(symbol: str, at: int, nested: bool) -> str:
         at = length.end() + int(length[0])
         name = symbol[length.end() : at]
     return name
-
-
-def renamed(names: pa.Array, rename: Callable[[str], str]) -> pa.Array:
-    """Maps a dictionary column's few values, not its many rows."""
-    values = pa.array([rename(name) for name in names.dictionary.to_pylist()], pa.string())
-    distinct = values.dictionary_encode()
-    return pa.DictionaryArray.from_arrays(
-        distinct.indices.take(names.indices), distinct.dictionary, safe=False
-    )
-
-
-def demangled_names(symbols: pa.Array) -> pa.Array:
-    return renamed(symbols, demangled) if len(symbols.dictionary) else symbols

@@ -25,6 +25,17 @@ _STYLES = {
     "killed": "red",
     "missing": "yellow",
 }
+_METRICS = {
+    "GPU Busy": "busy",
+    "SMs Active": "SMs",
+    "Tensor Active": "tensor",
+    "DRAM Active": "DRAM",
+    "Memory Used": "GiB",
+    "Power": "W",
+    "Temperature": "°C",
+    "Throttled by Power": "capped",
+    "Throttled by Heat": "hot",
+}
 _STEP_SOURCES = {"backward": "backward passes", "data": "batches", "forward": "forward calls"}
 
 
@@ -69,6 +80,7 @@ def _blocks(report: Report, width: int) -> Iterator[RenderableType]:
     if report["gpus"]:
         yield _heading("GPU work", "work that overlaps adds up")
         yield from _gpu_work(report["gpus"])
+    yield from _gpu_metrics(report.get("gpu_metrics", []))
     if report["kernels"]:
         yield _heading("Top kernels", "summed over ranks")
         yield _totals(report["kernels"], "kernel")
@@ -190,6 +202,37 @@ def _gpu_work(rows: list[Row]) -> Iterator[RenderableType]:
     yield table
     if len(rows) > _MOST_RANKS_SHOWN:
         yield Text(f"and {len(rows) - _MOST_RANKS_SHOWN} more; --format json has all", "dim")
+
+
+def _gpu_metrics(rows: list[Row]) -> Iterator[RenderableType]:
+    by_gpu: dict[tuple[str, str], dict[str, Row]] = {}
+    for row in (row for row in rows if row["name"] in _METRICS):
+        owner = _who(row) if row["is_used"] else "unused"
+        gpu = f"{row['host']}:{row['device']}" if not row["is_used"] else str(row["device"])
+        by_gpu.setdefault((owner, gpu), {})[row["name"]] = row
+    names = [name for name in _METRICS if any(name in known for known in by_gpu.values())]
+    if not names:
+        return
+    table = _table(*(_METRICS[name] for name in names), text=("rank", "GPU"))
+    for (owner, gpu), known in list(by_gpu.items())[:_MOST_RANKS_SHOWN]:
+        cells = [_metric(known.get(name)) for name in names]
+        table.add_row(owner, _plain(gpu), *cells)
+    yield _heading("GPU metrics", "means over the run; peak memory")
+    yield table
+    if "GPU Busy" in names:
+        yield Text(
+            "busy: any kernel ran, however small. capped, hot: slowed by power, by heat.", "dim"
+        )
+    if len(by_gpu) > _MOST_RANKS_SHOWN:
+        yield Text(f"and {len(by_gpu) - _MOST_RANKS_SHOWN} more; --format json has all", "dim")
+
+
+def _metric(row: Row | None) -> str:
+    if row is None:
+        return "-"
+    if row["unit"] == "B":
+        return f"{row['peak'] / 2**30:.1f}"
+    return f"{row['mean']:.0f}" + "%" * (row["unit"] or "").endswith("%")
 
 
 def _totals(rows: list[Row], subject: str) -> Table:

@@ -70,7 +70,9 @@ def supervise(
     job = Job(command)
     try:
         pattern = OutputPattern(output, os.environ, job.pid)
-        for warning in pattern.warnings() + [f"{it.message}. {it.explanation.remedy}" for it in notes]:
+        for warning in pattern.warnings() + [
+            f"{it.message}. {it.explanation.remedy}" for it in notes
+        ]:
             say(warning)
         facts = PartFacts(
             host=socket.gethostname(),

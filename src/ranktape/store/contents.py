@@ -52,7 +52,9 @@ def _add_segment(contents: PartContents, segment: Segment, superseded: frozenset
     name = contents.part.path.name
     kept = [it for it in recorded if it.process_id not in superseded]
     contents.processes += [Process(it, name) for it in kept if it.samples is None]
-    contents.samplers += [Process(it, name, role="sampler") for it in kept if it.samples is not None]
+    contents.samplers += [
+        Process(it, name, role="sampler") for it in kept if it.samples is not None
+    ]
     cut = segment.cut_tables()
     contents.diagnostics += [Diagnostic("part_damaged", str(segment.file(table))) for table in cut]
     contents.files += [

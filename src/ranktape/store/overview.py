@@ -28,7 +28,8 @@ def overview_tables(
     diagnostics = [
         *(note for process in processes for note in process.recorded.diagnostics),
         *dict.fromkeys(
-            notes + [replace(it, process_id=None) for p in samplers for it in p.recorded.diagnostics]
+            notes
+            + [replace(it, process_id=None) for p in samplers for it in p.recorded.diagnostics]
         ),
         *_job_diagnostics(jobs, job, ranks, notes),
     ]

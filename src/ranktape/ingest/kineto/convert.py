@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from ranktape.ingest.capture import nesting
 from ranktape.ingest.capture.sink import Sink
-from ranktape.ingest.columns import NEVER
+from ranktape.ingest.columns import NEVER, for_each_distinct
 from ranktape.ingest.kineto import names
 from ranktape.ingest.kineto.session import describe_processes, place_events
 from ranktape.ingest.kineto.stream import EventStream, in_batches
@@ -32,7 +32,7 @@ def convert_trace(path: Path, sink: Sink) -> None:
     hosts = place_events(stream, sink)
     _write_ranges(sink)
     for columns in _batches(sink, _query("kernels")):
-        short_names = _for_each_distinct(columns["name"], names.short_name)
+        short_names = for_each_distinct(columns["name"], names.short_name)
         sink.write(schema.KERNELS, {**columns, "short_name": short_names})
     memops = _query(
         "memops",
@@ -75,12 +75,6 @@ def _batches(sink: Sink, query: str) -> Iterator[dict[str, pa.Array]]:
         yield dict(zip(batch.column_names, batch.columns, strict=True))
 
 
-def _for_each_distinct(column: pa.Array, change: Callable[[str], str | None]) -> pa.Array:
-    encoded = column.dictionary_encode()
-    changed = pa.array(map(change, encoded.dictionary.to_pylist()), pa.string())
-    return changed.dictionary_encode().take(encoded.indices)
-
-
 def _write_ranges(sink: Sink) -> None:
     ranges = _query("ranges", api_version=codes.API_VERSION)
     found = sink.sql.execute(
@@ -101,7 +95,7 @@ def _write_ranges(sink: Sink) -> None:
         places = pc.if_else(pc.less(places, len(nested)), places, None)
         places = pc.if_else(pc.equal(nested.take(places), own), places, None)
         del columns["tie_breaker"]
-        columns["dtypes"] = _for_each_distinct(columns["dtypes"], names.dtypes)
+        columns["dtypes"] = for_each_distinct(columns["dtypes"], names.dtypes)
         columns["depth"], columns["range_id"] = depths.take(places), ids.take(places)
         sink.note("ranges_unfinished", count=columns["end_ns"].null_count)
         sink.write(schema.RANGES, columns)

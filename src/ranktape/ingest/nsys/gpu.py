@@ -1,4 +1,4 @@
-"""Kernels, copies, memsets, synchronisation and graphs."""
+"""Kernels, copies, memsets, synchronisation, graphs and allocations."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 from ranktape.ingest.nsys import codes
 from ranktape.ingest.nsys.database import Slice
 from ranktape.ingest.nsys.export import Export, labelled
-from ranktape.store.schema import GPU_RANGES, KERNELS, MEMOPS
+from ranktape.store.schema import ALLOCATIONS, GPU_RANGES, KERNELS, MEMOPS
 
 _PREFIX = "CUPTI_ACTIVITY_KIND_"
 _WHERE = "start end globalPid deviceId contextId greenContextId streamId correlationId"
@@ -22,7 +22,7 @@ _KERNEL_NUMBERS = {
 
 
 def convert_gpu_work(export: Export) -> None:
-    for convert in (_kernels, _copies, _memsets, _synchronisation, _graphs):
+    for convert in (_kernels, _copies, _memsets, _synchronisation, _graphs, _allocations):
         convert(export)
 
 
@@ -121,3 +121,28 @@ def _graphs(export: Export) -> None:
         export.sink.write(GPU_RANGES, columns, "graphs")
 
     export.database.convert(_PREFIX + "GRAPH_TRACE", write, f"{_WHERE} graphId")
+
+
+def _allocations(export: Export) -> None:
+    def write(rows: Slice) -> None:
+        times = export.times(rows["start"])
+        columns = {
+            "process_id": export.process_ids(rows["globalPid"]),
+            "name": labelled(rows["memoryOperationType"].fill_null(0), ("allocate", "free")),
+            "start_ns": times,
+            "end_ns": times,
+            "bytes": rows["bytes"],
+            "address": rows["address"],
+            "memory": labelled(rows["memKind"], codes.MEMORY_KINDS),
+            "device": rows["deviceId"],
+            "context": rows["contextId"],
+            "stream": _unless(rows["streamId"], _NOT_APPLICABLE),
+            "correlation_id": rows["correlationId"],
+        }
+        export.sink.write(ALLOCATIONS, columns)
+
+    wanted = (
+        "start globalPid memoryOperationType bytes address memKind deviceId contextId streamId "
+        "correlationId"
+    )
+    export.database.convert("CUDA_GPU_MEMORY_USAGE_EVENTS", write, wanted)

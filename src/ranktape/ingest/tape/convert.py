@@ -145,7 +145,9 @@ class _Conversion:
             self._by_id[row["values"]].problems["range_end_without_start"] += row["counts"]
 
         collectives, steps = self._outline.tables()
-        if self._has_nccl or any(tape.process.cupti_version or tape.devices for tape in self.distinct):
+        if self._has_nccl or any(
+            tape.process.cupti_version or tape.devices for tape in self.distinct
+        ):
             with joining(self._writer.finished_files(), self._by_id) as joins:
                 joins.note_launches()
                 collectives = joins.with_nccl(collectives)
@@ -211,7 +213,9 @@ def _with_results(rows: pa.Table) -> pa.Table:
     if rows["correlation_id"].null_count == rows.num_rows:
         return rows
     returned = pc.and_(pc.is_valid(rows["correlation_id"]), pc.is_valid(rows["end_ns"]))
-    return replace_column(rows, "result", pc.coalesce(rows["result"], pc.if_else(returned, 0, None)))
+    return replace_column(
+        rows, "result", pc.coalesce(rows["result"], pc.if_else(returned, 0, None))
+    )
 
 
 def _note_problems(tape: Tape) -> None:

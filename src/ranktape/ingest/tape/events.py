@@ -5,8 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ranktape.ingest.columns import spread
-from ranktape.ingest.kernel_names import demangled_names
+from ranktape.ingest.columns import for_each_distinct, spread
+from ranktape.ingest.kernel_names import demangled
 from ranktape.ingest.tape.chunks import KIND_MASK
 from ranktape.ingest.tape.clock import Times
 from ranktape.ingest.tape.labels import Indexes
@@ -70,7 +70,9 @@ class Batch:
             rows.append(owners)
             texts.append(pc.if_else(np.isfinite(bits.view(dtype)), text, quoted))
         positions, owners = self._values_of(ValueType.JSON_PAYLOAD)
-        json = self._slots.labels.field("kind").take(self._slots.label_at(positions, self._slots.words[positions]))
+        json = self._slots.labels.field("kind").take(
+            self._slots.label_at(positions, self._slots.words[positions])
+        )
         return self._spread(np.concatenate([*rows, owners]), pa.concat_arrays([*texts, json]))
 
     def rows(self) -> tuple[pa.Table, NDArray[np.bool_], Times]:
@@ -79,7 +81,11 @@ class Batch:
         An END record is a piece with no start, and a range not ended in its chunk has no end.
         """
         at = self._rows
-        kinds, words, chunks = self._slots.kinds[at], self._slots.words[at].astype(np.int64), self._slots.chunk_of[at]
+        kinds, words, chunks = (
+            self._slots.kinds[at],
+            self._slots.words[at].astype(np.int64),
+            self._slots.chunk_of[at],
+        )
         is_range, is_end = kinds == Kind.RANGE, kinds == Kind.END
         durations = np.where(is_range, words & tf.STILL_OPEN, 0)
         is_open = (durations == tf.STILL_OPEN) | (kinds == Kind.START)
@@ -95,7 +101,9 @@ class Batch:
             tape.process.last_seen_ns = max(tape.process.last_seen_ns, last_seen_ns)
 
         sequences = self._slots.sequences[chunks]
-        range_ids = np.where(is_end, words, (sequences << tf.SLOT_BITS) + at - self._slots.starts[chunks])
+        range_ids = np.where(
+            is_end, words, (sequences << tf.SLOT_BITS) + at - self._slots.starts[chunks]
+        )
         positions, restated = self._values_of(ValueType.ORIGIN)
         range_ids[restated] = self._slots.words[positions].astype(np.int64)
         is_piece = is_open | is_end
@@ -127,7 +135,9 @@ class Batch:
             columns[name] = self._slots.labels.names(name, labels)
         for name in ("category", "color"):
             columns[name] = self._slots.labels.integers(name, labels)
-        columns["kernel"] = demangled_names(self._slots.labels.names("kernel", labels))
+        columns["kernel"] = symbols = self._slots.labels.names("kernel", labels)
+        if len(symbols.dictionary):
+            columns["kernel"] = for_each_distinct(symbols, demangled)
         for name, value_type in (_STORED_VALUES | _CARRIED_VALUES).items():
             columns[name] = self._slots.column_of(value_type, at)
         return pa.table(columns, schema=ROW_SCHEMA), is_piece, sequences

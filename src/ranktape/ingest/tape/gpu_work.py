@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ranktape.ingest.kernel_names import demangled_names, renamed, short_name
+from ranktape.ingest.columns import for_each_distinct
+from ranktape.ingest.kernel_names import demangled, short_name
 from ranktape.ingest.nsys.codes import COPY_KINDS, MEMORY_KINDS, SYNC_KINDS
 from ranktape.ingest.tape.labels import Indexes
 from ranktape.ingest.tape.slots import Positions, Slots
@@ -17,8 +18,8 @@ from ranktape.store.schema import Table
 Columns = dict[str, pa.Array]
 
 _NONE = 0xFFFFFFFF
-_CUPTI_MEMORY_KINDS = (MEMORY_KINDS[-1], *MEMORY_KINDS[:-1])  # its "unknown" comes first
-_OPERATIONS = ("unknown", "allocate", "free")
+CUPTI_MEMORY_KINDS = (MEMORY_KINDS[-1], *MEMORY_KINDS[:-1])  # its "unknown" comes first
+OPERATIONS = ("unknown", "allocate", "free")
 _PLACE = ("device", "context", "stream")
 # What follows the place in each kind's numbers.
 _NUMBERS = {
@@ -123,13 +124,17 @@ def _particular(
     slots: Slots, kind: str, events: Positions, columns: Columns
 ) -> tuple[Table, Columns]:
     for name in {"source_memory", "target_memory", "memory"} & columns.keys():
-        columns[name] = _named(columns[name], _CUPTI_MEMORY_KINDS)
+        columns[name] = _named(columns[name], CUPTI_MEMORY_KINDS)
     columns["kind"] = _constant(kind, len(events))
     if kind == "kernel":
         distinct, of_event = np.unique(slots.label_at(events), return_inverse=True)
         symbols = slots.labels.field("name").take(distinct).dictionary_encode().take(of_event)
-        names = demangled_names(symbols)
-        more = {"name": names, "short_name": renamed(names, short_name), "mangled_name": symbols}
+        names = for_each_distinct(symbols, demangled)
+        more = {
+            "name": names,
+            "short_name": for_each_distinct(names, short_name),
+            "mangled_name": symbols,
+        }
         return schema.KERNELS, columns | more
     if kind == "memcpy":
         return schema.MEMOPS, columns | {
@@ -145,7 +150,7 @@ def _particular(
     if kind == "sync":
         more = {"name": _named(columns["type"], SYNC_KINDS), "event_id": _unless_none(handles)}
         return schema.GPU_RANGES, columns | more
-    more = {"name": _named(columns["operation"], _OPERATIONS), "address": handles}
+    more = {"name": _named(columns["operation"], OPERATIONS), "address": handles}
     return schema.ALLOCATIONS, columns | more
 
 

@@ -73,7 +73,8 @@ class Slots:
         return np.repeat(self.words[positions].astype(np.int64), events_between)
 
     def ticks_of(self, events: Positions) -> Times:
-        return self.latest(Kind.TIME, events) + self.uppers[events]
+        ticks: Times = self.latest(Kind.TIME, events) + self.uppers[events]
+        return ticks
 
     def tape_spans(self, events: Positions) -> list[tuple[Tape, slice]]:
         firsts = np.flatnonzero(np.diff(self.process_ids, prepend=-1))

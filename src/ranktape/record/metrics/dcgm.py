@@ -15,7 +15,12 @@ _MOST_GPUS = 32
 _EMPTY_GROUP = 1
 _CONNECT_TIMEOUT_MS = 1000
 _KEEP_S = 10.0
-_CODES = {-17: "gpu_no_permission", -29: "gpu_no_permission", -34: "gpu_counters_busy", -54: "gpu_counters_busy"}
+_CODES = {
+    -17: "gpu_no_permission",
+    -29: "gpu_no_permission",
+    -34: "gpu_counters_busy",
+    -54: "gpu_counters_busy",
+}
 
 
 class DcgmError(Exception):
@@ -69,7 +74,9 @@ class Dcgm:
         ids, count = (c_uint * _MOST_GPUS)(), c_int()
         self._call("dcgmGetAllSupportedDevices", self._handle, ids, byref(count))
         self._ids = {
-            bare_uuid(self._latest(id_, [_UUID_FIELD])[0].content.text.decode(errors="replace")): id_
+            bare_uuid(
+                self._latest(id_, [_UUID_FIELD])[0].content.text.decode(errors="replace")
+            ): id_
             for id_ in ids[: count.value]
         }
 

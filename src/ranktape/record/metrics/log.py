@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import math
+from typing import Any, TypeAlias
 
 import pynvml
 
@@ -13,7 +14,7 @@ from ranktape.record.metrics.gpus import Gpu
 from ranktape.record.metrics.probes import UNITS, Readings
 from ranktape.record.recorder import find_recorder
 
-Failure = pynvml.NVMLError | DcgmError
+Failure: TypeAlias = pynvml.NVMLError | DcgmError
 
 
 def explain(error: Failure, lost: str, gpu: Gpu | None = None) -> tuple[str, str]:
@@ -23,7 +24,9 @@ def explain(error: Failure, lost: str, gpu: Gpu | None = None) -> tuple[str, str
         return error.code, str(error) if is_plain else without(lost, str(error))
     code = nvml_code(error.value)
     if code in ("gpu_metrics_unsupported", "gpu_no_permission") and gpu:
-        code = "gpu_mig" if gpu.is_split or gpu.parent else "gpu_virtual" if gpu.is_virtual else code
+        code = (
+            "gpu_mig" if gpu.is_split or gpu.parent else "gpu_virtual" if gpu.is_virtual else code
+        )
     return code, without(lost, f"NVML error {error.value}, {error}")
 
 
@@ -40,10 +43,8 @@ class MetricsLog:
         return recorder
 
     @functools.cached_property
-    def _sample(self) -> "ctypes._NamedFuncPointer":
-        sample: ctypes._NamedFuncPointer
-        sample = self._recorder.function("sample", None, ctypes.c_char_p, ctypes.c_double)
-        return sample
+    def _sample(self) -> Any:
+        return self._recorder.function("sample", None, ctypes.c_char_p, ctypes.c_double)
 
     def describe(self, gpu: Gpu) -> None:
         facts = ("uuid", "name", "memory_bytes", "compute_capability", "bus")
@@ -53,7 +54,9 @@ class MetricsLog:
     def add(self, gpu: Gpu, readings: Readings) -> None:
         for name, value in readings.items():
             if math.isfinite(value):
-                self._sample(label("metric", name, domain=str(gpu.number), detail=UNITS[name]), value)
+                self._sample(
+                    label("metric", name, domain=str(gpu.number), detail=UNITS[name]), value
+                )
 
     def note(self, code: str, detail: str) -> None:
         """What is alike for every GPU is said once."""

@@ -13,7 +13,11 @@ Readings = dict[str, float]
 
 ACTIVITY = ("SMs Active", "SM Occupancy", "Tensor Active", "DRAM Active")
 TRAFFIC = ("PCIe TX", "PCIe RX", "NVLink TX", "NVLink RX")
-_THROTTLES = {"Throttled by Power": 0x4 | 0x80, "Throttled by Heat": 0x20 | 0x40, "Throttled by Hardware": 0x8}
+_THROTTLES = {
+    "Throttled by Power": 0x4 | 0x80,
+    "Throttled by Heat": 0x20 | 0x40,
+    "Throttled by Hardware": 0x8,
+}
 UNITS = {
     **dict.fromkeys((*ACTIVITY, "GPU Busy", "Memory Busy", *_THROTTLES), "%"),
     **dict.fromkeys(TRAFFIC, "B/s"),
@@ -46,7 +50,9 @@ def basic_probes(gpu: Gpu) -> Iterator[Probe]:
     yield Probe("clocks", lambda: _clocks(handle))
     yield Probe(
         "temperature",
-        lambda: {"Temperature": pynvml.nvmlDeviceGetTemperature(handle, pynvml.NVML_TEMPERATURE_GPU)},
+        lambda: {
+            "Temperature": pynvml.nvmlDeviceGetTemperature(handle, pynvml.NVML_TEMPERATURE_GPU)
+        },
     )
     yield Probe("throttle reasons", lambda: _throttles(handle))
 
@@ -112,7 +118,10 @@ def _throttles(handle: Any) -> Readings:
 
 
 def _pcie(handle: Any) -> Readings:
-    counters = {"PCIe TX": pynvml.NVML_PCIE_UTIL_TX_BYTES, "PCIe RX": pynvml.NVML_PCIE_UTIL_RX_BYTES}
+    counters = {
+        "PCIe TX": pynvml.NVML_PCIE_UTIL_TX_BYTES,
+        "PCIe RX": pynvml.NVML_PCIE_UTIL_RX_BYTES,
+    }
     return {
         name: 1000 * pynvml.nvmlDeviceGetPcieThroughput(handle, counter)
         for name, counter in counters.items()

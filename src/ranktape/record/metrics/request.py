@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
 HIGHEST_RATE_HZ = 10.0  # NVML's own values change no faster
+ASSIGNMENT_VARIABLE = "RANKTAPE_SAMPLER"
 
 _PATIENCE_S = 2
 
@@ -34,8 +35,8 @@ class SamplerProcess:
         module = f"{__package__}.sampler"
         null = subprocess.DEVNULL
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", module, json.dumps(asdict(assignment))],
-            env={**os.environ, **recording},
+            [sys.executable, "-P", "-m", module],
+            env={**os.environ, **recording, ASSIGNMENT_VARIABLE: json.dumps(asdict(assignment))},
             stdin=null,
             stdout=null,
             stderr=null,

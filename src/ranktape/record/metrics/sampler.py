@@ -8,7 +8,6 @@ import os
 import select
 import signal
 import socket
-import sys
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -20,11 +19,15 @@ from ranktape.record.metrics.dcgm import Dcgm, DcgmError
 from ranktape.record.metrics.gpus import Gpu, choose_gpus, list_gpus
 from ranktape.record.metrics.log import Failure, MetricsLog, explain
 from ranktape.record.metrics.probes import Probe
-from ranktape.record.metrics.request import HIGHEST_RATE_HZ, Assignment
+from ranktape.record.metrics.request import ASSIGNMENT_VARIABLE, HIGHEST_RATE_HZ, Assignment
 
 _CLAIM_PERIOD_S = 1.0
 _FAILURES_BEFORE_GIVING_UP = 5
-_FINAL = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_NO_PERMISSION, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+_FINAL = (
+    pynvml.NVML_ERROR_NOT_SUPPORTED,
+    pynvml.NVML_ERROR_NO_PERMISSION,
+    pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
+)
 _ROUNDS_TO_JUDGE_RATE = 10
 _EARLY_S = 0.02  # a probe that is due this soon runs in this round, not the next
 
@@ -180,4 +183,4 @@ def main(assignment: Assignment) -> None:
 
 
 if __name__ == "__main__":
-    main(Assignment(**json.loads(sys.argv[1])))
+    main(Assignment(**json.loads(os.environ[ASSIGNMENT_VARIABLE])))

@@ -18,6 +18,7 @@ on_gpus as materialized (
         null
     ) as flow
     from gpu_work left join calls using (process_id, correlation_id)
+    where start_ns is not null
 ),
 arrows as (
     select process_id, correlation_id, call_start, min(flow) as flow, count(*) as flows

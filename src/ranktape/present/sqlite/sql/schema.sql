@@ -65,6 +65,12 @@ CREATE TABLE CUPTI_ACTIVITY_KIND_GRAPH_TRACE (
     start INTEGER, end INTEGER, deviceId INTEGER, contextId INTEGER, greenContextId INTEGER,
     streamId INTEGER, correlationId INTEGER, globalPid INTEGER, graphId INTEGER, graphExecId INTEGER
 );
+CREATE TABLE CUDA_GPU_MEMORY_USAGE_EVENTS (
+    start INTEGER, globalPid INTEGER, deviceId INTEGER, contextId INTEGER, address INTEGER,
+    pc INTEGER, bytes INTEGER, memKind INTEGER, memoryOperationType INTEGER, name TEXT,
+    correlationId INTEGER, streamId INTEGER
+);
+CREATE TABLE ENUM_CUDA_DEV_MEM_EVENT_OPER (id INTEGER PRIMARY KEY, name TEXT, label TEXT);
 CREATE TABLE CUPTI_ACTIVITY_KIND_RUNTIME (
     start INTEGER, end INTEGER, eventClass INTEGER, globalTid INTEGER, correlationId INTEGER,
     nameId INTEGER, returnValue INTEGER, callchainId INTEGER

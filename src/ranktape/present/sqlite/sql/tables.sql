@@ -140,6 +140,18 @@ from gpu_events where kind = 'sync';
 -- CUPTI_ACTIVITY_KIND_GRAPH_TRACE
 select $on_stream, graph_id as graphId from gpu_events where kind = 'graph';
 
+-- CUDA_GPU_MEMORY_USAGE_EVENTS
+select start_ns - $origin as start, globalPid, device as deviceId, context as contextId, address,
+    bytes, list_position($memories, memory) - 1 as memKind,
+    if(name = 'free', 1, 0) as memoryOperationType, correlation_id as correlationId,
+    stream as streamId
+from allocations join owners using (process_id)
+where start_ns is not null;
+
+-- ENUM_CUDA_DEV_MEM_EVENT_OPER
+select id, 'CUDA_DEV_MEM_EVENT_OPR_' || upper(label) as name, label
+from (values (0, 'Allocation'), (1, 'Deallocation')) as operations(id, label);
+
 -- CUPTI_ACTIVITY_KIND_RUNTIME
 select start, "end", if(domain = 'driver', 1, 0) as eventClass, globalTid,
     correlation_id as correlationId, nameId, result as returnValue

@@ -1,0 +1,1 @@
+"""Tries this machine, for `ranktape status` and `ranktape gpu-check`. Prints nothing."""

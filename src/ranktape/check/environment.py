@@ -1,0 +1,195 @@
+"""Whether a job on this machine would be recorded, and if not, why."""
+
+import contextlib
+import os
+import platform
+import shutil
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ranktape.check.result import Check, explained
+from ranktape.check.trials import DRIVER_JOB, TrialFailed, ask, recorded
+from ranktape.diagnostics import Diagnostic
+from ranktape.errors import RanktapeError
+from ranktape.record.filesystems import filesystem_type, spool_root_for
+from ranktape.record.recorder import CudaOptions, Sources, find_recorder, has_gpu_driver
+
+TRACING = "GPU tracing"
+
+_LITTLE_SPACE_BYTES = 1 << 30
+_PROBE_KERNELS = 10
+_QUICK_S = 20
+_OUTPUT_PATIENCE_S = 5
+_CLOCK_SOURCE = Path("/sys/devices/system/clocksource/clocksource0/current_clocksource")
+_CHEAP_CLOCKS = ("tsc", "arch_sys_counter", "kvm-clock", "hyperv_clocksource_tsc_page")
+_DRIVER_ERRORS = {
+    **dict.fromkeys((34, 100), "gpu_driver_missing"),
+    **dict.fromkeys((222, 803, 804), "gpu_driver_too_old"),
+    **dict.fromkeys((304, 800), "gpu_no_permission"),
+}
+
+
+@dataclass(frozen=True)
+class Environment:
+    checks: list[Check]
+    gpus: list[dict[str, Any]]
+
+    @property
+    def can_trace_gpu(self) -> bool:
+        return any((check.name, check.status) == (TRACING, "ok") for check in self.checks)
+
+
+def survey_gpus() -> dict[str, Any]:
+    """See survey.py. A `failure` is a diagnostic's code and detail."""
+    try:
+        return ask([sys.executable, "-P", "-m", "ranktape.check.survey"], patience_s=_QUICK_S)
+    except TrialFailed as failure:
+        return {"failure": ("gpu_metrics_failed", f"NVML: {failure}")}
+
+
+def check_environment(python: str, output: Path) -> Environment:
+    """`python` is the job's, whose packages may hold a libcupti."""
+    try:
+        recorder = find_recorder()
+    except RanktapeError as error:
+        return Environment([Check("Recorder", "failed", str(error).rstrip("."))], [])
+    nvml = survey_gpus()
+    checks = [
+        Check("Recorder", "ok", f"{platform.system()} {platform.release()}, {platform.machine()}"),
+        *_gpu_checks(nvml, python, recorder),
+        _clock(),
+        _output(output),
+    ]
+    return Environment(checks, nvml.get("gpus", []))
+
+
+def _gpu_checks(nvml: dict[str, Any], python: str, recorder: Path) -> Iterator[Check]:
+    if not has_gpu_driver():
+        yield explained("Driver", "failed", Diagnostic("gpu_driver_missing"))
+        yield _cupti(python, recorder)
+        yield Check(TRACING, "skipped", "It needs a driver")
+        return
+    if "failure" in nvml:
+        yield explained("Driver", "failed", Diagnostic(*nvml["failure"]))
+    else:
+        yield Check("Driver", "ok", f"Version {nvml['driver']}")
+        yield _gpus(nvml)
+    yield _permissions()
+    yield _cupti(python, recorder)
+    yield _tracing(python)
+    if "activity" in nvml:
+        summary = f"From NVML, with SM, tensor-core and DRAM activity from {nvml['activity']}"
+        yield Check("GPU metrics", "ok", summary)
+    elif "no_activity" in nvml:
+        yield explained("GPU metrics", "warning", Diagnostic(*nvml["no_activity"]))
+
+
+def _gpus(nvml: dict[str, Any]) -> Check:
+    if nvml["problems"]:
+        return explained("GPUs", "warning", Diagnostic(*nvml["problems"][0]))
+    if not nvml["gpus"]:
+        return Check("GPUs", "failed", "None", "A container needs `--gpus` or a GPU request.")
+    models = Counter(describe_gpu(gpu) for gpu in nvml["gpus"])
+    return Check("GPUs", "ok", "; ".join(f"{count} x {model}" for model, count in models.items()))
+
+
+def describe_gpu(gpu: dict[str, Any]) -> str:
+    traits = [gpu["name"] or "GPU"]
+    traits += [f"{gpu['memory_bytes'] / 2**30:.0f} GiB"] if gpu["memory_bytes"] else []
+    return ", ".join(traits + ["split by MIG"] * gpu["is_split"] + ["vGPU"] * gpu["is_virtual"])
+
+
+def _permissions() -> Check:
+    nodes = [*Path("/dev").glob("nvidia[0-9c]*"), *Path("/dev").glob("nvidia-uvm")]
+    closed = [
+        str(it) for it in nodes if it.is_char_device() and not os.access(it, os.R_OK | os.W_OK)
+    ]
+    if closed:
+        note = Diagnostic("gpu_no_permission", f"no access to {', '.join(sorted(closed))}")
+        return explained("Permissions", "warning", note)
+    summary = "No device file is closed to this user"
+    with contextlib.suppress(OSError):
+        if "RmProfilingAdminOnly: 1" in Path("/proc/driver/nvidia/params").read_text():
+            summary += "; counters are for administrators only, but tracing needs none"
+    return Check("Permissions", "ok", summary)
+
+
+def _cupti(python: str, recorder: Path) -> Check:
+    try:
+        answer = ask([python, DRIVER_JOB, "find_cupti", recorder])
+    except TrialFailed as failure:
+        return explained("CUPTI", "failed", Diagnostic("cupti_failed", f"on loading, {failure}"))
+    if "path" in answer:
+        return Check("CUPTI", "ok", answer["path"])
+    return explained("CUPTI", "failed", Diagnostic("cupti_missing", answer.get("failure", "")))
+
+
+def _tracing(python: str) -> Check:
+    """Only kernels that arrive prove it: in some sandboxes every call succeeds and none does."""
+    for note in Sources(nvtx=False, cuda=CudaOptions()).shortfalls(os.environ):
+        return explained(TRACING, "failed", note)
+    try:
+        with recorded([python, DRIVER_JOB, "basics", _PROBE_KERNELS, 1000], "-t", "cuda") as trial:
+            kernels = trial.value("select count(end_ns) from kernels")
+            version = trial.value("select max(cupti_version) from processes")
+            trouble = trial.trouble()
+    except TrialFailed as failure:
+        if code := _DRIVER_ERRORS.get(failure.answer.get("result", 0)):
+            return explained(TRACING, "failed", Diagnostic(code, str(failure)))
+        remedy = "Check that a CUDA program runs here without ranktape."
+        return Check(TRACING, "failed", f"The trial failed: {failure}", remedy)
+    if kernels == _PROBE_KERNELS:
+        summary = f"{kernels} kernels were launched and timed, with CUPTI API version {version}"
+        return Check(TRACING, "ok", summary)
+    return explained(TRACING, "failed", trouble or Diagnostic("cuda_not_started"))
+
+
+def _clock() -> Check:
+    try:
+        source = _CLOCK_SOURCE.read_text().strip()
+    except OSError:
+        return Check("Clock", "ok", "The system does not name its clock source")
+    if source in _CHEAP_CLOCKS:
+        return Check("Clock", "ok", source)
+    summary = f"{source}, which may take a system call for each event"
+    return Check(
+        "Clock", "warning", summary, f"If the kernel offers `tsc`, write that to {_CLOCK_SOURCE}."
+    )
+
+
+def _output(output: Path) -> Check:
+    from ranktape.record.bounded import Abandoned, run_bounded
+
+    try:
+        return run_bounded(lambda: _look_at_output(output), _OUTPUT_PATIENCE_S)
+    except Abandoned:
+        remedy = "A job would be recorded on the node until it does."
+        return Check("Output", "warning", f"{output} does not answer", remedy)
+
+
+def _look_at_output(output: Path) -> Check:
+    from ranktape.record.output import prove_writable, refusing
+
+    folder = next(it for it in (output, *output.parents) if os.path.lexists(it)).resolve()
+    try:
+        with refusing(folder):
+            prove_writable(folder)
+            spool = spool_root_for(folder)
+            free = shutil.disk_usage(folder).free
+            spool_free = shutil.disk_usage(spool).free if spool and spool.exists() else free
+    except RanktapeError as error:
+        return Check("Output", "failed", str(error).rstrip("."))
+    kind = filesystem_type(folder)
+    summary = f"{folder} is on {kind or 'an unknown filesystem'}, with {free / 2**30:,.1f} GiB free"
+    if spool:
+        summary += f"; tapes are spooled in {spool}, with {spool_free / 2**30:,.1f} GiB free"
+    figures: dict[str, object] = {"filesystem": kind, "free_bytes": free}
+    if min(free, spool_free) < _LITTLE_SPACE_BYTES:
+        return Check(
+            "Output", "warning", summary, "Free some space, or choose another.", None, figures
+        )
+    return Check("Output", "ok", summary, figures=figures)
