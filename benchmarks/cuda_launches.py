@@ -1,6 +1,7 @@
 """The recorder's own cost for a kernel launch, on the doubles, beside its cost for an NVTX range.
 
 Each is the CPU time of all a job's threads, less that of the same job with nothing recorded.
+All run on one core, since what a buffer takes to cross between two varies with their placing.
 """
 
 import argparse
@@ -22,7 +23,7 @@ sys.path.append(str(HERE.parent / "tests"))
 from support.gpu import machine
 
 MOST_TIMES_A_RANGE = 4
-MOST_GROWTH_KIB = 4096
+MOST_BYTES_PER_RECORD = 0.5  # buffers on their way come to a few MiB either way
 
 
 def cpu_seconds(
@@ -45,6 +46,7 @@ def main() -> int:
     parser.add_argument("--long-run", type=int, default=30_000_000)
     parser.add_argument("--rounds", type=int, default=9)
     options = parser.parse_args()
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     simulated, recorder, count = machine(), str(find_recorder()), options.launches
     launches = simulated.program(HERE / "launches.c")
     idle = simulated.env | {
@@ -63,7 +65,9 @@ def main() -> int:
         ]
     launch_ns, range_ns = map(statistics.median, zip(*rounds, strict=True))
 
-    whole = f"select count(end_ns) = {options.long_run} and (from diagnostics select count(*)) = 0 from kernels"
+    whole = (
+        f"from kernels select count(end_ns) = {options.long_run} and not exists (from diagnostics)"
+    )
     sizes = list(map(int, cpu_seconds([launches, options.long_run], recording, whole)[1].split()))
     growth = max(sizes) - sizes[0]
     ratio = launch_ns / range_ns
@@ -82,7 +86,7 @@ def main() -> int:
             "",
             f"{growth / 1024:+.1f} MiB at most",
             "flat",
-            growth < MOST_GROWTH_KIB,
+            1024 * growth < MOST_BYTES_PER_RECORD * options.long_run,
         ),
     ]
     return show("a launch and its kernel", "an NVTX range", verdicts)

@@ -25,8 +25,10 @@ int main(int argc, char** argv) {
     for (long i = 1; i <= count; ++i) {
         const unsigned shape = (unsigned)(i % kShapes);
         const char* symbol = symbols[shape % kSymbols];
-        Call call = begin_call(CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_v7000, symbol);
-        end_call(&call, cuLaunchKernel((CUfunction)symbol, 1 + shape, 1, 1, 128, 1, 1, 0, NULL, (void*[]){&duration}, NULL));
+        Call call = begin_call(CUPTI_CB_DOMAIN_RUNTIME_API,
+                               CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_v7000, symbol);
+        end_call(&call, cuLaunchKernel((CUfunction)symbol, 1 + shape, 1, 1, 128, 1, 1, 0, NULL,
+                                       (void*[]){&duration}, NULL));
         if (i % (count / 10) == 0) print_resident_size();
     }
     return 0;

@@ -30,7 +30,9 @@ def test_every_flag_is_in_the_manual():
 
 def test_every_diagnostic_that_the_job_can_leave_is_explained():
     sources = [*(ROOT / "native").rglob("*.[ch]*"), *(ROOT / "src").rglob("*.py")]
-    calls = r'(?:count_problem\(|problem_ = |[dD]iagnostic\(|\.note\(|problems\[)\s*"(\w+)"'
+    calls = (
+        r'(?:count_problem\(|problem_ = |[dD]iagnostic\(|refuse\(|\.note\(|problems\[)\s*"(\w+)"'
+    )
     used = {code for source in sources for code in re.findall(calls, source.read_text())}
 
     assert "nesting_too_deep" in used

@@ -7,34 +7,41 @@
 namespace ranktape {
 
 inline uint64_t folded_product(uint64_t one, uint64_t other) {
-    const __uint128_t product = __uint128_t(one) * other;
-    return uint64_t(product) ^ uint64_t(product >> 64);
+    // In halves, since GCC keeps a whole 128-bit product on the stack inside a loop.
+    return one * other ^ uint64_t(__uint128_t(one) * other >> 64);
 }
 
 inline uint64_t hash_word(uint64_t seed, uint64_t word) {
     return folded_product(seed ^ word ^ 0x8f1bbcdca62c1d65, 0x9e3779b97f4a7c15);
 }
 
+inline uint64_t load_word(const char* bytes) {
+    uint64_t word;
+    memcpy(&word, bytes, sizeof word);
+    return word;
+}
+
+// For sums of many, whose products then need not wait for one another. `place` tells them apart.
+inline uint64_t hash_pair(uint64_t place, uint64_t first, uint64_t second) {
+    const uint64_t key = (2 * place + 1) * 0xa0761d6478bd642f;
+    return folded_product(first ^ key, second ^ key ^ 0xe7037ed1a0b428db);
+}
+
 inline uint64_t hash_bytes(uint64_t seed, const char* bytes, size_t size) {
-    uint64_t word = 0;
     seed = hash_word(seed, size);
-    if (size < sizeof word) {
+    if (size < 8) {
+        uint64_t word = 0;
         for (size_t i = 0; i < size; ++i) word = word << 8 | uint8_t(bytes[i]);
         return hash_word(seed, word);
     }
-    size_t at = 0;
-    // Kernels' names run to hundreds of bytes. These products do not wait for one another.
-    for (uint64_t words[4]; at + sizeof words < size; at += sizeof words) {
-        memcpy(words, bytes + at, sizeof words);
-        seed = hash_word(seed, folded_product(words[0] ^ 0xa0761d6478bd642f, words[1] ^ 0xe7037ed1a0b428db) ^
-                                   folded_product(words[2] ^ 0x8ebc6af09c88c6e3, words[3] ^ 0x589965cc75374cc3));
-    }
-    for (; at + sizeof word < size; at += sizeof word) {
-        memcpy(&word, bytes + at, sizeof word);
-        seed = hash_word(seed, word);
-    }
-    memcpy(&word, bytes + size - sizeof word, sizeof word);
-    return hash_word(seed, word);
+    // Kernels' symbols run to hundreds of bytes. The last piece overlaps the one before it.
+    const auto piece = [bytes](size_t at) {
+        return hash_pair(at, load_word(bytes + at), load_word(bytes + at + 8));
+    };
+    if (size < 16) return hash_word(hash_word(seed, load_word(bytes)), load_word(bytes + size - 8));
+    uint64_t sum = piece(size - 16);
+    for (size_t at = 0; at + 16 < size; at += 16) sum += piece(at);
+    return hash_word(seed, sum);
 }
 
 // A name of under eight bytes is its own word, which saves a call to strlen.

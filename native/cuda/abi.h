@@ -163,21 +163,22 @@ struct GraphRecord {
 using Subscriber = void*;
 using Callback = void(void* user, CallbackDomain, uint32_t id, const void* data);
 using BufferWanted = void(uint8_t** buffer, size_t* size, size_t* most_records);
-using BufferFilled = void(void* context, uint32_t stream, uint8_t* buffer, size_t size, size_t used);
+using BufferFilled = void(void* context, uint32_t stream, uint8_t* buffer, size_t size,
+                          size_t used);
 
 // X(symbol, parameters) for each function. All of them return a Result.
-#define RANKTAPE_CUPTI_FUNCTIONS(X)                                          \
-    X(cuptiGetVersion, uint32_t*)                                            \
-    X(cuptiGetTimestamp, uint64_t*)                                          \
-    X(cuptiSubscribe, Subscriber*, Callback*, void*)                         \
-    X(cuptiUnsubscribe, Subscriber)                                          \
-    X(cuptiGetCallbackName, CallbackDomain, uint32_t, const char**)          \
-    X(cuptiEnableCallback, uint32_t, Subscriber, CallbackDomain, uint32_t)   \
-    X(cuptiActivityRegisterCallbacks, BufferWanted*, BufferFilled*)          \
-    X(cuptiActivityEnable, Activity)                                         \
-    X(cuptiActivityDisable, Activity)                                        \
-    X(cuptiActivityFlushAll, uint32_t)                                       \
-    X(cuptiActivityGetNextRecord, uint8_t*, size_t, Activity**)              \
+#define RANKTAPE_CUPTI_FUNCTIONS(X)                                        \
+    X(cuptiGetVersion, uint32_t*)                                          \
+    X(cuptiGetTimestamp, uint64_t*)                                        \
+    X(cuptiSubscribe, Subscriber*, Callback*, void*)                       \
+    X(cuptiUnsubscribe, Subscriber)                                        \
+    X(cuptiGetCallbackName, CallbackDomain, uint32_t, const char**)        \
+    X(cuptiEnableCallback, uint32_t, Subscriber, CallbackDomain, uint32_t) \
+    X(cuptiActivityRegisterCallbacks, BufferWanted*, BufferFilled*)        \
+    X(cuptiActivityEnable, Activity)                                       \
+    X(cuptiActivityDisable, Activity)                                      \
+    X(cuptiActivityFlushAll, uint32_t)                                     \
+    X(cuptiActivityGetNextRecord, uint8_t*, size_t, Activity**)            \
     X(cuptiActivityGetNumDroppedRecords, void*, uint32_t, size_t*)
 
 enum class DeviceAttribute : uint32_t { multiprocessors = 16, major = 75, minor = 76 };
@@ -187,14 +188,14 @@ struct Uuid {
 };
 
 // The second cuDeviceGetUuid came with CUDA 11.4, and tells MIG instances apart.
-#define RANKTAPE_DRIVER_FUNCTIONS(X)                      \
-    X(cuDeviceGetCount, int*)                             \
-    X(cuDeviceGet, int*, int)                             \
-    X(cuDeviceGetName, char*, int, int)                   \
-    X(cuDeviceGetPCIBusId, char*, int, int)               \
-    X(cuDeviceGetUuid, Uuid*, int)                        \
-    X(cuDeviceGetUuid_v2, Uuid*, int)                     \
-    X(cuDeviceTotalMem_v2, size_t*, int)                  \
+#define RANKTAPE_DRIVER_FUNCTIONS(X)        \
+    X(cuDeviceGetCount, int*)               \
+    X(cuDeviceGet, int*, int)               \
+    X(cuDeviceGetName, char*, int, int)     \
+    X(cuDeviceGetPCIBusId, char*, int, int) \
+    X(cuDeviceGetUuid, Uuid*, int)          \
+    X(cuDeviceGetUuid_v2, Uuid*, int)       \
+    X(cuDeviceTotalMem_v2, size_t*, int)    \
     X(cuDeviceGetAttribute, int*, DeviceAttribute, int)
 
 #define RANKTAPE_POINTER_TO(symbol, ...) Result (*symbol)(__VA_ARGS__);

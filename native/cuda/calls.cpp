@@ -5,6 +5,7 @@
 #include "base/hash.h"
 #include "cuda/correlation.h"
 #include "cuda/cupti.h"
+#include "cuda/devices.h"
 #include "cuda/flusher.h"
 #include "process/settings.h"
 #include "tape/recording.h"
@@ -79,14 +80,15 @@ const void* token_of(CallbackDomain domain, const CallbackData& call) {
     return reinterpret_cast<const void*>(uintptr_t(call.correlation) << 2 | uintptr_t(domain));
 }
 
+// The runtime does its work through the driver, under the same id. That is one call.
+bool is_inside_runtime(const Recording& log, CallbackDomain domain, const CallbackData& call) {
+    return domain == CallbackDomain::driver &&
+           log->innermost_token(kCudaLane) == token_of(CallbackDomain::runtime, call);
+}
+
 void enter(CallbackDomain domain, const Function& function, const CallbackData& call) {
     Recording log;
-    if (!log) return;
-    // The runtime does its work through the driver, under the same id. That is one call.
-    if (domain == CallbackDomain::driver &&
-        log->innermost_token(kCudaLane) == token_of(CallbackDomain::runtime, call)) {
-        return;
-    }
+    if (!log || is_inside_runtime(log, domain, call)) return;
     const bool launches = function.role == Role::launch || function.role == Role::graph_launch;
     const bool captured = launches && is_capturing();
     const char* kernel = function.role == Role::launch ? call.kernel : nullptr;
@@ -109,9 +111,11 @@ void enter(CallbackDomain domain, const Function& function, const CallbackData& 
 }
 
 void leave(CallbackDomain domain, const CallbackData& call, uint32_t result) {
+    Recording log;
+    if (!log || is_inside_runtime(log, domain, call)) return;
     Values values;
     if (result) values.add(ValueType::result, result);
-    if (Recording log; log) log->pop(kCudaLane, &values, token_of(domain, call));
+    log->pop(kCudaLane, &values, token_of(domain, call));
 }
 
 // Only the driver's calls count, or the runtime's would count twice. A capture that went wrong
@@ -139,7 +143,7 @@ RANKTAPE_HOT void on_callback(void*, CallbackDomain domain, uint32_t id, const v
     }
     const bool is_driver = domain == CallbackDomain::driver;
     const Function& function = (is_driver ? driver_functions : runtime_functions)[id];
-    if (!function.symbol || flusher::is_this_thread()) return;
+    if (!function.symbol || is_describing_devices()) return;
     const auto& call = *static_cast<const CallbackData*>(data);
     if (call.site == kOnEntry) {
         if (function.role == Role::teardown) flusher::flush_now();

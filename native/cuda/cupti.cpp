@@ -14,7 +14,7 @@ namespace {
 
 // The first symbol that the library lacks, or null.
 const char* bind_functions(void* library) {
-#define RANKTAPE_BIND(symbol, ...)                                                   \
+#define RANKTAPE_BIND(symbol, ...)                                                    \
     cupti.symbol = reinterpret_cast<decltype(cupti.symbol)>(dlsym(library, #symbol)); \
     if (!cupti.symbol) return #symbol;
     RANKTAPE_CUPTI_FUNCTIONS(RANKTAPE_BIND)

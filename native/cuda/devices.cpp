@@ -1,6 +1,7 @@
 #include "cuda/devices.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <stdio.h>
 
 #include "cuda/abi.h"
@@ -14,6 +15,7 @@ struct {
 } driver;
 
 bool described;
+pthread_t describer;
 
 template <class Function, class... Arguments>
 bool answers(Function* function, Arguments... arguments) {
@@ -73,10 +75,17 @@ void bind_driver() {
 }
 
 void describe_devices() {
+    if (described) return;
+    __atomic_store_n(&describer, pthread_self(), __ATOMIC_RELAXED);
     int count = 0;
-    if (described || !answers(driver.cuDeviceGetCount, &count)) return;
-    described = true;
-    for (int number = 0; number < count; ++number) describe_device(number);
+    described = answers(driver.cuDeviceGetCount, &count);
+    for (int number = 0; described && number < count; ++number) describe_device(number);
+    __atomic_store_n(&describer, pthread_t(), __ATOMIC_RELAXED);
+}
+
+bool is_describing_devices() {
+    const pthread_t thread = __atomic_load_n(&describer, __ATOMIC_RELAXED);
+    return __builtin_expect(thread != pthread_t(), false) && thread == pthread_self();
 }
 
 }  // namespace ranktape::cuda

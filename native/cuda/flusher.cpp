@@ -17,13 +17,12 @@
 
 namespace ranktape::cuda::flusher {
 
-__thread bool on_flusher;
-
 namespace {
 
 constexpr int64_t kPatienceMs = 3000;  // for an errand during which no buffer arrives
 constexpr int64_t kPollMs = 50;
 
+__thread bool on_flusher;
 bool started, active, abandoned;
 Mutex one_errand;
 void (*errand)();

@@ -20,7 +20,4 @@ void flush(bool forced);
 // For the job's threads.
 RANKTAPE_RARE void flush_now();
 
-extern __thread bool on_flusher;
-inline bool is_this_thread() { return on_flusher; }
-
 }  // namespace ranktape::cuda::flusher

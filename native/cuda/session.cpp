@@ -76,7 +76,8 @@ void reclaim_cupti() {
     // With this set, it finalises CUPTI at some later call, and a flush beside that would crash.
     const char* teardown = variable("TEARDOWN_CUPTI");
     if (teardown && strcmp(teardown, "0")) {
-        return tape::write_diagnostic("cupti_not_returned", "all of CUDA, as TEARDOWN_CUPTI is set");
+        return tape::write_diagnostic("cupti_not_returned",
+                                      "all of CUDA, as TEARDOWN_CUPTI is set");
     }
     if (follow_calls() != kSuccess) {
         tape::write_diagnostic("cupti_not_returned", "CUDA calls, though not the GPU's work");
@@ -96,7 +97,8 @@ void start() {
     }
     // CUDA does not survive a fork, and the child has no flusher.
     pthread_atfork(nullptr, nullptr, flusher::abandon);
-    if (!flusher::start()) tape::write_diagnostic("cupti_flush_stuck", "no thread could be started");
+    if (!flusher::start())
+        tape::write_diagnostic("cupti_flush_stuck", "no thread could be started");
     // Registered during cuInit, this runs before the driver's own teardown. CUPTI is never
     // finalised, since that races with the job's other threads.
     atexit(finish);

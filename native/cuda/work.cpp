@@ -25,6 +25,19 @@ uint32_t device_of(uint32_t context) {
     return context && entry >> 32 == context ? uint32_t(entry) : kNoDevice;
 }
 
+// Unlike `hash_bytes`, this leaves the numbers in registers.
+template <size_t Count>
+uint64_t hash_numbers(uint64_t seed, const uint32_t (&numbers)[Count]) {
+    const auto two = [&numbers](size_t at) {
+        return uint64_t(at < Count ? numbers[at] : 0) << 32 |
+               (at + 1 < Count ? numbers[at + 1] : 0);
+    };
+    uint64_t sum = Count;
+#pragma GCC unroll 4
+    for (size_t at = 0; at < Count; at += 4) sum += hash_pair(at, two(at), two(at + 2));
+    return hash_word(seed, sum);
+}
+
 class RecordWriter {
   public:
     RecordWriter(const Recording& log, const GpuClock& clock) : log_(log), clock_(clock) {}
@@ -36,15 +49,15 @@ class RecordWriter {
                 return write_kernel(*reinterpret_cast<const KernelRecord*>(record));
             case Activity::copy: {
                 const auto& it = *reinterpret_cast<const CopyRecord*>(record);
-                const uint32_t numbers[] = {it.device, it.context, it.stream, it.direction,
-                                            it.source_memory, it.target_memory};
+                const uint32_t numbers[] = {it.device,    it.context,       it.stream,
+                                            it.direction, it.source_memory, it.target_memory};
                 return write_memory_work("memcpy", it, numbers);
             }
             case Activity::peer_copy: {
                 const auto& it = *reinterpret_cast<const PeerCopyRecord*>(record);
-                const uint32_t numbers[] = {it.device, it.context, it.stream, it.direction,
-                                            it.source_memory, it.target_memory, it.source_device,
-                                            it.target_device};
+                const uint32_t numbers[] = {it.device,        it.context,       it.stream,
+                                            it.direction,     it.source_memory, it.target_memory,
+                                            it.source_device, it.target_device};
                 return write_memory_work("memcpy", it, numbers);
             }
             case Activity::memset: {
@@ -79,9 +92,19 @@ class RecordWriter {
 
   private:
     void write_kernel(const KernelRecord& it) {
-        const uint32_t numbers[] = {it.device, it.context, it.stream, it.grid[0], it.grid[1],
-                                    it.grid[2], it.block[0], it.block[1], it.block[2], it.registers,
-                                    it.static_shared_bytes, it.dynamic_shared_bytes, it.local_bytes};
+        const uint32_t numbers[] = {it.device,
+                                    it.context,
+                                    it.stream,
+                                    it.grid[0],
+                                    it.grid[1],
+                                    it.grid[2],
+                                    it.block[0],
+                                    it.block[1],
+                                    it.block[2],
+                                    it.registers,
+                                    it.static_shared_bytes,
+                                    it.dynamic_shared_bytes,
+                                    it.local_bytes};
         Values values;
         if (it.graph_node) values.add(ValueType::graph_node, it.graph_node);
         learn_device(it.context, it.device);
@@ -106,16 +129,26 @@ class RecordWriter {
             text.add(kind).next_field();
             for (size_t i = 0; i < Count; ++i) text.add(i ? "," : "").add_unsigned(numbers[i]);
         };
-        const uint64_t numbers_hash =
-            hash_bytes(hash_string(kind), reinterpret_cast<const char*>(numbers), sizeof numbers);
-        log_->add_gpu_work({make_label(hash_string(name), describe_name),
+        const uint64_t numbers_hash = hash_numbers(hash_string(kind), numbers);
+        log_->add_gpu_work({make_label(hash_of_name(name), describe_name),
                             make_label(numbers_hash, describe_numbers),
                             widen_correlation(correlation), clock_.to_ns(start), clock_.to_ns(end)},
                            values);
     }
 
+    // All the names in one buffer are alive at once, so there an address stands for its text.
+    uint64_t hash_of_name(const char* name) {
+        auto& known = names_[uintptr_t(name) * 0x9e3779b97f4a7c15 >> 56];
+        if (known.name != name) known = {name, hash_string(name)};
+        return known.hash;
+    }
+
     const Recording& log_;
     const GpuClock clock_;
+    struct {
+        const char* name;
+        uint64_t hash;
+    } names_[256] = {};
 };
 
 }  // namespace

@@ -128,7 +128,8 @@ void ThreadLog::mark(const Label& label, const Values& values) {
 void ThreadLog::add_gpu_work(const GpuWork& work, const Values& values) {
     // The first call leaves room for the second, so both labels are in one chunk.
     const size_t room = values.room();
-    const uint32_t name = prepare(work.name, room + Chunk::room_for_label(GpuWork::kMaxNumbersBytes));
+    const uint32_t name =
+        prepare(work.name, room + Chunk::room_for_label(GpuWork::kMaxNumbersBytes));
     const uint32_t numbers = name ? prepare(work.numbers, room) : 0;
     if (!numbers) return;
     chunk_.add_gpu_work(name, work.correlation, work.start_ns);

@@ -67,7 +67,8 @@ static void check_caller(void) { forbid(getpid() != owner_pid, "CUPTI in the chi
 // A tool's own clock is taken to tick three times a nanosecond.
 static uint64_t stamp(uint64_t time) {
     if (__atomic_load_n(&own_clock, __ATOMIC_RELAXED)) return 3 * time;
-    return time + (uint64_t)(wall_offset + __atomic_load_n(&machine.clock_shift_ns, __ATOMIC_RELAXED));
+    return time +
+           (uint64_t)(wall_offset + __atomic_load_n(&machine.clock_shift_ns, __ATOMIC_RELAXED));
 }
 
 static void on_call(const Call* call, CUpti_ApiCallbackSite site) {
@@ -102,7 +103,8 @@ static Buffer* buffer_with_room(size_t size) {
     in_buffer_callback = false;
     forbid(!bytes || (uintptr_t)bytes % 8, "a buffer that is missing or misaligned");
     Buffer* buffer = malloc(sizeof *buffer + capacity / 40 * sizeof(Timing));
-    *buffer = (Buffer){.bytes = memset(bytes, 0, capacity), .size = capacity, .owner = pthread_self()};
+    *buffer =
+        (Buffer){.bytes = memset(bytes, 0, capacity), .size = capacity, .owner = pthread_self()};
     *(newest ? &newest->next : &buffers) = buffer;
     return newest = buffer;
 }
@@ -123,8 +125,8 @@ static void add_record(const Work* work, long long number) {
     Buffer* buffer = buffer_with_room(size);
     uint8_t* memory = buffer->bytes + buffer->used;
     const bool untimed = faults.zero_each && number % faults.zero_each == 0;
-    buffer->timings[buffer->count++] = (Timing){write_record(memory, work),
-                                                untimed ? NEVER : work->start, untimed ? NEVER : work->end};
+    buffer->timings[buffer->count++] = (Timing){
+        write_record(memory, work), untimed ? NEVER : work->start, untimed ? NEVER : work->end};
     if (number == faults.cut_at) memset(memory, 0, sizeof(CUpti_ActivityKind));
     buffer->used += size;
     const uint64_t ready_at = number == faults.late_at ? work->end + 344000000 : work->end;
@@ -172,7 +174,8 @@ static void deliver(bool partial, bool forced) {
             if (it->end <= now) *it->fields.end = stamp(it->end - behind);
         }
         in_buffer_callback = true;
-        __atomic_load_n(&complete, __ATOMIC_ACQUIRE)(NULL, 0, buffer->bytes, buffer->size, buffer->used);
+        __atomic_load_n(&complete, __ATOMIC_ACQUIRE)(NULL, 0, buffer->bytes, buffer->size,
+                                                     buffer->used);
         in_buffer_callback = false;
         next = buffer->next;
         free(buffer);
@@ -223,7 +226,8 @@ CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc c
     return CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void* user) {
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback,
+                           void* user) {
     (void)user;
     if (faults.subscribe) return (CUptiResult)faults.subscribe;
     if (subscriber) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
@@ -247,7 +251,8 @@ CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const
 
 CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle handle,
                                 CUpti_CallbackDomain domain, CUpti_CallbackId id) {
-    if (!handle || domain >= CUPTI_CB_DOMAIN_SIZE || id >= MOST_IDS) return CUPTI_ERROR_INVALID_PARAMETER;
+    if (!handle || domain >= CUPTI_CB_DOMAIN_SIZE || id >= MOST_IDS)
+        return CUPTI_ERROR_INVALID_PARAMETER;
     __atomic_store_n(&wanted[domain][id], enable, __ATOMIC_RELEASE);
     return CUPTI_SUCCESS;
 }
@@ -298,7 +303,8 @@ CUptiResult cuptiActivityFlushAll(uint32_t flag) {
 
 CUptiResult cuptiActivityGetNextRecord(uint8_t* bytes, size_t used, CUpti_Activity** record) {
     PASS_TO_REAL(cuptiActivityGetNextRecord, bytes, used, record);
-    uint8_t* next = *record ? (uint8_t*)*record + size_of_record((*record)->kind) + faults.larger : bytes;
+    uint8_t* next =
+        *record ? (uint8_t*)*record + size_of_record((*record)->kind) + faults.larger : bytes;
     if (next >= bytes + used) return CUPTI_ERROR_MAX_LIMIT_REACHED;
     if (!size_of_record(((CUpti_Activity*)next)->kind)) return CUPTI_ERROR_INVALID_KIND;
     *record = (CUpti_Activity*)next;

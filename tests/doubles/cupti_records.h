@@ -9,14 +9,22 @@ typedef struct {
 
 static size_t size_of_record(CUpti_ActivityKind kind) {
     switch (kind) {
-        case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL: return sizeof(Kernel);
-        case CUPTI_ACTIVITY_KIND_MEMCPY: return sizeof(Memcpy);
-        case CUPTI_ACTIVITY_KIND_MEMCPY2: return sizeof(MemcpyPtoP);
-        case CUPTI_ACTIVITY_KIND_MEMSET: return sizeof(Memset);
-        case CUPTI_ACTIVITY_KIND_SYNCHRONIZATION: return sizeof(Synchronization);
-        case CUPTI_ACTIVITY_KIND_MEMORY2: return sizeof(Memory);
-        case CUPTI_ACTIVITY_KIND_GRAPH_TRACE: return sizeof(GraphTrace);
-        default: return 0;
+        case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL:
+            return sizeof(Kernel);
+        case CUPTI_ACTIVITY_KIND_MEMCPY:
+            return sizeof(Memcpy);
+        case CUPTI_ACTIVITY_KIND_MEMCPY2:
+            return sizeof(MemcpyPtoP);
+        case CUPTI_ACTIVITY_KIND_MEMSET:
+            return sizeof(Memset);
+        case CUPTI_ACTIVITY_KIND_SYNCHRONIZATION:
+            return sizeof(Synchronization);
+        case CUPTI_ACTIVITY_KIND_MEMORY2:
+            return sizeof(Memory);
+        case CUPTI_ACTIVITY_KIND_GRAPH_TRACE:
+            return sizeof(GraphTrace);
+        default:
+            return 0;
     }
 }
 
@@ -25,7 +33,8 @@ static size_t size_of_record(CUpti_ActivityKind kind) {
     it->kind = work->kind, it->contextId = work->context; \
     it->streamId = work->stream, it->correlationId = work->correlation
 #define FIELD(Type, name) ((uint64_t*)(memory + offsetof(Type, name)))
-#define TIMES(Type) (TimeFields) { FIELD(Type, start), FIELD(Type, end) }
+#define TIMES(Type) \
+    (TimeFields) { FIELD(Type, start), FIELD(Type, end) }
 #define COPY()                                                                      \
     it->copyKind = (uint8_t)work->type, it->srcKind = (uint8_t)work->source_memory; \
     it->dstKind = (uint8_t)work->target_memory, it->bytes = work->bytes;            \

@@ -10,7 +10,8 @@
 #define GPUS 2
 #define MOST_STREAMS 64
 #define MOST_NODES 64
-#define BEGIN(name) Call call = begin_call(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_##name, NULL)
+#define BEGIN(name) \
+    Call call = begin_call(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_##name, NULL)
 #define END() end_call(&call, CUDA_SUCCESS)
 
 Machine machine;
@@ -48,8 +49,11 @@ CUresult end_call(Call* call, CUresult result) {
 }
 
 static Work on_stream(CUpti_ActivityKind kind, CUstream stream) {
-    return (Work){.kind = kind, .correlation = outer_correlation, .device = device,
-                  .context = device + 1, .stream = 7 + (uint32_t)(uintptr_t)stream};
+    return (Work){.kind = kind,
+                  .correlation = outer_correlation,
+                  .device = device,
+                  .context = device + 1,
+                  .stream = 7 + (uint32_t)(uintptr_t)stream};
 }
 
 // `work.end` holds its duration, and the times are returned.
@@ -226,7 +230,8 @@ CUresult cuCtxSynchronize(void) {
     return END();
 }
 
-static void report_allocation(CUpti_ActivityMemoryOperationType type, uint64_t address, size_t bytes) {
+static void report_allocation(CUpti_ActivityMemoryOperationType type, uint64_t address,
+                              size_t bytes) {
     Work work = on_stream(CUPTI_ACTIVITY_KIND_MEMORY2, NULL);
     work.start = work.end = now_ns(CLOCK_MONOTONIC);
     work.stream = UINT32_MAX;
@@ -290,7 +295,8 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
     return end_call(&call, spoilt ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS);
 }
 
-CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long flags) {
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph,
+                                     unsigned long long flags) {
     (void)flags;
     BEGIN(cuGraphInstantiateWithFlags);
     *executable = (CUgraphExec)graph;

@@ -56,7 +56,8 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned number, nvmlDevice_t* device
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char* uuid, unsigned size) {
     const unsigned byte = 0xa0 + number_of(device), pair = byte * 0x101;
     snprintf(uuid, size, "%s-%04x%04x-%04x-%04x-%04x-%04x%04x%04x",
-             number_of(device) >= INSTANCE ? "MIG" : "GPU", pair, pair, pair, pair, pair, pair, pair, pair);
+             number_of(device) >= INSTANCE ? "MIG" : "GPU", pair, pair, pair, pair, pair, pair,
+             pair, pair);
     return NVML_SUCCESS;
 }
 
@@ -75,8 +76,10 @@ nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t* pci) {
     return NVML_SUCCESS;
 }
 
-nvmlReturn_t nvmlDeviceGetVirtualizationMode(nvmlDevice_t device, nvmlGpuVirtualizationMode_t* mode) {
-    *mode = SETTING(virtual) ? NVML_GPU_VIRTUALIZATION_MODE_VGPU : NVML_GPU_VIRTUALIZATION_MODE_NONE;
+nvmlReturn_t nvmlDeviceGetVirtualizationMode(nvmlDevice_t device,
+                                             nvmlGpuVirtualizationMode_t* mode) {
+    *mode =
+        SETTING(virtual) ? NVML_GPU_VIRTUALIZATION_MODE_VGPU : NVML_GPU_VIRTUALIZATION_MODE_NONE;
     return NVML_SUCCESS;
 }
 
@@ -90,7 +93,8 @@ nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsigned* count
     return NVML_SUCCESS;
 }
 
-nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned index, nvmlDevice_t* instance) {
+nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned index,
+                                                 nvmlDevice_t* instance) {
     *instance = (nvmlDevice_t)((uintptr_t)device + INSTANCE);
     return index ? NVML_ERROR_NOT_FOUND : NVML_SUCCESS;
 }
@@ -129,17 +133,21 @@ nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t device, nvmlClockType_t type, u
     return health(device);
 }
 
-nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensors_t sensor, unsigned* degrees) {
+nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensors_t sensor,
+                                      unsigned* degrees) {
     *degrees = 61;
     return SETTING(virtual) ? NVML_ERROR_NOT_SUPPORTED : health(device);
 }
 
-nvmlReturn_t nvmlDeviceGetCurrentClocksEventReasons(nvmlDevice_t device, unsigned long long* reasons) {
-    *reasons = number_of(device) ? nvmlClocksEventReasonSwThermalSlowdown : nvmlClocksEventReasonSwPowerCap;
+nvmlReturn_t nvmlDeviceGetCurrentClocksEventReasons(nvmlDevice_t device,
+                                                    unsigned long long* reasons) {
+    *reasons = number_of(device) ? nvmlClocksEventReasonSwThermalSlowdown
+                                 : nvmlClocksEventReasonSwPowerCap;
     return health(device);
 }
 
-nvmlReturn_t nvmlDeviceGetPcieThroughput(nvmlDevice_t device, nvmlPcieUtilCounter_t counter, unsigned* kilobytes) {
+nvmlReturn_t nvmlDeviceGetPcieThroughput(nvmlDevice_t device, nvmlPcieUtilCounter_t counter,
+                                         unsigned* kilobytes) {
     usleep(20000);
     *kilobytes = counter == NVML_PCIE_UTIL_TX_BYTES ? 1000 : 2000;
     return health(device);
@@ -179,7 +187,8 @@ nvmlReturn_t nvmlGpmSampleGet(nvmlDevice_t device, nvmlGpmSample_t sample) {
 }
 
 nvmlReturn_t nvmlGpmMigSampleGet(nvmlDevice_t device, unsigned id, nvmlGpmSample_t sample) {
-    return id == 3 && number_of(device) == 0 ? nvmlGpmSampleGet(device, sample) : NVML_ERROR_INVALID_ARGUMENT;
+    return id == 3 && number_of(device) == 0 ? nvmlGpmSampleGet(device, sample)
+                                             : NVML_ERROR_INVALID_ARGUMENT;
 }
 
 nvmlReturn_t nvmlGpmMetricsGet(nvmlGpmMetricsGet_t* query) {
@@ -187,7 +196,8 @@ nvmlReturn_t nvmlGpmMetricsGet(nvmlGpmMetricsGet_t* query) {
     if (query->sample2->seconds - query->sample1->seconds <= 0.1) abort();
     for (nvmlGpmMetric_t* it = query->metrics; it < query->metrics + query->numMetrics; ++it) {
         const unsigned id = it->metricId;
-        const int is_link = id == NVML_GPM_METRIC_NVLINK_TOTAL_TX_PER_SEC || id == NVML_GPM_METRIC_NVLINK_TOTAL_RX_PER_SEC;
+        const int is_link = id == NVML_GPM_METRIC_NVLINK_TOTAL_TX_PER_SEC ||
+                            id == NVML_GPM_METRIC_NVLINK_TOTAL_RX_PER_SEC;
         it->value = id == NVML_GPM_METRIC_SM_UTIL                   ? 55
                     : id == NVML_GPM_METRIC_SM_OCCUPANCY            ? 25
                     : id == NVML_GPM_METRIC_ANY_TENSOR_UTIL         ? 35

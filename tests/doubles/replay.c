@@ -59,8 +59,10 @@ static void play_work(void) {
 static void play_range(bool is_push) {
     const char* name = text();
     const nvtxDomainHandle_t domain = *name ? nvtxDomainCreateA(name) : NULL;
-    const nvtxEventAttributes_t event = {.version = NVTX_VERSION, .size = sizeof event,
-                                         .messageType = NVTX_MESSAGE_TYPE_ASCII, .message.ascii = text()};
+    const nvtxEventAttributes_t event = {.version = NVTX_VERSION,
+                                         .size = sizeof event,
+                                         .messageType = NVTX_MESSAGE_TYPE_ASCII,
+                                         .message.ascii = text()};
     is_push ? nvtxDomainRangePushEx(domain, &event) : nvtxDomainRangePop(domain);
 }
 

@@ -12,16 +12,16 @@ extern "C" CUresult cuDeviceGetUuid(CUuuid*, CUdevice);
 
 using namespace ranktape::cuda;
 
-#define SAME_FIELD(Ours, ours, Theirs, theirs)                    \
-    static_assert(offsetof(Ours, ours) == offsetof(Theirs, theirs)); \
+#define SAME_FIELD(Ours, ours, Theirs, theirs)                               \
+    static_assert(offsetof(Ours, ours) == offsetof(Theirs, theirs));         \
     static_assert(sizeof(Ours::ours) == sizeof(((Theirs*)nullptr)->theirs)); \
     static_assert(sizeof(Ours) <= sizeof(Theirs))
 #define SAME(ours, theirs) static_assert(uint64_t(ours) == uint64_t(theirs))
 
-#define PLACE(Ours, Theirs)                           \
-    SAME_FIELD(Ours, kind, Theirs, kind);             \
-    SAME_FIELD(Ours, context, Theirs, contextId);     \
-    SAME_FIELD(Ours, stream, Theirs, streamId);       \
+#define PLACE(Ours, Theirs)                       \
+    SAME_FIELD(Ours, kind, Theirs, kind);         \
+    SAME_FIELD(Ours, context, Theirs, contextId); \
+    SAME_FIELD(Ours, stream, Theirs, streamId);   \
     SAME_FIELD(Ours, correlation, Theirs, correlationId)
 #define TIMES(Ours, Theirs)                 \
     SAME_FIELD(Ours, start, Theirs, start); \

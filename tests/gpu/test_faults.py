@@ -111,7 +111,8 @@ def test_correlation_ids_count_on_past_32_bits(play):
     play(f"init launch k 10 {steps} correlation {2**32 - 5} launches k 5 sync")
 
     ids = column(
-        "select correlation_id from kernels join ranges using (correlation_id) order by kernels.start_ns"
+        "select correlation_id from kernels join ranges using (correlation_id) "
+        "order by kernels.start_ns"
     )
     assert len(ids) == len(set(ids)) == 9
     assert ids == sorted(ids)

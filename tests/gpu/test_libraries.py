@@ -93,7 +93,10 @@ def call(name, kernel_ns=None, communicator=10, peer=-1):
 
 def group(*calls, kernel_ns=None):
     launch = f"driver_launch ncclDevKernel_Fused {kernel_ns}" if kernel_ns else ""
-    return f"nccl_push ncclGroupStart nccl_pop {' '.join(calls)} nccl_push ncclGroupEnd {launch} nccl_pop"
+    return (
+        f"nccl_push ncclGroupStart nccl_pop {' '.join(calls)} "
+        f"nccl_push ncclGroupEnd {launch} nccl_pop"
+    )
 
 
 TIMES = "select name, timing, end_ns - gpu_start_ns from collectives order by start_ns"
@@ -103,7 +106,8 @@ def test_grouped_calls_share_the_kernel_of_the_outermost_end(play):
     nested = group(call("Send", peer=1), group(call("Recv", peer=1)), kernel_ns=700)
     stray_end = "nccl_push ncclGroupEnd nccl_pop"
     play(
-        f"init {stray_end} {call('AllReduce', 500)} launch other 1 {nested} {call('Reduce', 900, peer=0)} sync"
+        f"init {stray_end} {call('AllReduce', 500)} launch other 1 "
+        f"{nested} {call('Reduce', 900, peer=0)} sync"
     )
 
     assert rows(TIMES) == [

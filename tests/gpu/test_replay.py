@@ -33,7 +33,10 @@ WORK = """
         grid_x, grid_y, grid_z, block_x, block_y, block_z, registers, static_shared_bytes,
         dynamic_shared_bytes, bytes, graph_node_id, coalesce(value, graph_id) as number, direction,
         source_memory, target_memory, source_device, target_device, name, mangled_name
-    from (select *, 'kernel' as kind from kernels union all by name from memops union all by name from gpu_ranges)"""
+    from (
+        select *, 'kernel' as kind from kernels
+        union all by name from memops union all by name from gpu_ranges
+    )"""
 ACTIVITIES = {"kernel": 10, "memcpy": 1, "memset": 2, "sync": 38, "graph": 51}
 PEER_COPY = 22
 
@@ -141,7 +144,8 @@ def test_stats_match_the_captures(case):
 def test_real_symbols(case):
     """nsys has a demangler of its own, which spells templates differently, but the rest agrees."""
     replay(case, "mangled_name")
-    query = """select mangled_name, short_name, count(*), sum(end_ns - start_ns), sum(grid_x * block_x * registers)
+    query = """select mangled_name, short_name, count(*), sum(end_ns - start_ns),
+                   sum(grid_x * block_x * registers)
                from kernels group by all order by all"""
 
     assert rows(query) == rows(query, corpus(f"nsys_{case}"))

@@ -12,10 +12,11 @@
 
 #define IS(text) !strcmp(verb, text)
 #define NUMBER() strtoull(*word++, NULL, 0)
-#define RUNTIME(name, kernel, ...)                                                                \
-    do {                                                                                          \
-        Call call = begin_call(CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_RUNTIME_TRACE_CBID_##name, kernel); \
-        end_call(&call, __VA_ARGS__);                                                             \
+#define RUNTIME(name, kernel, ...)                                                            \
+    do {                                                                                      \
+        Call call =                                                                           \
+            begin_call(CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_RUNTIME_TRACE_CBID_##name, kernel); \
+        end_call(&call, __VA_ARGS__);                                                         \
     } while (0)
 
 static CUgraph graph;
@@ -23,7 +24,8 @@ static CUdeviceptr address;
 static CUpti_SubscriberHandle other;
 
 static CUresult driver_launch(const char* name, uint64_t duration, unsigned blocks) {
-    return cuLaunchKernel((CUfunction)name, blocks, 2, 3, 128, 4, 5, 512, NULL, (void*[]){&duration}, NULL);
+    return cuLaunchKernel((CUfunction)name, blocks, 2, 3, 128, 4, 5, 512, NULL,
+                          (void*[]){&duration}, NULL);
 }
 
 static void launch(const char* name, uint64_t duration) {

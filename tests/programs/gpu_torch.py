@@ -1,4 +1,4 @@
-"""PyTorch jobs that use the simulated GPU through gpu_job.c, whose library is the first argument."""
+"""PyTorch jobs that use the simulated GPU through gpu_job.c, whose library they are given."""
 
 import ctypes
 import os

@@ -5,12 +5,14 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 
-#define CUPTI(function) ((__typeof__(&function))dlsym(dlopen(getenv("RANKTAPE_CUPTI"), RTLD_NOW), #function))
+#define CUPTI(function) \
+    ((__typeof__(&function))dlsym(dlopen(getenv("RANKTAPE_CUPTI"), RTLD_NOW), #function))
 
 static long other_kernels;
 static __typeof__(&cuptiActivityGetNextRecord) next_record;
 
-static void ignore_call(void* user, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
+static void ignore_call(void* user, CUpti_CallbackDomain domain, CUpti_CallbackId id,
+                        const void* data) {
     (void)user, (void)domain, (void)id, (void)data;
 }
 
@@ -22,7 +24,8 @@ static void give_buffer(uint8_t** buffer, size_t* size, size_t* most) {
     *most = 0;
 }
 
-static void count_kernels(CUcontext context, uint32_t stream, uint8_t* buffer, size_t size, size_t used) {
+static void count_kernels(CUcontext context, uint32_t stream, uint8_t* buffer, size_t size,
+                          size_t used) {
     (void)context, (void)stream;
     if (size != kOtherBufferBytes) return;
     long count = 0;

@@ -1,6 +1,6 @@
 """Converts a trace in two passes, since what its times count from may stand at its very end."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
