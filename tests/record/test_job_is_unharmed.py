@@ -77,7 +77,9 @@ def test_the_environment_gains_only_the_recorders_variables():
     profiled = environment(*RANKTAPE, "profile", "-e", "A=1,B=0,1", "-e", "C=")
 
     assert profiled["PYTHONPATH"].endswith(":/mine")
-    others = {k: v for k, v in profiled.items() if not k.startswith(("RANKTAPE_", "NVTX_"))}
+    others = {
+        k: v for k, v in profiled.items() if not k.startswith(("RANKTAPE_", "NVTX_", "CUDA_INJ"))
+    }
     assert others | {"PYTHONPATH": "/mine"} == environment() | {"A": "1", "B": "0,1", "C": ""}
 
 

@@ -176,7 +176,7 @@ def test_a_job_that_records_nothing_says_why():
 
 
 def test_sources(emit):
-    assert "cuda, osrt" in profile("-t", "cuda,nvtx,osrt", emit, "mark", "m").stderr
+    assert "ucx, opengl" in profile("-t", "ucx,nvtx,opengl", emit, "mark", "m").stderr
     assert (value("select name from ranges"), codes()) == ("m", {"source_unavailable"})
 
     profile("-f", "true", "-t", "none", emit, "mark", "m")

@@ -10,7 +10,7 @@ from pathlib import Path
 from ranktape.errors import RanktapeError
 from ranktape.record.identity import Identity, same_job
 from ranktape.record.naming import OutputPattern
-from ranktape.record.part import list_parts
+from ranktape.record.part import Part, list_parts
 
 # Enough for a few processes' first chunks. With less, nothing could be recorded.
 _LEAST_FREE_BYTES = 16 << 10
@@ -55,13 +55,21 @@ def _claim(run: Path, identity: Identity) -> bool:
         return False
     try:
         parts = list_parts(run)
+    except FileNotFoundError:  # another rank has just made it, and may add `parts` at any moment
+        return run.is_dir() and set(os.listdir(run)) <= {"parts"}
     except OSError:
-        return run.is_dir() and not any(run.iterdir())  # another rank has just made it
-    return all(
-        same_job(part.facts.identity.job_key, identity.job_key)
-        and part.facts.identity.world_size == identity.world_size
-        and part.facts.identity.rank not in (None, identity.rank)
-        if part.facts
-        else not (part.path / "tapes").exists() and not (part.path / "tables").exists()
-        for part in parts
+        return False
+    return all(_is_of_another_rank(part, identity) for part in parts)
+
+
+def _is_of_another_rank(part: Part, identity: Identity) -> bool:
+    # Looked at first, since a supervisor writes its facts before its job writes anything.
+    has_events = (part.path / "tapes").exists() or (part.path / "tables").exists()
+    if part.facts is None:
+        return not has_events
+    other = part.facts.identity
+    return (
+        same_job(other.job_key, identity.job_key)
+        and other.world_size == identity.world_size
+        and other.rank not in (None, identity.rank)
     )
