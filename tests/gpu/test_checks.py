@@ -48,7 +48,6 @@ def test_status_of_a_healthy_machine(simulated):
         ("FAKE_CUPTI", "no_work=1", "launches_without_kernels"),
         ("FAKE_CUPTI", "subscribe=39", "cupti_taken"),
         ("FAKE_DRIVER", "init=803", "gpu_driver_too_old"),
-        ("RANKTAPE_CUPTI", "/nowhere", "cupti_missing"),
         ("CUDA_INJECTION64_PATH", "/other/tool.so", "cuda_taken"),
     ],
 )
@@ -58,6 +57,15 @@ def test_status_says_why_tracing_would_not_work(variable, faults, code, simulate
 
     assert (check["status"], check["code"]) == ("failed", code)
     assert check["remedy"]
+
+
+def test_status_tells_tracing_from_metrics(simulated):
+    def statuses(**variables):
+        checks = by_name(json.loads(simulated("status", "-f", "json", **variables).stdout))
+        return [checks[name]["status"] for name in ("CUPTI", "GPU tracing", "GPU metrics")]
+
+    assert statuses(RANKTAPE_CUPTI="/nowhere") == ["failed", "skipped", "ok"]
+    assert statuses(FAKE_NVML="init=18") == ["ok", "ok", "warning"]
 
 
 def test_status_outlives_a_cupti_that_crashes(simulated):

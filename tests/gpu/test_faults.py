@@ -6,7 +6,7 @@ import sys
 import time
 
 import pytest
-from support.commands import PROGRAMS, profile, profiling, started, wait_until
+from support.commands import PROGRAMS, profile, profiling, ranktape, started, wait_until
 from support.gpu import machine, require_no_gpu
 from support.runs import codes, column, rows, value
 
@@ -152,6 +152,8 @@ def test_a_kernel_that_never_ends():
     assert rows("select name, end_reason from ranges where end_ns is null") == [
         ("cudaDeviceSynchronize", "process_died")
     ]
+    assert message("gpu_work_unfinished").endswith("the first is `stuck`")
+    assert "its end is null" in ranktape("stats", "-r", "cuda_gpu_kern_sum", "run").stderr
     assert counts() == {"gpu_work_unfinished": 1, "gpu_times_missing": 1, "ranges_unfinished": 1}
 
 
@@ -166,7 +168,7 @@ def test_killed_in_a_hang_it_still_shows_what_it_last_launched(play):
 
     assert column("select kernel from ranges order by start_ns") == ["first", "stuck()", "last"]
     assert message("kernels_not_observed").endswith(
-        "the first is first, and the last one launched is last"
+        "the first is `first`, and the last one launched is `last`"
     )
 
 

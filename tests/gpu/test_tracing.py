@@ -128,6 +128,17 @@ def test_graphs(level, nodes, graphs, profile_gpu):
     assert codes() == set()
 
 
+def test_a_whole_graph_is_no_idle_time(profile_gpu):
+    script = "init capture launch k 30000000 end_capture launch a 10 replay launch b 10 sync"
+    profile_gpu(script, "--cuda-graph-trace=graph")
+
+    assert report()["gpus"][0]["graph_ms"] == 30
+    assert (
+        ranktape("analyze", "-q", "-f", "csv", "-r", "gpu_gaps:gap=25", "run").stdout.count("\n")
+        < 2
+    )
+
+
 def test_a_failed_launch_keeps_its_error_and_is_owed_no_kernel(play):
     play("init bad_launch launch good 10 sync")
 
@@ -135,7 +146,7 @@ def test_a_failed_launch_keeps_its_error_and_is_owed_no_kernel(play):
         ("bad", 1),
         ("good", 0),
     ]
-    assert codes() == set()
+    assert codes() == {"launches_failed"}
 
 
 def test_trivial_calls_only_when_asked(profile_gpu):

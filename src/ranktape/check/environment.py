@@ -22,6 +22,7 @@ TRACING = "GPU tracing"
 
 _LITTLE_SPACE_BYTES = 1 << 30
 _PROBE_KERNELS = 10
+_NOTABLE_CLOCK_ERROR_NS = 1_000_000
 _QUICK_S = 20
 _OUTPUT_PATIENCE_S = 5
 _CLOCK_SOURCE = Path("/sys/devices/system/clocksource/clocksource0/current_clocksource")
@@ -73,15 +74,21 @@ def _gpu_checks(nvml: dict[str, Any], python: str, recorder: Path) -> Iterator[C
         yield _cupti(python, recorder)
         yield Check(TRACING, "skipped", "It needs a driver")
         return
-    if "failure" in nvml:
-        yield explained("Driver", "failed", Diagnostic(*nvml["failure"]))
+    failure = Diagnostic(*nvml["failure"]) if "failure" in nvml else None
+    if failure and failure.code == "gpu_driver_missing":
+        yield explained("Driver", "failed", Diagnostic(failure.code))
+    elif failure:
+        yield Check("Driver", "warning", "It is there, but NVML does not answer")
     else:
         yield Check("Driver", "ok", f"Version {nvml['driver']}")
         yield _gpus(nvml)
     yield _permissions()
-    yield _cupti(python, recorder)
-    yield _tracing(python)
-    if "activity" in nvml:
+    yield (cupti := _cupti(python, recorder))
+    is_missing = cupti.code == "cupti_missing"
+    yield Check(TRACING, "skipped", "It needs CUPTI") if is_missing else _tracing(python)
+    if failure:
+        yield explained("GPU metrics", "warning", failure)
+    elif "activity" in nvml:
         summary = f"From NVML, with SM, tensor-core and DRAM activity from {nvml['activity']}"
         yield Check("GPU metrics", "ok", summary)
     elif "no_activity" in nvml:
@@ -137,6 +144,10 @@ def _tracing(python: str) -> Check:
             kernels = trial.value("select count(end_ns) from kernels")
             version = trial.value("select max(cupti_version) from processes")
             trouble = trial.trouble()
+            early_ns = trial.value(
+                """select max(call.start_ns - kernel.start_ns) from kernels as kernel
+                   join ranges as call using (process_id, correlation_id)"""
+            )
     except TrialFailed as failure:
         if code := _DRIVER_ERRORS.get(failure.answer.get("result", 0)):
             return explained(TRACING, "failed", Diagnostic(code, str(failure)))
@@ -144,6 +155,8 @@ def _tracing(python: str) -> Check:
         return Check(TRACING, "failed", f"The trial failed: {failure}", remedy)
     if kernels == _PROBE_KERNELS:
         summary = f"{kernels} kernels were launched and timed, with CUPTI API version {version}"
+        if (early_ns or 0) > _NOTABLE_CLOCK_ERROR_NS:
+            summary += f", but the GPU's clock is {early_ns / 1e6:.1f} ms behind"
         return Check(TRACING, "ok", summary)
     return explained(TRACING, "failed", trouble or Diagnostic("cuda_not_started"))
 

@@ -9,7 +9,7 @@ import pynvml
 from ranktape.record.metrics.dcgm import Dcgm, DcgmError
 from ranktape.record.metrics.gpus import Gpu, list_gpus, optional
 from ranktape.record.metrics.log import explain
-from ranktape.record.metrics.probes import ACTIVITY_PERIOD_S, gpm_probe
+from ranktape.record.metrics.probes import ACTIVITY_PERIOD_S, basic_probes, gpm_probe
 
 _FACTS = ("number", "name", "uuid", "memory_bytes", "compute_capability", "is_split", "is_virtual")
 
@@ -29,7 +29,10 @@ def survey() -> dict[str, Any]:
     try:
         gpus = list_gpus(lambda which, error: problems.append(explain(error, which)))
     except pynvml.NVMLError as error:
-        return {"failure": explain(error, "everything on the GPU")}
+        return {"failure": explain(error, "GPU metrics")}
+    for each in gpus:
+        for probe in basic_probes(each):
+            optional(probe.read)  # a GPU that is failing may hang here
     answer = {
         "driver": optional(pynvml.nvmlSystemGetDriverVersion),
         "gpus": [{name: getattr(gpu, name) for name in _FACTS} for gpu in gpus],

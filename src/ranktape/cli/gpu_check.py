@@ -43,6 +43,8 @@ def run(options: argparse.Namespace) -> int:
     names = NAMES if options.only is None else [it.strip() for it in options.only.split(",")]
     if unknown := [name for name in names if name not in NAMES]:
         raise RanktapeError(f"there is no check {unknown[0]!r}. Choose from {', '.join(NAMES)}.")
+    if options.output.is_dir():
+        raise RanktapeError(f"{options.output} is a folder. Give -o the name of a file.")
     environment = check_environment(options.python, options.output.absolute().parent)
     write_checks(environment.checks, sys.stdout)
     if not environment.gpus and not environment.can_trace_gpu:

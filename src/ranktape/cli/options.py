@@ -26,7 +26,9 @@ def say_caveats(run: "Run") -> None:
            where severity = 'error' and code <> 'nsys_error'
                or code in (
                    'other_jobs', 'rank_repeated', 'events_unreadable', 'names_missing',
-                   'end_missing'
+                   'end_missing', 'gpu_work_unfinished', 'gpu_times_missing',
+                   'kernels_not_observed',
+                   'gpu_records_dropped', 'gpu_buffer_cut', 'cupti_lent', 'cupti_flush_stuck'
                )
            group by code order by code"""
     ):

@@ -154,7 +154,7 @@ def _add_cuda_options(group: argparse._ArgumentGroup) -> None:
         type=_milliseconds,
         default=CudaOptions.flush_ms,
         metavar="MS",
-        help="how often finished GPU work is written (default: %(default)s)",
+        help="how often finished GPU work is written (default, and for 0: %(default)s)",
     )
     group.add_argument(
         "--cuda-stall-timeout",
@@ -190,7 +190,7 @@ def sources_from(options: argparse.Namespace) -> Sources:
     trace = options.trace or ["cuda", "nvtx"]
     # A library's calls bring CUDA with them, since they are of use only beside their kernels.
     libraries = [name for name in ("cublas", "cudnn") if name in trace]
-    has_cuda = bool(libraries) or "cuda" in trace or "nccl" in trace
+    has_cuda = bool(libraries or {"cuda", "nccl"} & set(trace) or options.cuda_memory_usage)
     cuda = CudaOptions(
         is_named=bool(options.trace),
         allocations=options.cuda_memory_usage,

@@ -15,8 +15,8 @@ GPU: dict[str, Explanation] = {
     "gpu_driver_too_old": Explanation(
         "error",
         "The NVIDIA driver is older than its profiling library, or does not match it",
-        "Set RANKTAPE_CUPTI to the libcupti of a CUDA release that `nvidia-smi` supports, or "
-        "upgrade the driver. After an upgrade, restart the machine.",
+        "If the driver was just upgraded, restart the machine. Otherwise upgrade it, or set "
+        "RANKTAPE_CUPTI to the libcupti of a CUDA release that `nvidia-smi` supports.",
     ),
     "gpu_no_permission": Explanation(
         "error",
@@ -70,8 +70,8 @@ GPU: dict[str, Explanation] = {
     "cupti_missing": Explanation(
         "error",
         "CUDA was not recorded, because NVIDIA's profiling library, libcupti, was not found",
-        "Run `pip install nvidia-cuda-cupti` (CUDA 13), `nvidia-cuda-cupti-cu12` or `-cu11` beside "
-        "ranktape, or set RANKTAPE_CUPTI to the library's path.",
+        "Set RANKTAPE_CUPTI to its right path; or unset that, and run `pip install "
+        "nvidia-cuda-cupti` (CUDA 13), `nvidia-cuda-cupti-cu12` or `-cu11` beside ranktape.",
     ),
     "cupti_unsupported": Explanation(
         "error",
@@ -120,7 +120,8 @@ GPU: dict[str, Explanation] = {
         "warning",
         "GPU work has no valid times, and is in no statistics: it was queued behind unfinished "
         "work, or CUPTI could not time it",
-        "If nothing hung, leave the job some GPU memory, record less, or try a newer CUPTI.",
+        "If the queue was only slow, raise --cuda-stall-timeout. Otherwise leave the job some GPU "
+        "memory, or try a newer CUPTI.",
     ),
     "gpu_clock_stepped": Explanation(
         "info",
@@ -128,14 +129,20 @@ GPU: dict[str, Explanation] = {
         "Do not rely on the work that was under way at that moment.",
     ),
     "kernels_not_observed": Explanation(
-        "info",
-        "The process was killed or still runs, so its last kernels were not seen to end",
+        "warning",
+        "The last kernels have no timings, since their process still runs, was killed, or left by "
+        "_exit or exec",
         "They may have ended. Their launches are in `ranges`, with the kernel's name.",
     ),
     "launches_without_kernels": Explanation(
         "error",
         "Kernels were launched, but CUPTI gave no record of them",
-        f"Another profiler in the process took its buffers, or a sandbox hides the GPU. {_CHECK}",
+        "Turn off any other profiler in the process. In a sandbox such as gVisor, run outside it.",
+    ),
+    "launches_failed": Explanation(
+        "warning",
+        "CUDA refused launches of kernels or graphs",
+        "Query `ranges` where `kind = 'cuda_api' and result <> 0` for CUDA's error numbers.",
     ),
     "nccl_communicator_unknown": Explanation(
         "info",
@@ -167,7 +174,7 @@ GPU: dict[str, Explanation] = {
     "gpu_not_found": Explanation(
         "warning",
         "GPUs that --gpu-metrics-devices names are not there",
-        "`ranktape status` lists the GPUs.",
+        "`ranktape profile --gpu-metrics-devices help` lists them.",
     ),
 }
 

@@ -195,9 +195,12 @@ def _step_times(ranks: list[Row], width: int) -> Iterator[RenderableType]:
 
 
 def _gpu_work(rows: list[Row]) -> Iterator[RenderableType]:
-    table = _table("kernels", "kernel ms", "copy ms", text=("rank", "GPU"))
+    shown = {"kernel_ms": "kernel ms", "memop_ms": "copy ms"}
+    if any(row.get("graph_ms") for row in rows):
+        shown["graph_ms"] = "whole graphs ms"
+    table = _table("kernels", *shown.values(), text=("rank", "GPU"))
     for row in rows[:_MOST_RANKS_SHOWN]:
-        times = (_milliseconds(row[column]) for column in ("kernel_ms", "memop_ms"))
+        times = (_milliseconds(row[column]) for column in shown)
         table.add_row(_who(row), _plain(", ".join(row["devices"])), f"{row['kernels']:,}", *times)
     yield table
     if len(rows) > _MOST_RANKS_SHOWN:
@@ -207,8 +210,8 @@ def _gpu_work(rows: list[Row]) -> Iterator[RenderableType]:
 def _gpu_metrics(rows: list[Row]) -> Iterator[RenderableType]:
     by_gpu: dict[tuple[str, str], dict[str, Row]] = {}
     for row in (row for row in rows if row["name"] in _METRICS):
-        owner = _who(row) if row["is_used"] else "unused"
-        gpu = f"{row['host']}:{row['device']}" if not row["is_used"] else str(row["device"])
+        owner = _who(row) if row["is_used"] else "-"
+        gpu = f"{row['host']}:{row['number']}" if row["host"] else str(row["number"])
         by_gpu.setdefault((owner, gpu), {})[row["name"]] = row
     names = [name for name in _METRICS if any(name in known for known in by_gpu.values())]
     if not names:

@@ -31,7 +31,7 @@ def overview_tables(
             notes
             + [replace(it, process_id=None) for p in samplers for it in p.recorded.diagnostics]
         ),
-        *_job_diagnostics(jobs, job, ranks, notes),
+        *_job_diagnostics(jobs, job, ranks, notes, has_samples=bool(samplers)),
     ]
     rank_of = {process.recorded.process_id: process.rank for process in processes}
     rows = {
@@ -132,11 +132,11 @@ def _diagnostic_row(note: Diagnostic, rank_of: dict[int, int | None]) -> _Row:
 
 
 def _job_diagnostics(
-    jobs: list[Job], job: Job, ranks: list[_Row], notes: list[Diagnostic]
+    jobs: list[Job], job: Job, ranks: list[_Row], notes: list[Diagnostic], has_samples: bool
 ) -> Iterator[Diagnostic]:
     processes = job.processes
     explained = any(note.explanation.severity == "error" for note in notes)
-    if not explained and not any(process.has_tape for process in processes):
+    if not explained and not has_samples and not any(process.has_tape for process in processes):
         yield Diagnostic("no_events")
     for process in processes:
         facts = process.recorded

@@ -150,6 +150,7 @@ class _Conversion:
         ):
             with joining(self._writer.finished_files(), self._by_id) as joins:
                 joins.note_launches()
+                joins.note_faults()
                 collectives = joins.with_nccl(collectives)
                 self._writer.write(schema.DEVICES, joins.used_devices())
         self._writer.write(schema.COLLECTIVES, collectives)

@@ -65,14 +65,10 @@ def _filled(table: Table, columns: Columns) -> tuple[Table, pa.Table]:
 
 def _common(slots: Slots, events: Positions, ends: Positions) -> Columns:
     start_ns, end_ns = slots.words[events].astype(np.int64), slots.words[ends].astype(np.int64)
-    untimed, unfinished = start_ns <= 0, (start_ns > 0) & (end_ns == 0)
-    invalid = untimed | (end_ns < start_ns)
-    for code, flags in (
-        ("gpu_work_unfinished", unfinished),
-        ("gpu_times_missing", invalid & ~unfinished),
-    ):
-        for tape, count in slots.count_by_tape(events[flags]):
-            tape.problems[code] += count
+    untimed = (start_ns <= 0) | ((end_ns != 0) & (end_ns < start_ns))
+    for tape, count in slots.count_by_tape(events[untimed]):
+        tape.problems["gpu_times_missing"] += count
+    invalid = untimed | (end_ns == 0)
     for tape, span in slots.tape_spans(events):
         start_ns[span] = tape.clock.from_monotonic(start_ns[span])
         end_ns[span] = tape.clock.from_monotonic(end_ns[span])

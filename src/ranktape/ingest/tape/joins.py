@@ -58,12 +58,19 @@ class Joins:
                 first, last = (
                     self._kernel_of(tape, row[it]) for it in ("first_unanswered", "last_launch")
                 )
-                detail = f"the first is {first}, and the last one launched is {last}"
+                detail = f"the first is `{first}`, and the last one launched is `{last}`"
                 process.note("kernels_not_observed", detail, unanswered)
             elif not tape.lost_gpu_work:
                 since_s = (row["first_unanswered_ns"] - process.start_ns) / 1e9
-                detail = "all" if unanswered == row["launches"] else f"from {since_s:,.0f} s on"
+                detail = (
+                    "not of one" if unanswered == row["launches"] else f"from {since_s:,.0f} s on"
+                )
                 process.note("launches_without_kernels", detail, unanswered)
+
+    def note_faults(self) -> None:
+        for process_id, code, name, count in self._sql.sql(_query("faults")).fetchall():
+            detail = f"the first is `{name if name[:1] == '[' else short_name(name)}`"
+            self._tapes[process_id].process.note(code, detail, count)
 
     def _kernel_of(self, tape: Tape, range_id: int) -> str:
         [(name,)] = self._sql.execute(

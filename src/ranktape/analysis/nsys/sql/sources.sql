@@ -94,18 +94,28 @@ called_memory_work as not materialized (
     from memory_work as work join all_calls as call using (process_id, correlation_id)
     where call.kind = 'cuda_api'
 ),
+-- nsys takes a graph that was traced as a whole for idle time. That is kept only for its own files.
+occupying as not materialized (
+    from gpu_work
+    union all
+    select $part as part, process_id, pid & $id_mask, device, context, correlation_id,
+        start_ns - $origin, end_ns - $origin
+    from gpu_ranges
+    where kind = 'graph' and end_ns is not null and $in_window
+        and process_id in (select process_id from processes where format = 'tape')
+),
 -- When each process's GPU was busy, or the profiler kept it from being so.
 device_spans as materialized (
     select part, process_id, pid, device,
         arg_max(context, (end_ns, context)) as context, min(start_ns) as start_ns,
         max(end_ns) as end_ns
-    from gpu_work
+    from occupying
     where start_ns > 0
     group by all
 ),
 busy as materialized (
     select process_id, device, context, start_ns, end_ns
-    from gpu_work
+    from occupying
     where start_ns > 0
     union all
     select process_id, device, context, calls.start_ns, calls.end_ns
