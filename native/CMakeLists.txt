@@ -11,7 +11,12 @@ find_path(NVTX_INCLUDE nvtx3/nvToolsExtPayload.h PATHS ${wheel_includes} NO_DEFA
 
 add_library(ranktape SHARED
   base/json.cpp
+  base/memory.cpp
   base/text.cpp
+  control/job_calls.cpp
+  control/page.cpp
+  control/triggers.cpp
+  control/window.cpp
   cuda/buffers.cpp
   cuda/calls.cpp
   cuda/cupti.cpp
@@ -26,6 +31,8 @@ add_library(ranktape SHARED
   nvtx/payload_json.cpp
   nvtx/registry.cpp
   nvtx/schema.cpp
+  preload/mpi_calls.cpp
+  preload/os_calls.cpp
   process/describe.cpp
   process/destination.cpp
   process/secrets.cpp
@@ -34,6 +41,7 @@ add_library(ranktape SHARED
   tape/clock.cpp
   tape/lock.cpp
   tape/recording.cpp
+  tape/ring.cpp
   tape/tape.cpp
   tape/tape_file.cpp
   tape/thread_log.cpp
@@ -41,32 +49,45 @@ add_library(ranktape SHARED
   torch/inputs.cpp
   torch/operators.cpp)
 
-target_include_directories(ranktape PRIVATE .)
 target_include_directories(ranktape SYSTEM PRIVATE ${NVTX_INCLUDE})
-target_compile_features(ranktape PRIVATE cxx_std_17)
 target_compile_definitions(ranktape PRIVATE NVTX_NO_IMPL)
-target_compile_options(ranktape PRIVATE
-  -Wall -Wextra -Wconversion -Wshadow -Werror
-  -fno-exceptions -fno-rtti -fno-threadsafe-statics -fvisibility=hidden
-  -fno-plt)
+target_link_options(ranktape PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
-# Linked as C, so that it needs no C++ runtime. It is never unloaded, since its fork and exit
-# handlers and other libraries' NVTX tables point into it.
+# These two are preloaded, and so are apart: each exports the names of another library.
+add_library(ranktape-osrt SHARED preload/osrt.cpp)
+add_library(ranktape-mpi SHARED preload/mpi.cpp preload/mpi_library.cpp)
+foreach(preloaded ranktape-osrt ranktape-mpi)
+  target_link_libraries(${preloaded} PRIVATE ranktape)
+  set_target_properties(${preloaded} PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")
+endforeach()
+
+# Linked as C, so that they need no C++ runtime. They are never unloaded, since their fork and exit
+# handlers and other libraries' NVTX tables point into them.
 set(CMAKE_CXX_IMPLICIT_LINK_LIBRARIES "" PARENT_SCOPE)
 set(CMAKE_CXX_IMPLICIT_LINK_LIBRARIES "")
-set_target_properties(ranktape PROPERTIES LINKER_LANGUAGE C)
-target_link_libraries(ranktape PRIVATE pthread ${CMAKE_DL_LIBS})
-target_link_options(ranktape PRIVATE
-  LINKER:-z,nodelete LINKER:-z,now LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
-if(RANKTAPE_SANITIZE)
-  set(sanitize -fsanitize=${RANKTAPE_SANITIZE} -fno-sanitize-recover=all)
-  target_compile_options(ranktape PRIVATE ${sanitize} -g)
-  target_link_options(ranktape PRIVATE ${sanitize})
-else()
+foreach(library ranktape ranktape-osrt ranktape-mpi)
+  target_include_directories(${library} PRIVATE .)
+  target_compile_features(${library} PRIVATE cxx_std_17)
+  target_compile_options(${library} PRIVATE
+    -Wall -Wextra -Wconversion -Wshadow -Werror
+    -fno-exceptions -fno-rtti -fno-threadsafe-statics -fvisibility=hidden
+    -fno-plt -fasynchronous-unwind-tables)
+  set_target_properties(${library} PROPERTIES LINKER_LANGUAGE C)
+  target_link_libraries(${library} PRIVATE pthread ${CMAKE_DL_LIBS})
+  target_link_options(${library} PRIVATE LINKER:-z,nodelete LINKER:-z,now)
+  if(RANKTAPE_SANITIZE)
+    set(sanitize -fsanitize=${RANKTAPE_SANITIZE} -fno-sanitize-recover=all)
+    target_compile_options(${library} PRIVATE ${sanitize} -g)
+    target_link_options(${library} PRIVATE ${sanitize})
+  else()
+    target_link_options(${library} PRIVATE LINKER:--no-undefined)
+  endif()
+  install(TARGETS ${library} LIBRARY DESTINATION ranktape/lib)
+endforeach()
+
+if(NOT RANKTAPE_SANITIZE)
   # An event passes through three files, which are inlined into one another.
   target_compile_options(ranktape PRIVATE -flto)
-  target_link_options(ranktape PRIVATE -flto=auto LINKER:--no-undefined)
+  target_link_options(ranktape PRIVATE -flto=auto)
 endif()
-
-install(TARGETS ranktape LIBRARY DESTINATION ranktape/lib)

@@ -28,9 +28,10 @@ def pytest_configure():
 
 
 @pytest.fixture(autouse=True)
-def empty_folder(tmp_path, monkeypatch):
+def empty_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("RANKTAPE_SESSIONS", str(tmp_path_factory.mktemp("sessions")))
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ Text& Text::add(const char* bytes, size_t size) {
     }
     if (size_ + size >= capacity_) {
         const size_t capacity = 2 * (size_ + size) + 128;
-        auto* grown = static_cast<char*>(realloc(data_, capacity));
+        auto* grown = static_cast<char*>(enlarge(data_, capacity));
         if (!grown) {
             cut_ = true;
             return *this;

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/attributes.h"
+#include "base/memory.h"
 
 namespace ranktape {
 
@@ -14,7 +15,7 @@ class Text {
   public:
     explicit Text(size_t limit) : limit_(limit) {}
     ~Text() {
-        if (data_) free(data_);
+        if (data_) release(data_);
     }
     Text(const Text&) = delete;
     Text& operator=(const Text&) = delete;

@@ -3,17 +3,29 @@
 #include <string.h>
 
 #include "base/hash.h"
+#include "control/triggers.h"
 #include "cuda/correlation.h"
 #include "cuda/cupti.h"
 #include "cuda/devices.h"
 #include "cuda/flusher.h"
+#include "cuda/session.h"
 #include "process/settings.h"
 #include "tape/recording.h"
 
 namespace ranktape::cuda {
 namespace {
 
-enum class Role : uint8_t { plain, launch, graph_launch, begin_capture, end_capture, teardown };
+// From `begin_capture` on, a function is followed outside windows too.
+enum class Role : uint8_t {
+    plain,
+    launch,
+    graph_launch,
+    begin_capture,
+    end_capture,
+    teardown,
+    profiler_start,
+    profiler_stop
+};
 
 struct Function {
     const char* symbol;  // CUPTI's constant, such as "cudaLaunchKernel_v7000"
@@ -45,7 +57,8 @@ constexpr struct { const char* name; Role role; } kRoles[] = {
     {"StreamBeginCapture", Role::begin_capture}, {"StreamBeginCaptureToGraph", Role::begin_capture},
     {"StreamBeginRecaptureToGraph", Role::begin_capture}, {"StreamEndCapture", Role::end_capture},
     {"DeviceReset", Role::teardown}, {"DevicePrimaryCtxReset", Role::teardown},
-    {"CtxDestroy", Role::teardown}};
+    {"CtxDestroy", Role::teardown},
+    {"ProfilerStart", Role::profiler_start}, {"ProfilerStop", Role::profiler_stop}};
 // clang-format on
 
 // Versions and per-thread variants follow an underscore.
@@ -147,16 +160,17 @@ RANKTAPE_HOT void on_callback(void*, CallbackDomain domain, uint32_t id, const v
     const auto& call = *static_cast<const CallbackData*>(data);
     if (call.site == kOnEntry) {
         if (function.role == Role::teardown) flusher::flush_now();
+        if (function.role == Role::profiler_stop) triggers::on_profiler_stop();
+        if (!window::current()) return follow_window();
         return enter(domain, function, call);
     }
     const uint32_t result = call.result ? *call.result : 0;
     leave(domain, call, result);
     if (function.role >= Role::begin_capture && is_driver) count_captures(function.role, result);
+    if (function.role == Role::profiler_start) triggers::on_profiler_start();
 }
 
-// Returns the first failure.
-Result follow_domain(CallbackDomain domain, Function* functions) {
-    Result failure = kSuccess;
+void name_functions(CallbackDomain domain, Function* functions) {
     for (uint32_t id = 1; id < kMostFunctions; ++id) {
         const char* symbol = nullptr;
         if (cupti.cuptiGetCallbackName(domain, id, &symbol) != kSuccess || !symbol) continue;
@@ -164,7 +178,17 @@ Result follow_domain(CallbackDomain domain, Function* functions) {
         if (!functions[id].symbol) {
             functions[id] = {symbol, salted(hash_string(symbol), kCudaLane), role_of(symbol)};
         }
-        const Result result = cupti.cuptiEnableCallback(1, subscriber, domain, id);
+        if (functions[id].role >= Role::begin_capture)
+            cupti.cuptiEnableCallback(1, subscriber, domain, id);
+    }
+}
+
+// Returns the first failure.
+Result set_callbacks(CallbackDomain domain, const Function* functions, bool is_on) {
+    Result failure = kSuccess;
+    for (uint32_t id = 1; id < kMostFunctions; ++id) {
+        if (!functions[id].symbol || functions[id].role >= Role::begin_capture) continue;
+        const Result result = cupti.cuptiEnableCallback(is_on, subscriber, domain, id);
         if (!failure && functions[id].role == Role::launch) failure = result;
     }
     return failure;
@@ -179,11 +203,17 @@ Result follow_calls() {
     }
     // Older CUPTI has no such domain, and refuses it.
     cupti.cuptiEnableCallback(1, subscriber, CallbackDomain::state, kFatalErrorCallback);
-    succeeded(follow_domain(CallbackDomain::runtime, runtime_functions), "cuptiEnableCallback",
-              "runtime calls");
-    succeeded(follow_domain(CallbackDomain::driver, driver_functions), "cuptiEnableCallback",
-              "driver calls");
+    name_functions(CallbackDomain::runtime, runtime_functions);
+    name_functions(CallbackDomain::driver, driver_functions);
     return kSuccess;
+}
+
+void record_calls(bool is_on) {
+    if (!subscriber) return;
+    succeeded(set_callbacks(CallbackDomain::runtime, runtime_functions, is_on),
+              "cuptiEnableCallback", "runtime calls");
+    succeeded(set_callbacks(CallbackDomain::driver, driver_functions, is_on), "cuptiEnableCallback",
+              "driver calls");
 }
 
 void stop_following_calls() {

@@ -6,8 +6,10 @@
 
 namespace ranktape::cuda {
 
-// Returns CUPTI's answer to the subscription.
+// Returns CUPTI's answer to the subscription. Until `record_calls`, only the few calls that matter
+// outside a window are followed.
 Result follow_calls();
+void record_calls(bool is_on);
 void stop_following_calls();
 
 // Whether any thread launched work since this was last asked.

@@ -12,6 +12,8 @@
 #include "cuda/calls.h"
 #include "cuda/cupti.h"
 #include "cuda/devices.h"
+#include "cuda/session.h"
+#include "preload/os_calls.h"
 #include "process/settings.h"
 #include "tape/recording.h"
 
@@ -21,6 +23,7 @@ namespace {
 
 constexpr int64_t kPatienceMs = 3000;  // for an errand during which no buffer arrives
 constexpr int64_t kPollMs = 50;
+constexpr int64_t kIdlePollMs = 10;
 
 __thread bool on_flusher;
 bool started, active, abandoned;
@@ -67,15 +70,21 @@ class StallWatch {
 void* keep_flushing(void*) {
     on_flusher = true;
     prctl(PR_SET_NAME, "ranktape-flush");
+    ranktape_hide_os_calls();
     for (StallWatch stall;;) {
-        const bool is_time = timed_out_on(errands_given, errands_done, settings().cuda_flush_ms);
+        // Outside a window it has only the last buffers to collect, and looks out for the next.
+        const buffers::Counts so_far = buffers::counts();
+        const bool is_idle = !window::current() && so_far.lent == so_far.returned;
+        const bool is_time = timed_out_on(errands_given, errands_done,
+                                          is_idle ? kIdlePollMs : settings().cuda_flush_ms);
         if (load(abandoned)) return nullptr;
         if (load(errands_given) != errands_done) {
             errand();
             count_up(errands_done);
         } else if (is_time && load(active) && !is_capturing()) {
             // Not during a capture, which another thread's call into CUDA could invalidate.
-            flush(stall.is_due());
+            follow_window();
+            if (!is_idle) flush(stall.is_due());
         }
     }
 }
@@ -98,6 +107,8 @@ bool start() {
 void set_active(bool value) { __atomic_store_n(&active, value, __ATOMIC_RELEASE); }
 
 void abandon() { __atomic_store_n(&abandoned, true, __ATOMIC_RELEASE); }
+
+bool is_abandoned() { return load(abandoned); }
 
 bool run(void (*wanted)()) {
     if (!load(started) || load(abandoned) || on_flusher) return false;

@@ -11,6 +11,7 @@ bool start();
 void set_active(bool active);
 // From now on it never calls CUPTI again. Safe in the child of a fork.
 void abandon();
+bool is_abandoned();
 
 // Runs `errand` on the thread. False if it is abandoned, or did not finish in time.
 bool run(void (*errand)());

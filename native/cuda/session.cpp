@@ -3,10 +3,12 @@
 #include <errno.h>
 #include <limits.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "control/triggers.h"
 #include "cuda/buffers.h"
 #include "cuda/calls.h"
 #include "cuda/cupti.h"
@@ -20,8 +22,10 @@
 namespace ranktape::cuda {
 namespace {
 
-// After injection, only the flusher's errands touch these.
-bool tracing;
+// Whoever sets `is_switching` may touch the others. No thread waits for it inside a callback.
+bool is_switching;
+bool has_cupti;  // our buffers are registered
+bool is_on;
 bool was_lent;
 
 int borrowers;  // other profilers in the process that are using CUPTI now
@@ -37,12 +41,23 @@ void for_each_activity(Visit visit) {
     if (settings().cuda_whole_graphs) visit(Activity::graph, "graphs as a whole");
 }
 
-void trace_gpu_work() {
-    GpuClock::restart(was_lent);
-    if (!succeeded(cupti.cuptiActivityRegisterCallbacks(buffers::lend, buffers::take_back),
-                   "cuptiActivityRegisterCallbacks", "all GPU work")) {
-        return;
-    }
+bool try_to_switch() { return !__atomic_exchange_n(&is_switching, true, __ATOMIC_ACQUIRE); }
+void end_switch() { __atomic_store_n(&is_switching, false, __ATOMIC_RELEASE); }
+
+template <void (*kErrand)()>
+void switching() {
+    while (!try_to_switch()) sched_yield();
+    kErrand();
+    end_switch();
+}
+
+void turn_off() {
+    record_calls(false);
+    for_each_activity([](Activity kind, const char*) { cupti.cuptiActivityDisable(kind); });
+    is_on = false;
+}
+
+void turn_on() {
     // A failure that hits every kind is one failure.
     struct {
         Result result = kSuccess;
@@ -55,18 +70,24 @@ void trace_gpu_work() {
         if (!failed.result) failed.result = result;
     });
     succeeded(failed.result, "cuptiActivityEnable", failed.lost.data());
-    tracing = true;
-    flusher::set_active(true);
+    record_calls(true);
+    is_on = true;
+}
+
+void trace_gpu_work() {
+    GpuClock::restart(was_lent);
+    has_cupti = succeeded(cupti.cuptiActivityRegisterCallbacks(buffers::lend, buffers::take_back),
+                          "cuptiActivityRegisterCallbacks", "all of CUDA");
+    if (has_cupti && window::current()) turn_on();
+    flusher::set_active(has_cupti);
 }
 
 void lend_cupti() {
     flusher::set_active(false);
-    if (tracing) {
-        for_each_activity([](Activity kind, const char*) { cupti.cuptiActivityDisable(kind); });
-        flusher::flush(true);
-    }
+    if (is_on) turn_off();
+    if (has_cupti) flusher::flush(true);
     stop_following_calls();
-    tracing = false;
+    has_cupti = false;
     was_lent = true;
     tape::write_diagnostic("cupti_lent");
 }
@@ -93,8 +114,9 @@ void start() {
         tape::write_diagnostic("cupti_lent");
     } else {
         if (!succeeded(follow_calls(), "cuptiSubscribe", "all of CUDA")) return;
-        trace_gpu_work();
+        switching<trace_gpu_work>();
     }
+    triggers::add_follower(follow_window);
     // CUDA does not survive a fork, and the child has no flusher.
     pthread_atfork(nullptr, nullptr, flusher::abandon);
     if (!flusher::start())
@@ -106,10 +128,18 @@ void start() {
 
 }  // namespace
 
+// CUPTI allows this inside a call's callback, where a trigger needs it to be done before it
+// returns.
+void follow_window() {
+    if (flusher::is_abandoned() || !try_to_switch()) return;
+    if (has_cupti && is_on != bool(window::current())) is_on ? turn_off() : turn_on();
+    end_switch();
+}
+
 void finish() {
     flusher::run([] {
         flusher::set_active(false);
-        if (tracing) flusher::flush(true);
+        if (has_cupti) flusher::flush(true);
     });
     flusher::abandon();
 }
@@ -130,13 +160,13 @@ RANKTAPE_EXPORT int InitializeInjection() {
 // CUPTI serves one profiler at a time, and one that the job starts itself comes first.
 RANKTAPE_EXPORT void ranktape_lend_cupti() {
     if (__atomic_fetch_add(&cuda::borrowers, 1, __ATOMIC_ACQ_REL) == 0) {
-        cuda::flusher::run(cuda::lend_cupti);
+        cuda::flusher::run(cuda::switching<cuda::lend_cupti>);
     }
 }
 
 RANKTAPE_EXPORT void ranktape_reclaim_cupti() {
     if (__atomic_sub_fetch(&cuda::borrowers, 1, __ATOMIC_ACQ_REL) == 0) {
-        cuda::flusher::run(cuda::reclaim_cupti);
+        cuda::flusher::run(cuda::switching<cuda::reclaim_cupti>);
     }
 }
 

@@ -155,7 +155,7 @@ class RecordWriter {
 
 RANKTAPE_HOT void write_records(uint8_t* buffer, size_t used) {
     const GpuClock clock = GpuClock::now();
-    Recording log;
+    Recording log(window::latest());
     if (!log) return;
     RecordWriter writer(log, clock);
     Activity* record = nullptr;

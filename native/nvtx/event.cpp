@@ -1,5 +1,6 @@
 #include "nvtx/event.h"
 
+#include "control/triggers.h"
 #include "nvtx/payload_json.h"
 #include "tape/recording.h"
 
@@ -100,33 +101,78 @@ void Event::describe(const void* source, Text& text) {
     if (event.has_color_) text.add_unsigned(event.color_);
 }
 
-int push(const Event& event) {
-    if (!event.is_wanted()) return NVTX_NO_PUSH_POP_TRACKING;
+bool Event::triggers() const {
+    return window::watches_nvtx() && triggers::on_range(domain_.name ? domain_.name->text : "",
+                                                        name_, salted(name_hash_, domain_.lane));
+}
+
+namespace {
+
+// The range that holds the window open: the one that this thread pushed, or any thread started.
+__thread struct {
+    uint32_t lane;
+    int depth;
+} pushed_trigger;
+uint64_t started_trigger;
+
+// A communicator is made once, long before most windows, so it is kept as a fact.
+RANKTAPE_RARE void keep_communicator(const Text& payload) {
+    Text fact(kMaxPayloadBytes + 32);
+    tape::write_fact(fact.add("communicator").next_field().add("payload=").add(payload.data()));
+}
+
+int record_push(const Event& event) {
     Recording log;
     if (!log) return NVTX_NO_PUSH_POP_TRACKING;
     if (event.problem()) log->count_problem(event.problem());
     return log->push(event.lane(), event.label(), event.values());
 }
 
-int pop(const Domain& domain, const Values* values) {
-    if (!domain.kind) return NVTX_NO_PUSH_POP_TRACKING;
+int record_pop(const Domain& domain, const Values* values) {
     Recording log;
     if (!log) return NVTX_NO_PUSH_POP_TRACKING;
     const int depth = log->pop(domain.lane, values);
-    if (depth < 0) log->count_problem("nvtx_pop_without_push");
+    // In a window, it may have been pushed before.
+    if (depth < 0 && !window::is_partial()) log->count_problem("nvtx_pop_without_push");
+    return depth;
+}
+
+}  // namespace
+
+int push(const Event& event) {
+    if (!event.is_wanted()) return NVTX_NO_PUSH_POP_TRACKING;
+    const bool triggers = event.triggers();
+    const int depth = record_push(event);
+    if (triggers) pushed_trigger = {event.lane(), depth};
+    return depth;
+}
+
+int pop(const Domain& domain, const Values* values) {
+    if (!domain.kind) return NVTX_NO_PUSH_POP_TRACKING;
+    if (values && values->json && domain.is_nccl) keep_communicator(*values->json);
+    const int depth = record_pop(domain, values);
+    if (window::watches_nvtx() && pushed_trigger.lane == domain.lane &&
+        pushed_trigger.depth == depth) {
+        pushed_trigger = {};
+        triggers::on_range_end();
+    }
     return depth;
 }
 
 nvtxRangeId_t start(const Event& event) {
     if (!event.is_wanted()) return 0;
+    const bool triggers = event.triggers();
     Recording log;
     if (!log) return 0;
     if (event.problem()) log->count_problem(event.problem());
-    return log->start(event.label(), event.values());
+    const uint64_t id = log->start(event.label(), event.values());
+    if (triggers) __atomic_store_n(&started_trigger, id, __ATOMIC_RELAXED);
+    return id;
 }
 
 void end(nvtxRangeId_t id, const Values& values) {
     if (Recording log; log) log->end(id, values);
+    if (id && id == __atomic_load_n(&started_trigger, __ATOMIC_RELAXED)) triggers::on_range_end();
 }
 
 void mark(const Event& event) {

@@ -17,6 +17,8 @@ class Event {
     Event(const Domain& domain, const nvtxPayloadData_t* payloads, size_t count);
 
     bool is_wanted() const { return domain_.kind; }
+    // Whether it begins this process's capture range.
+    bool triggers() const;
     uint32_t lane() const { return domain_.lane; }
     const Values& values() const { return values_; }
     const char* problem() const { return problem_; }

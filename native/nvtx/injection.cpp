@@ -33,11 +33,23 @@ nvtxRangeId_t start_default(Message message) {
 }
 
 template <class Message>
-RANKTAPE_HOT int push_default(Message message) {
-    return push(Event(default_domain, message));
+RANKTAPE_HOT RANKTAPE_APART int push_now(const Domain& domain, Message message) {
+    return push(Event(domain, message));
 }
 
-RANKTAPE_HOT int pop_default() { return pop(default_domain); }
+RANKTAPE_HOT RANKTAPE_APART int pop_now(const Domain& domain) { return pop(domain); }
+
+// Outside a window, these few instructions are all that a range costs.
+template <class Message>
+int push_default(Message message) {
+    return window::wants_nvtx() ? push_now(default_domain, message) : NVTX_NO_PUSH_POP_TRACKING;
+}
+
+int pop_in(nvtxDomainHandle_t domain) {
+    return window::wants_nvtx() ? pop_now(domain_of(domain)) : NVTX_NO_PUSH_POP_TRACKING;
+}
+
+int pop_default() { return pop_in(nullptr); }
 
 template <class Char>
 void name_domain_category(nvtxDomainHandle_t domain, uint32_t number, const Char* name) {
@@ -127,11 +139,11 @@ nvtxRangeId_t start_in(nvtxDomainHandle_t domain, Attributes attributes) {
     return start(Event(domain_of(domain), attributes));
 }
 
-RANKTAPE_HOT int push_in(nvtxDomainHandle_t domain, Attributes attributes) {
-    return push(Event(domain_of(domain), attributes));
+int push_in(nvtxDomainHandle_t domain, Attributes attributes) {
+    return window::wants_nvtx() ? push_now(domain_of(domain), attributes)
+                                : NVTX_NO_PUSH_POP_TRACKING;
 }
 
-RANKTAPE_HOT int pop_in(nvtxDomainHandle_t domain) { return pop(domain_of(domain)); }
 void end_in(nvtxDomainHandle_t, nvtxRangeId_t id) { end(id, Values()); }
 
 void attach_domains(CoreModule core) {

@@ -16,10 +16,17 @@ constexpr size_t kBuckets = 16384;
 String* strings[kBuckets];
 Domain* domains;
 
+bool lists(const char* domains_list, const char* name) {
+    Text line(kMaxNameBytes);
+    return strstr(domains_list, line.add('\n').add(name).add('\n').data());
+}
+
 // NVIDIA's libraries report their calls through NVTX, and -t names them apart from it.
 const char* kind_of_domain(const char* name) {
     if (!strcmp(name, "cuBLAS") && settings().cublas) return "cublas";
     if (!strcmp(name, "cuDNN") && settings().cudnn) return "cudnn";
+    if (settings().only_domains && !lists(settings().only_domains, name)) return nullptr;
+    if (settings().other_than_domains && lists(settings().other_than_domains, name)) return nullptr;
     return settings().nvtx || (!strcmp(name, "NCCL") && settings().nccl) ? "nvtx" : nullptr;
 }
 
@@ -38,8 +45,8 @@ const String* intern_string(const char* text) {
         if (known->hash == hash && !strcmp(known->text, text)) return known;
     }
     auto* string = create<String>();
-    if (!string || !(string->text = strdup(text))) {
-        free(string);
+    if (!string || !(string->text = copy_of(text, strlen(text)))) {
+        release(string);
         return nullptr;
     }
     string->hash = hash;
@@ -58,6 +65,7 @@ Domain* intern_domain(const char* name) {
     auto* domain = create<Domain>();
     if (!domain) return nullptr;
     domain->name = string;
+    domain->is_nccl = !strcmp(string->text, "NCCL");
     domain->kind = kind_of_domain(string->text);
     domain->lane = (domains ? domains->lane : default_domain.lane) + 1;
     publish(domains, domain);

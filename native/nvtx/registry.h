@@ -27,6 +27,7 @@ struct Domain {
     const String* name = nullptr;  // null for the default domain
     uint32_t lane = kFirstNvtxLane;
     const char* kind = "nvtx";  // of its ranges; null if -t leaves the domain out
+    bool is_nccl = false;
     Category* categories = nullptr;
     Schema* schemas = nullptr;
 

@@ -109,7 +109,7 @@ uint64_t register_schema(nvtxDomainHandle_t handle, const nvtxPayloadSchemaAttr_
     const size_t count = count_entries(*attributes);
     auto* schema = count <= kMostFields ? create<Schema>() : nullptr;
     if (!schema || !(schema->fields = static_cast<Field*>(calloc(count + 1, sizeof(Field))))) {
-        free(schema);
+        release(schema);
         return 0;
     }
     schema->count = count;
@@ -146,7 +146,7 @@ uint64_t register_enum(nvtxDomainHandle_t handle, const nvtxPayloadEnumAttr_t* a
     auto* schema = size >= 1 && size <= 8 ? create<Schema>() : nullptr;
     if (!schema ||
         !(schema->enumerators = static_cast<Enumerator*>(calloc(count + 1, sizeof(Enumerator))))) {
-        free(schema);
+        release(schema);
         return 0;
     }
     schema->size = schema->alignment = size;

@@ -12,21 +12,17 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "process/settings.h"
 
 namespace ranktape {
 namespace {
 
-// Each is owned and never freed; `spool` and the copier's two are null without a spool.
-char* part_folder;
-char* spool;
+// Empty for none. The copier's two are owned and never freed.
+char part_folder[PATH_MAX];
+char spool[PATH_MAX];
 char* copier_python;
 char* copier_script;
-
-char* copy_of_variable(const char* name) {
-    const char* value = variable(name);
-    return value ? strdup(value) : nullptr;
-}
 
 // Without a supervisor to name the part, each host that gets the variables makes its own.
 void name_part(char* name, size_t capacity) {
@@ -73,32 +69,38 @@ long quiet_fork() { return syscall(SYS_clone, 0L, 0L, 0L, 0L, 0L); }
 }  // namespace
 
 bool read_destination() {
+    copier_python = copy_of_variable("RANKTAPE_PYTHON");
+    copier_script = copy_of_variable("RANKTAPE_COPIER");
     const char* output = variable("RANKTAPE_OUTPUT");
     if (!output) return false;
     char part[NAME_MAX + 1];
     name_part(part, sizeof part);
     char here[PATH_MAX] = "";
     if (output[0] != '/' && !getcwd(here, sizeof here)) return false;
-    if (asprintf(&part_folder, "%s%s%s/parts/%s", here, *here ? "/" : "", output, part) < 0) {
-        return false;
-    }
-    if (const char* root = variable("RANKTAPE_SPOOL")) {
-        if (asprintf(&spool, "%s/ranktape-%s", root, part) < 0) return false;
-        copier_python = copy_of_variable("RANKTAPE_PYTHON");
-        copier_script = copy_of_variable("RANKTAPE_COPIER");
-    }
+    Text folder(PATH_MAX), spool_folder(PATH_MAX);
+    folder.add(here).add(*here ? "/" : "").add(output).add("/parts/").add(part);
+    if (const char* root = variable("RANKTAPE_SPOOL"))
+        spool_folder.add(root).add("/ranktape-").add(part);
+    set_destination(folder.data(), spool_folder.data());
     return true;
 }
 
+void set_destination(const char* part, const char* spool_folder) {
+    *stpncpy(part_folder, part, sizeof part_folder - 1) = '\0';
+    *stpncpy(spool, spool_folder, sizeof spool - 1) = '\0';
+}
+
+bool has_destination() { return *part_folder; }
+
 int make_tape_folder(char* path, size_t capacity) {
-    const int size = spool ? snprintf(path, capacity, "%s", spool)
-                           : snprintf(path, capacity, "%s/tapes", part_folder);
+    const int size = *spool ? snprintf(path, capacity, "%s", spool)
+                            : snprintf(path, capacity, "%s/tapes", part_folder);
     if (size_t(size) >= capacity) return ENAMETOOLONG;
-    return spool ? make_private_folder(path) : make_folders(path);
+    return *spool ? make_private_folder(path) : make_folders(path);
 }
 
 void ensure_copier() {
-    if (!copier_python || !copier_script || copier_is_running()) return;
+    if (!*spool || !copier_python || !copier_script || copier_is_running()) return;
     char isolated[] = "-I";
     char* const arguments[] = {copier_python, isolated, copier_script, spool, part_folder, nullptr};
     const long middle = quiet_fork();

@@ -8,6 +8,10 @@ namespace ranktape {
 // Reads the variables once, since the job may change them later. False if no output is set.
 bool read_destination();
 
+// With the tape's lock held. An empty `part` is nowhere, and an empty `spool` none.
+void set_destination(const char* part, const char* spool);
+bool has_destination();
+
 // Creates the folder for the tape and stores its path. Returns 0 or an errno value.
 int make_tape_folder(char* path, size_t capacity);
 

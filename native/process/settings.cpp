@@ -16,12 +16,12 @@ bool lists(const char* list, const char* word) {
     return false;
 }
 
-void read_milliseconds(const char* name, int64_t least, int64_t& value) {
+void read_number(const char* name, int64_t least, int64_t& value) {
     const char* text = variable(name);
     if (!text) return;
     char* end;
     const long long number = strtoll(text, &end, 10);
-    if (!*end && number >= least && number <= INT32_MAX) value = number;
+    if (!*end && number >= least && number <= INT64_MAX / 1000000) value = number;
 }
 
 }  // namespace
@@ -31,18 +31,32 @@ const char* variable(const char* name) {
     return value && *value ? value : nullptr;
 }
 
+char* copy_of_variable(const char* name) {
+    const char* value = variable(name);
+    return value ? strdup(value) : nullptr;
+}
+
 void read_settings() {
     if (const char* trace = variable("RANKTAPE_TRACE")) {
         current.nvtx = lists(trace, "nvtx");
         current.nccl = lists(trace, "nccl");
         current.cublas = lists(trace, "cublas");
         current.cudnn = lists(trace, "cudnn");
+        current.osrt = lists(trace, "osrt");
+        current.mpi = lists(trace, "mpi");
+        current.is_windowed = lists(trace, "windows");
         current.cuda_allocations = lists(trace, "cuda-allocations");
         current.cuda_whole_graphs = lists(trace, "cuda-whole-graphs");
         current.cuda_all_calls = lists(trace, "cuda-all-calls");
     }
-    read_milliseconds("RANKTAPE_CUDA_FLUSH_MS", 1, current.cuda_flush_ms);
-    read_milliseconds("RANKTAPE_CUDA_STALL_MS", 0, current.cuda_stall_ms);
+    read_number("RANKTAPE_CUDA_FLUSH_MS", 1, current.cuda_flush_ms);
+    read_number("RANKTAPE_CUDA_STALL_MS", 0, current.cuda_stall_ms);
+    read_number("RANKTAPE_OSRT_NS", 0, current.osrt_threshold_ns);
+    read_number("RANKTAPE_KEEP_MS", 0, current.keep_ms);
+    read_number("RANKTAPE_MOST_KIB", 0, current.most_bytes);
+    current.most_bytes *= 1024;
+    current.only_domains = copy_of_variable("RANKTAPE_ONLY_DOMAINS");
+    current.other_than_domains = copy_of_variable("RANKTAPE_OTHER_THAN_DOMAINS");
 }
 
 const Settings& settings() { return current; }

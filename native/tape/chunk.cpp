@@ -32,6 +32,7 @@ bool Chunk::map(int fd, uint64_t offset, ChunkHeader fields) {
                          off_t(offset - lead));
     if (mapping == MAP_FAILED) return false;
     base_ = static_cast<char*>(mapping) + lead;
+    offset_ = offset;
     lead_ = lead;
     size_ = fields.size;
     sequence_ = fields.sequence;
@@ -43,6 +44,13 @@ bool Chunk::map(int fd, uint64_t offset, ChunkHeader fields) {
     sum_ = weighted_sum(reinterpret_cast<const char*>(&fields), 0,
                         offsetof(ChunkHeader, header_sum) / 8);
     fields.header_sum = sum_;
+    if (fields.replaced) {
+        // One system call, so that a kill leaves the old chunk or the new, and never half a header.
+        fields.commit = commit_word(slots_, 0, false, sum_);
+        if (pwrite(fd, &fields, sizeof fields, off_t(offset)) == sizeof fields) return true;
+        unmap();
+        return false;
+    }
     fields.magic = 0;
     header() = fields;
     commit();

@@ -13,6 +13,7 @@ class Chunk {
   public:
     // Maps `header.size` reserved bytes at `offset` of the file, and writes the header.
     bool map(int fd, uint64_t offset, ChunkHeader header);
+    uint64_t offset() const { return offset_; }
     // Faults the pages in at once, which is cheaper than one by one.
     void prefault() const;
     void unmap();
@@ -44,6 +45,9 @@ class Chunk {
     }
     uint32_t add_value(ValueType type, uint64_t bits, uint32_t label = 0) {
         return add(slot_head(Kind::value, label, uint32_t(type)), bits);
+    }
+    uint32_t add_stack(uint32_t label, uint32_t tid, uint64_t time_ns) {
+        return add(uint64_t(tid) << 32 | slot_head(Kind::stack, label), time_ns);
     }
     // GPU work brings its own time, so the place of the ticks holds its correlation id.
     uint32_t add_gpu_work(uint32_t label, uint64_t correlation, uint64_t start_ns) {
@@ -87,6 +91,7 @@ class Chunk {
     }
 
     char* base_ = nullptr;
+    uint64_t offset_ = 0;
     uint32_t lead_ = 0;  // bytes mapped before `base_`: a chunk need not start on a page
     uint32_t size_ = 0;
     uint32_t sequence_ = 0;

@@ -31,7 +31,7 @@ struct ChunkHeader {
     ClockReading opened;
     double ns_per_tick;
     uint32_t pid;
-    uint32_t unused;
+    uint32_t replaced;    // the chunk that this one was written over, or 0
     uint64_t header_sum;  // of the words above
     uint64_t commit;      // what is visible, with its checksum
     uint64_t extent;      // first chunk only: the tape's length, as a checked word
@@ -52,6 +52,7 @@ enum class Kind : uint8_t {
     clock = 12,
     gpu = 13,
     sample = 14,
+    stack = 15,
 };
 
 // A `value` record adds one of these to the event before it.

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <pthread.h>
 
+#include "base/memory.h"
+
 namespace ranktape {
 namespace {
 
@@ -17,6 +19,7 @@ struct HolderState {
 }  // namespace
 
 void TapeLock::acquire() {
+    WithoutMalloc::enter();
     HolderState before;
     before.job_errno = errno;
     sigset_t all;
@@ -33,6 +36,7 @@ void TapeLock::release() {
     pthread_setcancelstate(before.cancel_state, nullptr);
     pthread_sigmask(SIG_SETMASK, &before.signal_mask, nullptr);
     errno = before.job_errno;
+    WithoutMalloc::leave();
 }
 
 }  // namespace ranktape

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "control/triggers.h"
 #include "process/destination.h"
 #include "process/settings.h"
 
@@ -25,14 +26,20 @@ bool start_recorder() {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, [] {
         const int job_errno = errno;
-        enabled =
-            read_destination() && pthread_key_create(&log_of_thread, ThreadLogs::release) == 0 &&
-            pthread_atfork(TapeLock::acquire, TapeLock::release, ThreadLogs::after_fork_in_child) ==
-                0;
+        read_settings();
+        const bool has_output = read_destination();
+        const Attachment attachment = attach_control();
+        enabled = (has_output || attachment == Attachment::attached) &&
+                  pthread_key_create(&log_of_thread, ThreadLogs::release) == 0 &&
+                  pthread_atfork(TapeLock::acquire, TapeLock::release,
+                                 ThreadLogs::after_fork_in_child) == 0;
         if (enabled) {
-            read_settings();
             start_clock();
+            window::follow();
             on_exit([](int status, void*) { tape::write_exit(status); }, nullptr);
+            if (attachment == Attachment::unreachable && settings().is_windowed) {
+                tape::write_diagnostic("control_unreachable");
+            }
         }
         errno = job_errno;
     });
@@ -57,6 +64,7 @@ ThreadLog* ThreadLogs::adopt() {
         log->busy_ = true;
         current_ = log;
     }
+    log->enter_window(window::latest());
     log->announce_thread();
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
     log->busy_ = false;
@@ -91,6 +99,8 @@ void ThreadLogs::after_fork_in_child() {
         current_->forget_open_ranges(true);
     }
     tape::forget_after_fork();
+    window::after_fork_in_child();
+    triggers::after_fork_in_child();
     TapeLock::release();
 }
 

@@ -1,6 +1,7 @@
 // What a front end needs: turn the recorder on, and reach the calling thread's log.
 #pragma once
 
+#include "control/window.h"
 #include "tape/thread_log.h"
 
 namespace ranktape {
@@ -12,6 +13,7 @@ bool start_recorder();
 class ThreadLogs {
   public:
     static ThreadLog* current() { return __builtin_expect(!!current_, true) ? current_ : adopt(); }
+    static bool is_busy() { return current_ && current_->busy_; }
 
   private:
     friend bool start_recorder();
@@ -22,11 +24,13 @@ class ThreadLogs {
     static __thread ThreadLog* current_;
 };
 
-// The calling thread's log for one event. It is false inside a signal handler that interrupted
-// another event; the handler's event is then counted and dropped.
+// The calling thread's log for one event. It is false outside a window, and inside a signal handler
+// that interrupted another event; the handler's event is then counted and dropped.
 class Recording {
   public:
-    Recording() : log_(ThreadLogs::current()) {
+    Recording() : Recording(window::current()) {}
+    // With `window::latest()`, for what arrives after its window has closed.
+    explicit Recording(uint32_t window) : log_(window ? ThreadLogs::current() : nullptr) {
         if (!log_) return;
         if (__builtin_expect(log_->busy_, false)) {
             ++log_->dropped_while_busy_;
@@ -35,6 +39,7 @@ class Recording {
         }
         log_->busy_ = true;
         __atomic_signal_fence(__ATOMIC_SEQ_CST);
+        if (__builtin_expect(log_->window_ != window, false)) log_->enter_window(window);
     }
     ~Recording() {
         if (!log_) return;

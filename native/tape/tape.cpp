@@ -7,9 +7,11 @@
 #include <unistd.h>
 
 #include "base/hash.h"
+#include "control/window.h"
 #include "process/describe.h"
 #include "process/destination.h"
 #include "tape/clock.h"
+#include "tape/ring.h"
 #include "tape/tape_file.h"
 
 namespace ranktape::tape {
@@ -22,6 +24,7 @@ namespace {
 // Kept free for the last facts, `stopped` and `exit`, which may be written on a full disk.
 constexpr size_t kRoomForLastFacts = 160;
 constexpr size_t kRoomForClock = Chunk::kRoomForEvent + sizeof(Slot);
+constexpr uint32_t kRoomForNewTape = 16 << 10;
 constexpr uint32_t kLargestFactsChunk = 32 << 10;
 constexpr double kLongestClockGapNs = 10e9;
 constexpr double kShortestClockGapNs = 100e3;
@@ -29,10 +32,26 @@ constexpr double kShortestClockGapNs = 100e3;
 TapeFile file;
 Chunk first_chunk;  // stays mapped, for the extent and to keep the file's lock
 Chunk facts;
+Ring ring;
+bool has_waited = false;
+uint32_t tapes_closed = 0;
 uint64_t tape_id = 0;
 uint64_t forked_from = 0;
 // Not reset by fork, so the id of a range started in the parent names none in the child.
 uint32_t last_sequence = 0;
+
+// What must be said again on each new tape: each fact's size, and then its bytes.
+constexpr size_t kMostLastingBytes = 4 << 20;
+char* lasting_facts;
+size_t lasting_size, lasting_capacity;
+
+void keep_for_later_tapes(const char* fields, size_t size) {
+    const size_t needed = lasting_size + sizeof size + size;
+    if (needed > kMostLastingBytes || !grow(lasting_facts, lasting_capacity, needed)) return;
+    memcpy(lasting_facts + lasting_size, &size, sizeof size);
+    memcpy(lasting_facts + lasting_size + sizeof size, fields, size);
+    lasting_size = needed;
+}
 
 uint64_t new_tape_id() {
     const auto* random_bytes = reinterpret_cast<const char*>(getauxval(AT_RANDOM));
@@ -71,13 +90,13 @@ void schedule_clock(const ClockReading& now) {
     __atomic_store_n(&next_clock_ticks, due, __ATOMIC_RELAXED);
 }
 
-int append_chunk(Chunk& chunk, ChunkRole role, uint32_t size) {
-    const uint64_t offset = file.size();
-    if (int error = file.reserve(size)) return error;
+// `place` is a sealed chunk to write over, or new space if it has no sequence number.
+int begin_chunk(Chunk& chunk, ChunkRole role, const Ring::Entry& place) {
     ChunkHeader header{};
     header.version = kFormatVersion;
     header.role = role;
-    header.size = size;
+    header.size = place.size;
+    header.replaced = place.sequence;
     header.tape_id = tape_id;
     header.sequence = ++last_sequence;
     header.previous = chunk.sequence();
@@ -85,13 +104,23 @@ int append_chunk(Chunk& chunk, ChunkRole role, uint32_t size) {
     header.ns_per_tick = ns_per_tick(header.opened);
     header.pid = uint32_t(getpid());
     Chunk next;
-    if (!next.map(file.fd(), offset, header)) return errno;
+    if (!next.map(file.fd(), place.offset, header)) return errno;
     if (chunk.mapped()) chunk.seal();
+    if (chunk.mapped() && role == ChunkRole::events) {
+        ring.add({chunk.offset(), chunk.size(), chunk.sequence(), header.opened.monotonic_ns});
+    }
     chunk.unmap();
     chunk = next;
     first_chunk.set_extent(file.size());
     schedule_clock(header.opened);
     return 0;
+}
+
+int append_chunk(Chunk& chunk, ChunkRole role, uint32_t size) {
+    const uint64_t offset = file.size();
+    if (int error = file.reserve(size)) return error;
+    Ring::count(size);
+    return begin_chunk(chunk, role, {offset, size, 0, 0});
 }
 
 // The process's fact is written twice, so that one damaged chunk cannot take its rank away.
@@ -132,35 +161,88 @@ bool succeeded(int error) {
     return false;
 }
 
-bool ensure_open() {
-    if (stopped()) return false;
-    if (facts.mapped()) return true;
-    const int error = open_tape();
-    if (error) file.mark_failed(error);
-    return succeeded(error);
-}
-
 bool ensure_room_in_facts(size_t room) {
-    if (!ensure_open()) return false;
+    if (stopped() || !facts.mapped()) return false;
     room += kRoomForLastFacts;
     if (facts.room() >= room) return true;
     const uint32_t needed = Chunk::size_for(room);
     const uint32_t grown =
         facts.size() < kLargestFactsChunk ? 2 * facts.size() : kLargestFactsChunk;
-    return succeeded(append_chunk(facts, ChunkRole::facts, needed > grown ? needed : grown));
+    const uint32_t size = needed > grown ? needed : grown;
+    return Ring::has_room_for(size) && succeeded(append_chunk(facts, ChunkRole::facts, size));
+}
+
+void add_fact_if_room(const char* fields, size_t size) {
+    if (ensure_room_in_facts(room_for_fact(size))) add_fact(facts, fields, size);
+}
+
+void describe_new_tape() {
+    window::describe_to_tape();
+    if (control->keep_ns) {
+        Text fact(64);
+        write_passing_fact(fact.add("keep").next_field().add("ns=").add_signed(control->keep_ns));
+    }
+    for (size_t at = 0, size; at < lasting_size; at += sizeof size + size) {
+        memcpy(&size, lasting_facts + at, sizeof size);
+        add_fact_if_room(lasting_facts + at + sizeof size, size);
+    }
+}
+
+void let_go_of_file() {
+    tape_id = 0;
+    first_chunk.unmap();
+    facts.unmap();
+    file.abandon();
+    ring.clear();
+    has_waited = false;
 }
 
 }  // namespace
 
-bool replace_chunk(const TapeLock&, Chunk& chunk, uint32_t size) {
-    return ensure_open() && succeeded(append_chunk(chunk, ChunkRole::events, size));
+uint32_t generation() { return __atomic_load_n(&tapes_closed, __ATOMIC_RELAXED); }
+
+bool ensure_open(const TapeLock&) {
+    if (stopped() || !has_destination()) return false;
+    if (facts.mapped()) return true;
+    if (!Ring::has_room_for(kRoomForNewTape)) return false;
+    const int error = open_tape();
+    if (error) file.mark_failed(error);
+    if (!error) describe_new_tape();
+    return succeeded(error);
+}
+
+void close() {
+    add_last_fact("left", "tape", int(tapes_closed));
+    file.unlock();
+    let_go_of_file();
+    __atomic_store_n(&stopped_flag, false, __ATOMIC_RELAXED);
+    __atomic_add_fetch(&tapes_closed, 1, __ATOMIC_RELAXED);
+}
+
+bool replace_chunk(const TapeLock& lock, Chunk& chunk, uint32_t size, uint32_t least) {
+    if (!ensure_open(lock)) return false;
+    const Ring::Advice advice = ring.advise(size, least, file.size(), clock_ns(CLOCK_MONOTONIC));
+    if (advice == Ring::Advice::grow)
+        return succeeded(append_chunk(chunk, ChunkRole::events, size));
+    if (advice == Ring::Advice::reuse) {
+        return succeeded(file.reopen_if_closed()) &&
+               succeeded(begin_chunk(chunk, ChunkRole::events, ring.take_oldest()));
+    }
+    constexpr char kStarved[] = "diagnostic\0code=size_cap_starved";
+    if (!has_waited) add_fact_if_room(kStarved, sizeof kStarved - 1);
+    has_waited = true;
+    return false;
 }
 
 void write_fact(const char* fields, size_t size) {
     if (size > kMaxFactBytes) size = kMaxFactBytes;
+    window::current();
     TapeLock lock;
-    if (ensure_room_in_facts(room_for_fact(size))) add_fact(facts, fields, size);
+    if (ensure_open(lock)) add_fact_if_room(fields, size);
+    keep_for_later_tapes(fields, size);
 }
+
+void write_passing_fact(const Text& fact) { add_fact_if_room(fact.data(), fact.size()); }
 
 void write_diagnostic(const char* code, const char* detail) {
     Text fact(kMaxFactBytes);
@@ -170,6 +252,7 @@ void write_diagnostic(const char* code, const char* detail) {
 
 void write_exit(int status) {
     if (!first_chunk.mapped()) return;
+    window::current();
     write_clock();
     TapeLock lock;
     add_last_fact("exit", "status", status & 0xff);
@@ -185,10 +268,8 @@ void write_clock() {
 
 void forget_after_fork() {
     if (tape_id) forked_from = tape_id;
-    tape_id = 0;
-    first_chunk.unmap();
-    facts.unmap();
-    file.abandon();
+    lasting_size = 0;
+    let_go_of_file();
 }
 
 }  // namespace ranktape::tape

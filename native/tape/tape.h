@@ -16,12 +16,24 @@ extern uint64_t next_clock_ticks;
 // True once the tape could not grow. Recording then stays off, and the job goes on.
 inline bool stopped() { return __atomic_load_n(&stopped_flag, __ATOMIC_RELAXED); }
 
-// Seals `chunk` and puts a new one in its place. On failure `chunk` is left as it was.
-bool replace_chunk(const TapeLock&, Chunk& chunk, uint32_t size);
+// Changes when the process turns to another tape.
+uint32_t generation();
 
-// A fact is a name and then `key=value` fields, with NUL between them.
+// False if there is nowhere to write.
+bool ensure_open(const TapeLock&);
+// With the lock held. The next event begins a new tape.
+void close();
+
+// Seals `chunk` and puts a new one in its place, of `size` bytes, or else an old one of at least
+// `least`. On failure `chunk` is left as it was.
+bool replace_chunk(const TapeLock&, Chunk& chunk, uint32_t size, uint32_t least);
+
+// A fact is a name and then `key=value` fields, with NUL between them. Each later tape of the
+// process gets it too.
 void write_fact(const char* fields, size_t size);
 inline void write_fact(const Text& fact) { write_fact(fact.data(), fact.size()); }
+// With the lock held: for this tape alone, and only if it has been begun.
+void write_passing_fact(const Text& fact);
 RANKTAPE_RARE void write_diagnostic(const char* code, const char* detail = "");
 void write_exit(int status);
 RANKTAPE_RARE void write_clock();

@@ -23,9 +23,9 @@ constexpr int kLowestFd = 200;
 char zeros[kMaxChunkBytes];
 
 // An open-file lock lasts while any mapping does, even if the job closes our descriptor.
-void lock_as_alive(int fd) {
+void set_lock(int fd, short type) {
     struct flock lock = {};
-    lock.l_type = F_WRLCK;
+    lock.l_type = type;
     if (fcntl(fd, kSetOpenFileLock, &lock) < 0) fcntl(fd, F_SETLK, &lock);
 }
 
@@ -49,7 +49,7 @@ int TapeFile::create(uint64_t tape_id) {
     if (fstat(fd_, &status) < 0) return errno;
     device_ = status.st_dev;
     inode_ = status.st_ino;
-    lock_as_alive(fd_);
+    set_lock(fd_, F_WRLCK);
     return 0;
 }
 
@@ -61,12 +61,14 @@ void TapeFile::mark_failed(int error) {
     if (fd_ >= 0) rename_to(suffix);
 }
 
+int TapeFile::reopen_if_closed() {
+    if (fd_is_ours()) return 0;
+    if (int error = adopt(open(path_, O_RDWR | O_CLOEXEC))) return error;
+    return fd_is_ours() ? 0 : ESTALE;
+}
+
 int TapeFile::reserve(uint32_t size) {
-    // A daemon closes every descriptor, and the number may now be one of the job's own files.
-    if (!fd_is_ours()) {
-        if (int error = adopt(open(path_, O_RDWR | O_CLOEXEC))) return error;
-        if (!fd_is_ours()) return ESTALE;
-    }
+    if (int error = reopen_if_closed()) return error;
     if (exceeds_size_limit(size_ + size)) return EFBIG;
     // Writing zeros reserves space on every filesystem, and faults in faster than fallocate's.
     for (uint32_t done = 0; done < size;) {
@@ -76,6 +78,10 @@ int TapeFile::reserve(uint32_t size) {
     }
     size_ += size;
     return 0;
+}
+
+void TapeFile::unlock() {
+    if (fd_is_ours()) set_lock(fd_, F_UNLCK);
 }
 
 void TapeFile::abandon() {

@@ -16,9 +16,13 @@ class TapeFile {
     int publish();
     // Leaves the reason in the file's name, which takes no space on a full disk.
     void mark_failed(int error);
+    // A daemon closes every descriptor, and the number may now be one of the job's own files.
+    int reopen_if_closed();
     // Allocates `size` more bytes, so that a store into their mapping cannot raise SIGBUS.
     int reserve(uint32_t size);
     void abandon();
+    // Tells readers that it is finished, though idle threads may keep their mappings for long.
+    void unlock();
 
     int fd() const { return fd_; }
     uint64_t size() const { return size_; }

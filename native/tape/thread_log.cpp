@@ -12,6 +12,7 @@ namespace ranktape {
 namespace {
 
 constexpr uint32_t kFirstChunkBytes = 1 << 10;
+constexpr uint64_t kRetryTicks = 10000000;  // a few milliseconds
 constexpr size_t kThreadNameBytes = 16;
 constexpr size_t kRoomForThread = Chunk::room_for_label(kThreadNameBytes) + Chunk::kRoomForEvent;
 
@@ -103,7 +104,7 @@ int ThreadLog::pop(uint32_t lane, const Values* values, const void* token) {
     } else if (range.saved_label) {
         end_restated(range, depth, now);
     }
-    if (range.saved_label) free(range.saved_label);
+    if (range.saved_label) release(range.saved_label);
     for (; above < stack.depth; ++above) stack.ranges[above - 1] = stack.ranges[above];
     --stack.depth;
     tape::pair_clocks_if_due(now);
@@ -135,6 +136,31 @@ void ThreadLog::add_gpu_work(const GpuWork& work, const Values& values) {
     chunk_.add_gpu_work(name, work.correlation, work.start_ns);
     chunk_.add_value(ValueType::gpu_end, work.end_ns, numbers);
     finish(values, 0);
+}
+
+void ThreadLog::add_past_range(const Label& label, uint64_t start, uint64_t end,
+                               const Values& values) {
+    const uint32_t label_slot = prepare(label, values.room());
+    if (!label_slot) return;
+    chunk_.add_range(slot_head(Kind::range, label_slot), start, elapsed(start, end));
+    finish(values, end);
+}
+
+void ThreadLog::add_stack(const Label& frames, uint32_t tid, uint64_t time_ns) {
+    const uint32_t label_slot = prepare(frames, 0);
+    if (!label_slot) return;
+    chunk_.add_stack(label_slot, tid, time_ns);
+    chunk_.commit();
+}
+
+// What was open when the last window closed stays open on the tape.
+void ThreadLog::enter_window(uint32_t window) {
+    if (window_) forget_open_ranges(false);
+    window_ = window;
+    if (tape_generation_ == tape::generation()) return;
+    tape_generation_ = tape::generation();
+    retry_at_ = 0;
+    chunk_.unmap();
 }
 
 void ThreadLog::add_sample(const Label& metric, double value) {
@@ -174,17 +200,24 @@ void ThreadLog::add_end(uint64_t id, uint64_t now, const Values& values) {
 
 // Chunks grow fourfold, so a thread's space stays in proportion to its events.
 bool ThreadLog::next_chunk(size_t room) {
-    if (tape::stopped()) return false;
+    if (tape::stopped() || ticks() < retry_at_) return false;
     uint32_t size = chunk_.mapped() ? 4 * chunk_.size() : kFirstChunkBytes;
     while (size < 2 * Chunk::size_for(kRoomForThread + room)) size *= 4;
     if (size > kMaxChunkBytes) size = kMaxChunkBytes;
     const int job_errno = errno;
     save_open_labels();
-    const bool replaced = tape::replace_chunk(TapeLock(), chunk_, size);
+    bool replaced;
+    {
+        TapeLock lock;
+        const uint32_t least = 2 * Chunk::size_for(kRoomForThread + room);
+        replaced = tape_generation_ == tape::generation() &&
+                   tape::replace_chunk(lock, chunk_, size, least < size ? least : size);
+    }
+    retry_at_ = replaced ? 0 : ticks() + kRetryTicks;
     if (replaced) {
         chunk_.prefault();
         announce_thread();
-        restate_open_ranges(size / 4);
+        restate_open_ranges(chunk_.size() / 4);
         chunk_.commit();
     }
     errno = job_errno;
@@ -215,10 +248,7 @@ void ThreadLog::save_open_labels() {
         for (OpenRange* range = stack->ranges; range < stack->ranges + stack->depth; ++range) {
             if (!range->slot || range->saved_label) continue;
             range->saved_size = uint32_t(chunk_.label_size(range->slot));
-            range->saved_label = static_cast<char*>(malloc(range->saved_size));
-            if (range->saved_label) {
-                memcpy(range->saved_label, chunk_.label_text(range->slot), range->saved_size);
-            }
+            range->saved_label = copy_of(chunk_.label_text(range->slot), range->saved_size);
         }
     }
 }
@@ -259,7 +289,7 @@ void ThreadLog::restate_open_ranges(size_t budget) {
 void ThreadLog::forget_open_ranges(bool keep_depths) {
     for (Stack* stack = lanes_; stack < lanes_ + lane_count_; ++stack) {
         for (OpenRange* range = stack->ranges; range < stack->ranges + stack->depth; ++range) {
-            free(range->saved_label);
+            release(range->saved_label);
             *range = unrecorded(range->token);
         }
         if (!keep_depths) stack->depth = stack->unrecorded = 0;

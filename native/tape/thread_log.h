@@ -7,7 +7,14 @@
 namespace ranktape {
 
 // Ranges nest within a lane, and lanes are independent. Each NVTX domain has its own.
-enum Lane : uint32_t { kOperatorLane, kModuleLane, kCollectiveLane, kCudaLane, kFirstNvtxLane };
+enum Lane : uint32_t {
+    kOperatorLane,
+    kModuleLane,
+    kCollectiveLane,
+    kCudaLane,
+    kMpiLane,
+    kFirstNvtxLane
+};
 
 // What belongs to one event only, and so not to its label.
 struct Values {
@@ -54,6 +61,9 @@ class ThreadLog {
     void end(uint64_t id, const Values& values);
     void mark(const Label& label, const Values& values);
     void add_gpu_work(const GpuWork& work, const Values& values);
+    void add_past_range(const Label& label, uint64_t start, uint64_t end, const Values& values);
+    // `time_ns` is CLOCK_MONOTONIC's.
+    void add_stack(const Label& frames, uint32_t tid, uint64_t time_ns);
     void add_sample(const Label& metric, double value);
 
     void name_thread(uint32_t tid, const char* name);
@@ -98,6 +108,7 @@ class ThreadLog {
     bool make_room(size_t room) { return chunk_.room() >= room || next_chunk(room); }
     RANKTAPE_RARE bool next_chunk(size_t room);
     void announce_thread();
+    RANKTAPE_RARE void enter_window(uint32_t window);
     void save_open_labels();
     uint32_t restate(const OpenRange& range, uint32_t depth, uint64_t duration);
     RANKTAPE_RARE void end_restated(OpenRange range, uint32_t depth, uint64_t now);
@@ -107,6 +118,9 @@ class ThreadLog {
 
     Chunk chunk_;
     bool busy_ = false;
+    uint32_t window_ = 0;
+    uint32_t tape_generation_ = 0;
+    uint64_t retry_at_ = 0;  // in ticks, after there was no chunk to be had
     uint64_t dropped_while_busy_ = 0;
     Stack* lanes_ = nullptr;
     uint32_t lane_count_ = 0;

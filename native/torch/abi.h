@@ -3,8 +3,9 @@
 #pragma once
 
 #include <stdint.h>
-#include <stdlib.h>
 #include <string.h>
+
+#include "base/memory.h"
 
 namespace ranktape::torch {
 
@@ -13,7 +14,7 @@ struct RecordFunction;
 // at::ObserverContext, which PyTorch deletes through its virtual destructor.
 struct Context {
     virtual ~Context() = default;
-    static void operator delete(void* memory) { free(memory); }
+    static void operator delete(void* memory) { release(memory); }
     uint64_t range_id = 0;
 };
 

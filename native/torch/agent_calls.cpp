@@ -1,6 +1,7 @@
 // What the Python agent calls, through ctypes. Its labels arrive ready made, fields and all.
 #include "base/attributes.h"
 #include "base/hash.h"
+#include "control/triggers.h"
 #include "cuda/session.h"
 #include "tape/recording.h"
 #include "torch/operators.h"
@@ -42,6 +43,7 @@ RANKTAPE_EXPORT void ranktape_sample(const char* metric, double value) {
 }
 
 RANKTAPE_EXPORT void ranktape_push_module(const char* label) {
+    torch::follow_window();
     if (Recording log; log) log->push(kModuleLane, AgentLabel(label), Values());
 }
 
@@ -50,8 +52,27 @@ RANKTAPE_EXPORT void ranktape_pop_module() {
 }
 
 RANKTAPE_EXPORT uint64_t ranktape_start_range(const char* label) {
+    torch::follow_window();
     Recording log;
     return log ? log->start(AgentLabel(label), Values()) : 0;
+}
+
+// An optimizer's range says which step it is in, since the tape may not hold the earlier ones.
+RANKTAPE_EXPORT uint64_t ranktape_start_update(const char* label) {
+    Values values;
+    values.add(ValueType::sequence, triggers::steps_ended());
+    Recording log;
+    return log ? log->start(AgentLabel(label), values) : 0;
+}
+
+RANKTAPE_EXPORT void ranktape_end_step() { triggers::on_step_end(); }
+
+// `time_ns` is CLOCK_MONOTONIC's, or 0 for now.
+RANKTAPE_EXPORT void ranktape_stack(const char* frames, uint32_t tid, uint64_t time_ns) {
+    if (Recording log; log) {
+        log->add_stack(AgentLabel(frames), tid,
+                       time_ns ? time_ns : uint64_t(clock_ns(CLOCK_MONOTONIC)));
+    }
 }
 
 RANKTAPE_EXPORT void ranktape_end_range(uint64_t id) {

@@ -7,6 +7,7 @@
 #include "base/attributes.h"
 #include "base/hash.h"
 #include "base/memory.h"
+#include "control/triggers.h"
 #include "tape/recording.h"
 #include "torch/inputs.h"
 
@@ -17,6 +18,8 @@ constexpr size_t kRoomForRecord = 2048;  // several times any version's sizeof(R
 
 uint64_t (*add_callback)(Callback);
 void (*remove_callback)(uint64_t);
+void (*disable_callback)(uint64_t);
+void (*enable_callback)(uint64_t);
 const char* (*name_of)(const RecordFunction*);
 bool (*is_async)(const RecordFunction*);
 void (*construct_record)(void*, Scope);
@@ -26,6 +29,12 @@ const void* undefined_tensor;
 
 Layout layout;
 bool recording = false;
+
+// PyTorch prepares every call for any callback, so outside a window there is only the doorbell,
+// which hears one operator in so many.
+constexpr double kDoorbellShare = 0.005;
+uint64_t operator_handles[2], doorbell_handle;
+bool operators_are_on = true, is_switching;
 
 using Probe = void (*)(const RecordFunction*, const char* name);
 Probe probe;
@@ -39,7 +48,7 @@ uint64_t with_thread(const void* record, uint32_t thread_offset, uint32_t number
 template <bool kIsBackward>
 RANKTAPE_HOT OwnedContext start_operator(const RecordFunction& record) {
     Recording log;
-    if (!log) return {nullptr};
+    if (!log) return follow_window(), OwnedContext{nullptr};
     const char* name = name_of(&record);
     const Inputs inputs(record, layout, undefined_tensor);
     const auto describe = [&](Text& text) {
@@ -85,6 +94,11 @@ void end_annotation(const RecordFunction&, Context* context) {
     if (Recording log; log && context) log->end(context->range_id, Values());
 }
 
+OwnedContext ring_doorbell(const RecordFunction&) {
+    follow_window();
+    return {nullptr};
+}
+
 OwnedContext start_probe(const RecordFunction& record) {
     if (probe) probe(&record, name_of(&record));
     return {nullptr};
@@ -99,6 +113,16 @@ Callback make_callback(decltype(Callback::start) start, decltype(Callback::end) 
 }
 
 }  // namespace
+
+void follow_window() {
+    const bool is_open = window::current();
+    if (is_open == __atomic_load_n(&operators_are_on, __ATOMIC_RELAXED) || !doorbell_handle) return;
+    if (__atomic_exchange_n(&is_switching, true, __ATOMIC_ACQUIRE)) return;
+    for (uint64_t handle : operator_handles) (is_open ? enable_callback : disable_callback)(handle);
+    (is_open ? disable_callback : enable_callback)(doorbell_handle);
+    __atomic_store_n(&operators_are_on, is_open, __ATOMIC_RELAXED);
+    __atomic_store_n(&is_switching, false, __ATOMIC_RELEASE);
+}
 
 // A record that is never started takes an id and calls no callback.
 uint64_t next_backend_id() {
@@ -128,6 +152,8 @@ RANKTAPE_EXPORT const char* ranktape_torch_bind(const char* extension_path) {
     };
     bind(add_callback, "_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE");
     bind(remove_callback, "_ZN2at14removeCallbackEm");
+    bind(disable_callback, "_ZN2at15disableCallbackEm");
+    bind(enable_callback, "_ZN2at16reenableCallbackEm");
     bind(name_of, "_ZNK2at14RecordFunction4nameEv");
     bind(is_async, "_ZNK2at14RecordFunction7isAsyncEv");
     bind(construct_record, "_ZN2at14RecordFunctionC1ENS_11RecordScopeE");
@@ -167,6 +193,13 @@ RANKTAPE_EXPORT void ranktape_torch_record(const Layout* proven, int with_operat
     if (!with_operators) return;
     Callback forward = make_callback(start_operator<false>, end_operator, kFunction);
     forward.scopes[kTorchScript] = true;
-    add_callback(forward);
-    add_callback(make_callback(start_operator<true>, end_operator, kBackward));
+    operator_handles[0] = add_callback(forward);
+    operator_handles[1] =
+        add_callback(make_callback(start_operator<true>, end_operator, kBackward));
+    Callback doorbell = make_callback(ring_doorbell, nullptr, kFunction);
+    doorbell.sampling_probability = kDoorbellShare;
+    doorbell.needs_inputs = false;
+    disable_callback(doorbell_handle = add_callback(doorbell));
+    triggers::add_follower(follow_window);
+    follow_window();
 }

@@ -6,11 +6,14 @@ import os
 from typing import TYPE_CHECKING
 
 from ranktape.errors import RanktapeError
+from ranktape.steering import Range, start, stop
 
 if TYPE_CHECKING:
     from ranktape.store.run import Run
 
-__all__ = ["RanktapeError", "open"]
+__all__ = ["RanktapeError", "open", "start", "stop"]  # not `range`, which would hide Python's
+
+range = Range
 
 
 def open(*inputs: str | os.PathLike[str], job: int | str | None = None) -> Run:

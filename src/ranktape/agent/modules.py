@@ -54,13 +54,17 @@ def record_modules(torch: Any, recorder: Recorder) -> None:
     registry = _Registry()
     find = registry.known.get
     push, pop = recorder.push_module, recorder.pop_module
+    gate = recorder.gate()
     is_compiling, is_grad_enabled = compiling_test(torch), torch.is_grad_enabled
 
     @functools.wraps(call)
     def _call_impl(self: Any, *args: Any, **kwargs: Any) -> Any:
         if is_compiling():
             return call(self, *args, **kwargs)
+        # Outside a window too, or a window that opens inside a model would find no root.
         known = find(id(self)) or registry.add_tree(self)
+        if not gate.value & 1:
+            return call(self, *args, **kwargs)
         if is_grad_enabled():
             known.was_trained = True
             push(known.with_grad)

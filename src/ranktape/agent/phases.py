@@ -7,7 +7,7 @@ import itertools
 import sys
 import threading
 import weakref
-from typing import Any, Callable, Dict, List, Tuple
+from typing import Any, Callable, Dict, List, Set, Tuple
 
 from .recorder import Recorder, label
 
@@ -23,7 +23,7 @@ def compiling_test(torch: Any) -> Callable[[], bool]:
 
 
 def _wrap(
-    torch: Any, recorder: Recorder, owner: Any, name: str, label_of: Callable[..., bytes]
+    torch: Any, owner: Any, name: str, begin: Callable[..., Any], end: Callable[[Any], None]
 ) -> None:
     original = getattr(owner, name)
     is_compiling = compiling_test(torch)
@@ -32,32 +32,57 @@ def _wrap(
     def recorded(*args: Any, **kwargs: Any) -> Any:
         if is_compiling():
             return original(*args, **kwargs)
-        range_id = recorder.start_range(label_of(args, kwargs))
+        begun = begin(args, kwargs)
         try:
             return original(*args, **kwargs)
         finally:
-            recorder.end_range(range_id)
+            end(begun)
 
     setattr(owner, name, recorded)
 
 
-def _fixed(kind: str, name: str) -> Callable[..., bytes]:
+def _record(torch: Any, recorder: Recorder, owner: Any, method: str, kind: str, name: str) -> None:
     fields = label(kind, name)
-    return lambda _args, _kwargs: fields
+    _wrap(torch, owner, method, lambda *_: recorder.start_range(fields), recorder.end_range)
 
 
 def record_backward(torch: Any, recorder: Recorder) -> None:
     # From 2.3, backward() and grad() share one private call, and the public names stay PyTorch's.
     name = "_engine_run_backward" if hasattr(torch.autograd, "_engine_run_backward") else "backward"
-    _wrap(torch, recorder, torch.autograd, name, _fixed("backward", "backward"))
+    _record(torch, recorder, torch.autograd, name, "backward", "backward")
 
 
 def record_data_loaders(torch: Any, recorder: Recorder) -> None:
     loaders = torch.utils.data.dataloader
-    _wrap(torch, recorder, loaders.DataLoader, "__iter__", _fixed("data", "DataLoader.start"))
-    _wrap(
-        torch, recorder, loaders._BaseDataLoaderIter, "__next__", _fixed("data", "DataLoader.next")
-    )
+    _record(torch, recorder, loaders.DataLoader, "__iter__", "data", "DataLoader.start")
+    _record(torch, recorder, loaders._BaseDataLoaderIter, "__next__", "data", "DataLoader.next")
+
+
+class _StepCounter:
+    """Counts the steps of one optimizer, the leader, so that several that take turns count once.
+
+    A scaler's or a wrapper's step holds the optimizer's own, and only the first end counts.
+    """
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._leader = 0
+        self._is_under_way = False
+        self._done_without_leader: Set[int] = set()
+
+    def begin(self, key: int) -> None:
+        if not self._leader or key in self._done_without_leader:
+            self._leader = key
+        if key == self._leader:
+            self._is_under_way = True
+            self._done_without_leader.clear()
+
+    def end(self, key: int) -> None:
+        if key != self._leader:
+            self._done_without_leader.add(key)
+        elif self._is_under_way:
+            self._is_under_way = False
+            self._recorder.end_step()
 
 
 class _Optimizers(threading.local):
@@ -81,22 +106,33 @@ class _Optimizers(threading.local):
         return labels[key][0]
 
 
+_Update = Tuple[int, int]  # an optimizer's id, and its range's
+
+
 def record_optimizers(torch: Any, recorder: Recorder) -> None:
-    optimizers = _Optimizers()
+    optimizers, steps = _Optimizers(), _StepCounter(recorder)
 
-    def label_of_method(args: Any, _kwargs: Any) -> bytes:
-        return optimizers.label_of(args[0] if args else None)
+    def begin(optimizer: Any) -> _Update:
+        steps.begin(id(optimizer))
+        return id(optimizer), recorder.start_update(optimizers.label_of(optimizer))
 
-    def label_of_scaled(args: Any, kwargs: Any) -> bytes:
-        return optimizers.label_of(args[1] if len(args) > 1 else kwargs.get("optimizer"))
+    def end(update: _Update) -> None:
+        recorder.end_range(update[1])
+        steps.end(update[0])
+
+    def begin_method(args: Any, _kwargs: Any) -> _Update:
+        return begin(args[0] if args else None)
+
+    def begin_scaled(args: Any, kwargs: Any) -> _Update:
+        return begin(args[1] if len(args) > 1 else kwargs.get("optimizer"))
 
     # A step that the scaler skips never reaches the optimizer, and is a step all the same.
     scaler = getattr(getattr(torch, "amp", None), "GradScaler", None) or torch.cuda.amp.GradScaler
-    _wrap(torch, recorder, scaler, "step", label_of_scaled)
+    _wrap(torch, scaler, "step", begin_scaled, end)
 
     base = sys.modules["torch.optim.optimizer"]
     if hasattr(base, "register_optimizer_step_pre_hook"):
-        _hook_optimizers(torch, recorder, base, optimizers)
+        _hook_optimizers(torch, base, optimizers, begin, end)
         return
 
     # Before 2.0 there are no hooks, but PyTorch wraps each class's step here, once.
@@ -106,27 +142,32 @@ def record_optimizers(torch: Any, recorder: Recorder) -> None:
         is_new = not getattr(type(self).step, "hooked", False)
         wrap_class(self)
         if is_new:
-            _wrap(torch, recorder, type(self), "step", label_of_method)
+            _wrap(torch, type(self), "step", begin_method, end)
 
     base.Optimizer._hook_for_profile = _hook_for_profile
 
 
-def _hook_optimizers(torch: Any, recorder: Recorder, base: Any, optimizers: _Optimizers) -> None:
+def _hook_optimizers(
+    torch: Any,
+    base: Any,
+    optimizers: _Optimizers,
+    begin: Callable[[Any], _Update],
+    end: Callable[[_Update], None],
+) -> None:
     is_compiling = compiling_test(torch)
 
     def before_step(optimizer: Any, _args: Any, _kwargs: Any) -> None:
         if not is_compiling():
-            range_id = recorder.start_range(optimizers.label_of(optimizer))
-            optimizers.stepping.append((id(optimizer), range_id))
+            optimizers.stepping.append(begin(optimizer))
 
     def after_step(optimizer: Any, _args: Any, _kwargs: Any) -> None:
         if is_compiling():
             return
         # A step that raised never got here. Its range stays open, and it counts as no step.
         while optimizers.stepping:
-            key, range_id = optimizers.stepping.pop()
-            if key == id(optimizer):
-                recorder.end_range(range_id)
+            update = optimizers.stepping.pop()
+            if update[0] == id(optimizer):
+                end(update)
                 return
 
     base.register_optimizer_step_pre_hook(before_step)

@@ -1,9 +1,10 @@
 """The native recorder, as the agent calls it."""
 
 import ctypes
-from typing import Any
+from typing import Any, List, Optional
 
 _LONGEST_FIELD = 4096
+_LONGEST_FRAME, _LONGEST_STACK = 1024, 30_000
 
 
 def _encode(text: object) -> bytes:
@@ -11,11 +12,26 @@ def _encode(text: object) -> bytes:
 
 
 def label(
-    kind: str, name: str, *, domain: str = "", detail: str = "", dtypes: str = "", mode: str = ""
+    kind: str,
+    name: str,
+    *,
+    domain: str = "",
+    detail: str = "",
+    dtypes: str = "",
+    mode: str = "",
+    category: Optional[int] = None,
 ) -> bytes:
     """A label's fields in the tape's order; `mode` takes the place of a category's name."""
-    fields = (kind, name, domain, detail, "", dtypes, "", mode)
+    fields = (kind, name, domain, detail, "", dtypes, category or "", mode)
     return b"\0".join(_encode(field)[:_LONGEST_FIELD] for field in fields).rstrip(b"\0") + b"\xff"
+
+
+def stack_label(kind: str, frames: List[str], pid: Optional[int] = None) -> bytes:
+    """Frames come outermost first, and the innermost are kept. `pid` is another process's."""
+    lines = b"\n".join(_encode(frame)[:_LONGEST_FRAME].replace(b"\n", b" ") for frame in frames)
+    if len(lines) > _LONGEST_STACK:
+        lines = b"...\n" + lines[-_LONGEST_STACK:].partition(b"\n")[2]
+    return b"\0".join((_encode(kind), lines, b"", b"", b"", b"", _encode(pid or ""))) + b"\xff"
 
 
 class Recorder:
@@ -28,6 +44,10 @@ class Recorder:
         self.push_module = self.function("push_module", None)
         self.pop_module = self.function("pop_module", None)
         self.start_range = self.function("start_range", u64)
+        self.start_update = self.function("start_update", u64)
+        self.end_step = self.function("end_step", None)
+        self.stack = self.function("stack", None, text, ctypes.c_uint32, u64)
+        self.is_recording = self.function("is_recording", ctypes.c_int)
         self.end_range = self.function("end_range", None, u64)
         self.enter_collective = self.function(
             "enter_collective", u64, text, u64, u64, ctypes.c_int64
@@ -42,6 +62,10 @@ class Recorder:
         if arguments:
             function.argtypes = arguments
         return function
+
+    def gate(self) -> Any:
+        """Its `value` is odd while a window is open, and is far cheaper than a call."""
+        return ctypes.c_uint32.from_address(self.function("gate", ctypes.c_void_p)())
 
     def fact(self, subject: str, **values: object) -> None:
         fields = [subject] + [f"{key}={value}" for key, value in values.items()]

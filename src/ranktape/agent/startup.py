@@ -1,4 +1,4 @@
-"""Waits for PyTorch to be imported. Every Python of the job pays for this file, so it is small."""
+"""Waits for a framework to be imported. Every Python of the job pays for this: keep it small."""
 
 import os
 import sys
@@ -8,17 +8,24 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from typing import Any, Callable, Optional
 
+# A Python that imports none of these is some tool of the job's, and gets no thread of ours.
+_FRAMEWORKS = "torch tensorflow jax mxnet paddle cupy mpi4py nvtx"
+
 
 class _AfterImport:
-    """A meta-path finder that finds nothing itself, and calls back once a module has run."""
+    """A meta-path finder that finds nothing itself, and calls back once a module has run.
+
+    Of several names, with spaces between, the first to be imported counts.
+    """
 
     def __init__(self, name: str, callback: "Callable[[Any], None]") -> None:
         self._name = name
+        self._names = name.split()
         self._callback = callback
         self._done = False
 
     def find_spec(self, name: str, path: "Any", target: "Any" = None) -> "Optional[ModuleSpec]":
-        if name != self._name or self._done:
+        if name not in self._names or self._done:
             return None
         # Only the finders after this one: an earlier one may be a hook that is calling us.
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
@@ -31,6 +38,8 @@ class _AfterImport:
 
     def _imported(self, module: "Any") -> None:
         # It stays in sys.meta_path, which another thread may be walking.
+        if self._done:
+            return
         self._done = True
         try:
             self._callback(module)
@@ -53,8 +62,9 @@ class _Loader:
 
 
 def after_import(name: str, callback: "Callable[[Any], None]") -> None:
-    if name in sys.modules:
-        callback(sys.modules[name])
+    loaded = [sys.modules[it] for it in name.split() if it in sys.modules]
+    if loaded:
+        callback(loaded[0])
     else:
         sys.meta_path.insert(0, _AfterImport(name, callback))
 
@@ -62,11 +72,21 @@ def after_import(name: str, callback: "Callable[[Any], None]") -> None:
 def install() -> None:
     library = os.environ["RANKTAPE_RECORDER"]
     level = os.environ.get("RANKTAPE_PYTORCH", "operators")
+    rate_hz = float(os.environ.get("RANKTAPE_PYTHON_HZ") or 0)
 
     def attach(torch: "Any") -> None:
         from . import pytorch
 
         pytorch.attach(torch, library, with_operators=level == "operators")
 
+    def sample(_: "Any" = None) -> None:
+        from . import stacks
+
+        stacks.sample_stacks(library, rate_hz)
+
     if level != "none":
         after_import("torch", attach)
+    if rate_hz:
+        sample()
+    else:
+        after_import(_FRAMEWORKS, sample)

@@ -10,24 +10,30 @@ import secrets
 import shlex
 import sys
 
+from ranktape.cli.flags.grammar import add_flags
+from ranktape.cli.flags.meaning import sources_from
 from ranktape.cli.options import say
-from ranktape.cli.recording_options import add_recording_options, sources_from
 from ranktape.record.filesystems import spool_root_for
 from ranktape.record.identity import identify
+from ranktape.record.limits import default_cap, limit_variables, tapes_share
 from ranktape.record.naming import OutputPattern
 from ranktape.record.output import create_run, prove_writable, refusing
 from ranktape.record.part import Part, part_name, spool_folder
-from ranktape.record.recorder import AGENT_FOLDER, find_recorder, recording_variables
+from ranktape.record.plan import DEFAULT_OUTPUT
+from ranktape.record.recorder import AGENT_FOLDER, find_recorder, preloaded, recording_variables
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_recording_options(parser)
+    parser.usage = "ranktape env [options]"
+    add_flags(parser, "env")
 
 
 def run(options: argparse.Namespace) -> int:
+    if options.command:
+        options.parser.error(f"unknown argument {options.command[0]}")
     find_recorder()
     sources = sources_from(options)
-    pattern = OutputPattern(options.output, os.environ, os.getppid())
+    pattern = OutputPattern(options.output or DEFAULT_OUTPUT, os.environ, os.getppid())
     for warning in pattern.warnings() + [note.message for note in sources.shortfalls(os.environ)]:
         say(warning)
     folder = create_run(pattern, identify(os.environ))
@@ -44,10 +50,16 @@ def run(options: argparse.Namespace) -> int:
 
     variables = recording_variables(os.environ, sources, folder, spool_root)
     variables["RANKTAPE_TOKEN"] = token
+    cap = default_cap(folder, spool_root) if options.max_size is None else options.max_size
+    variables |= limit_variables(tapes_share(cap, os.environ), options.keep or 0)
     if options.job_id:
         variables["RANKTAPE_JOB_ID"] = options.job_id
     lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
-    if sources.pytorch != "none":
+    if libraries := preloaded(sources):
+        lines.append(
+            f'export LD_PRELOAD="${{LD_PRELOAD:+$LD_PRELOAD:}}"{shlex.quote(":".join(libraries))}'
+        )
+    if sources.needs_agent:
         # The shell that reads these lines may have another PYTHONPATH than this one.
         lines.append(
             f'export PYTHONPATH={shlex.quote(str(AGENT_FOLDER))}"${{PYTHONPATH:+:$PYTHONPATH}}"'

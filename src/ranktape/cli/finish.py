@@ -7,9 +7,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ranktape.record import copier
+from ranktape.record.collection import Recording
 from ranktape.record.identity import same_job
 from ranktape.record.part import SETTLED_FILE, Part, list_parts
-from ranktape.record.supervisor import Recording
 
 
 def finish(recording: Recording, overwrite: bool, stats: bool, exports: list[str]) -> bool:
@@ -27,11 +27,11 @@ def finish(recording: Recording, overwrite: bool, stats: bool, exports: list[str
 
     part = Part(recording.part)
     with ShownProgress(sys.stderr) as progress:
-        if _wraps_one_rank(part):
+        if _wraps_one_rank(part) or recording.was_reported:
             progress.begin("Converting tapes", unconverted_bytes(part))
             with TemporaryDirectory(prefix="ranktape-") as scratch:
                 load_part(part, Path(scratch), progress, live=False)
-            if not _is_last_wrapper(part):
+            if recording.was_reported or not _is_last_wrapper(part):
                 return False
         loaded = Loaded(list_parts(part.run), progress)
         job = loaded.job_of(part.path)

@@ -10,14 +10,44 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
-from ranktape.cli import analyze, cache, env, export, gpu_check, profile, report, sql, stats, status
+from ranktape.cli import (
+    analyze,
+    cache,
+    cancel,
+    env,
+    export,
+    gpu_check,
+    launch,
+    profile,
+    report,
+    sessions,
+    shutdown,
+    sql,
+    start,
+    stats,
+    status,
+    stop,
+)
+from ranktape.cli.flags.grammar import normalised
 from ranktape.cli.options import say
 from ranktape.errors import RanktapeError
 
-_COMMANDS = (profile, report, stats, analyze, sql, export, env, status, gpu_check, cache)
+_COMMANDS = (
+    *(profile, report, stats, analyze, sql, export),
+    *(launch, start, stop, cancel, shutdown, sessions),
+    *(env, status, gpu_check, cache),
+)
 
 
 class _Parser(argparse.ArgumentParser):
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if not (command := self.get_default("flag_command")):
+            return super().parse_known_args(args, namespace)
+        flags, job = normalised(self, command, args)
+        options, unknown = super().parse_known_args(flags, namespace)
+        options.command = job
+        return options, unknown
+
     def error(self, message: str) -> NoReturn:
         raise RanktapeError(f"{message}. See `{self.prog} --help`.")
 
@@ -33,6 +63,7 @@ class _ShowVersion(argparse.Action):
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="ranktape",
+        allow_abbrev=False,  # or a job's own arguments would be judged as prefixes of these
         description="A profiler for distributed training that never loses the trace.",
         epilog="Start with: ranktape profile -o run torchrun --nproc-per-node 4 train.py",
     )
@@ -94,7 +125,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return 1
         # The supervisor has its own way with signals.
         with (
-            contextlib.nullcontext() if options.run is profile.run else _ended_like_ctrl_c(signals)
+            contextlib.nullcontext()
+            if options.run in (profile.run, launch.run)
+            else _ended_like_ctrl_c(signals)
         ):
             exit_code: int = options.run(options)
         if sys.stdout is not None:

@@ -2,109 +2,98 @@
 
 examples:
   ranktape profile -o run torchrun --nproc-per-node 4 train.py
-  srun ranktape profile -o run python train.py
+  srun ranktape profile -o run --steps 100:110 python train.py
+  ranktape profile -o run --keep 60s python train.py
 """
 
 import argparse
 import contextlib
 import os
 import shlex
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ranktape.cli import status
-from ranktape.cli.export import SUFFIXES
-from ranktape.cli.options import boolean, say, seconds, variables
-from ranktape.cli.recording_options import add_metrics_options, add_recording_options, sources_from
+from ranktape.cli.flags.grammar import add_flags
+from ranktape.cli.flags.meaning import collecting_from, plan_from, sources_from
+from ranktape.cli.options import say
 from ranktape.errors import RanktapeError
+from ranktape.record.plan import DEFAULT_OUTPUT, Collecting
 from ranktape.record.recorder import find_recorder
 
-
-def _export_types(text: str) -> list[str]:
-    types = [name.strip() for name in text.lower().split(",") if name.strip() != "none"]
-    if unknown := [name for name in types if name not in SUFFIXES]:
-        raise argparse.ArgumentTypeError(f"expected sqlite, perfetto or none, not {unknown[0]!r}")
-    return types
+if TYPE_CHECKING:
+    from ranktape.record.collection import Recording
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "ranktape profile [options] COMMAND [ARGUMENT ...]"
-    add_recording_options(parser)
-    parser.add_argument(
-        "-f",
-        "--force-overwrite",
-        type=boolean,
-        default=False,
-        metavar="true|false",
-        help="afterwards, remove earlier finished jobs from the output (default: false)",
-    )
-    parser.add_argument(
-        "-e",
-        "--env-var",
-        type=variables,
-        action="append",
-        default=[],
-        metavar="A=B,C=D",
-        help="set variables for the job",
-    )
-    parser.add_argument(
-        "--stats",
-        type=boolean,
-        default=False,
-        metavar="true|false",
-        help="afterwards, print nsys's default reports and write NAME.sqlite",
-    )
-    parser.add_argument(
-        "--export",
-        type=_export_types,
-        default=[],
-        metavar="TYPES",
-        help="afterwards, write NAME.sqlite for sqlite and NAME.pftrace for perfetto",
-    )
-    parser.add_argument(
-        "--finish-timeout",
-        type=seconds,
-        default=60,
-        metavar="SECONDS",
-        help="longest wait for the report after the job ends (default: 60)",
-    )
-    add_metrics_options(parser)
-    parser.add_argument("command", nargs=argparse.REMAINDER, help="the job, with its arguments")
+    add_flags(parser, "profile")
 
 
 def run(options: argparse.Namespace) -> int:
+    collecting = collecting_from(options)
+    return run_job(options, replace(collecting, output=collecting.output or DEFAULT_OUTPUT))
+
+
+def run_job(options: argparse.Namespace, collecting: Collecting) -> int:
     if options.gpu_metrics_devices == ("help",):
         return status.list_gpus()
-    command = options.command[options.command[:1] == ["--"] :]
-    if not command or not command[0]:
+    if not options.command or not options.command[0]:
         options.parser.error("no command to profile")
+    plan, sources = plan_from(options, collecting), sources_from(options)
     find_recorder()  # refuses other systems, on which the imports below would fail
-    from ranktape.cli.finish import discard, finish
+    from ranktape.cli.finish import discard
     from ranktape.record.bounded import Abandoned, run_bounded
     from ranktape.record.job import exit_like
-    from ranktape.record.supervisor import ENDING_SIGNALS, supervise
+    from ranktape.record.supervisor import run_session
 
-    extra = {name: value for given in options.env_var for name, value in given.items()}
+    extra = {name: value for given in options.env_var or () for name, value in given.items()}
     if options.job_id:
         extra["RANKTAPE_JOB_ID"] = options.job_id
-    recording = supervise(command, options.output, sources_from(options), extra, say)
-    if not recording.could_start:
+    job_status, recording = run_session(options.command, plan, sources, extra, say, _conclude_early)
+    if recording and not recording.could_start:
         with contextlib.suppress(Abandoned, OSError):
-            run_bounded(lambda: discard(recording), options.finish_timeout)
-        return recording.status
+            run_bounded(lambda: discard(recording), plan.finish_timeout_s)
+    elif recording:
+        _conclude(recording, plan.finish_timeout_s)
+    return exit_like(job_status)
 
-    run_name = shlex.quote(_as_typed(recording.part.parents[1]))
+
+def _finish(recording: "Recording") -> bool:
+    from ranktape.cli.finish import finish
+
+    options = recording.options
+    return finish(recording, options.overwrite, options.stats, list(options.exports))
+
+
+def _run_name(recording: "Recording") -> str:
+    return shlex.quote(as_typed(recording.part.parents[1]))
+
+
+def _conclude_early(recording: "Recording") -> None:
+    """In a child of the supervisor, when the last window has ended."""
+    try:
+        _finish(recording)
+    except (RanktapeError, OSError) as error:
+        say(str(error))
+    say(f"the window has ended. Its trace is ready: ranktape report {_run_name(recording)}")
+
+
+def _conclude(recording: "Recording", patience_s: float) -> None:
+    from ranktape.record.bounded import Abandoned, run_bounded
+    from ranktape.record.job import ENDING_SIGNALS
+
+    run_name, exports = _run_name(recording), recording.options.exports
     next_command = f"ranktape report {run_name}"
-    # As in nsys, --stats also leaves the SQLite file.
-    exports = list(dict.fromkeys([*options.export, *["sqlite"] * options.stats]))
     try:
         reported = run_bounded(
-            lambda: finish(recording, options.force_overwrite, options.stats, exports),
-            options.finish_timeout,
-            keep_stderr=True,
-            stop_on=ENDING_SIGNALS,
+            lambda: _finish(recording), patience_s, keep_stderr=True, stop_on=ENDING_SIGNALS
         )
         if reported:
             say(f"the trace is kept. To see this again: {next_command}")
+        elif recording.was_reported:
+            say(f"the trace is kept. To see its report: {next_command}")
         else:
             say(
                 f"the trace is kept. The last rank to end prints the report, or run: {next_command}"
@@ -115,10 +104,9 @@ def run(options: argparse.Namespace) -> int:
             next_command += f"; ranktape export -t {type_} -f true {run_name}"
         cause = str(error) or f"the {'export' if exports else 'report'} was not ready."
         say(f"{cause} The trace is kept{where}. To finish, run: {next_command}")
-    return exit_like(recording.status)
 
 
-def _as_typed(path: Path) -> str:
+def as_typed(path: Path) -> str:
     try:
         return str(path.relative_to(os.getcwd()))
     except (ValueError, OSError):

@@ -49,6 +49,72 @@ GENERAL: dict[str, Explanation] = {
         "Events from a signal handler that interrupted another event were dropped",
         "Emit them after the handler has returned.",
     ),
+    "flags_not_honoured": Explanation(
+        "info", "Some of nsys's flags were accepted and not honoured", "The rest is recorded."
+    ),
+    "preload_impossible": Explanation(
+        "warning",
+        "Sources that need LD_PRELOAD were not recorded, since ranktape's path has a space or a "
+        "colon in it, or lacks their libraries",
+        "Install ranktape again, under a plain path.",
+    ),
+    "mpi_unknown": Explanation(
+        "warning",
+        "MPI was not recorded, since its library is of neither Open MPI's family nor MPICH's",
+        "Everything else is recorded.",
+    ),
+    # Windows and bounds
+    "window_never_opened": Explanation(
+        "warning",
+        "The window never opened",
+        "Check the flags against the job, or leave them out to record all of it.",
+    ),
+    "control_unreachable": Explanation(
+        "warning",
+        "Processes could not see their session, and so were recorded outside its windows too",
+        "In a container, mount the folder that RANKTAPE_CONTROL names at the same path.",
+    ),
+    "newest_kept": Explanation(
+        "info",
+        "As --keep asked, only the newest events are here",
+        "The `coverage` table says from when.",
+    ),
+    "oldest_dropped": Explanation(
+        "warning",
+        "The size cap was reached, so the oldest events were dropped",
+        "The `coverage` table says from when all are here. To keep more, raise --max-size, or "
+        "record less with --pytorch phases.",
+    ),
+    "tapes_dropped": Explanation(
+        "warning",
+        "The size cap was reached, so the processes that ended longest ago were dropped",
+        "To keep more, raise --max-size.",
+    ),
+    "size_cap_starved": Explanation(
+        "warning",
+        "Other processes had taken all of the size cap, so some new events were dropped",
+        "Raise --max-size.",
+    ),
+    # Samples
+    "cpu_sampling_refused": Explanation(
+        "warning",
+        "CPU stacks were not sampled, because the kernel refused perf events",
+        "Run `sysctl kernel.perf_event_paranoid=2`; a container also needs CAP_PERFMON or a "
+        "seccomp profile that allows perf_event_open. --python-sampling needs neither.",
+    ),
+    "cpu_samples_lost": Explanation(
+        "info",
+        "Some threads' CPU samples are missing",
+        "Lower --sampling-frequency, or raise `ulimit -l`.",
+    ),
+    "python_sampling_slowed": Explanation(
+        "info",
+        "Python's stacks were sampled less often than asked, since the job held the GIL",
+        "Weigh samples by the time between them, or lower --python-sampling-frequency.",
+    ),
+    "python_sampling_failed": Explanation(
+        "warning", "The sampling of Python's stacks stopped", "Everything else is recorded."
+    ),
     # PyTorch
     "pytorch_operators_unbound": Explanation(
         "warning",

@@ -69,8 +69,14 @@ class Loaded:
             notes += capture_notes
         files = [file for it in own for file in it.files]
         files += [file for capture in captures for file in capture.files]
-        tables = overview_tables(self.jobs, job, notes, [p for it in own for p in it.samplers])
-        return Run(database.connect(tables, files, Path(self._scratch.name)), self._scratch)
+        samplers = [process for it in own for process in it.samplers]
+        tables = overview_tables(self.jobs, job, notes, samplers)
+        of_hosts = {
+            it.recorded.process_id: it.part for it in samplers if it.recorded.samples != "gpu"
+        }
+        return Run(
+            database.connect(tables, files, Path(self._scratch.name), of_hosts), self._scratch
+        )
 
 
 def _load_parts(parts: list[Part], scratch: Path, progress: Progress) -> "list[PartContents]":

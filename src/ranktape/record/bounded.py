@@ -61,6 +61,39 @@ def run_bounded(
     return result
 
 
+class Background:
+    """Work that goes on beside the supervisor's own. Its result is not wanted."""
+
+    def __init__(self, work: Callable[[], object], keep_stderr: bool = False) -> None:
+        self._pipe, writer = os.pipe()
+        self._pid = os.fork()
+        if self._pid == 0:
+            _run_child(work, writer, keep_stderr)
+        os.close(writer)
+        self._is_done = False
+
+    def is_done(self, patience_s: float = 0) -> bool:
+        """By its pipe, since the supervisor reaps whichever child ends."""
+        if not self._is_done:
+            waiting = select.poll()
+            waiting.register(self._pipe, select.POLLIN)
+            if waiting.poll(1000 * patience_s):
+                os.close(self._pipe)
+                self._is_done = True
+        return self._is_done
+
+    def signal(self, number: int) -> None:
+        if not self.is_done():
+            os.kill(self._pid, number)
+
+    def wait(self, patience_s: float, stop_on: Collection[int] = ()) -> None:
+        deadline = time.monotonic() + patience_s
+        while time.monotonic() < deadline and signal.sigpending().isdisjoint(stop_on):
+            if self.is_done(_POLL_S):
+                return
+        self.signal(signal.SIGKILL)
+
+
 def _run_child(work: Callable[[], object], writer: int, keep_stderr: bool) -> None:
     try:
         # If it is abandoned while stuck, it must hold no pipe that someone is reading to its end.

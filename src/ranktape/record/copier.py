@@ -57,6 +57,7 @@ class _TapeCopy:
         self._target = folder / (source.stem + COPY_SUFFIX)
         self._scanned = 0
         self._open_chunks: dict[int, int | None] = {}  # offset: checksum as last copied
+        self._sealed_headers: dict[int, bytes] = {}  # a bounded tape writes over its old chunks
 
     def update(self) -> None:
         """Copies new chunks, and open ones that changed."""
@@ -70,6 +71,10 @@ class _TapeCopy:
             while header := parse_header(os.pread(source, HEADER_BYTES, self._scanned)):
                 self._open_chunks[self._scanned] = None
                 self._scanned += header.size
+            for offset, copied in list(self._sealed_headers.items()):
+                if os.pread(source, HEADER_BYTES, offset) != copied:
+                    self._open_chunks[offset] = None
+                    del self._sealed_headers[offset]
             for offset in list(self._open_chunks):
                 self._copy_chunk(source, target, offset, first_header)
             # This header gives the tape's length, so it must not run ahead of the chunks.
@@ -91,6 +96,8 @@ class _TapeCopy:
             self._open_chunks[offset] = checksum
         if header.sealed:
             del self._open_chunks[offset]
+            if offset:
+                self._sealed_headers[offset] = raw_header
 
     def finish(self) -> None:
         self._target.rename(self._target.with_suffix(TAPE_SUFFIX))

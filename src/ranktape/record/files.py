@@ -15,11 +15,12 @@ if sys.platform == "linux":
 _FLOCK = struct.Struct("hhqqi4x")
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_json(path: Path, content: Any, mode: int = 0o666) -> None:
     """Readers see the whole file or none."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
-        draft.write_text(json.dumps(content))
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w") as file:
+            file.write(json.dumps(content))
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -24,12 +24,16 @@ def filesystem_type(path: Path) -> str | None:
     return found
 
 
+def can_map_in(folder: Path) -> bool:
+    return filesystem_type(folder) in (*_SAFE, None)
+
+
 def spool_root_for(output: Path, *, assume_remote: bool = False) -> Path | None:
     """Where to map the tapes of `output`, or None to map them in place."""
     chosen = os.environ.get("RANKTAPE_SPOOL")
     if chosen:
         return Path(chosen).absolute()
-    if not assume_remote and filesystem_type(output) in (*_SAFE, None):
+    if not assume_remote and can_map_in(output):
         return None
     for candidate in (os.environ.get("TMPDIR"), "/tmp", "/var/tmp", "/dev/shm"):
         # The name is checked before it is followed, since it may be on the stalled server.

@@ -1,6 +1,7 @@
 """The job's process: started, signalled and ended as it would be without a supervisor."""
 
 import contextlib
+import ctypes
 import errno
 import os
 import pickle
@@ -10,8 +11,12 @@ import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+
+from ranktape.record.family import with_descendants
+
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 _NOT_PASSED_ON = {
     # These stop or continue the supervisor itself, as the shell expects.
@@ -28,6 +33,9 @@ _NOT_PASSED_ON = {
     *(signal.SIGFPE, signal.SIGILL, signal.SIGTRAP, signal.SIGSYS),
 }
 _PASSED_ON = signal.valid_signals() - _NOT_PASSED_ON
+_MARK = "RANKTAPE_SUPERVISOR"
+_TICK_S = 0.05
+_SET_CHILD_SUBREAPER = 36
 _SENT_BY_KERNEL = 0x80  # SI_KERNEL: the terminal's signals
 _GROUP_DELIVERY_S = 0.02  # for a sender that signals the processes one by one, as Slurm does
 
@@ -49,7 +57,13 @@ def job_environment() -> dict[str, str]:
 class Job:
     """Forked at once, so that its pid is known, and held back from exec until `release`."""
 
-    def __init__(self, command: Sequence[str]) -> None:
+    def __init__(
+        self, command: Sequence[str], shows_output: bool = True, adopts_orphans: bool = False
+    ) -> None:
+        self._adopts_orphans = adopts_orphans
+        self._status: int | None = None
+        if adopts_orphans:
+            ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         reader, self._gate = os.pipe()
         self._failure, failure = os.pipe()  # a successful exec closes it
         child_disposition = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -62,7 +76,7 @@ class Job:
                 _restore_signals(mask)
                 with open(reader, "rb") as gate:
                     environ = pickle.load(gate)
-                status = _exec(command, environ)
+                status = _exec(command, environ, shows_output)
                 os.write(failure, b"!")
                 os._exit(status)
             finally:
@@ -72,7 +86,8 @@ class Job:
 
     def release(self, environ: Mapping[str, str]) -> None:
         with contextlib.suppress(BrokenPipeError), open(self._gate, "wb") as gate:
-            pickle.dump(dict(environ), gate)
+            mark = {_MARK: str(os.getpid())} if self._adopts_orphans else {}
+            pickle.dump({**environ, **mark}, gate)
 
     def cancel(self) -> None:
         os.close(self._gate)
@@ -83,27 +98,56 @@ class Job:
         with open(self._failure, "rb") as failure:
             return not failure.read()
 
-    def wait(self) -> int:
-        """Passes signals on until the job ends. Returns its exit code, or minus its signal."""
+    def wait(
+        self, tick: Callable[[], None] = lambda: None, lingers: Callable[[], bool] = bool
+    ) -> int:
+        """Passes signals on until the job ends. Returns its exit code, or minus its signal.
+
+        After that it goes on while `lingers`, or adopted orphans live, until it is told to end.
+        """
         witness = _Witness()
         try:
             while True:
-                received = signal.sigwaitinfo(_PASSED_ON | {signal.SIGCHLD})
-                if received.si_signo != signal.SIGCHLD:
-                    self._pass_on(received, witness)
-                elif (status := self._reap()) is not None:
+                received = signal.sigtimedwait(_PASSED_ON | {signal.SIGCHLD}, _TICK_S)
+                if received and received.si_signo != signal.SIGCHLD:
+                    if self._status is None:
+                        self._pass_on(received, witness)
+                    elif received.si_signo in ENDING_SIGNALS:
+                        self.signal_all(received.si_signo)
+                        return self._status
+                self._reap()
+                if self._status is not None and not lingers() and not self._find_orphans():
                     while signal.sigtimedwait(_PASSED_ON, 0):
                         pass  # they were meant for the job
-                    return status
+                    return self._status
+                tick()
         finally:
             witness.close()
 
-    def _reap(self) -> int | None:
+    def _reap(self) -> None:
         """As a container's first process, the supervisor inherits every orphan."""
-        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            if ended[0] == self.pid:
-                return os.waitstatus_to_exitcode(ended[1])
-        return None
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self.pid:
+                    self._status = os.waitstatus_to_exitcode(ended[1])
+
+    def _find_orphans(self) -> list[int]:
+        """The supervisor's own helpers are its children too, but lack the job's mark."""
+        found, mark = [], f"{_MARK}={os.getpid()}".encode()
+        for pid in with_descendants([os.getpid()])[1:] if self._adopts_orphans else ():
+            with contextlib.suppress(OSError):
+                is_marked = mark in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+                found += [pid] * (
+                    is_marked and b"run_copier.py" not in Path(f"/proc/{pid}/cmdline").read_bytes()
+                )
+        return found
+
+    def signal_all(self, number: int) -> None:
+        """The job shares the supervisor's process group, so its processes are found one by one."""
+        first = [self.pid] * (self._status is None)
+        for pid in dict.fromkeys([*first, *with_descendants(first), *self._find_orphans()]):
+            with contextlib.suppress(OSError):
+                os.kill(pid, number)
 
     def _pass_on(self, received: signal.struct_siginfo, witness: "_Witness") -> None:
         """A signal to the whole group has reached the job, and a second often means "quit now"."""
@@ -182,8 +226,13 @@ def _restore_signals(mask: set[int | signal.Signals]) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _exec(command: Sequence[str], environ: dict[str, str]) -> int:
+def _exec(command: Sequence[str], environ: dict[str, str], shows_output: bool) -> int:
     """Returns only if the command cannot be run, with the status that a shell would give."""
+    errors = 2
+    if not shows_output:
+        errors, null = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+        os.dup2(null, 1)
+        os.dup2(null, 2)
     try:
         os.execvpe(command[0], list(command), environ)
     except OSError as error:
@@ -192,7 +241,7 @@ def _exec(command: Sequence[str], environ: dict[str, str]) -> int:
             os.execve("/bin/sh", ["sh", script, *command[1:]], environ)
         message = f"ranktape: cannot run {command[0]}: {error.strerror}. {_advice(command[0])}.\n"
         with contextlib.suppress(OSError):
-            os.write(2, os.fsencode(message))
+            os.write(errors, os.fsencode(message))
         return 127 if error.errno == errno.ENOENT else 126
 
 

@@ -37,10 +37,12 @@ class OutputPattern:
             if key not in self._values
         ]
 
-    def folder(self, number: int) -> Path:
+    def expanded(self, number: int = 1) -> str:
         values = self._values | {"n": str(number)}
-        name = _PATTERN.sub(lambda match: values.get(match[1], match[0]), self._pattern)
-        return Path(os.getcwd(), run_folder(name))
+        return _PATTERN.sub(lambda match: values.get(match[1], match[0]), self._pattern)
+
+    def folder(self, number: int) -> Path:
+        return Path(os.getcwd(), run_folder(self.expanded(number)))
 
     def choose(self, is_usable: Callable[[Path], bool]) -> Path:
         number = 1

@@ -18,6 +18,7 @@ END_FILE = "end.json"
 LOCK_FILE = "supervisor.lock"
 SPOOL_FILE = "spool.json"
 SETTLED_FILE = "settled"
+DROPPED_FILE = "dropped"  # a byte for each tape that the size cap deleted
 
 # The copier rewrites SPOOL_FILE every few seconds. This allows for NFS's attribute cache.
 SILENCE_BEFORE_DEAD_S = 90
@@ -42,6 +43,9 @@ class PartFacts:
 class PartEnd:
     end_ns: int
     status: int  # the job's exit code, or minus its signal
+    job_goes_on: bool = False  # the part was ended by `ranktape stop`, and has no status
+    unopened: str = ""  # why its window never opened
+    keep_ns: int = 0  # only so much before the end is wanted
 
 
 def part_name(token: str) -> str:

@@ -19,7 +19,10 @@ GPU_METRICS = "GPU metrics"
 AGENT_FOLDER = Path(__file__).parents[1] / "agent" / "boot"
 
 _LIBRARY_NAME = "libranktape.so"
-_OWN_VARIABLES = ("RANKTAPE_PART", "RANKTAPE_TOKEN", "RANKTAPE_PYTHON", "RANKTAPE_COPIER")
+_OWN_VARIABLES = tuple(
+    f"RANKTAPE_{name}"
+    for name in ("PART", "TOKEN", "CONTROL", "SESSION", "ONLY_DOMAINS", "OTHER_THAN_DOMAINS")
+)
 
 
 # The level at which each library reports its calls through NVTX.
@@ -49,6 +52,20 @@ class Sources:
     cuda: CudaOptions | None = None
     libraries: tuple[str, ...] = ()  # of "cublas", "cudnn" and "nccl"
     gpu_metrics: MetricsRequest | None = None
+    osrt_threshold_ns: int | None = None  # None if OS calls are not traced
+    mpi: bool = False
+    python_hz: float = 0  # beyond the slow sample that comes with the agent
+    only_domains: tuple[str, ...] = ()
+    other_than_domains: tuple[str, ...] = ()
+
+    @property
+    def needs_agent(self) -> bool:
+        return self.pytorch != "none" or self.python_hz > 0
+
+    @property
+    def shims(self) -> list[str]:
+        """The sources that stand in front of a library."""
+        return ["osrt"] * (self.osrt_threshold_ns is not None) + ["mpi"] * self.mpi
 
     @property
     def injections(self) -> dict[str, bool]:
@@ -68,7 +85,15 @@ class Sources:
         for variable, code in ((NVTX_VARIABLE, "nvtx_taken"), (CUDA_VARIABLE, "cuda_taken")):
             if self.injections[variable] and _is_taken(variable, environ):
                 notes.append(Diagnostic(code, Path(environ[variable]).name))
+        if self.shims and not preloaded(self):
+            notes.append(Diagnostic("preload_impossible", ", ".join(self.shims)))
         return notes
+
+
+def preloaded(sources: Sources) -> list[str]:
+    """LD_PRELOAD has no way to quote its separators."""
+    paths = [str(find_recorder().with_name(f"libranktape-{name}.so")) for name in sources.shims]
+    return [] if any(set(path) & set(" :") or not os.path.exists(path) for path in paths) else paths
 
 
 def has_gpu_driver() -> bool:
@@ -102,7 +127,7 @@ def _is_taken(variable: str, environ: Mapping[str, str]) -> bool:
 
 def _trace_variables(sources: Sources, environ: Mapping[str, str]) -> dict[str, str]:
     """native/process/settings.cpp reads these."""
-    words = ["nvtx"] * sources.nvtx + list(sources.libraries)
+    words = ["nvtx"] * sources.nvtx + list(sources.libraries) + sources.shims
     variables = {
         name: environ.get(name) or level
         for library in sources.libraries
@@ -113,11 +138,20 @@ def _trace_variables(sources: Sources, environ: Mapping[str, str]) -> dict[str, 
         words += ["cuda-whole-graphs"] * cuda.whole_graphs
         variables["RANKTAPE_CUDA_FLUSH_MS"] = str(cuda.flush_ms)
         variables["RANKTAPE_CUDA_STALL_MS"] = str(cuda.stall_ms)
+    if sources.osrt_threshold_ns is not None:
+        variables["RANKTAPE_OSRT_NS"] = str(sources.osrt_threshold_ns)
+    for name, domains in (
+        ("ONLY", sources.only_domains),
+        ("OTHER_THAN", sources.other_than_domains),
+    ):
+        if domains:
+            variables[f"RANKTAPE_{name}_DOMAINS"] = "".join(f"\n{it}" for it in domains) + "\n"
+    variables["RANKTAPE_PYTHON_HZ"] = f"{sources.python_hz:g}"
     return variables | {"RANKTAPE_TRACE": ",".join(words) or "none"}
 
 
 def recording_variables(
-    environ: Mapping[str, str], sources: Sources, run: Path, spool_root: Path | None
+    environ: Mapping[str, str], sources: Sources, run: Path | None, spool_root: Path | None
 ) -> dict[str, str]:
     """What to set, besides PYTHONPATH and the part's name. An empty value undoes an outer one."""
     from ranktape.record.copier import SCRIPT  # not at the top: it needs Linux
@@ -125,9 +159,11 @@ def recording_variables(
     recorder = str(find_recorder())
     variables = {name: "" for name in _OWN_VARIABLES if name in environ}
     variables |= {
-        "RANKTAPE_OUTPUT": str(run),
+        "RANKTAPE_OUTPUT": str(run or ""),
         "RANKTAPE_RECORDER": recorder,
         "RANKTAPE_PYTORCH": sources.pytorch,
+        "RANKTAPE_PYTHON": sys.executable,
+        "RANKTAPE_COPIER": str(SCRIPT),
     }
     variables |= _trace_variables(sources, environ)
     for variable, is_wanted in sources.injections.items():
@@ -135,18 +171,20 @@ def recording_variables(
             variables[variable] = recorder if is_wanted else ""
     if spool_root:
         variables["RANKTAPE_SPOOL"] = str(spool_root)
-        variables["RANKTAPE_PYTHON"] = sys.executable
-        variables["RANKTAPE_COPIER"] = str(SCRIPT)
     return variables
+
+
+def load_recorder() -> ctypes.CDLL:
+    """For its helper functions. Nothing is recorded until it is started."""
+    try:
+        return ctypes.CDLL(str(find_recorder()))
+    except OSError as error:
+        raise RanktapeError(f"cannot load the recorder: {error}. Install ranktape again.") from None
 
 
 def masked_command(command: Sequence[str]) -> str:
     """The command as it may be stored. The recorder masks it, as it does each process's own."""
-    path = find_recorder()
-    try:
-        mask = ctypes.CDLL(str(path)).ranktape_mask_command
-    except OSError as error:
-        raise RanktapeError(f"cannot load the recorder: {error}. Install ranktape again.") from None
+    mask = load_recorder().ranktape_mask_command
     mask.restype = ctypes.c_size_t
     mask.argtypes = (ctypes.c_char_p, ctypes.c_size_t) * 2
     arguments = b"".join(os.fsencode(argument) + b"\0" for argument in command)

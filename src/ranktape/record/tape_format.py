@@ -17,7 +17,7 @@ TAPE_SUFFIX = ".tape"
 COPY_SUFFIX = ".copying"  # the output's copy of a tape that is still in a spool
 FAILED_SUFFIX = ".failed"  # PID-ID.ERRNO.failed: a tape that could not be begun
 
-_HEADER = struct.Struct("<8sHHIQIIQqqdI4xQQQ")
+_HEADER = struct.Struct("<8sHHIQIIQqqdIIQQQ")
 _SUMMED_WORDS = struct.Struct("<9Q")
 HEADER_BYTES = _HEADER.size
 HEADER_SLOTS = HEADER_BYTES // SLOT_BYTES
@@ -43,6 +43,7 @@ class Kind(IntEnum):
     CLOCK = 12
     GPU = 13
     SAMPLE = 14
+    STACK = 15
 
 
 class ValueType(IntEnum):
@@ -80,6 +81,7 @@ class ChunkHeader(NamedTuple):
     opened_wall_ns: int
     ns_per_tick: float
     pid: int
+    replaced: int
     header_sum: int
     commit: int
     extent_word: int

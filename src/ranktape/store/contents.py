@@ -1,5 +1,7 @@
 """What one part holds once its tapes are tables."""
 
+import contextlib
+import difflib
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,12 +9,14 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from ranktape.diagnostics import Diagnostic
-from ranktape.record.part import Part, PartFacts
+from ranktape.record.part import DROPPED_FILE, Part, PartFacts
 from ranktape.record.recorder import GPU_METRICS
 from ranktape.store.layout import TableFile
 from ranktape.store.process import Process, Recorded
 from ranktape.store.ranks import assign_ranks
 from ranktape.store.segments import Segment
+
+_MOST_NAMES = 20
 
 
 @dataclass
@@ -22,6 +26,10 @@ class PartContents:
     files: list[TableFile] = field(default_factory=list)
     diagnostics: list[Diagnostic] = field(default_factory=list)
     samplers: list[Process] = field(default_factory=list)  # ranktape's own, and none of the job's
+
+    @property
+    def gpu_samplers(self) -> list[Process]:
+        return [it for it in self.samplers if it.recorded.samples == "gpu"]
 
 
 def read_contents(part: Part, segments: list[Segment], notes: list[Diagnostic]) -> PartContents:
@@ -72,7 +80,16 @@ def _add_supervisor_facts(contents: PartContents) -> None:
     contents.diagnostics += _gpu_shortfalls(contents, facts)
     if not contents.processes:
         contents.processes.append(_stand_in(part))
+    with contextlib.suppress(OSError):
+        count = (part.path / DROPPED_FILE).stat().st_size
+        contents.diagnostics.append(Diagnostic("tapes_dropped", count=count))
     if part.end is None:
+        return
+    if part.end.unopened:
+        contents.diagnostics.append(_unopened(part.end.unopened, contents.processes))
+    if part.end.job_goes_on:
+        for process in contents.processes + contents.samplers:
+            process.was_left = process.recorded.exit_code is None
         return
     # The supervisor knows how the job's first process ended, even by a signal or `_exit`.
     for process in contents.processes:
@@ -80,6 +97,21 @@ def _add_supervisor_facts(contents: PartContents) -> None:
         if is_first and process.recorded.start_ns <= part.end.end_ns:
             process.status = part.end.status
             process.recorded.last_seen_ns = max(process.recorded.last_seen_ns, part.end.end_ns)
+
+
+def _unopened(cause: str, processes: list[Process]) -> Diagnostic:
+    """Names come nearest first, since the usual cause is a slip in one."""
+    seen = sorted({name for process in processes for name in process.recorded.names_seen})
+    if not seen:
+        return Diagnostic(
+            "window_never_opened",
+            cause + ("; no NVTX range was seen" if "`" in cause and "range" in cause else ""),
+        )
+    wanted = cause.partition("`")[2].rpartition("`")[0]
+    seen.sort(key=lambda name: -difflib.SequenceMatcher(None, wanted, name).ratio())
+    names = ", ".join(f"`{name}`" for name in seen[:_MOST_NAMES])
+    more = f" and {len(seen) - _MOST_NAMES} more" * (len(seen) > _MOST_NAMES)
+    return Diagnostic("window_never_opened", f"{cause}; the NVTX ranges seen were {names}{more}")
 
 
 def _gpu_shortfalls(contents: PartContents, facts: PartFacts) -> Iterator[Diagnostic]:
@@ -90,7 +122,8 @@ def _gpu_shortfalls(contents: PartContents, facts: PartFacts) -> Iterator[Diagno
         yield Diagnostic("gpu_driver_missing", f"the trace lacks {', '.join(lacking)}")
     elif set(lacking) - {GPU_METRICS} and contents.part.end is not None:
         yield Diagnostic("cuda_not_started")
-    if contents.part.end is not None and any(p.state != "finished" for p in contents.samplers):
+    has_ended = contents.part.end is not None and not contents.part.end.job_goes_on
+    if has_ended and any(it.state != "finished" for it in contents.gpu_samplers):
         yield Diagnostic("gpu_metrics_failed", "the driver's library crashed or stopped answering")
 
 

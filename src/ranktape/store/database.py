@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -33,8 +33,12 @@ def connect_empty(scratch: Path, **settings: str) -> duckdb.DuckDBPyConnection:
 
 
 def connect(
-    small_tables: dict[str, list[dict[str, Any]]], files: list[TableFile], scratch: Path
+    small_tables: dict[str, list[dict[str, Any]]],
+    files: list[TableFile],
+    scratch: Path,
+    host_samplers: Mapping[int, str] | None = None,
 ) -> duckdb.DuckDBPyConnection:
+    """`host_samplers` gives the part of each. They are no rows of `processes`."""
     connection = connect_empty(scratch)
     for table in schema.TABLES:
         if not table.per_process:
@@ -47,10 +51,19 @@ def connect(
         completed += [schema.PROCESS_GROUPS, schema.COLLECTIVES]
     for table in [it for it in schema.TABLES if it.per_process and it not in completed] + completed:
         rows = stored_rows(table, files, scratch)
+        if host_samplers and table in (schema.METRICS, schema.SAMPLES):
+            pairs = ", ".join(
+                f"({int(key)}, {_text_literal(it)})" for key, it in host_samplers.items()
+            )
+            rows = load_query("store", "from_host_sampler", rows=rows, samplers=pairs)
         if table in completed:
             rows = load_query("store", table.name, rows=rows)
         connection.execute(_view(table, rows, is_shifted))
     return connection
+
+
+def _text_literal(text: str) -> str:
+    return "'" + text.encode(errors="backslashreplace").decode().replace("'", "''") + "'"
 
 
 def _filled(table: schema.Table, rows: list[dict[str, Any]]) -> str:

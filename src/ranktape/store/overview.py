@@ -25,17 +25,19 @@ def overview_tables(
 ) -> dict[str, list[_Row]]:
     processes = job.processes
     ranks = list(_rank_rows(processes))
+    gpu_samplers = [it for it in samplers if it.recorded.samples == "gpu"]
+    has_samples = any(it.recorded.samples != "host" for it in samplers)
     diagnostics = [
         *(note for process in processes for note in process.recorded.diagnostics),
         *dict.fromkeys(
             notes
             + [replace(it, process_id=None) for p in samplers for it in p.recorded.diagnostics]
         ),
-        *_job_diagnostics(jobs, job, ranks, notes, has_samples=bool(samplers)),
+        *_job_diagnostics(jobs, job, ranks, notes, has_samples),
     ]
     rank_of = {process.recorded.process_id: process.rank for process in processes}
     rows = {
-        schema.PROCESSES: [_process_row(process) for process in (*processes, *samplers)],
+        schema.PROCESSES: [_process_row(process) for process in (*processes, *gpu_samplers)],
         schema.RANKS: ranks,
         schema.JOBS: [_job_row(number, it, it is job) for number, it in enumerate(jobs, 1)],
         schema.DIAGNOSTICS: [_diagnostic_row(note, rank_of) for note in diagnostics],
@@ -74,7 +76,11 @@ def _as_utf8(row: _Row) -> _Row:
 def _process_row(process: Process) -> _Row:
     facts, identity = process.recorded, process.identity
     return {
-        **{name: value for name, value in vars(facts).items() if name != "diagnostics"},
+        **{
+            name: value
+            for name, value in vars(facts).items()
+            if name not in ("diagnostics", "names_seen")
+        },
         "rank": process.rank,
         "attempt": process.attempt,
         "parent_id": process.parent and process.parent.recorded.process_id,
@@ -135,7 +141,9 @@ def _job_diagnostics(
     jobs: list[Job], job: Job, ranks: list[_Row], notes: list[Diagnostic], has_samples: bool
 ) -> Iterator[Diagnostic]:
     processes = job.processes
-    explained = any(note.explanation.severity == "error" for note in notes)
+    explained = any(
+        it.explanation.severity == "error" or it.code == "window_never_opened" for it in notes
+    )
     if not explained and not has_samples and not any(process.has_tape for process in processes):
         yield Diagnostic("no_events")
     for process in processes:

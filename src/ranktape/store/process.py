@@ -31,6 +31,7 @@ class Recorded:
     step_source: str | None = None
     diagnostics: list[Diagnostic] = field(default_factory=list)
     cupti_version: int | None = None
+    names_seen: list[str] = field(default_factory=list)  # while it waited for a window
     samples: str | None = None  # what it samples, if it is ranktape's own process and not the job's
 
     def note(self, code: str, detail: str = "", count: int = 1) -> None:
@@ -51,6 +52,7 @@ class Process:
     attempt: int = 0
     format: str = "tape"
     clock_offset_ns: int = 0
+    was_left: bool = False  # its recording was stopped, so its end is not known
 
     @cached_property
     def announced(self) -> Identity:
@@ -81,6 +83,8 @@ class Process:
 
     @property
     def state(self) -> str:
+        if self.was_left:
+            return "finished"
         if self.recorded.alive and self.status is None:
             return "running"
         if self.exit_code is not None:

@@ -21,6 +21,7 @@ FORMAT_VERSION = 1
 _PROCESSES = "recorded_processes"
 _PROCESS_TYPES = {
     "lineage": pa.list_(pa.string()),
+    "names_seen": pa.list_(pa.string()),
     "environment": pa.map_(pa.string(), pa.string()),
     "alive": pa.bool_(),
     "diagnostics": pa.list_(

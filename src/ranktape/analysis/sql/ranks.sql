@@ -1,10 +1,13 @@
 -- Each rank's state, and its mean step by phase. The first step pays for starting up, so it is
 -- left out of the times once there are three.
 with counted as (
-    select *, count(*) over (partition by process_id) as steps,
-        start_ns - lag(end_ns, 1, start_ns) over (partition by process_id order by step) as gap_ns
+    select steps.*, count(*) over (partition by steps.process_id) as steps,
+        steps.start_ns - lag(steps.end_ns, 1, steps.start_ns) over in_window as gap_ns
     from steps
-    where attempt = $attempt
+    asof left join coverage
+        on steps.process_id = coverage.process_id and steps.end_ns >= coverage.start_ns
+    where steps.attempt = $attempt
+    window in_window as (partition by steps.process_id, coverage.start_ns order by step)
 ),
 timed as (
     select

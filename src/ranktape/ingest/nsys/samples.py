@@ -56,6 +56,7 @@ def _write(export: Export, rows: Slice) -> None:
     columns = {
         **export.on_thread({**rows, "end": rows["start"]}),
         "name": frames.take(pc.if_else(has_frames, pc.subtract(offsets[1:], 1), None)),
+        "kind": "cpu",
         "stack": pa.ListArray.from_arrays(offsets, frames),
     }
     export.sink.write(SAMPLES, columns)

@@ -100,6 +100,12 @@ def read_chunk(file: io.FileIO, placed: Placed, still_written: bool) -> Chunk | 
     return None
 
 
+def was_written_over(file: io.FileIO, placed: Placed) -> bool:
+    """Since the index was made, by a bounded tape's live writer."""
+    now = tf.parse_header(_read_at(file, placed.offset, tf.HEADER_BYTES))
+    return now is not None and now.sequence > placed.header.sequence
+
+
 def _verified(header: ChunkHeader, data: bytes) -> Chunk | None:
     heap_start = header.size - header.heap_bytes
     if len(data) != header.size or header.size > tf.MAX_CHUNK_BYTES:

@@ -1,6 +1,7 @@
 """Streams tapes into one segment, a batch of chunks at a time."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
@@ -17,6 +18,7 @@ from ranktape.ingest.tape.gpu_work import gpu_tables
 from ranktape.ingest.tape.joins import joining
 from ranktape.ingest.tape.pieces import Pieces
 from ranktape.ingest.tape.slots import Slots
+from ranktape.ingest.tape.stacks import stack_tables
 from ranktape.ingest.training.outline import TrainingOutline
 from ranktape.progress import Progress
 from ranktape.record.tape_format import Role
@@ -25,6 +27,7 @@ from ranktape.store.process import Recorded
 from ranktape.store.segments import SegmentWriter, Source
 
 _BYTES_PER_BATCH = 4 << 20
+_KERNEL_GRACE_NS = 10**8
 _JOINED_ROWS_PER_GROUP = 1 << 16
 
 
@@ -109,24 +112,46 @@ class _Conversion:
                 self._pieces.add(rows.take(np.flatnonzero(is_piece)), sequences[is_piece])
             )
             rows = rows.filter(~is_piece)
-        self._write_ranges(rows, *gpu_tables(slots))
+        self._write_ranges(rows, itertools.chain(list(gpu_tables(slots)), stack_tables(slots)))
         if sum(table.num_rows for table in self._joined) >= _JOINED_ROWS_PER_GROUP:
             self._write_joined()
 
-    def _write_ranges(self, rows: pa.Table, *others: tuple[schema.Table, pa.Table]) -> None:
+    def _write_ranges(
+        self, rows: pa.Table, others: Iterable[tuple[schema.Table, pa.Table]] = ()
+    ) -> None:
         """Parquet is encoded on another thread while the next batch is decoded."""
+        rows = self._within_horizons(rows)
         self._outline.add(rows)
         self._has_nccl = self._has_nccl or any(
             "NCCL" in chunk.dictionary.to_pylist() for chunk in rows["domain"].chunks
         )
         self._await_writing()
-        tables = [(schema.RANGES, _with_results(rows.select(STORED_COLUMNS))), *others]
+        ranges = _with_results(rows.select(STORED_COLUMNS))
 
         def write() -> None:
-            for table, its_rows in tables:
-                self._writer.write(table, its_rows)
+            self._writer.write(schema.RANGES, ranges)
+            for table, its_rows in others:
+                # A kernel may end before its launch returns, and must not be parted from it.
+                grace_ns = _KERNEL_GRACE_NS if table is schema.KERNELS else 0
+                self._writer.write(table, self._within_horizons(its_rows, grace_ns))
 
         self._writing = self._background.submit(write)
+
+    def _within_horizons(self, rows: pa.Table, grace_ns: int = 0) -> pa.Table:
+        """A quiet thread's old chunk outlives a busy one's, and would be taken for the whole."""
+        horizons = {
+            key: it.windows.horizon_ns
+            for key, it in list(self._by_id.items())
+            if it.windows.horizon_ns
+        }
+        if not horizons:
+            return rows
+        of_row = pa.array(list(horizons.values())).take(
+            pc.index_in(rows["process_id"], pa.array(list(horizons)))
+        )
+        return rows.filter(
+            pc.greater_equal(rows["end_ns"], pc.subtract(of_row, grace_ns)).fill_null(True)
+        )
 
     def _await_writing(self) -> None:
         if self._writing is not None:
@@ -142,9 +167,13 @@ class _Conversion:
         self._write_joined()
         self._await_writing()
         for row in pc.value_counts(self._pieces.never_started()["process_id"]).to_pylist():
-            self._by_id[row["values"]].problems["range_end_without_start"] += row["counts"]
+            if not (tape := self._by_id[row["values"]]).windows.is_partial:
+                tape.problems["range_end_without_start"] += row["counts"]
 
-        collectives, steps = self._outline.tables()
+        partial = {key: it.windows for key, it in self._by_id.items() if it.windows.is_partial}
+        collectives, steps = self._outline.tables(
+            {key: it.stretches() for key, it in partial.items()}
+        )
         if self._has_nccl or any(
             tape.process.cupti_version or tape.devices for tape in self.distinct
         ):
@@ -155,7 +184,7 @@ class _Conversion:
                 self._writer.write(schema.DEVICES, joins.used_devices())
         self._writer.write(schema.COLLECTIVES, collectives)
         self._writer.write(schema.STEPS, steps)
-        for row in steps.filter(pc.equal(steps["step"], 0)).to_pylist():
+        for row in steps.group_by(["process_id", "source"]).aggregate([]).to_pylist():
             self._by_id[row["process_id"]].process.step_source = row["source"]
         self._write_threads()
         self._write_small_tables()
@@ -167,12 +196,16 @@ class _Conversion:
         tapes = [self._by_id[process_id] for process_id in process_ids.tolist()]
         is_lost = last_seen < np.array([last_lost_sequence(t) for t in tapes], np.int64)[of_row]
         is_alive = np.array([tape.file.alive for tape in tapes], bool)[of_row]
-        died = np.bincount(of_row[~is_lost & ~is_alive], minlength=len(tapes))
+        closes = [max(it.windows.last_close_ns(), it.file.stopped_at_ns) for it in tapes]
+        was_closed = rows["start_ns"].to_numpy() <= np.array(closes, np.int64)[of_row]
+        died = np.bincount(of_row[~is_lost & ~is_alive & ~was_closed], minlength=len(tapes))
         for tape, count in zip(tapes, died.tolist(), strict=True):
             tape.problems["ranges_unfinished"] += count
-        reasons = np.where(is_lost, 0, np.where(is_alive, 1, 2))
+        reasons = np.select([is_lost, was_closed, is_alive], [0, 3, 1], 2)
         return replace_column(
-            rows, "end_reason", pa.array(["lost", "still_open", "process_died"]).take(reasons)
+            rows,
+            "end_reason",
+            pa.array(["lost", "still_open", "process_died", "window_closed"]).take(reasons),
         )
 
     def _write_threads(self) -> None:
@@ -230,5 +263,7 @@ def _note_problems(tape: Tape) -> None:
         process.note("tape_damaged", f"{name}, {first}", len(spans))
     if skipped := tape.skipped_records + tape.index.unknown:
         process.note("tape_from_newer_version", count=skipped)
+    if tape.windows.horizon_ns and process.samples is None:
+        process.note("oldest_dropped" if tape.windows.was_full else "newest_kept")
     if tape.file.partial_copy and not tape.file.alive:
         process.note("copy_incomplete")

@@ -34,6 +34,21 @@ def last_lost_sequence(tape: Tape) -> int:
 
 
 def covered_intervals(tape: Tape) -> list[tuple[int, int]]:
+    intact = _intact_intervals(tape)
+    if not tape.windows.is_partial:
+        return intact
+    # A window was open from its opening, though the tape begins only with its first event.
+    if intact and intact[0][0] == tape.process.start_ns:
+        intact[0] = tape.windows.born_ns, intact[0][1]
+    both = [
+        (max(it.start_ns, start), min(it.end_ns, end))
+        for it in tape.windows.stretches()
+        for start, end in intact
+    ]
+    return [(start, end) for start, end in both if start <= end]
+
+
+def _intact_intervals(tape: Tape) -> list[tuple[int, int]]:
     """A lost chunk leaves a gap until its thread's next chunk, or else to the end."""
     start_ns, end_ns = tape.process.start_ns, tape.stopped_ns or tape.process.last_seen_ns
     intervals = []

@@ -16,9 +16,11 @@ from ranktape.ingest.tape.chunks import (
     Placed,
     index_chunks,
     read_chunk,
+    was_written_over,
 )
 from ranktape.ingest.tape.clock import Reading, TapeClock
 from ranktape.ingest.tape.files import TapeFile
+from ranktape.ingest.tape.windows import Windows, sealed_last_of_the_lost
 from ranktape.record import tape_format as tf
 from ranktape.record.identity import LARGEST_WORLD, without_private_settings
 from ranktape.record.tape_format import Kind
@@ -39,6 +41,8 @@ class Tape:
     index: ChunkIndex
     process: Recorded
     clock: TapeClock
+    windows: Windows
+    communicators: list[str] = field(default_factory=list)  # NCCL's payloads
     groups: list[Group] = field(default_factory=list)
     devices: dict[int, dict[str, str | int | None]] = field(default_factory=dict)
     cupti_failed: bool = False
@@ -48,12 +52,21 @@ class Tape:
     lost_chunks: list[Placed] = field(default_factory=list)
 
     def read(self, file: io.FileIO, role: tf.Role) -> Iterator[Chunk]:
-        for placed in self.index.chunks:
-            if placed.header.role == role:
-                if chunk := read_chunk(file, placed, self.file.alive):
-                    yield chunk
-                else:
-                    self.lost_chunks.append(placed)
+        """Oldest first, which in a bounded tape is not the order of the file."""
+        for placed in sorted(self.index.chunks, key=lambda it: it.header.sequence):
+            if placed.header.role != role:
+                continue
+            if chunk := read_chunk(file, placed, self.file.alive):
+                yield chunk
+            elif self.file.alive and was_written_over(file, placed):
+                self.drop_before([it.header for it in self.index.chunks], placed.header.sequence)
+            else:
+                self.lost_chunks.append(placed)
+
+    def drop_before(self, headers: list[tf.ChunkHeader], *also_replaced: int) -> None:
+        if (ticks := sealed_last_of_the_lost(headers, *also_replaced)) is not None:
+            self.windows.horizon_ns = max(self.windows.horizon_ns, self.clock.time_of(ticks))
+            self.windows.was_full = True
 
     @property
     def lost_gpu_work(self) -> bool:
@@ -84,7 +97,7 @@ def read_facts(source: TapeFile, file: io.FileIO) -> Tape:
         first, (process_id, pid) = Reading(0, 0, source.mtime_ns), _identify_by_name(source.name)
     rate = headers[-1].ns_per_tick if headers else 1.0
     process = Recorded(process_id, pid, first.wall_ns, first.wall_ns, alive=source.alive)
-    tape = Tape(source, index, process, TapeClock(first, rate, []))
+    tape = Tape(source, index, process, TapeClock(first, rate, []), Windows(first.wall_ns))
 
     facts = [
         fact
@@ -93,11 +106,25 @@ def read_facts(source: TapeFile, file: io.FileIO) -> Tape:
     ]
     tape.clock = TapeClock(first, rate, readings)
     process.last_seen_ns = tape.clock.time_of(max(readings, default=first).ticks)
+    tape.windows.born_ns = tape.clock.time_of(min(readings, default=first).ticks)
+    tape.drop_before(headers)
     for ticks, subject, values in facts:
         _apply(tape, ticks, subject, values)
+    keep_ns = next((_integer(it, "ns") for _, subject, it in facts if subject == "keep"), None)
+    wanted_ns = max(source.wanted_from_ns, _last_recorded_ns(tape) - keep_ns if keep_ns else 0)
+    if wanted_ns > max(tape.windows.horizon_ns, process.start_ns):
+        tape.windows.horizon_ns, tape.windows.was_full = wanted_ns, False
+    # With --keep, old chunks are reused long before the cap is reached.
+    if keep_ns and tape.windows.horizon_ns < wanted_ns + keep_ns // 10:
+        tape.windows.was_full = False
     if step_ns := tape.clock.wall_step_ns:
         process.note("wall_clock_stepped", f"by {step_ns / 1e9:+.1f} s")
     return tape
+
+
+def _last_recorded_ns(tape: Tape) -> int:
+    ends = [it.end_ns for it in tape.windows.stretches()]
+    return min(tape.process.last_seen_ns, max(ends, default=0))
 
 
 def _identify_by_name(name: str) -> tuple[int, int]:
@@ -182,6 +209,14 @@ def _apply(tape: Tape, ticks: int, subject: str, values: dict[str, str]) -> None
             "memory_bytes": _integer(values, "memory_bytes"),
             "sm_count": _integer(values, "sm_count", 1 << 30),
         }
+    elif subject == "window":
+        tape.windows.edges += [(edge, _integer(values, edge) or 0) for edge in values]
+    elif subject == "seen":
+        process.names_seen.append(values.get("name", ""))
+    elif subject == "communicator":
+        tape.communicators.append(values.get("payload", ""))
+    elif subject in ("keep", "left"):
+        pass  # the first is read with the last event's time, and the part tells of the second
     elif subject == "sampler":
         process.samples = values.get("of", "")
     elif subject == "diagnostic":

@@ -16,6 +16,8 @@ class TapeFile:
     size: int
     mtime_ns: int
     alive: bool
+    stopped_at_ns: int = 0  # by `ranktape stop`
+    wanted_from_ns: int = 0
 
     @property
     def name(self) -> str:
@@ -58,4 +60,7 @@ def _look_at(path: Path, part: Part) -> TapeFile:
     # Liveness first: once the writer is known to be dead, the size is final.
     alive = is_held(path) or (path.suffix == COPY_SUFFIX and part.copier_is_alive)
     status = path.stat()
-    return TapeFile(path, status.st_size, status.st_mtime_ns, alive)
+    end = part.end
+    stopped_ns = end.end_ns if end and end.job_goes_on else 0
+    wanted_ns = end.end_ns - end.keep_ns if end and end.keep_ns else 0
+    return TapeFile(path, status.st_size, status.st_mtime_ns, alive, stopped_ns, wanted_ns)

@@ -161,6 +161,7 @@ def _metrics(slots: Slots, events: Positions) -> Columns:
         "start_ns": pa.array(times),
         "end_ns": pa.array(times),
         "value": pa.array(slots.words[events].view(np.float64)),
+        "sampled_pid": slots.labels.integers("category", labels),
         "unit": slots.labels.names("detail", labels),
         "device": slots.labels.integers("domain", labels).cast(pa.int32(), safe=False),
     }

@@ -82,6 +82,12 @@ class Joins:
     def with_nccl(self, collectives: pa.Table) -> pa.Table:
         """Also adds, to each tape's groups, the communicators that PyTorch does not know."""
         self._sql.register("pytorch_collectives", collectives.drop_columns(_FROM_GPU))
+        kept = [(key, it) for key, tape in self._tapes.items() for it in tape.communicators]
+        columns = {
+            "process_id": pa.array([it[0] for it in kept], pa.int64()),
+            "facts": pa.array([it[1] for it in kept], pa.string()),
+        }
+        self._sql.register("kept_communicators", pa.table(columns))
         self._sql.execute(f"{_SETUP} create table communicators as {_query('communicators')}")
         rows = self._sql.sql(_query("nccl_collectives")).to_arrow_table()
         rows = rows.select(schema.COLLECTIVES.arrow.names).cast(schema.COLLECTIVES.arrow)

@@ -35,6 +35,12 @@ def find_collectives(rows: pa.Table) -> pa.Table:
     executed_ns = np.maximum.reduceat(np.append(ends, 0), bounds)[::2] if len(bounds) else bounds
 
     is_timed = pc.equal(calls["detail"], _BACKEND_WITH_TRUE_ENDS).fill_null(False).to_numpy()
+    # MPI's calls say how they end: as they return, or when their request completes.
+    is_blocking, has_request = (
+        pc.equal(calls["category_name"], it).fill_null(False).to_numpy()
+        for it in ("blocking", "nonblocking")
+    )
+    is_timed = is_timed | has_request
     has_execution = is_timed & (lasts > firsts)
     # An id was taken, but its range has not begun: the work is still in the backend's queue.
     is_queued = is_timed & ~has_execution & (after - before > 1)
@@ -50,7 +56,7 @@ def find_collectives(rows: pa.Table) -> pa.Table:
         "backend": calls["detail"],
         "enqueued_ns": calls["end_ns"],
         "end_ns": pa.array(end_ns, mask=end_ns == NEVER),
-        "timing": pc.if_else(has_execution | is_queued, "backend", "enqueue"),
+        "timing": pc.if_else(has_execution | is_queued | is_blocking, "backend", "enqueue"),
     }
     for field in COLLECTIVES.arrow:
         columns.setdefault(field.name, pa.nulls(calls.num_rows, field.type))

@@ -57,3 +57,13 @@ def union(*sets: Intervals, bridging_ns: int = 0) -> Intervals:
     return Intervals(starts, np.concatenate([each.ends for each in (NOTHING, *sets)])).merged(
         bridging_ns
     )
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """A time in which a process was recording."""
+
+    start_ns: int
+    end_ns: int
+    # Steps that end after this are whole. With None, it may have begun inside the first.
+    whole_after_ns: int | None

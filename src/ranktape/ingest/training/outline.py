@@ -1,7 +1,7 @@
 """Keeps, out of all the ranges that stream past, the few that outline a training loop."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ranktape.ingest.training.collectives import find_collectives
-from ranktape.ingest.training.intervals import Intervals, union
+from ranktape.ingest.training.intervals import Intervals, Stretch, union
 from ranktape.ingest.training.steps import find_steps
+from ranktape.ingest.training.stretches import steps_in_stretches
 from ranktape.store import schema
 from ranktape.store.arrow_types import NAME
 
@@ -68,8 +69,10 @@ class TrainingOutline:
             busy = Intervals(own["start_ns"].to_numpy(), own["end_ns"].to_numpy())
             self._busy[process_id].append(busy.merged(_BETWEEN_OPERATORS_NS))
 
-    def tables(self) -> tuple[pa.Table, pa.Table]:
-        """The `collectives` and `steps` tables."""
+    def tables(
+        self, stretches: Mapping[int, list[Stretch]] | None = None
+    ) -> tuple[pa.Table, pa.Table]:
+        """`collectives` and `steps`. `stretches` are of the processes not recorded throughout."""
         collectives = [schema.COLLECTIVES.arrow.empty_table()]
         steps = [schema.STEPS.arrow.empty_table()]
         for process_id, rows in _by_process(pa.concat_tables(self._rows)) if self._rows else ():
@@ -78,7 +81,10 @@ class TrainingOutline:
             collectives.append(find_collectives(rows))
             busy = union(*self._busy[process_id], bridging_ns=_BETWEEN_OPERATORS_NS)
             idle = _idle_in_collectives(collectives[-1], busy)
-            steps.append(find_steps(rows, collectives[-1], idle))
+            if stretches and process_id in stretches:
+                steps += steps_in_stretches(rows, collectives[-1], idle, stretches[process_id])
+            else:
+                steps.append(find_steps(rows, collectives[-1], idle))
         return pa.concat_tables(collectives), pa.concat_tables(steps)
 
 

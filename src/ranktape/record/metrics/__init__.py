@@ -1,1 +1,1 @@
-"""Samples the node's GPUs from a process beside the job, so that a failure costs only metrics."""
+"""Samples the GPUs and the host from processes beside the job, so a failure costs only samples."""

@@ -1,18 +1,14 @@
-"""The sampler's tape. It is begun by the first thing to write, so a standby leaves none."""
+"""What the GPU sampler writes on its tape."""
 
-import ctypes
-import functools
-import math
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import pynvml
 
-from ranktape.agent.recorder import Recorder, label
 from ranktape.diagnostics.gpu import nvml_code, without
 from ranktape.record.metrics.dcgm import DcgmError
+from ranktape.record.metrics.duty import SamplerTape
 from ranktape.record.metrics.gpus import Gpu
 from ranktape.record.metrics.probes import UNITS, Readings
-from ranktape.record.recorder import find_recorder
 
 Failure: TypeAlias = pynvml.NVMLError | DcgmError
 
@@ -32,34 +28,14 @@ def explain(error: Failure, lost: str, gpu: Gpu | None = None) -> tuple[str, str
 
 class MetricsLog:
     def __init__(self) -> None:
-        self._noted: set[tuple[str, str]] = set()
-
-    @functools.cached_property
-    def _recorder(self) -> Recorder:
-        recorder = Recorder(str(find_recorder()))
-        if not recorder.start():
-            raise SystemExit(1)
-        recorder.fact("sampler", of="gpu")
-        return recorder
-
-    @functools.cached_property
-    def _sample(self) -> Any:
-        return self._recorder.function("sample", None, ctypes.c_char_p, ctypes.c_double)
+        self._tape = SamplerTape("gpu")
+        self.note, self.is_recording = self._tape.note, self._tape.is_recording
 
     def describe(self, gpu: Gpu) -> None:
         facts = ("uuid", "name", "memory_bytes", "compute_capability", "bus")
         known = {name: value for name in facts if (value := getattr(gpu, name)) is not None}
-        self._recorder.fact("device", device=gpu.number, **known)
+        self._tape.fact("device", device=gpu.number, **known)
 
     def add(self, gpu: Gpu, readings: Readings) -> None:
         for name, value in readings.items():
-            if math.isfinite(value):
-                self._sample(
-                    label("metric", name, domain=str(gpu.number), detail=UNITS[name]), value
-                )
-
-    def note(self, code: str, detail: str) -> None:
-        """What is alike for every GPU is said once."""
-        if (code, detail) not in self._noted:
-            self._noted.add((code, detail))
-            self._recorder.diagnostic(code, detail)
+            self._tape.add(name, value, UNITS[name], device=gpu.number)

@@ -1,4 +1,4 @@
-"""Which GPUs to sample and how often, and the supervisor's hold on the process that does it."""
+"""What to sample and how often, and the supervisor's hold on a process that does it."""
 
 import contextlib
 import json
@@ -27,15 +27,18 @@ class Assignment:
     job_pid: int
     shared_as: str  # the samplers that have this in common sample each GPU once between them
     visible: str | None  # the job's CUDA_VISIBLE_DEVICES
+    cpu_hz: float = 0
+    host_metrics: bool = False
 
 
 class SamplerProcess:
-    def __init__(self, assignment: Assignment, recording: Mapping[str, str]) -> None:
+    def __init__(
+        self, assignment: Assignment, recording: Mapping[str, str], module: str = "sampler"
+    ) -> None:
         """In a session of its own, so that the job's signals pass it by. It ends with the job."""
-        module = f"{__package__}.sampler"
         null = subprocess.DEVNULL
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", module],
+            [sys.executable, "-P", "-m", f"{__package__}.{module}"],
             env={**os.environ, **recording, ASSIGNMENT_VARIABLE: json.dumps(asdict(assignment))},
             stdin=null,
             stdout=null,
@@ -43,10 +46,10 @@ class SamplerProcess:
             start_new_session=True,
         )
 
-    def end(self) -> None:
+    def end(self, at_once: bool = False) -> None:
         """After the job. A call into a failing driver may never return."""
         try:
-            self._process.wait(_PATIENCE_S)
+            self._process.wait(0 if at_once else _PATIENCE_S)
         except subprocess.TimeoutExpired:
             self._process.kill()
             with contextlib.suppress(subprocess.TimeoutExpired):

@@ -1,13 +1,5 @@
-"""The sampler's process. Each wrapper starts one, and each GPU goes to the first that claims it."""
+"""The GPU sampler's process. Each wrapper starts one, and a GPU goes to the first to claim it."""
 
-import contextlib
-import errno
-import hashlib
-import json
-import os
-import select
-import signal
-import socket
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -16,10 +8,11 @@ import pynvml
 
 from ranktape.record.metrics import probes
 from ranktape.record.metrics.dcgm import Dcgm, DcgmError
+from ranktape.record.metrics.duty import Claims, begin_sampling
 from ranktape.record.metrics.gpus import Gpu, choose_gpus, list_gpus
 from ranktape.record.metrics.log import Failure, MetricsLog, explain
 from ranktape.record.metrics.probes import Probe
-from ranktape.record.metrics.request import ASSIGNMENT_VARIABLE, HIGHEST_RATE_HZ, Assignment
+from ranktape.record.metrics.request import HIGHEST_RATE_HZ, Assignment
 
 _CLAIM_PERIOD_S = 1.0
 _FAILURES_BEFORE_GIVING_UP = 5
@@ -84,7 +77,7 @@ class _Sampler:
     def __init__(self, assignment: Assignment) -> None:
         self._assignment = assignment
         self._log = MetricsLog()
-        self._claims: list[socket.socket] = []
+        self._claims = Claims(assignment.shared_as)
         self._samplings: list[_Sampling] = []
         self._dcgm: Dcgm | DcgmError | None = None
         self._unclaimed = self._find_gpus()
@@ -111,19 +104,8 @@ class _Sampler:
             raise self._dcgm
         return self._dcgm
 
-    def _claim(self, gpu: Gpu) -> bool:
-        """An abstract socket's name is a lock that leaves no file, and goes with its process."""
-        key = os.fsencode(f"{os.getuid()} {self._assignment.shared_as} {gpu.uuid}")
-        try:
-            claim = socket.socket(socket.AF_UNIX)
-            claim.bind(b"\0ranktape-" + hashlib.sha256(key).hexdigest().encode())
-            self._claims.append(claim)
-        except OSError as error:
-            return error.errno != errno.EADDRINUSE  # twice is better than never
-        return True
-
     def _take_free_gpus(self) -> None:
-        for gpu in [gpu for gpu in self._unclaimed if self._claim(gpu)]:
+        for gpu in [gpu for gpu in self._unclaimed if self._claims.take(gpu.uuid)]:
             self._unclaimed.remove(gpu)
             self._samplings.append(_Sampling(gpu, self._log, self._connected_dcgm))
             if self._assignment.rate_hz > HIGHEST_RATE_HZ:
@@ -139,7 +121,7 @@ class _Sampler:
         while self._samplings or self._unclaimed:
             self._take_free_gpus()
             began = time.monotonic()
-            for sampling in self._samplings:
+            for sampling in self._samplings if self._log.is_recording() else ():
                 sampling.sample()
             took_s = time.monotonic() - began
             if self._samplings and busy_s >= 0:
@@ -151,36 +133,6 @@ class _Sampler:
                 return
 
 
-def _watch(pid: int) -> Callable[[float], bool]:
-    """A function that waits so many seconds for the process to end."""
-    try:
-        fd = os.pidfd_open(pid)
-        return lambda seconds: bool(select.select([fd], [], [], seconds)[0])
-    except (OSError, AttributeError):
-        pass  # before Linux 5.3, or it has ended
-
-    def poll(seconds: float) -> bool:
-        deadline = time.monotonic() + seconds
-        while True:
-            with contextlib.suppress(PermissionError):
-                try:
-                    os.kill(pid, 0)
-                except ProcessLookupError:
-                    return True
-            if (left := deadline - time.monotonic()) <= 0:
-                return False
-            time.sleep(min(left, 0.1))
-
-    return poll
-
-
-def main(assignment: Assignment) -> None:
-    # A scheduler signals every process of a job, whose last seconds are worth having.
-    signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2})
-    os.chdir("/")
-    job_has_ended = _watch(assignment.job_pid)
-    _Sampler(assignment).run(job_has_ended)
-
-
 if __name__ == "__main__":
-    main(Assignment(**json.loads(os.environ[ASSIGNMENT_VARIABLE])))
+    given, job_has_ended = begin_sampling()
+    _Sampler(given).run(job_has_ended)

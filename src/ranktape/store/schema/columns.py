@@ -60,6 +60,9 @@ START = integer("start_ns", "Start, in nanoseconds since 1970 by its host's cloc
 END = integer("end_ns", "End; null if it never ended")
 DEVICE = small("device", "The process's number for the GPU; joins `devices`")
 CORRELATION = integer("correlation_id", "Shared, within a process, by a call and its GPU work")
+SAMPLED_PID = integer(
+    "sampled_pid", "The process that was sampled from outside, which may have no tape"
+)
 
 # A rank may depend on what other parts hold, so these are joined in when a run is opened.
 FROM_PROCESS = (RANK, ATTEMPT, PID)

@@ -5,6 +5,7 @@ from ranktape.store.schema.columns import (
     DEVICE,
     END,
     PROCESS,
+    SAMPLED_PID,
     START,
     Column,
     Table,
@@ -113,7 +114,8 @@ DEVICES = Table(
 
 METRICS = Table(
     "metrics",
-    "Sampled counters. A GPU's are filed under the first process that used it, or else the sampler",
+    "Sampled counters. A GPU's are filed under the first process that used it, or else its "
+    "sampler; a node's under the first process of a part",
     (
         PROCESS,
         repeated("name", "The metric"),
@@ -122,5 +124,6 @@ METRICS = Table(
         Column("value", "double", "Its value"),
         repeated("unit", "Its unit, where known"),
         DEVICE,
+        SAMPLED_PID,
     ),
 )

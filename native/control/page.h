@@ -1,0 +1,62 @@
+// The page through which a supervisor steers its job's recorders. record/control.py mirrors it.
+#pragma once
+
+#include <limits.h>
+#include <stdint.h>
+
+namespace ranktape {
+
+enum class Trigger : uint32_t { none, profiler_calls, nvtx_range, steps };
+
+struct ControlPage {
+    static constexpr uint64_t kMagic = 0x31304c5254435452;  // "RTCTRL01"
+    static constexpr uint32_t kChangesKept = 64;
+
+    uint64_t magic;
+    // The low half is the gate: it counts changes times two, plus one while a window is open.
+    // The high half counts the processes that hold the window open.
+    uint64_t state;
+    int64_t changed_at_ns[kChangesKept];  // by the wall clock, at the gate's count
+
+    // What opens a window from inside the job. `arming` changes when these do.
+    uint32_t arming;
+    Trigger trigger;
+    uint32_t most_ranges;  // for each process; 0 for any number
+    uint32_t ignores_ends;
+    uint64_t first_step;
+    uint64_t end_step;
+    uint32_t ranges_begun;
+    uint32_t most_ended;  // by one process
+    char range_name[1024];
+    char range_domain[256];  // "*" for any
+
+    // The bound on all the tapes together. 0 is none.
+    uint64_t most_bytes;
+    uint64_t used_bytes;
+    int64_t keep_ns;
+    uint32_t writers;
+
+    // Where tapes go. At 0 the variables say; later an empty `part` means nowhere.
+    uint32_t destination;
+    char part[PATH_MAX];
+    char spool[PATH_MAX];
+
+    const uint32_t& gate() const { return reinterpret_cast<const Halves&>(state).gate; }
+    int64_t time_of(uint32_t gate) const { return changed_at_ns[gate / 2 % kChangesKept]; }
+
+    enum class Change { hold, let_go, open, close, announce };
+    void change(Change how);
+
+  private:
+    struct __attribute__((may_alias)) Halves {
+        uint32_t gate, holders;
+    };
+};
+
+// The supervisor's page, or else a private one whose window is always open.
+extern ControlPage* control;
+
+enum class Attachment { none_given, attached, unreachable };
+Attachment attach_control();
+
+}  // namespace ranktape

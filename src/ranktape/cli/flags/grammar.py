@@ -1,0 +1,170 @@
+"""nsys's grammar: `--x=y`, `--x y`, `-ftrue`, unique prefixes, and the job at a bare word.
+
+argparse then sees only whole flags. Left to itself it would also judge the job's own arguments.
+"""
+
+import argparse
+import difflib
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ranktape.cli.flags.table import EVERY, FLAGS, HONOURED, Flag, flags_of
+from ranktape.errors import RanktapeError
+
+# A prefix that was once unique goes on meaning these.
+_FIRST_FLAGS = (
+    "--output",
+    "--trace",
+    "--pytorch",
+    "--job-id",
+    "--force-overwrite",
+    "--env-var",
+    "--stats",
+    "--export",
+    "--finish-timeout",
+)
+_LARGEST_COMMAND_FILE = 1 << 20
+
+
+class _ShowHelp(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, _: Any, tag: Any, __: Any = None) -> None:
+        for action in parser._actions if tag else ():
+            action.help = getattr(action, "full_help", action.help)
+        parser.print_help()
+        parser.exit()
+
+
+def add_flags(parser: argparse.ArgumentParser, command: str) -> None:
+    parser.set_defaults(
+        **{it.key: None if it.default is None else it.parse(it.default) for it in FLAGS}
+    )
+    parser.set_defaults(flag_command=command)
+    parser.add_argument(
+        "--help-all", action=_ShowHelp, nargs="?", const="all", help=argparse.SUPPRESS
+    )
+    parser.epilog = (
+        "`--help=all` has every flag. nsys's others are accepted, with a line on what is not done."
+    )
+    groups = {
+        flag: parser.add_argument_group(title.lower())
+        for title, flags in HONOURED.items()
+        for flag in flags[:1]
+    }
+    group: Any = parser
+    for flag in FLAGS:
+        group = groups.get(flag, group)
+        if command in flag.commands:
+            told = flag.meaning.replace("%", "%%") + (
+                f" (default: {flag.default})" if flag.default else ""
+            )
+            action = group.add_argument(
+                *flag.names[: 2 if len(flag.names[0]) == 2 else 1],
+                dest=flag.key,
+                type=flag.parse,
+                action="append" if flag.repeats else "store",
+                metavar=flag.value.replace("[", "(").replace("]", ")")
+                if flag.is_common
+                else flag.value.partition("[")[0],
+                help=told if flag.is_common else argparse.SUPPRESS,
+            )
+            action.full_help = argparse.SUPPRESS if flag.lacks else told
+
+
+def normalised(
+    parser: argparse.ArgumentParser, command: str, words: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """The flags, each as `--name=value`, and the job's command."""
+    flags, job = _Reader(parser, command).read(list(words))
+    files = [it.partition("=")[2] for it in flags if it.startswith("--command-file=")]
+    for path in files[-1:]:
+        earlier, its_job = _Reader(parser, command).read(_words_in(path))
+        flags, job = earlier + flags, job or its_job
+    return flags, job
+
+
+def _words_in(path: str) -> list[str]:
+    try:
+        with Path(path).open("rb") as file:
+            content = file.read(_LARGEST_COMMAND_FILE + 1)
+        if len(content) > _LARGEST_COMMAND_FILE:
+            raise ValueError("it is over 1 MiB")
+        text = content.decode(
+            "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+        )
+        text = (
+            text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").replace("\\\n", " ")
+        )
+        if "\0" in text:
+            raise ValueError("it is not text")
+        return shlex.split(text, comments=True)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise RanktapeError(
+            f"cannot read {path}: {cause}. --command-file wants a text file of flags."
+        ) from None
+
+
+class _Reader:
+    def __init__(self, parser: argparse.ArgumentParser, command: str) -> None:
+        self._parser, self._command = parser, command
+        self._known = {name: flag for flag in flags_of(command) for name in flag.names}
+        # The command's own, such as `start --all`.
+        for action in parser._actions:
+            for name in set(action.option_strings) - self._known.keys() - {"--help-all"}:
+                self._known[name] = Flag(
+                    tuple(action.option_strings), "", "", bare="" if action.nargs == 0 else None
+                )
+
+    def read(self, words: list[str]) -> tuple[list[str], list[str]]:
+        flags = []
+        while words and words[0].startswith("-") and words[0] != "-":
+            word = words.pop(0)
+            if word == "--":
+                break
+            if word.startswith("--"):
+                typed, equals, attached = word.partition("=")
+            else:
+                typed, equals, attached = word[:2], word[2:], word[2:].removeprefix("=")
+            flag = self._find(typed, word)
+            if flag.name == "--help":
+                return ["--help-all" if equals else "--help"], []
+            if flag.bare == "" and not equals:
+                flags.append(flag.name)
+                continue
+            value = attached if equals else self._value_for(flag, words)
+            flags.append(f"{flag.name}={value}")
+        return flags, words
+
+    def _value_for(self, flag: Flag, words: list[str]) -> str:
+        if flag.bare is not None:
+            return (
+                words.pop(0) if words[:1] and words[0] in (flag.bare, *flag.harmless) else flag.bare
+            )
+        if not words or words[0] == "--" or words[0].partition("=")[0] in self._known:
+            self._parser.error(
+                f"{flag.name} needs a value" + (f": {flag.value}" if flag.value else "")
+            )
+        return words.pop(0)
+
+    def _find(self, typed: str, word: str) -> Flag:
+        if flag := self._known.get(typed):
+            return flag
+        if other := next((it for it in FLAGS if typed in it.names), None):
+            homes = [it for it in EVERY if it in other.commands]
+            self._parser.error(f"{typed} is for {' and '.join(homes)}, not {self._command}")
+        matches = {
+            flag for name, flag in self._known.items() if len(typed) > 2 and name.startswith(typed)
+        }
+        first = {flag for flag in matches if flag.name in _FIRST_FLAGS}
+        if len(chosen := first if len(first) == 1 else matches) == 1:
+            return chosen.pop()
+        if matches:
+            self._parser.error(f"{typed} could be {', '.join(sorted(it.name for it in matches))}")
+        meant = "--" + word.partition("=")[0].lstrip("-")
+        nearest = difflib.get_close_matches(
+            meant, [it for it in self._known if len(it) > 2], 1, 0.5
+        )
+        advice = f"; did you mean {nearest[0]}" if nearest else ""
+        return self._parser.error(f"unknown argument {word.partition('=')[0]}{advice}")

@@ -1,0 +1,85 @@
+"""What `start`, `stop`, `cancel` and `shutdown` share: finding sessions, and telling them."""
+
+import argparse
+import os
+from pathlib import Path
+from typing import Any
+
+from ranktape.cli.flags.meaning import session_name
+from ranktape.cli.options import say, seconds
+from ranktape.errors import RanktapeError
+from ranktape.record.naming import run_folder
+from ranktape.record.recorder import find_recorder
+
+_PATIENCE_S = 15
+_PATIENCE_FOR_FILES_S = 3600
+
+
+def add_session_options(parser: argparse.ArgumentParser, with_output: bool = True) -> None:
+    parser.add_argument(
+        "--session", "--session-new", metavar="NAME|ID", help="which one, if there are several"
+    )
+    parser.add_argument(
+        "--all",
+        action="store_true",
+        help="every session here, and on each node that shares their output or -o",
+    )
+    parser.add_argument(
+        "--timeout",
+        type=seconds,
+        metavar="SECONDS",
+        help=f"how long --all waits for the nodes (default: {_PATIENCE_S})",
+    )
+    if with_output:
+        parser.add_argument(
+            "-o", "--output", metavar="NAME", help="with --all: the job's shared output"
+        )
+
+
+def steer(options: argparse.Namespace, request: dict[str, Any]) -> int:
+    find_recorder()  # refuses other systems, on which the imports below would fail
+    from ranktape.record import sessions
+
+    if options.all and options.session:
+        options.parser.error("give only one of --session and --all")
+    if options.all:
+        return _steer_all(options, request)
+    session = sessions.find_session(session_name(options.session))
+    # A stop that was to write exports answers when they are written.
+    patience_s = options.timeout or (_PATIENCE_FOR_FILES_S if session.has_exports else _PATIENCE_S)
+    answer = sessions.send(session.id, request, patience_s)
+    say(answer["said"].rstrip(".") + ".")
+    return int(answer["failed"])
+
+
+def _steer_all(options: argparse.Namespace, request: dict[str, Any]) -> int:
+    from ranktape.record import broadcast, sessions
+
+    named = options.output and run_folder(os.path.abspath(options.output))
+    if named and broadcast.members_of(named):
+        runs, alone = {named}, []
+    else:
+        local = sessions.list_sessions()
+        runs = {Path(it.shared_folder) for it in local if it.shared_folder}
+        alone = [it for it in local if not it.shared_folder]
+        if named and request["verb"] != "start":
+            runs, alone = set(), []
+    if not runs and not alone:
+        where = f"no session uses {named}" if named else "this user has no session on this node"
+        raise RanktapeError(f"{where}. Give -o the output that the job was launched with.")
+
+    patience_s, request = options.timeout or _PATIENCE_S, request | {"is_broadcast": True}
+    answers = [it for run in sorted(runs) for it in broadcast.send_to_all(run, request, patience_s)]
+    answers += [(it.name, sessions.send(it.id, request, patience_s)) for it in alone]
+    by_answer: dict[tuple[bool, str], list[str]] = {}
+    for who, answer in answers:
+        key = (
+            (bool(answer.get("failed")), str(answer.get("said")))
+            if answer
+            else (True, f"no answer in {patience_s:g} s")
+        )
+        by_answer.setdefault(key, []).append(who)
+    for (failed, said), names in sorted(by_answer.items()):
+        who = ", ".join(names) if failed else f"{len(names)} of {len(answers)} sessions"
+        say(f"{who}: {said.rstrip('.')}.")
+    return int(any(failed for failed, _ in by_answer))

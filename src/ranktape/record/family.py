@@ -1,0 +1,59 @@
+"""A process's descendants, from /proc."""
+
+import contextlib
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+
+def has_own_proc() -> bool:
+    """In a PID namespace, /proc may be the host's and show other processes."""
+    with contextlib.suppress(OSError):
+        return os.readlink("/proc/self") == str(os.getpid())
+    return False
+
+
+def stat_fields(pid: int) -> list[bytes]:
+    """From the third, the state, on. The name before it may hold anything."""
+    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+
+
+def threads_of(pid: int) -> list[int]:
+    with contextlib.suppress(OSError):
+        return list(map(int, os.listdir(f"/proc/{pid}/task")))
+    return []
+
+
+def with_descendants(pids: Iterable[int]) -> list[int]:
+    """Those of `pids` that live, and all below them, parents first."""
+    if not has_own_proc():
+        return []
+    children = (
+        _listed_children
+        if os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+        else _all_children().__getitem__
+    )
+    found = dict.fromkeys(pid for pid in pids if os.path.exists(f"/proc/{pid}"))
+    pending = list(found)
+    while pending:
+        below = [child for child in children(pending.pop()) if child not in found]
+        found.update(dict.fromkeys(below))
+        pending += below
+    return list(found)
+
+
+def _listed_children(pid: int) -> list[int]:
+    found: list[int] = []
+    for tid in threads_of(pid):
+        with contextlib.suppress(OSError):
+            found += map(int, Path(f"/proc/{pid}/task/{tid}/children").read_bytes().split())
+    return found
+
+
+def _all_children() -> dict[int, list[int]]:
+    children = defaultdict(list)
+    for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+        with contextlib.suppress(OSError, IndexError):
+            children[int(stat_fields(pid)[1])].append(pid)
+    return children

@@ -1,0 +1,280 @@
+"""A job's session: its collections, one after another, and the commands that steer them."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+from ranktape.errors import RanktapeError
+from ranktape.record import steward
+from ranktape.record.bounded import Background
+from ranktape.record.broadcast import Member
+from ranktape.record.collection import Collection, Recording, Say
+from ranktape.record.control import Control
+from ranktape.record.job import ENDING_SIGNALS, Job
+from ranktape.record.naming import OutputPattern
+from ranktape.record.part import PartEnd, PartFacts
+from ranktape.record.plan import DEFAULT_OUTPUT, Collecting, Plan
+from ranktape.record.recorder import GPU_METRICS, has_gpu_driver
+from ranktape.record.schedule import Schedule
+from ranktape.record.sessions import Mailbox, Message
+
+Conclude = Callable[[Recording], None]
+
+_SHORT_JOB_S = 1.0  # one that ends sooner is spared the start of helpers
+_GPU_FLUSH_S = 0.25
+_LAST_RECORDS_S = 3.0
+
+
+@dataclass
+class _Pending:
+    """An answer that waits for a child's work."""
+
+    token: str
+    said: str
+    work: Background | None
+    not_before: float
+
+
+class Session:
+    def __init__(
+        self,
+        plan: Plan,
+        job: Job,
+        facts: PartFacts,
+        environ: Mapping[str, str],
+        say: Say,
+        conclude: Conclude | None,
+    ) -> None:
+        self._plan, self._job, self._facts, self._environ = plan, job, facts, environ
+        self._say, self._conclude = say, conclude
+        self.recording_variables: Mapping[str, str] = {}
+        self.collection: Collection | None = None
+        self.mailbox: Mailbox | None = None
+        self.control: Control | None = None
+        self._schedule: Schedule | None = None
+        self._steward: Background | None = None
+        self._working: list[Background] = []
+        self._pending: list[_Pending] = []
+        self._began = time.monotonic()
+        self._let_go_at: float | None = None
+        self._is_shut_down = False
+        self._open_mailbox()
+        try:
+            if plan.collecting.output is not None:
+                self._collect(plan.collecting, facts)
+        except BaseException:
+            self.close()
+            raise
+
+    def _open_mailbox(self) -> None:
+        first, name = self._plan.collecting, self._plan.session_name
+        is_plain = first.output is not None and not first.has_windows
+        try:
+            self.mailbox = Mailbox(
+                name, "profile" if first.output else "session", self._facts.command
+            )
+            is_open = first.output is not None and not (
+                first.delay_s or first.starts_later or first.trigger
+            )
+            self.control = Control(self.mailbox.folder / "control", is_open)
+        except (RanktapeError, OSError) as error:
+            self.close()
+            self.mailbox = None
+            # A plain profile needs no steering.
+            if name or not is_plain:
+                raise (
+                    error
+                    if isinstance(error, RanktapeError)
+                    else RanktapeError(f"cannot begin a session: {error}.")
+                ) from None
+
+    def _collect(self, options: Collecting, facts: PartFacts) -> Collection:
+        if options.gpu_metrics:
+            facts = replace(facts, gpu_sources=[*facts.gpu_sources, GPU_METRICS])
+        facts = replace(facts, has_gpu_driver=not facts.gpu_sources or has_gpu_driver())
+        self.collection = collection = Collection(options, facts, self._environ, self._say)
+        if self.control:
+            self.control.limit(collection.most_bytes, options.keep_s)
+            if self.recording_variables:  # the job is running, and looks elsewhere
+                self.control.direct(collection.part.path, collection.spool)
+            self._schedule, self._let_go_at = Schedule(options, self.control), None
+        return collection
+
+    def tick(self) -> None:
+        now = time.monotonic()
+        if self.collection:
+            self._start_helpers(self.collection, is_due=now > self._began + _SHORT_JOB_S)
+        if not self.mailbox or not self.control:
+            return
+        if self.collection and self._schedule and self._schedule.tick():
+            self._report(self._recording(self.collection))
+            if self._schedule.shuts_down and self._plan.kill_signal:
+                self._job.signal_all(self._plan.kill_signal)
+        for token, request in self.mailbox.take_requests():
+            try:
+                self._obey(token, request)
+            except RanktapeError as error:
+                self.mailbox.answer(token, str(error), failed=True)
+        if self._let_go_at and now > self._let_go_at:
+            self.control.direct(None, None)
+            self._let_go_at = None
+        self._publish()
+        for it in [
+            it
+            for it in self._pending
+            if now >= it.not_before and (not it.work or it.work.is_done())
+        ]:
+            self._pending.remove(it)
+            self.mailbox.answer(it.token, it.said)
+        self._working = [work for work in self._working if not work.is_done()]
+
+    def _publish(self) -> None:
+        if self.mailbox and not self._is_shut_down:
+            facts = self.mailbox.facts
+            facts.state = self._schedule.state if self.collection and self._schedule else "Launched"
+            facts.output = str(self.collection.part.run) if self.collection else None
+            facts.has_exports = bool(self.collection and self.collection.options.exports)
+            self.mailbox.publish()
+
+    def _start_helpers(self, collection: Collection, is_due: bool) -> None:
+        collection.start_samplers(self.recording_variables, with_host=is_due)
+        is_awaited = self._plan.collecting.starts_later or self._plan.session_name
+        if self.mailbox and self.control and not self._steward and (is_due or is_awaited):
+            run, control = collection.part.run, self.control
+            member = Member(run, self.mailbox.facts.id, self._facts.identity.rank)
+            with contextlib.suppress(OSError):
+                self._steward = Background(
+                    lambda: steward.serve(member, control, (collection.part.path, collection.spool))
+                )
+                self.mailbox.facts.shared_folder = str(run)
+
+    def _recording(
+        self, collection: Collection, status: int = 0, could_start: bool = True
+    ) -> Recording:
+        said = tuple(self._facts.diagnostics)
+        return Recording(
+            collection.part.path, collection.spool, status, could_start, said, collection.options
+        )
+
+    def _in_background(self, work: Callable[[], object]) -> Background | None:
+        try:
+            self._working.append(Background(work, keep_stderr=True))
+        except OSError as error:
+            self._say(f"cannot start a process: {error.strerror}. The trace is kept.")
+            return None
+        return self._working[-1]
+
+    def _report(self, recording: Recording) -> Background | None:
+        def work() -> None:
+            os.nice(10)  # the job goes on
+            time.sleep(_GPU_FLUSH_S)
+            if self._conclude:
+                self._conclude(recording)
+
+        return self._in_background(work)
+
+    def _obey(self, token: str, request: Message) -> None:
+        verb, work, wait_s = request["verb"], None, 0.0
+        if self._is_shut_down:
+            raise RanktapeError("the session has been shut down")
+        if verb == "start":
+            said = self._start(Collecting.from_json(request["options"]))
+        elif not self.collection and verb != "shutdown":
+            raise RanktapeError("nothing is being recorded. Begin with `ranktape start`")
+        elif verb == "cancel":
+            said, work = "the recording was discarded", self._cancel()
+        else:
+            said = "the session has ended"
+            if collection := self.collection:
+                was_reported = bool(self._schedule and self._schedule.was_reported)
+                self._end_collection(request.get("keep_s", 0))
+                report = None if was_reported else self._report(self._recording(collection))
+                # Whoever asked for files expects them when the command returns.
+                work = (
+                    report if collection.options.exports and "is_broadcast" not in request else None
+                )
+                said, wait_s = f"the trace is in {collection.part.run}", _GPU_FLUSH_S
+        self._pending.append(_Pending(token, said, work, time.monotonic() + wait_s))
+        if verb == "shutdown" and self.mailbox:
+            self._is_shut_down = True
+            self.mailbox.hide()
+            if number := request.get("signal", self._plan.kill_signal):
+                self._job.signal_all(number)
+
+    def _start(self, options: Collecting) -> str:
+        assert self.control
+        current, schedule = self.collection, self._schedule
+        if current and schedule:
+            if self.control.is_open:
+                raise RanktapeError(
+                    f"it is already recording into {current.part.run}. Give `ranktape stop` first"
+                )
+            named = options.output and OutputPattern(
+                options.output, os.environ, self._job.pid
+            ).folder(1)
+            if named in (None, current.part.run) and not schedule.has_opened:
+                current.options = options = options.over(current.options)
+                self.control.limit(current.most_bytes, options.keep_s)
+                schedule.start_now(options)
+                return f"recording into {current.part.run}"
+        # The part that a launch named goes on being the default.
+        output = options.output or self._plan.collecting.output or DEFAULT_OUTPUT
+        options = replace(options.over(self._plan.collecting), output=output)
+        if current and schedule and schedule.has_opened:
+            self._end_collection()
+        elif current:
+            self._cancel()
+        facts = replace(self._facts, start_ns=time.time_ns())
+        return f"recording into {self._collect(options, facts).part.run}"
+
+    def _end_collection(self, keep_s: float = 0) -> None:
+        assert self.collection and self.control and self._schedule
+        unopened = self._schedule.unopened_because()
+        self.control.close()
+        self.collection.end(PartEnd(time.time_ns(), 0, True, unopened, int(keep_s * 1e9)))
+        self.collection, self._let_go_at = None, time.monotonic() + _LAST_RECORDS_S
+
+    def _cancel(self) -> Background | None:
+        assert self.collection and self.control
+        collection = self.collection
+        self._end_collection()
+        self.control.direct(None, None)
+
+        def delete() -> None:
+            time.sleep(_GPU_FLUSH_S)  # for a process that was beginning its tape
+            collection.delete()
+
+        return self._in_background(delete)
+
+    @property
+    def outlasts_job(self) -> bool:
+        """With --stop-on-exit false, the window runs its course."""
+        return not self._plan.stops_on_exit and bool(
+            self.collection and self._schedule and self._schedule.seconds_left > 0
+        )
+
+    def end(self, status: int, could_start: bool) -> Recording | None:
+        """After the job. None if nothing was being recorded."""
+        recording, schedule = None, self._schedule
+        if collection := self.collection:
+            unopened = schedule.unopened_because() if schedule and could_start else ""
+            collection.end(PartEnd(time.time_ns(), status, False, unopened))
+            recording = self._recording(collection, status, could_start)
+            recording = replace(recording, was_reported=bool(schedule and schedule.was_reported))
+        deadline = time.monotonic() + self._plan.finish_timeout_s
+        for work in self._working:
+            work.wait(deadline - time.monotonic(), ENDING_SIGNALS)
+        for it in self._pending if self.mailbox else ():
+            assert self.mailbox
+            self.mailbox.answer(it.token, it.said)
+        self.close()
+        return recording
+
+    def close(self) -> None:
+        if self.mailbox:
+            self.mailbox.remove()
+        if self._steward:
+            self._steward.signal(steward.WAKE_SIGNAL)
+            self._steward.wait(1)
