@@ -1,8 +1,11 @@
 """Writes the reference pages that come from the code. `make docs` runs it; a test checks them."""
 
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from ranktape.cli.flags.table import EVERY, HONOURED, NOT_HONOURED, Flag
+from ranktape.cli.flags.values import OTHER_NSYS_EXPORTS, OTHER_NSYS_SOURCES
 from ranktape.diagnostics import CATALOG
 from ranktape.store.schema import TABLES
 
@@ -46,10 +49,61 @@ def diagnostics() -> Iterator[str]:
     )
 
 
+def as_code(words: Iterable[str]) -> str:
+    return ", ".join(f"`{word}`" for word in words)
+
+
+def with_flags_as_code(text: str) -> str:
+    return re.sub(r"(?<!\S)(--?[a-z][a-z-]*|%q\{VAR\}|%[a-z]|@\*)", r"`\1`", text)
+
+
+def spellings(flag: Flag) -> str:
+    usual = flag.names.index(flag.name) + 1
+    others = flag.names[usual:]
+    return as_code(flag.names[:usual]) + (f" (also {as_code(others)})" if others else "")
+
+
+def honoured_row(flag: Flag) -> tuple[str, ...]:
+    return (
+        spellings(flag),
+        f"`{flag.value}`",
+        f"`{flag.default}`" if flag.default else "",
+        "all" if flag.commands == EVERY else ", ".join(flag.commands),
+        with_flags_as_code(flag.meaning) + ".",
+    )
+
+
+def flags() -> Iterator[str]:
+    yield "# Flags\n"
+    yield f"These are the flags of {as_code(EVERY[:-1])} and `{EVERY[-1]}`."
+    yield "[Coming from nsys](from-nsys.md) has the grammar, and [Sessions](sessions.md) the flags"
+    yield "that choose a session."
+    for title, group in HONOURED.items():
+        yield f"\n## {title}\n"
+        yield from markdown_table(
+            ("Flag", "Value", "Default", "Commands", "Meaning"), map(honoured_row, group)
+        )
+    yield "\n## Accepted, and not recorded\n"
+    yield "The job runs, and ranktape prints a line that says what is not done. A value that asks"
+    yield "for nothing, such as `--cpuctxsw none`, gets no line. `env` takes none of these flags.\n"
+    by_lack: dict[str, list[str]] = {}
+    for flag in NOT_HONOURED:
+        by_lack.setdefault(str(flag.lacks), []).append(spellings(flag))
+    yield from markdown_table(
+        ("Flags", "The line"),
+        ((", ".join(names), with_flags_as_code(lack)) for lack, names in by_lack.items()),
+    )
+    yield "\nThese values are accepted in the same way.\n"
+    yield from markdown_table(
+        ("Flag", "Values"),
+        (("`--trace`", as_code(OTHER_NSYS_SOURCES)), ("`--export`", as_code(OTHER_NSYS_EXPORTS))),
+    )
+
+
 def pages() -> dict[Path, str]:
     return {
         Path(__file__).with_name(f"{page.__name__}.md"): "\n".join([NOTICE, *page(), ""])
-        for page in (tables, diagnostics)
+        for page in (tables, diagnostics, flags)
     }
 
 

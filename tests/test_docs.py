@@ -24,8 +24,9 @@ def test_every_flag_is_in_the_manual():
     manual = "".join(page.read_text() for page in PAGES)
     commands = build_parser()._subparsers._group_actions[0].choices.values()
     flags = {flag for it in commands for action in it._actions for flag in action.option_strings}
+    flags.remove("--help-all")  # argparse's name for what is typed as --help=all
 
-    assert {flag for flag in flags if flag.startswith("--") and flag not in manual} == set()
+    assert {it for it in flags if it.startswith("--")} <= set(re.findall(r"--[\w-]+", manual))
 
 
 def test_every_diagnostic_that_the_job_can_leave_is_explained():
