@@ -79,6 +79,8 @@ static char** use_cuda(const char* verb, char** word) {
     else if (IS("capture")) RUNTIME(cudaStreamBeginCapture_v10000, NULL, cuStreamBeginCapture(NULL, 0));
     else if (IS("end_capture")) RUNTIME(cudaStreamEndCapture_v10000, NULL, cuStreamEndCapture(NULL, &graph));
     else if (IS("replay")) RUNTIME(cudaGraphLaunch_v10000, NULL, cuGraphLaunch((CUgraphExec)graph, NULL));
+    else if (IS("profiler_start")) RUNTIME(cudaProfilerStart_v4000, NULL, CUDA_SUCCESS);
+    else if (IS("profiler_stop")) RUNTIME(cudaProfilerStop_v4000, NULL, CUDA_SUCCESS);
     else if (IS("correlation")) __atomic_store_n(&machine.last_correlation, NUMBER(), __ATOMIC_RELAXED);
     else if (IS("set_clock")) __atomic_store_n(&machine.clock_shift_ns, NUMBER(), __ATOMIC_RELAXED);
     else return NULL;
