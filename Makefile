@@ -30,7 +30,8 @@ docs: $(INSTALLED)
 bench: $(INSTALLED)
 	command -v nsys || .ci/install-peers nsys
 	.ci/install-peers cuda-13.5
-	status=0; for benchmark in nvtx_against_nsys stats_against_nsys pytorch_overhead cuda_launches; do \
+	status=0; for benchmark in nvtx_against_nsys stats_against_nsys pytorch_overhead cuda_launches \
+	    windows; do \
 	    $(BIN)/python benchmarks/$$benchmark.py || status=1; done; exit $$status
 
 # GPU_PYTHON is one whose PyTorch sees the GPU. ARGS may be --quick, or --only and some checks.

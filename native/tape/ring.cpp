@@ -13,7 +13,9 @@ bool may_grow(uint32_t bytes, uint64_t tape_bytes) {
     const uint64_t most = control->most_bytes, usual = most - most / 8;
     if (!most || used_bytes() + bytes <= usual) return true;
     const uint32_t writers = __atomic_load_n(&control->writers, __ATOMIC_RELAXED);
-    return writers > 1 && tape_bytes < usual / writers / 2 && Ring::has_room_for(bytes);
+    // What then remains is for first chunks, until the supervisor has dropped a dead tape.
+    return tape_bytes < usual / (writers ? writers : 1) / 2 &&
+           used_bytes() + bytes <= most - most / 32;
 }
 
 }  // namespace

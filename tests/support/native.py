@@ -28,7 +28,15 @@ def program(name, sanitizers=""):
     with building(sanitizers) as folder:
         built = folder / name
         if not built.exists() or built.stat().st_mtime < source.stat().st_mtime:
-            flags = ["-O1", "-g", "-fno-omit-frame-pointer", "-Wall", "-Wextra", "-Werror", "-pthread"]
+            flags = [
+                "-O1",
+                "-g",
+                "-fno-omit-frame-pointer",
+                "-Wall",
+                "-Wextra",
+                "-Werror",
+                "-pthread",
+            ]
             flags += [f"-fsanitize={sanitizers}"] if sanitizers else []
             include = files("nvidia.cu13") / "include"
             run("cc", *flags, "-isystem", include, source, "-o", built, "-ldl")

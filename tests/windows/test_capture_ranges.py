@@ -7,7 +7,9 @@ from support.captures import corpus
 from support.commands import profile, run, torchrun
 from support.runs import codes, column, rows
 
-THREE_RANGES = "mark a push go mark 1 pop mark b push go mark 2 pop mark c push go mark 3 pop mark d"
+THREE_RANGES = (
+    "mark a push go mark 1 pop mark b push go mark 2 pop mark c push go mark 3 pop mark d"
+)
 
 STEERED = """
 import ranktape
@@ -45,7 +47,7 @@ def test_each_end_of_an_nvtx_range_lets_the_job_finish(emit, end, expected):
 
 def test_kill_acts_at_the_shutdown(emit):
     flags = ["-c", "nvtx", "-p", "go", "--kill", "sigkill"]
-    profile(*flags, emit, *THREE_RANGES.split(), "pause", status=128 + signal.SIGKILL)
+    profile(*flags, emit, *THREE_RANGES.split(), "pause", status=-signal.SIGKILL)
 
     assert names() == "go 1"
 
@@ -66,7 +68,11 @@ def test_python_opens_and_closes_windows():
 
 
 def test_with_no_profiler_python_calls_load_and_write_nothing():
-    run(sys.executable, "-c", STEERED + "import sys; assert not {'ctypes', 'duckdb'} & {*sys.modules}")
+    run(
+        sys.executable,
+        "-c",
+        STEERED + "import sys; assert not {'ctypes', 'duckdb'} & {*sys.modules}",
+    )
 
     assert list(Path().iterdir()) == []
 

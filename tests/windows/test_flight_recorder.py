@@ -1,9 +1,14 @@
 import os
 import select
+import shutil
 import signal
+from pathlib import Path
 
+import pytest
 from support.commands import profile, profiling, wait_for_death
 from support.runs import codes, column, rows, size_on_disk, value
+
+from ranktape.record.limits import default_cap
 
 
 def test_100_million_ranges_stay_under_the_cap_and_the_newest_outlive_sigkill(emit):
@@ -17,7 +22,9 @@ def test_100_million_ranges_stay_under_the_cap_and_the_newest_outlive_sigkill(em
         wait_for_death(pid)
 
     assert 32 << 20 < max(*sizes, size_on_disk()) <= 64 << 20
-    newest = column("select name from ranges where name != 'epoch' order by start_ns desc limit 300001")
+    newest = column(
+        "select name from ranges where name != 'epoch' order by start_ns desc limit 300001"
+    )
     assert newest == [*map(str, reversed(range(300_000))), "range"]
     assert "oldest_dropped" in codes()
 
@@ -43,3 +50,21 @@ def test_keep_has_the_last_seconds_and_reuses_the_space_before_them(emit):
     assert span_ns <= 1.1e9
     assert value("select arg_max(name, start_ns) from ranges") == "last"
     assert "newest_kept" in codes()
+
+
+def test_a_killed_ranks_full_tape_stays_while_its_peer_lives(emit):
+    ranks = f"{emit} ranges 2000000 mark died raise 9 & {emit} ranges 2000000 sleep 4000 mark lived"
+    profile("--max-size", "16M", "sh", "-c", ranks)
+
+    assert sorted(column("select name from ranges where name != 'range'")) == ["died", "lived"]
+
+
+def test_nodes_share_a_quarter_of_a_servers_free_space():
+    here, job = (
+        Path(),
+        {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "64", "LOCAL_WORLD_SIZE": "8"},
+    )
+    quarter = shutil.disk_usage(here).free / 4
+
+    assert default_cap(job, here, None) == pytest.approx(quarter, rel=0.1)
+    assert default_cap(job, here, here) == pytest.approx(quarter / 8, rel=0.1)

@@ -103,6 +103,7 @@ def test_sglangs_launch_and_jaxs_stats():
 
 def test_every_flag_of_real_nsys_is_known():
     text = run(peer("nsys", "nsys"), "profile", "--help").stdout
+    text = text.replace("-[include|exclude]", "-include or --nvtx-domain-exclude")
     theirs = set(re.findall(r"(?:^\t|^\t-\w, | or )(--[\w-]+)=?", text, re.MULTILINE))
     theirs |= set(re.findall(r"^\t(-\w), ", text, re.MULTILINE))
 
@@ -135,7 +136,7 @@ def test_what_is_not_recorded_takes_one_line(emit):
         ("--steps 8:5", "--steps"),
         ("--max-size 1K", "--max-size"),
         ("--capture-range-end stop", "--capture-range"),
-        ("-c nvtx", "--nvtx-capture"),
+        ("-c nvtx", "-p NAME"),
     ],
 )
 def test_a_mistake_is_refused_before_the_job_starts(flags, advice):

@@ -2,7 +2,6 @@ import os
 import shlex
 import signal
 import sys
-
 from pathlib import Path
 
 from support.commands import PROGRAMS, RANKTAPE, ranktape, run, started, wait_until
@@ -80,13 +79,15 @@ def test_with_two_sessions_one_must_be_named_and_shutdown_spares_the_job(emit):
         ranktape("shutdown", "--session", "a")
         assert [it[-1] for it in listed()] == ["b"]
         ranktape("shutdown", "--kill", "sigterm")
-        assert other.wait() == 128 + signal.SIGTERM
+        assert other.wait() == -signal.SIGTERM
         one.communicate("\n")
         assert one.returncode == 0
 
 
 def test_a_folder_of_sessions_that_others_can_write_to_is_refused(emit):
-    os.chmod(os.environ["RANKTAPE_SESSIONS"], 0o777)
+    folder = Path(os.environ["RANKTAPE_SESSIONS"], f"ranktape-sessions-{os.geteuid()}")
+    folder.mkdir()
+    folder.chmod(0o777)
 
     assert "RANKTAPE_SESSIONS" in ranktape("launch", emit, status=1).stderr
     ranktape("profile", "-o", "run", emit, "mark", "m")
@@ -95,7 +96,11 @@ def test_a_folder_of_sessions_that_others_can_write_to_is_refused(emit):
 
 def test_all_reaches_every_node_and_names_the_silent_one(emit):
     def node(rank):
-        env = {"RANK": str(rank), "WORLD_SIZE": "3", "RANKTAPE_SESSIONS": str(Path.cwd() / f"n{rank}")}
+        env = {
+            "RANK": str(rank),
+            "WORLD_SIZE": "3",
+            "RANKTAPE_SESSIONS": str(Path.cwd() / f"n{rank}"),
+        }
         script = ["mark", "early", "pid", "await", "mark", "inside", "pid", "await"]
         return launched("-o", "run", "--job-id", "j", emit, *script, env=env)
 
@@ -108,7 +113,7 @@ def test_all_reaches_every_node_and_names_the_silent_one(emit):
         tell(first), tell(second)
         ranktape("stop", "--all", "-o", "run", "--timeout", 4, status=1)
 
-        [silent] = [line for line in said.splitlines() if "not answer" in line]
+        [silent] = [line for line in said.splitlines() if "no answer" in line]
         assert "rank 2" in silent
         assert "rank 1" not in silent
         assert rows("select rank, name from ranges order by 1") == [(0, "inside"), (1, "inside")]
@@ -124,3 +129,4 @@ def test_stop_can_keep_just_the_last_seconds(emit):
 
         assert column("select name from ranges") == ["new"]
         assert "newest_kept" in codes()
+        assert column("select state from processes") == ["detached"]

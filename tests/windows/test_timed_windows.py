@@ -49,7 +49,7 @@ def test_as_pid_1_sigterm_is_passed_on_after_the_window():
 
 
 def test_kill_ends_the_job_with_the_window():
-    profile("-d", 1, "--kill", "sigterm", *TICKS, 100, status=128 + signal.SIGTERM)
+    profile("-d", 1, "--kill", "sigterm", *TICKS, 100, status=-signal.SIGTERM)
 
     assert rows("select signal from processes") == [(signal.SIGTERM,)]
 

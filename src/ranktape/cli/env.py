@@ -50,7 +50,9 @@ def run(options: argparse.Namespace) -> int:
 
     variables = recording_variables(os.environ, sources, folder, spool_root)
     variables["RANKTAPE_TOKEN"] = token
-    cap = default_cap(folder, spool_root) if options.max_size is None else options.max_size
+    cap = options.max_size
+    if cap is None:
+        cap = default_cap(os.environ, folder, spool_root)
     variables |= limit_variables(tapes_share(cap, os.environ), options.keep or 0)
     if options.job_id:
         variables["RANKTAPE_JOB_ID"] = options.job_id

@@ -74,7 +74,7 @@ class Collection:
             root = spool_root_for(run.resolve())
             with refusing(run):
                 Part(run / "parts" / name).create(self.facts, root and spool_folder(root, name))
-            return run, root, default_cap(run, root)
+            return run, root, default_cap(os.environ, run, root)
 
         try:
             run, spool_root, cap = run_bounded(create, _OUTPUT_PATIENCE_S)
@@ -88,7 +88,7 @@ class Collection:
                     "Set RANKTAPE_SPOOL to one."
                 ) from None
             self._say(f"{run} does not answer; recording in {spool_root} until it does")
-            cap = default_cap(spool_root)
+            cap = default_cap(os.environ, None, spool_root)
 
         part = Part(run / "parts" / name)
         spool = spool_root and spool_folder(spool_root, name)

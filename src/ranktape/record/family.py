@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import subprocess
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 
 def has_own_proc() -> bool:
@@ -57,3 +59,9 @@ def _all_children() -> dict[int, list[int]]:
         with contextlib.suppress(OSError, IndexError):
             children[int(stat_fields(pid)[1])].append(pid)
     return children
+
+
+def start_helper(command: list[str], **options: Any) -> "subprocess.Popen[bytes]":
+    """A preexec_fn rules out vfork, during which Ctrl-Z would leave the supervisor stuck."""
+    null = subprocess.DEVNULL
+    return subprocess.Popen(command, stdout=null, stderr=null, preexec_fn=bool, **options)

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from ranktape.record.family import with_descendants
+from ranktape.record.family import start_helper, with_descendants
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
@@ -169,12 +169,9 @@ class _Witness:
 
     @staticmethod
     def _start() -> "subprocess.Popen[bytes] | None":
-        null = subprocess.DEVNULL
         try:
             program = shutil.which("cat", path=os.defpath) or "cat"
-            return subprocess.Popen(
-                [program], stdin=subprocess.PIPE, stdout=null, stderr=null, env={}
-            )
+            return start_helper([program], stdin=subprocess.PIPE, env={})
         except OSError:
             return None
 

@@ -5,6 +5,8 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from ranktape.record.identity import identify
+
 LEAST_CAP_BYTES = 4 << 20
 
 _SHARE_OF_FREE_SPACE = 0.25  # checkpoints must still fit
@@ -16,13 +18,30 @@ _LOCAL_SIZES = (
     ("PMI_RANK", "MPI_LOCALNRANKS"),
     ("SLURM_STEP_ID", "SLURM_STEP_TASKS_PER_NODE"),
 )
+_NODE_COUNTS = ("SLURM_JOB_NUM_NODES", "PET_NNODES")
 
 
-def default_cap(*folders: Path | None) -> int:
+def _count(text: str) -> int:
+    number = text.partition("(")[0].partition(",")[0]  # Slurm writes 8(x4),2
+    return max(int(number), 1) if number.isascii() and number.isdecimal() else 1
+
+
+def _wrappers_here(environ: Mapping[str, str]) -> int:
+    return _count(next((environ.get(size, "") for it, size in _LOCAL_SIZES if it in environ), ""))
+
+
+def _nodes(environ: Mapping[str, str]) -> int:
+    ranks = identify(environ).world_size or 1
+    named = (_count(environ.get(name, "")) for name in _NODE_COUNTS)
+    return max(ranks // _wrappers_here(environ), *named)
+
+
+def default_cap(environ: Mapping[str, str], run: Path | None, spool: Path | None) -> int:
+    """With a spool, the run is on a server whose free space every node of the job counts on."""
     free = []
-    for folder in filter(None, folders):
+    for folder, sharers in ((run, _nodes(environ) if spool else 1), (spool, 1)):
         with contextlib.suppress(OSError):
-            free.append(shutil.disk_usage(folder).free)
+            free.append(shutil.disk_usage(folder).free // sharers if folder else 0)
     # Some network filesystems report no space at all.
     return max(
         int(min(filter(None, free), default=1 << 40) * _SHARE_OF_FREE_SPACE), LEAST_CAP_BYTES
@@ -31,11 +50,7 @@ def default_cap(*folders: Path | None) -> int:
 
 def tapes_share(node_bytes: int, environ: Mapping[str, str]) -> int:
     """What one wrapper's tapes get of the node's cap. 0 is no bound."""
-    wrappers = next((environ.get(size, "") for sign, size in _LOCAL_SIZES if sign in environ), "")
-    count = wrappers.partition("(")[0].partition(",")[0]  # Slurm writes 8(x4),2
-    share = node_bytes // (
-        int(count) if count.isascii() and count.isdecimal() and int(count) else 1
-    )
+    share = node_bytes // _wrappers_here(environ)
     return int(max(share, LEAST_CAP_BYTES) * _SHARE_FOR_TAPES) if node_bytes else 0
 
 

@@ -17,7 +17,10 @@ from ranktape.record.tape_format import TAPE_SUFFIX
 WAKE_SIGNAL = signal.SIGUSR1
 
 _POLL_S = 0.5
+_CROWDED_POLL_S = 0.1
 _RECOUNT_S = 2
+# Full rings stop at 7/8 of the cap, so a killed rank's tape stays until a newcomer needs its room.
+_CROWDED = 29 / 32
 
 
 def serve(member: Member, control: Control, first: tuple[Path, Path | None]) -> None:
@@ -28,18 +31,15 @@ def serve(member: Member, control: Control, first: tuple[Path, Path | None]) -> 
             member.serve()
         page = control.page
         # Far from the cap, the recorders' own count will do.
-        if (
-            page.most_bytes
-            and page.used_bytes > page.most_bytes // 2
-            and time.monotonic() > counted_at + _RECOUNT_S
-        ):
+        filled = page.used_bytes / page.most_bytes if page.most_bytes else 0
+        if filled > 0.5 and time.monotonic() > counted_at + _RECOUNT_S * (filled < _CROWDED):
             counted_at = time.monotonic()
             given = [Path(os.fsdecode(it)) if it else None for it in (page.part, page.spool)]
             part, spool = given if page.destination else first
             with contextlib.suppress(OSError):
                 if part:
                     _make_room(control, part, spool)
-        signal.sigtimedwait({WAKE_SIGNAL}, _POLL_S)
+        signal.sigtimedwait({WAKE_SIGNAL}, _CROWDED_POLL_S if filled > _CROWDED else _POLL_S)
     member.leave()
 
 
@@ -54,9 +54,9 @@ def _make_room(control: Control, part: Path, spool: Path | None) -> None:
     dead = [it for it in tapes if it.parent != spool and not is_held(it)]
     used = sum(status.st_size for status in sizes.values())
     control.page.writers = len(tapes) - len(dead)
-    if used > most - most // 16:
+    if used > most * _CROWDED:
         for tape in sorted(dead, key=lambda it: sizes[it].st_mtime):
-            if used <= most - most // 8:
+            if used <= most * 0.75:
                 break
             tape.unlink()
             used -= sizes[tape].st_size

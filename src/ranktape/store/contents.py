@@ -123,7 +123,7 @@ def _gpu_shortfalls(contents: PartContents, facts: PartFacts) -> Iterator[Diagno
     elif set(lacking) - {GPU_METRICS} and contents.part.end is not None:
         yield Diagnostic("cuda_not_started")
     has_ended = contents.part.end is not None and not contents.part.end.job_goes_on
-    if has_ended and any(it.state != "finished" for it in contents.gpu_samplers):
+    if has_ended and any(it.state not in ("finished", "detached") for it in contents.gpu_samplers):
         yield Diagnostic("gpu_metrics_failed", "the driver's library crashed or stopped answering")
 
 

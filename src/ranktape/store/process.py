@@ -84,7 +84,7 @@ class Process:
     @property
     def state(self) -> str:
         if self.was_left:
-            return "finished"
+            return "detached"
         if self.recorded.alive and self.status is None:
             return "running"
         if self.exit_code is not None:

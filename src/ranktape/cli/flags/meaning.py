@@ -88,6 +88,10 @@ def _unrecorded(options: argparse.Namespace) -> tuple[str, ...]:
         )
     if options.nvtx_capture and options.capture_range != "nvtx" and not options.steps:
         lines.append("--nvtx-capture: it has no effect without -c nvtx or --steps")
+    if options.flag_command == "start" and (options.start_later or not options.stop_on_exit):
+        lines.append("--start-later, --stop-on-exit: they have no effect on `start`")
+    if options.flag_command == "launch" and (options.delay or options.duration):
+        lines.append("--delay, --duration: they have no effect on `launch`; give them to `start`")
     return tuple(lines)
 
 

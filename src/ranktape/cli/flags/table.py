@@ -226,7 +226,7 @@ HONOURED: dict[str, list[Flag]] = {
         _flag(
             "--kill",
             "SIGNAL",
-            "Sends this to the job when --duration or a shutdown ends the last window",
+            "Sends this to the job when --duration, --steps or a shutdown ends the last window",
             values.kill_signal,
             "none",
             JOB,

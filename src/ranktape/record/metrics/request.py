@@ -8,6 +8,8 @@ import sys
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
+from ranktape.record.family import start_helper
+
 HIGHEST_RATE_HZ = 10.0  # NVML's own values change no faster
 ASSIGNMENT_VARIABLE = "RANKTAPE_SAMPLER"
 
@@ -36,13 +38,10 @@ class SamplerProcess:
         self, assignment: Assignment, recording: Mapping[str, str], module: str = "sampler"
     ) -> None:
         """In a session of its own, so that the job's signals pass it by. It ends with the job."""
-        null = subprocess.DEVNULL
-        self._process = subprocess.Popen(
+        self._process = start_helper(
             [sys.executable, "-P", "-m", f"{__package__}.{module}"],
             env={**os.environ, **recording, ASSIGNMENT_VARIABLE: json.dumps(asdict(assignment))},
-            stdin=null,
-            stdout=null,
-            stderr=null,
+            stdin=subprocess.DEVNULL,
             start_new_session=True,
         )
 

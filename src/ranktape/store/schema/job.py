@@ -14,7 +14,11 @@ from ranktape.store.schema.columns import (
 )
 
 _HOST = text("host", "Host name")
-_STATE = text("state", "`running`, `finished`, `failed` (exit code not 0) or `killed`")
+_STATE = text(
+    "state",
+    "`running`, `finished`, `failed` (exit code not 0), `killed`, "
+    "or `detached` (it outlived `ranktape stop`)",
+)
 _EXIT_CODE = small("exit_code", "Exit code, where known")
 _SIGNAL = small("signal", "The signal that ended it, where known")
 _WORLD_SIZE = small("world_size", "How many ranks the launcher announced")
