@@ -104,6 +104,8 @@ void remember_name(const char* domain, const char* name, uint64_t hash) {
 
 }  // namespace
 
+uint64_t dismissed[1024];
+
 void on_profiler_start() {
     if (control->trigger == Trigger::profiler_calls) begin_range();
 }
@@ -113,11 +115,13 @@ void on_profiler_stop() {
 }
 
 bool on_range(const char* domain, const char* name, uint64_t hash) {
+    const uint64_t verdict = dismissal(hash);  // of the trigger that is about to be read
     const bool matches =
         *name && !strcmp(name, control->range_name) &&
         (!strcmp(control->range_domain, "*") || !strcmp(domain, control->range_domain));
     if (!matches) {
         remember_name(domain, name, hash | 1);
+        __atomic_store_n(dismissal_slot(hash), verdict, __ATOMIC_RELAXED);
     } else if (control->trigger == Trigger::nvtx_range) {
         return begin_range();
     } else if (control->trigger == Trigger::steps) {

@@ -102,8 +102,10 @@ void Event::describe(const void* source, Text& text) {
 }
 
 bool Event::triggers() const {
-    return window::watches_nvtx() && triggers::on_range(domain_.name ? domain_.name->text : "",
-                                                        name_, salted(name_hash_, domain_.lane));
+    if (!window::watches_nvtx()) return false;
+    const uint64_t hash = salted(name_hash_, domain_.lane);
+    return !triggers::is_dismissed(hash) &&
+           triggers::on_range(domain_.name ? domain_.name->text : "", name_, hash);
 }
 
 namespace {

@@ -1,5 +1,6 @@
 // NVTX's two entry points. Every library with its own copy of NVTX calls them, once each.
 #include "base/attributes.h"
+#include "control/triggers.h"
 #include "nvtx/event.h"
 #include "nvtx/schema.h"
 #include "tape/recording.h"
@@ -39,14 +40,37 @@ RANKTAPE_HOT RANKTAPE_APART int push_now(const Domain& domain, Message message) 
 
 RANKTAPE_HOT RANKTAPE_APART int pop_now(const Domain& domain) { return pop(domain); }
 
+bool is_dismissed(const Domain& domain, const char* name) {
+    return name && triggers::is_dismissed(salted(hash_string(name), domain.lane));
+}
+
+bool is_dismissed(const Domain&, const wchar_t*) { return false; }
+
+bool is_dismissed(const Domain& domain, Attributes event) {
+    if (!event) return false;
+    if (event->messageType == NVTX_MESSAGE_TYPE_ASCII)
+        return is_dismissed(domain, event->message.ascii);
+    const auto* name = reinterpret_cast<const String*>(event->message.registered);
+    return event->messageType == NVTX_MESSAGE_TYPE_REGISTERED && name &&
+           triggers::is_dismissed(salted(name->hash, domain.lane));
+}
+
 // Outside a window, these few instructions are all that a range costs.
 template <class Message>
-int push_default(Message message) {
-    return window::wants_nvtx() ? push_now(default_domain, message) : NVTX_NO_PUSH_POP_TRACKING;
+RANKTAPE_HOT int push_in(nvtxDomainHandle_t handle, Message message) {
+    const Domain& domain = domain_of(handle);
+    const bool is_wanted =
+        window::current() || (window::watches_nvtx() && !is_dismissed(domain, message));
+    return is_wanted ? push_now(domain, message) : NVTX_NO_PUSH_POP_TRACKING;
+}
+
+template <class Message>
+RANKTAPE_HOT int push_default(Message message) {
+    return push_in(nullptr, message);
 }
 
 int pop_in(nvtxDomainHandle_t domain) {
-    return window::wants_nvtx() ? pop_now(domain_of(domain)) : NVTX_NO_PUSH_POP_TRACKING;
+    return window::current() ? pop_now(domain_of(domain)) : NVTX_NO_PUSH_POP_TRACKING;
 }
 
 int pop_default() { return pop_in(nullptr); }
@@ -139,18 +163,13 @@ nvtxRangeId_t start_in(nvtxDomainHandle_t domain, Attributes attributes) {
     return start(Event(domain_of(domain), attributes));
 }
 
-int push_in(nvtxDomainHandle_t domain, Attributes attributes) {
-    return window::wants_nvtx() ? push_now(domain_of(domain), attributes)
-                                : NVTX_NO_PUSH_POP_TRACKING;
-}
-
 void end_in(nvtxDomainHandle_t, nvtxRangeId_t id) { end(id, Values()); }
 
 void attach_domains(CoreModule core) {
     core.set(NVTX_CBID_CORE2_DomainMarkEx, mark_in);
     core.set(NVTX_CBID_CORE2_DomainRangeStartEx, start_in);
     core.set(NVTX_CBID_CORE2_DomainRangeEnd, end_in);
-    core.set(NVTX_CBID_CORE2_DomainRangePushEx, push_in);
+    core.set(NVTX_CBID_CORE2_DomainRangePushEx, push_in<Attributes>);
     core.set(NVTX_CBID_CORE2_DomainRangePop, pop_in);
     core.set(NVTX_CBID_CORE2_DomainResourceCreate, name_resource);
     core.set(NVTX_CBID_CORE2_DomainNameCategoryA, name_domain_category<char>);
