@@ -53,7 +53,9 @@ Family identify(const void* caller) {
     BIND(Comm_test_inter)
     BIND(Comm_group)
     BIND(Comm_remote_group)
-    BIND(Group_size) BIND(Group_translate_ranks) BIND(Group_free)
+    BIND(Group_size)
+    BIND(Group_translate_ranks)
+    BIND(Group_free)
 #undef BIND
         // A program has its own copy of a variable that it names, so that one is looked for first.
         const auto address = [caller](const char* name) {

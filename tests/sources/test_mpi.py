@@ -1,5 +1,5 @@
 import pytest
-from support.commands import PROGRAMS, RANKTAPE, run
+from support.commands import PROGRAMS, RANKTAPE, ranktape, run
 from support.peers import installed
 from support.runs import codes, rows, value
 
@@ -31,6 +31,7 @@ def test_calls_of_open_mpi_become_collectives(mpirun, place):
     # A nonblocking call lasts until its wait returns.
     assert value("select end_ns - start_ns from collectives where rank = 0 and bytes = 24") > 1e8
     assert codes() == set()
+    assert "PyTorch" not in ranktape("stats", "-r", "nvtx_sum", "run").stdout
 
 
 def test_ranks_left_waiting_show_the_call_that_they_were_in(mpirun):

@@ -53,7 +53,8 @@ def test_keep_has_the_last_seconds_and_reuses_the_space_before_them(emit):
 
 
 def test_a_killed_ranks_full_tape_stays_while_its_peer_lives(emit):
-    ranks = f"{emit} ranges 2000000 mark died raise 9 & {emit} ranges 2000000 sleep 4000 mark lived"
+    ranks = f"{emit} sleep 300 ranges 2000000 mark died raise 9 & "
+    ranks += f"{emit} ranges 1 sleep 2000 ranges 2000000 sleep 2000 mark lived"
     profile("--max-size", "16M", "sh", "-c", ranks)
 
     assert sorted(column("select name from ranges where name != 'range'")) == ["died", "lived"]
@@ -68,3 +69,17 @@ def test_nodes_share_a_quarter_of_a_servers_free_space():
 
     assert default_cap(job, here, None) == pytest.approx(quarter, rel=0.1)
     assert default_cap(job, here, here) == pytest.approx(quarter / 8, rel=0.1)
+
+
+def test_only_ranges_that_never_ended_are_left_open(emit):
+    script = "push epoch push first ranges 5000 pop ranges 1000000 push stuck raise 9"
+    profile("--max-size", "4M", emit, *script.split(), status=-signal.SIGKILL)
+
+    assert column("select name from ranges where end_ns is null order by 1") == ["epoch", "stuck"]
+
+
+def test_a_hang_does_not_push_out_what_led_to_it(emit):
+    script = "mark old sleep 1500 mark recent push stuck sleep 2500"
+    profile("--keep", "1s", "-t", "nvtx,osrt", emit, *script.split())
+
+    assert column("select name from ranges where kind != 'osrt' order by 1") == ["recent", "stuck"]

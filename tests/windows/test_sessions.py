@@ -130,3 +130,15 @@ def test_stop_can_keep_just_the_last_seconds(emit):
         assert column("select name from ranges") == ["new"]
         assert "newest_kept" in codes()
         assert column("select state from processes") == ["detached"]
+
+
+def test_stop_all_takes_the_output_that_start_all_gave(emit):
+    with launched("-o", "launched", emit, "pid", "await", "mark", "m", "pid", "await") as job:
+        job.stdout.readline()
+        ranktape("start", "--all", "-o", "run")
+        tell(job)
+        assert "no session uses" in ranktape("stop", "--all", "-o", "other", status=1).stderr
+        ranktape("stop", "--all", "-o", "run")
+
+        assert column("select name from ranges") == ["m"]
+        assert listed()[0][2] == "Launched"

@@ -60,10 +60,10 @@ def _steer_all(options: argparse.Namespace, request: dict[str, Any]) -> int:
         runs, alone = {named}, []
     else:
         local = sessions.list_sessions()
+        if named and request["verb"] != "start":
+            local = [it for it in local if it.output == str(named)]
         runs = {Path(it.shared_folder) for it in local if it.shared_folder}
         alone = [it for it in local if not it.shared_folder]
-        if named and request["verb"] != "start":
-            runs, alone = set(), []
     if not runs and not alone:
         where = f"no session uses {named}" if named else "this user has no session on this node"
         raise RanktapeError(f"{where}. Give -o the output that the job was launched with.")

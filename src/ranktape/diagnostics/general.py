@@ -259,7 +259,7 @@ GENERAL: dict[str, Explanation] = {
         "warning",
         "Nothing was recorded: no process used CUDA, made an NVTX call or imported PyTorch",
         "Check that launchers and containers pass on the variables that `ranktape env` prints, "
-        "and that -t includes what the job emits.",
+        "that -t includes what the job emits, and that no window ended while it was starting.",
     ),
     "ranks_missing": Explanation(
         "warning",

@@ -27,7 +27,7 @@ class Trigger:
         name = self.range_name + (f"@{self.range_domain}" if self.range_domain else "")
         if self.kind == "steps":
             counted = f"ranges called `{name}`" if name else "PyTorch's optimizer steps"
-            return f"no process reached step {self.steps[0]}, counting {counted}"
+            return f"counting {counted}, the job never reached step {self.steps[0]}, or was past it"
         if self.kind == "nvtx_range":
             return f"no NVTX range was called `{name}`"
         return "no process called cudaProfilerStart or ranktape.start"

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from ranktape.errors import RanktapeError
 from ranktape.record import steward
@@ -180,7 +181,9 @@ class Session:
         if self._is_shut_down:
             raise RanktapeError("the session has been shut down")
         if verb == "start":
-            said = self._start(Collecting.from_json(request["options"]))
+            run = self._start(Collecting.from_json(request["options"]))
+            is_open = self.control and self.control.is_open
+            said = f"recording into {run}" if is_open else f"waiting for the window, to write {run}"
         elif not self.collection and verb != "shutdown":
             raise RanktapeError("nothing is being recorded. Begin with `ranktape start`")
         elif verb == "cancel":
@@ -203,7 +206,7 @@ class Session:
             if number := request.get("signal", self._plan.kill_signal):
                 self._job.signal_all(number)
 
-    def _start(self, options: Collecting) -> str:
+    def _start(self, options: Collecting) -> Path:
         assert self.control
         current, schedule = self.collection, self._schedule
         if current and schedule:
@@ -218,7 +221,7 @@ class Session:
                 current.options = options = options.over(current.options)
                 self.control.limit(current.most_bytes, options.keep_s)
                 schedule.start_now(options)
-                return f"recording into {current.part.run}"
+                return current.part.run
         # The part that a launch named goes on being the default.
         output = options.output or self._plan.collecting.output or DEFAULT_OUTPUT
         options = replace(options.over(self._plan.collecting), output=output)
@@ -227,7 +230,7 @@ class Session:
         elif current:
             self._cancel()
         facts = replace(self._facts, start_ns=time.time_ns())
-        return f"recording into {self._collect(options, facts).part.run}"
+        return self._collect(options, facts).part.run
 
     def _end_collection(self, keep_s: float = 0) -> None:
         assert self.collection and self.control and self._schedule

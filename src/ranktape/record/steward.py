@@ -12,15 +12,15 @@ from ranktape.record.broadcast import Member
 from ranktape.record.control import Control
 from ranktape.record.files import is_held
 from ranktape.record.part import DROPPED_FILE
-from ranktape.record.tape_format import TAPE_SUFFIX
+from ranktape.record.tape_format import HEADER_BYTES, TAPE_SUFFIX, parse_header
 
 WAKE_SIGNAL = signal.SIGUSR1
 
 _POLL_S = 0.5
 _CROWDED_POLL_S = 0.1
 _RECOUNT_S = 2
-# Full rings stop at 7/8 of the cap, so a killed rank's tape stays until a newcomer needs its room.
-_CROWDED = 29 / 32
+_CROWDED = 29 / 32  # full rings stop at 7/8 of the cap
+_NEWCOMER_BYTES = 256 << 10
 
 
 def serve(member: Member, control: Control, first: tuple[Path, Path | None]) -> None:
@@ -43,6 +43,12 @@ def serve(member: Member, control: Control, first: tuple[Path, Path | None]) -> 
     member.leave()
 
 
+def _born_ns(tape: Path) -> int:
+    with tape.open("rb") as file:
+        header = parse_header(file.read(HEADER_BYTES))
+    return header.opened_wall_ns if header else 0
+
+
 def _make_room(control: Control, part: Path, spool: Path | None) -> None:
     """A live process writes over its own oldest events. A dead one's go whole, oldest first."""
     most, before = control.page.most_bytes, control.page.used_bytes
@@ -55,8 +61,12 @@ def _make_room(control: Control, part: Path, spool: Path | None) -> None:
     used = sum(status.st_size for status in sizes.values())
     control.page.writers = len(tapes) - len(dead)
     if used > most * _CROWDED:
+        born = {tape: _born_ns(tape) for tape in tapes}
         for tape in sorted(dead, key=lambda it: sizes[it].st_mtime):
-            if used <= most * 0.75:
+            # A killed rank's tape is what explains the job, so it never gives way to its peers.
+            ended_ns = sizes[tape].st_mtime_ns
+            newer = sum(sizes[it].st_size for it in tapes if it != tape and born[it] > ended_ns)
+            if used <= most * 0.75 or newer < min(most // 64, _NEWCOMER_BYTES):
                 break
             tape.unlink()
             used -= sizes[tape].st_size

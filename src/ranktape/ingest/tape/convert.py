@@ -10,12 +10,13 @@ import pyarrow.compute as pc
 
 from ranktape.ingest.columns import replace_column
 from ranktape.ingest.tape.chunks import Chunk, ChunkIndex
-from ranktape.ingest.tape.coverage import covered_intervals, last_lost_sequence
+from ranktape.ingest.tape.coverage import covered_intervals, last_lost_sequence, stale_sequences
 from ranktape.ingest.tape.events import ROW_SCHEMA, STORED_COLUMNS, Batch
 from ranktape.ingest.tape.facts import Tape, read_facts
 from ranktape.ingest.tape.files import TapeFile
 from ranktape.ingest.tape.gpu_work import gpu_tables
 from ranktape.ingest.tape.joins import joining
+from ranktape.ingest.tape.keeping import keep_newest
 from ranktape.ingest.tape.pieces import Pieces
 from ranktape.ingest.tape.slots import Slots
 from ranktape.ingest.tape.stacks import stack_tables
@@ -85,6 +86,7 @@ class _Conversion:
                 raise TapeVanished from None
             with file:
                 tape = read_facts(source, file)
+                keep_newest(tape, file)
                 self.tapes.append(tape)
                 if self._by_id.setdefault(tape.process.process_id, tape) is not tape:
                     tape.index = ChunkIndex()  # a second copy, under another name
@@ -163,7 +165,8 @@ class _Conversion:
         self._write_ranges(rows.cast(ROW_SCHEMA))
 
     def finish(self) -> None:
-        self._joined.append(self._with_end_reasons(*self._pieces.never_ended()))
+        unended = self._without_stale(*self._pieces.never_ended())
+        self._joined.append(self._with_end_reasons(*unended))
         self._write_joined()
         self._await_writing()
         for row in pc.value_counts(self._pieces.never_started()["process_id"]).to_pylist():
@@ -190,6 +193,13 @@ class _Conversion:
         self._write_small_tables()
         for tape in self.distinct:
             _note_problems(tape)
+
+    def _without_stale(self, rows: pa.Table, last_seen: np.ndarray) -> tuple[pa.Table, np.ndarray]:
+        process_ids, is_kept = rows["process_id"].to_numpy(), np.ones(rows.num_rows, bool)
+        for process_id, tape in self._by_id.items():
+            if stale := stale_sequences(tape):
+                is_kept &= (process_ids != process_id) | ~np.isin(last_seen, stale)
+        return rows.filter(is_kept), last_seen[is_kept]
 
     def _with_end_reasons(self, rows: pa.Table, last_seen: np.ndarray) -> pa.Table:
         process_ids, of_row = np.unique(rows["process_id"].to_numpy(), return_inverse=True)

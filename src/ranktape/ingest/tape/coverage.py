@@ -33,6 +33,13 @@ def last_lost_sequence(tape: Tape) -> int:
     return max((sequences.stop - 1 for sequences, _ in _losses(tape)), default=NO_LOSS)
 
 
+def stale_sequences(tape: Tape) -> list[int]:
+    """Old chunks that the ring passed over. What is open in them ended in chunks now gone."""
+    headers = [chunk.header for chunk in tape.index.chunks]
+    newest_gone = max((it.replaced for it in headers), default=0)
+    return [it.sequence for it in headers if it.sealed and it.sequence < newest_gone]
+
+
 def covered_intervals(tape: Tape) -> list[tuple[int, int]]:
     intact = _intact_intervals(tape)
     if not tape.windows.is_partial:

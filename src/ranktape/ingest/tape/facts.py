@@ -47,6 +47,7 @@ class Tape:
     devices: dict[int, dict[str, str | int | None]] = field(default_factory=dict)
     cupti_failed: bool = False
     stopped_ns: int | None = None
+    keep_ns: int = 0
     skipped_records: int = 0
     problems: Counter[str] = field(default_factory=Counter)
     lost_chunks: list[Placed] = field(default_factory=list)
@@ -110,21 +111,9 @@ def read_facts(source: TapeFile, file: io.FileIO) -> Tape:
     tape.drop_before(headers)
     for ticks, subject, values in facts:
         _apply(tape, ticks, subject, values)
-    keep_ns = next((_integer(it, "ns") for _, subject, it in facts if subject == "keep"), None)
-    wanted_ns = max(source.wanted_from_ns, _last_recorded_ns(tape) - keep_ns if keep_ns else 0)
-    if wanted_ns > max(tape.windows.horizon_ns, process.start_ns):
-        tape.windows.horizon_ns, tape.windows.was_full = wanted_ns, False
-    # With --keep, old chunks are reused long before the cap is reached.
-    if keep_ns and tape.windows.horizon_ns < wanted_ns + keep_ns // 10:
-        tape.windows.was_full = False
     if step_ns := tape.clock.wall_step_ns:
         process.note("wall_clock_stepped", f"by {step_ns / 1e9:+.1f} s")
     return tape
-
-
-def _last_recorded_ns(tape: Tape) -> int:
-    ends = [it.end_ns for it in tape.windows.stretches()]
-    return min(tape.process.last_seen_ns, max(ends, default=0))
 
 
 def _identify_by_name(name: str) -> tuple[int, int]:
@@ -215,8 +204,10 @@ def _apply(tape: Tape, ticks: int, subject: str, values: dict[str, str]) -> None
         process.names_seen.append(values.get("name", ""))
     elif subject == "communicator":
         tape.communicators.append(values.get("payload", ""))
-    elif subject in ("keep", "left"):
-        pass  # the first is read with the last event's time, and the part tells of the second
+    elif subject == "keep":
+        tape.keep_ns = _integer(values, "ns") or 0
+    elif subject == "left":
+        pass  # the part tells of it
     elif subject == "sampler":
         process.samples = values.get("of", "")
     elif subject == "diagnostic":

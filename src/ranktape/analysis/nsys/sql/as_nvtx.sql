@@ -8,3 +8,5 @@ where kind in (
     'nvtx', 'annotation', 'op', 'module', 'data', 'backward', 'optimizer', 'gc', 'collective',
     'backend'
 )
+    and not (kind = 'collective' and coalesce(domain, '') like 'mpi:%')
+    and not (kind = 'backend' and starts_with(name, 'MPI_'))
