@@ -99,7 +99,7 @@ def test_all_metrics_of_a_gpu_with_gpm():
     assert report()["job"]["processes"] == 1
     for source in ("run.ranktape", "run.sqlite"):
         assert len(rows("from ranks", source)) == 1
-        assert value("select count(distinct name) from metrics", source) == 18
+        assert value("select count(distinct name) from metrics where device >= 0", source) == 18
 
 
 def test_samples_go_to_the_process_that_used_the_gpu_under_its_own_number():
@@ -206,7 +206,7 @@ def test_failing_at_the_start(result, code):
     record(noted(code), FAKE_NVML=f"init={result}")
 
     assert f"the trace lacks GPU metrics (NVML error {result}, " in message(code)
-    assert (value("select count(*) from metrics"), codes()) == (0, {code})
+    assert (value("select count(device) from metrics"), codes()) == (0, {code})
 
 
 @pytest.mark.parametrize(("result", "code"), [(15, "gpu_lost"), (999, "gpu_metrics_failed")])
@@ -243,8 +243,8 @@ def test_the_sampler_outlives_the_supervisor_and_ends_with_the_job():
         pids = dict(rows("select role, pid from processes"))
         supervisor.kill()
         supervisor.wait()
-        so_far = value("select count(*) from metrics")
-        wait_until(lambda: value("select count(*) from metrics") > so_far + 50)
+        so_far = value("select count(device) from metrics")
+        wait_until(lambda: value("select count(device) from metrics") > so_far + 50)
         os.kill(pids["main"], signal.SIGKILL)
         wait_for_death(pids["sampler"])
 

@@ -49,7 +49,8 @@ def test_beside_torch_profiler():
 def test_the_self_test_leaves_no_mark():
     script = """if True:
         import os, torch
-        print(len(os.listdir("/proc/self/task")), torch.is_grad_enabled())
+        samplers = "RANKTAPE_RECORDER" in os.environ  # the one thread that takes Python's stacks
+        print(len(os.listdir("/proc/self/task")) - samplers, torch.is_grad_enabled())
         print(type(torch.__loader__), type(torch.__spec__.loader))
         torch.set_num_threads(2), torch.set_num_interop_threads(2)
     """
