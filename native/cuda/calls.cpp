@@ -100,7 +100,9 @@ bool is_inside_runtime(const Recording& log, CallbackDomain domain, const Callba
 }
 
 void enter(CallbackDomain domain, const Function& function, const CallbackData& call) {
-    Recording log;
+    const uint32_t window = window::current();
+    if (__builtin_expect(!window, false)) return follow_window();
+    Recording log(window);
     if (!log || is_inside_runtime(log, domain, call)) return;
     const bool launches = function.role == Role::launch || function.role == Role::graph_launch;
     const bool captured = launches && is_capturing();
@@ -140,6 +142,16 @@ RANKTAPE_RARE void count_captures(Role role, uint32_t result) {
     }
 }
 
+RANKTAPE_RARE void before_special(Role role) {
+    if (role == Role::teardown) flusher::flush_now();
+    if (role == Role::profiler_stop) triggers::on_profiler_stop();
+}
+
+RANKTAPE_RARE void after_special(Role role, bool is_driver, uint32_t result) {
+    if (is_driver) count_captures(role, result);
+    if (role == Role::profiler_start) triggers::on_profiler_start();
+}
+
 RANKTAPE_RARE void on_fatal_error(const StateData& state) {
     flusher::abandon();
     Text call(512);
@@ -158,16 +170,14 @@ RANKTAPE_HOT void on_callback(void*, CallbackDomain domain, uint32_t id, const v
     const Function& function = (is_driver ? driver_functions : runtime_functions)[id];
     if (!function.symbol || is_describing_devices()) return;
     const auto& call = *static_cast<const CallbackData*>(data);
+    const bool is_special = __builtin_expect(function.role >= Role::begin_capture, false);
     if (call.site == kOnEntry) {
-        if (function.role == Role::teardown) flusher::flush_now();
-        if (function.role == Role::profiler_stop) triggers::on_profiler_stop();
-        if (!window::current()) return follow_window();
+        if (is_special) before_special(function.role);
         return enter(domain, function, call);
     }
     const uint32_t result = call.result ? *call.result : 0;
     leave(domain, call, result);
-    if (function.role >= Role::begin_capture && is_driver) count_captures(function.role, result);
-    if (function.role == Role::profiler_start) triggers::on_profiler_start();
+    if (is_special) after_special(function.role, is_driver, result);
 }
 
 void name_functions(CallbackDomain domain, Function* functions) {

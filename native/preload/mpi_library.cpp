@@ -57,11 +57,11 @@ Family identify(const void* caller) {
     BIND(Group_translate_ranks)
     BIND(Group_free)
 #undef BIND
-        // A program has its own copy of a variable that it names, so that one is looked for first.
-        const auto address = [caller](const char* name) {
-            void* found = dlsym(RTLD_DEFAULT, name);
-            return reinterpret_cast<Word>(found ? found : find(name, caller));
-        };
+    // A program has its own copy of a variable that it names, so that one is looked for first.
+    const auto address = [caller](const char* name) {
+        void* found = dlsym(RTLD_DEFAULT, name);
+        return reinterpret_cast<Word>(found ? found : find(name, caller));
+    };
     if (!is_whole) return kNotRecorded;
     if ((world = address("ompi_mpi_comm_world"))) {
         null_communicator = address("ompi_mpi_comm_null");

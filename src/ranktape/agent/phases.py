@@ -42,8 +42,12 @@ def _wrap(
 
 
 def _record(torch: Any, recorder: Recorder, owner: Any, method: str, kind: str, name: str) -> None:
-    fields = label(kind, name)
-    _wrap(torch, owner, method, lambda *_: recorder.start_range(fields), recorder.end_range)
+    fields, gate = label(kind, name), recorder.gate()
+
+    def begin(_args: Any, _kwargs: Any) -> Any:
+        return gate.value & 1 and recorder.start_range(fields)
+
+    _wrap(torch, owner, method, begin, lambda begun: begun and recorder.end_range(begun))
 
 
 def record_backward(torch: Any, recorder: Recorder) -> None:
@@ -176,13 +180,13 @@ def _hook_optimizers(
 
 def record_garbage_collection(_torch: Any, recorder: Recorder) -> None:
     labels = [label("gc", f"gc generation {generation}") for generation in range(3)]
-    range_id = 0
+    range_id, gate = 0, recorder.gate()
 
     def on_collection(phase: str, info: Dict[str, int]) -> None:
         nonlocal range_id
         if phase == "start":
-            range_id = recorder.start_range(labels[min(info["generation"], 2)])
-        else:
+            range_id = gate.value & 1 and recorder.start_range(labels[min(info["generation"], 2)])
+        elif range_id:
             recorder.end_range(range_id)
 
     def stop() -> None:
