@@ -1,10 +1,11 @@
+import shutil
 import signal
 import sys
 from pathlib import Path
 
 import pytest
 from support.captures import corpus
-from support.commands import profile, run, torchrun
+from support.commands import ROOT, profile, run, torchrun
 from support.runs import codes, column, rows
 
 THREE_RANGES = (
@@ -94,3 +95,13 @@ def test_steps_may_be_marked_by_a_range(emit):
     profile("--steps", "1:2", "-p", "go", emit, *THREE_RANGES.split())
 
     assert [name for name in names().split() if name.isdigit()] == ["2"]
+
+
+@pytest.mark.parametrize("form", ["tapes", "tables"])
+def test_a_stored_window_with_samples_and_host_metrics_opens(form):
+    shutil.copytree(ROOT / "tests/fixtures/format-1" / f"window-{form}.ranktape", "run.ranktape")
+
+    assert names() == "step clock_nanosleep"
+    assert column("select distinct stack[-1] from samples") == ["wait (<string>:3)"]
+    assert "Memory" in column("select name from metrics")
+    assert codes() == set()
