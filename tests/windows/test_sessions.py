@@ -142,3 +142,12 @@ def test_stop_all_takes_the_output_that_start_all_gave(emit):
 
         assert column("select name from ranges") == ["m"]
         assert listed()[0][2] == "Launched"
+
+
+def test_start_takes_the_launchs_duration_and_not_its_delay(emit):
+    with launched("--delay", 5, "--duration", 1, emit, "pid", "await") as job:
+        job.stdout.readline()
+        assert job.stderr.readline().startswith("ranktape: --delay: it has no effect")
+        ranktape("start", "-o", "run")
+
+        assert any("the window has ended" in line for line in job.stderr)

@@ -90,8 +90,8 @@ def _unrecorded(options: argparse.Namespace) -> tuple[str, ...]:
         lines.append("--nvtx-capture: it has no effect without -c nvtx or --steps")
     if options.flag_command == "start" and (options.start_later or not options.stop_on_exit):
         lines.append("--start-later, --stop-on-exit: they have no effect on `start`")
-    if options.flag_command == "launch" and (options.delay or options.duration):
-        lines.append("--delay, --duration: they have no effect on `launch`; give them to `start`")
+    if options.flag_command == "launch" and options.delay:
+        lines.append("--delay: it has no effect on `launch`; give it to `start`")
     return tuple(lines)
 
 
