@@ -44,20 +44,25 @@ def trainer(command: list[str]) -> Iterator[Callable[[int], float]]:
         yield seconds_per_step
 
 
+def take_turns(commands: list[list[str]], steps: int, rounds: int) -> Times:
+    """Seconds per step: a column for each job, and a row for each round, run in random order."""
+    with contextlib.ExitStack() as stack:
+        trainers = [stack.enter_context(trainer(command)) for command in commands]
+        for train in trainers:
+            train(steps)
+        times = np.empty((rounds, len(trainers)))
+        for row in times:
+            for index in random.sample(range(len(row)), len(row)):
+                row[index] = trainers[index](steps)
+    return times
+
+
 def one_start(tokens: int, steps: int, rounds: int) -> Times:
     """The median plain step, and the median time that each profiler added within a round."""
     job = [*JOB, str(tokens)]
     with TemporaryDirectory() as folder:
         wrapped = [sys.executable, "-m", "ranktape", "profile", "-o", f"{folder}/run", *job]
-        with contextlib.ExitStack() as stack:
-            commands = (job, wrapped, [*job, "--torch-profiler"])
-            trainers = [stack.enter_context(trainer(command)) for command in commands]
-            for train in trainers:
-                train(steps)
-            times = np.empty((rounds, 3))
-            for row in times:
-                for index in random.sample(range(3), 3):
-                    row[index] = trainers[index](steps)
+        times = take_turns([job, wrapped, [*job, "--torch-profiler"]], steps, rounds)
         [(with_shapes,)] = ranktape.open(folder).sql("select count(shapes) from ranges")
     if with_shapes < 1000 * steps * rounds:
         sys.exit("ranktape did not record the operators, so there is nothing to compare")

@@ -1,9 +1,7 @@
 """What a job pays outside a window, and whether `stop` slows down as a recording grows."""
 
 import argparse
-import contextlib
 import os
-import random
 import statistics
 import subprocess
 import sys
@@ -13,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from pytorch_overhead import JOB, SMALL_TOKENS, interval, trainer
+from pytorch_overhead import JOB, SMALL_TOKENS, interval, take_turns
 from verdicts import Verdict, show
 
 import ranktape
@@ -84,16 +82,10 @@ def stop_verdict(program: str) -> Verdict:
 def one_start(tokens: int, steps: int, rounds: int) -> list[float]:
     """The median plain step, and the median share that each way of waiting added to it."""
     job = [*JOB, str(tokens)]
-    with TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+    with TemporaryDirectory() as folder:
         wrapper = [*RANKTAPE, "profile", "--finish-timeout", "0", "-o", f"{folder}/run"]
         commands = [job, *([*wrapper, *WAITING[it], *job] for it in ("--delay", "--steps"))]
-        trainers = [stack.enter_context(trainer(command)) for command in commands]
-        for train in trainers:
-            train(steps)
-        times = np.empty((rounds, len(trainers)))
-        for row in times:
-            for index in random.sample(range(len(row)), len(row)):
-                row[index] = trainers[index](steps)
+        times = take_turns(commands, steps, rounds)
     return [np.median(times[:, 0]), *np.median(times[:, 1:] / times[:, :1] - 1, axis=0)]
 
 

@@ -16,7 +16,7 @@ def has_own_proc() -> bool:
     return False
 
 
-def stat_fields(pid: int) -> list[bytes]:
+def stat_fields(pid: int | str) -> list[bytes]:
     """From the third, the state, on. The name before it may hold anything."""
     return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
 

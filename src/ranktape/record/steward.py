@@ -60,7 +60,7 @@ def _make_room(control: Control, part: Path, spool: Path | None) -> None:
     dead = [it for it in tapes if it.parent != spool and not is_held(it)]
     used = sum(status.st_size for status in sizes.values())
     control.page.writers = len(tapes) - len(dead)
-    if used > most * _CROWDED:
+    if dead and used > most * _CROWDED:
         born = {tape: _born_ns(tape) for tape in tapes}
         for tape in sorted(dead, key=lambda it: sizes[it].st_mtime):
             # A killed rank's tape is what explains the job, so it never gives way to its peers.

@@ -5,11 +5,11 @@ import socket
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from ranktape.diagnostics import Diagnostic
 from ranktape.errors import RanktapeError
 from ranktape.record.collection import Recording, Say
+from ranktape.record.family import stat_fields
 from ranktape.record.identity import identify
 from ranktape.record.job import ENDING_SIGNALS, Job, job_environment
 from ranktape.record.limits import limit_variables
@@ -130,7 +130,7 @@ def _variables(
 def _own_start_ns() -> int:
     """When this process was made: wrappers started together overlap, however slowly they load."""
     try:
-        ticks = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19])
+        ticks = int(stat_fields("self")[19])
     except (OSError, ValueError, IndexError):
         return time.time_ns()
     age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - (ticks + 1) / os.sysconf("SC_CLK_TCK")
