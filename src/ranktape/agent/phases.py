@@ -10,6 +10,7 @@ import weakref
 from typing import Any, Callable, Dict, List, Set, Tuple
 
 from .recorder import Recorder, label
+from .startup import after_import
 
 
 def compiling_test(torch: Any) -> Callable[[], bool]:
@@ -60,6 +61,27 @@ def record_data_loaders(torch: Any, recorder: Recorder) -> None:
     loaders = torch.utils.data.dataloader
     _record(torch, recorder, loaders.DataLoader, "__iter__", "data", "DataLoader.start")
     _record(torch, recorder, loaders._BaseDataLoaderIter, "__next__", "data", "DataLoader.next")
+
+
+def record_checkpoints(torch: Any, recorder: Recorder) -> None:
+    def record(owner: Any, function: str, name: str) -> None:
+        if hasattr(owner, function):
+            _record(torch, recorder, owner, function, "checkpoint", name)
+
+    def record_distributed(saver: Any) -> None:
+        for function in ("save", "async_save", "save_state_dict"):
+            record(saver, function, "torch.distributed.checkpoint." + function)
+
+    def record_safetensors(module: Any) -> None:
+        if hasattr(module, "save_file"):
+            record(module, "save_file", "safetensors.save_file")
+        else:  # it is importing torch just now, and will take its writer from its package next
+            record(sys.modules["safetensors"], "serialize_file", "safetensors.save_file")
+
+    record(torch.serialization, "save", "torch.save")
+    torch.save = torch.serialization.save  # one object, or pickle would refuse it
+    after_import("torch.distributed.checkpoint.state_dict_saver", record_distributed)
+    after_import("safetensors.torch", record_safetensors)
 
 
 class _StepCounter:

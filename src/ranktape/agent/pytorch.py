@@ -28,6 +28,7 @@ def attach(torch: Any, library: str, with_operators: bool) -> None:
         "backward passes": phases.record_backward,
         "optimizer steps": phases.record_optimizers,
         "data loading": phases.record_data_loaders,
+        "checkpoints": phases.record_checkpoints,
         "garbage collection": phases.record_garbage_collection,
         "ranks": collectives.record_rank,
         "collectives": collectives.record_collectives,

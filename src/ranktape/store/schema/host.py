@@ -23,9 +23,10 @@ RANGES = Table(
         TID,
         repeated(
             "kind",
-            "`nvtx`, `op`, `module`, `data`, `backward`, `optimizer`, `gc`, `annotation` "
-            "(`record_function`), `collective` (the call), `backend` (its execution), `cuda_api`, "
-            "`cublas`, `cudnn`, `mpi`, `osrt`, `python`, `overhead` (the profiler's) or `other`",
+            "`nvtx`, `op`, `module`, `data`, `backward`, `optimizer`, `gc`, `checkpoint`, "
+            "`annotation` (`record_function`), `collective` (the call), `backend` (its execution), "
+            "`cuda_api`, `cublas`, `cudnn`, `mpi`, `osrt`, `python`, `overhead` (the profiler's) "
+            "or `other`",
         ),
         repeated("name", "The range's text, the operator's name, or the module's path"),
         START,

@@ -5,8 +5,8 @@ select * replace (
 )
 from ranges
 where kind in (
-    'nvtx', 'annotation', 'op', 'module', 'data', 'backward', 'optimizer', 'gc', 'collective',
-    'backend'
+    'nvtx', 'annotation', 'op', 'module', 'data', 'backward', 'optimizer', 'gc', 'checkpoint',
+    'collective', 'backend'
 )
     and not (kind = 'collective' and coalesce(domain, '') like 'mpi:%')
     and not (kind = 'backend' and starts_with(name, 'MPI_'))
