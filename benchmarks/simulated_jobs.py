@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import importlib.util
 import multiprocessing
 import os
 import sys
@@ -72,7 +73,7 @@ def main(options: argparse.Namespace) -> int:
     for trial in trials:
         if trial.error or (trial.score.mistakes and (options.show_misses or len(trials) == 1)):
             print(f"{described(trial)}: {trial.error or '; '.join(trial.score.mistakes)}")
-    title = f"{len(trials)} simulated jobs, {time.monotonic() - began:.0f} s"
+    title = f"simulated jobs: {len(trials)}, in {time.monotonic() - began:.0f} s"
     return show(title, "HTA", verdicts(trials) + beside_hta(trials))
 
 
@@ -89,13 +90,19 @@ def run_trials(specs: list[Spec], keep: Path | None, with_hta: bool) -> list[Tri
     with (
         running_hta() if with_hta else contextlib.nullcontext() as ask,
         # DuckDB's and Arrow's threads do not survive a fork.
-        ProcessPoolExecutor(WORKERS, multiprocessing.get_context("spawn")) as pool,
+        ProcessPoolExecutor(WORKERS, multiprocessing.get_context("spawn"), start_worker) as pool,
     ):
         for trial in pool.map(try_job, specs, [keep] * len(specs)):
             trials.append(with_hta_answer(trial, ask) if ask and is_kineto(trial.spec) else trial)
             if sys.stderr.isatty():
                 print(f"{len(trials)} of {len(specs)}", end="\r", file=sys.stderr)
     return trials
+
+
+def start_worker() -> None:
+    # Arrow searches the path for dateutil again at each Python scalar that it is given.
+    if importlib.util.find_spec("dateutil") is None:
+        sys.modules["dateutil"] = None
 
 
 def try_job(spec: Spec, keep: Path | None) -> Trial:
