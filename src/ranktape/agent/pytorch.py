@@ -7,7 +7,7 @@ import sys
 import types
 from typing import Any, Iterator
 
-from . import collectives, modules, operators, phases, profiler
+from . import children, collectives, modules, operators, phases, profiler
 from . import recorder as recorder_module
 from .recorder import Recorder
 from .startup import after_import
@@ -32,6 +32,7 @@ def attach(torch: Any, library: str, with_operators: bool) -> None:
         "garbage collection": phases.record_garbage_collection,
         "ranks": collectives.record_rank,
         "collectives": collectives.record_collectives,
+        "child processes": children.record_child_ends,
         "torch.profiler": profiler.share_cupti,
     }
     for subject, hook in hooks.items():

@@ -13,7 +13,7 @@ from ranktape.record.part import DROPPED_FILE, Part, PartFacts
 from ranktape.record.recorder import GPU_METRICS
 from ranktape.store.layout import TableFile
 from ranktape.store.process import Process, Recorded
-from ranktape.store.ranks import assign_ranks
+from ranktape.store.ranks import ancestors, assign_ranks
 from ranktape.store.segments import Segment
 
 _MOST_NAMES = 20
@@ -46,6 +46,7 @@ def read_contents(part: Part, segments: list[Segment], notes: list[Diagnostic]) 
         _add_segment(contents, segment, frozenset(p for p in held if best[p][1] != index))
 
     assign_ranks(contents.processes)
+    _add_child_ends(contents.processes)
     _add_supervisor_facts(contents)
     contents.diagnostics += [Diagnostic("part_damaged", file) for file in part.unreadable]
     return contents
@@ -70,6 +71,21 @@ def _add_segment(contents: PartContents, segment: Segment, superseded: frozenset
         for table in segment.sizes
         if table not in cut
     ]
+
+
+def _add_child_ends(processes: list[Process]) -> None:
+    """A parent knows a child's signal. It may notice late, so its time is only an upper bound."""
+    for process in processes:
+        if process.replaced_by_exec:
+            continue
+        facts = process.recorded
+        for parent in ancestors(process):
+            for end in parent.recorded.child_ends:
+                is_own = end.pid == facts.pid and end.noticed_ns >= facts.start_ns
+                if is_own and process.status is None:
+                    process.status = end.status
+                    if facts.exit_code is None:
+                        facts.last_seen_ns = max(facts.last_seen_ns, end.noticed_ns)
 
 
 def _add_supervisor_facts(contents: PartContents) -> None:

@@ -79,7 +79,7 @@ def _process_row(process: Process) -> _Row:
         **{
             name: value
             for name, value in vars(facts).items()
-            if name not in ("diagnostics", "names_seen")
+            if name not in ("diagnostics", "names_seen", "child_ends")
         },
         "rank": process.rank,
         "attempt": process.attempt,
@@ -96,6 +96,7 @@ def _process_row(process: Process) -> _Row:
         "part": process.part,
         "format": process.format,
         "clock_offset_ns": process.clock_offset_ns,
+        "clock_drift_ppm": 0.0,
     }
 
 

@@ -7,6 +7,13 @@ from ranktape.diagnostics import Diagnostic
 from ranktape.record.identity import Identity, identify
 
 
+@dataclass(frozen=True)
+class ChildEnd:
+    pid: int
+    status: int  # an exit code, or minus a signal
+    noticed_ns: int
+
+
 @dataclass
 class Recorded:
     """One tape's facts, as a segment stores them."""
@@ -33,6 +40,7 @@ class Recorded:
     cupti_version: int | None = None
     names_seen: list[str] = field(default_factory=list)  # while it waited for a window
     samples: str | None = None  # what it samples, if it is ranktape's own process and not the job's
+    child_ends: list[ChildEnd] = field(default_factory=list)
 
     def note(self, code: str, detail: str = "", count: int = 1) -> None:
         self.diagnostics.append(Diagnostic(code, detail, count, self.process_id))
@@ -48,7 +56,7 @@ class Process:
     is_root: bool = False  # has a rank of its own, or no ancestor to take one from
     has_tape: bool = True
     replaced_by_exec: bool = False
-    status: int | None = None  # from its supervisor: an exit code, or minus a signal
+    status: int | None = None  # from its supervisor or parent: an exit code, or minus a signal
     attempt: int = 0
     format: str = "tape"
     clock_offset_ns: int = 0

@@ -13,7 +13,7 @@ from ranktape.diagnostics import Diagnostic
 from ranktape.errors import RanktapeError
 from ranktape.store.drafts import Draft
 from ranktape.store.layout import MANIFEST, TableFile, is_intact
-from ranktape.store.process import Recorded
+from ranktape.store.process import ChildEnd, Recorded
 from ranktape.store.schema import Table
 
 FORMAT_VERSION = 1
@@ -23,6 +23,7 @@ _PROCESS_TYPES = {
     "lineage": pa.list_(pa.string()),
     "names_seen": pa.list_(pa.string()),
     "environment": pa.map_(pa.string(), pa.string()),
+    "child_ends": pa.list_(pa.struct((it.name, pa.int64()) for it in fields(ChildEnd))),
     "alive": pa.bool_(),
     "diagnostics": pa.list_(
         pa.struct([("code", pa.string()), ("detail", pa.string()), ("count", pa.int64())])
@@ -69,6 +70,7 @@ def _read_processes(table: pa.Table) -> list[Recorded]:
             Diagnostic(note["code"], note["detail"], note["count"], row["process_id"])
             for note in row["diagnostics"]
         ]
+        row["child_ends"] = [ChildEnd(**end) for end in row.get("child_ends", ())]
         return Recorded(**row)
 
     known = [name for name in table.column_names if name in _PROCESS_SCHEMA.names]

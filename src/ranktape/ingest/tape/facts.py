@@ -24,7 +24,7 @@ from ranktape.ingest.tape.windows import Windows, sealed_last_of_the_lost
 from ranktape.record import tape_format as tf
 from ranktape.record.identity import LARGEST_WORLD, without_private_settings
 from ranktape.record.tape_format import Kind
-from ranktape.store.process import Recorded
+from ranktape.store.process import ChildEnd, Recorded
 
 
 @dataclass
@@ -215,6 +215,10 @@ def _apply(tape: Tape, ticks: int, subject: str, values: dict[str, str]) -> None
     elif subject == "stopped":
         tape.stopped_ns = tape.clock.time_of(ticks)
         process.note(*stop_diagnostic(_integer(values, "errno") or 0))
+    elif subject == "child":
+        status = _integer(values, "status", 255) or -(_integer(values, "signal", 255) or 0)
+        pid = _integer(values, "pid") or 0
+        process.child_ends.append(ChildEnd(pid, status, tape.clock.time_of(ticks)))
     elif subject == "exit":
         process.exit_code = _integer(values, "status", 255)
         process.last_seen_ns = max(process.last_seen_ns, tape.clock.time_of(ticks))
