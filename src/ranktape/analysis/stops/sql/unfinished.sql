@@ -1,0 +1,1 @@
+select count(*) from ranks where attempt = $attempt and state not in ('finished', 'missing')
