@@ -3,10 +3,11 @@
 import argparse
 import sys
 
+import real_jobs
 import simulated_jobs
 
 # Each has `add_arguments(parser)`, and `main(options)`, which returns an exit status.
-COMMANDS = {"simulated": simulated_jobs}
+COMMANDS = {"simulated": simulated_jobs, "real": real_jobs}
 
 
 def main() -> int:

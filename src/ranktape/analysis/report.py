@@ -1,7 +1,13 @@
 """Gathers what `ranktape report` says. The result is the JSON report itself."""
 
+from dataclasses import asdict
 from typing import Any
 
+from ranktape.analysis import summaries
+from ranktape.analysis.steps import find_more_steps
+from ranktape.analysis.timing.grid import lay_grid
+from ranktape.analysis.timing.survey import take_survey
+from ranktape.analysis.verdict import reach_verdict
 from ranktape.errors import RanktapeError
 from ranktape.queries import load_query
 from ranktape.store.run import Run
@@ -23,11 +29,23 @@ def build_report(run: Run, attempt: int | None = None, most: int = 10) -> Report
         attempt = attempts - 1
     elif not 0 <= attempt < attempts:
         raise RanktapeError(f"there is no attempt {attempt}. Choose one from 0 to {attempts - 1}.")
+    find_more_steps(run)
+    survey = take_survey(run, attempt)
+    grid = lay_grid(survey)
+    verdict = reach_verdict(run, survey, grid)
+    means = summaries.step_means(survey, grid) if grid else {}
     top = query(run, "top", attempt=attempt, most=most)
     return {
         "job": job and {**job, "attempt": attempt},
-        "ranks": [_with_phases(row) for row in query(run, "ranks", attempt=attempt)],
-        "findings": [],
+        "verdict": {"state": verdict.state, "summary": verdict.summary, "advice": verdict.advice},
+        "findings": list(map(asdict, verdict.findings)),
+        "notes": list(map(asdict, verdict.notes)),
+        "ranks": [_rank(row, means) for row in query(run, "ranks", attempt=attempt)],
+        "steps": grid and summaries.step_facts(grid),
+        "replay": verdict.replay,
+        "collectives": summaries.collective_totals(survey, grid),
+        "clock": summaries.clock_facts(survey),
+        "gpu_time": list(summaries.gpu_totals(survey, grid)),
         "operators": [_without_kind(row) for row in top if row["kind"] == "op"],
         "ranges": [row for row in top if row["kind"] not in ("op", "kernel")],
         "kernels": [_without_kind(row) for row in top if row["kind"] == "kernel"],
@@ -37,7 +55,12 @@ def build_report(run: Run, attempt: int | None = None, most: int = 10) -> Report
     }
 
 
-def _with_phases(row: Row) -> Row:
+def _rank(row: Row, means: dict[int, Row]) -> Row:
+    """A rank that is not compared keeps the times of its own steps, as its host saw them."""
+    own = means.get(row.pop("process_id"), {})
+    row = dict.fromkeys(("timed_on", "wait_ms", "transfer_ms", "entered_last")) | row | own
+    if row.pop("has_only_calls") and row["timed_on"] != "gpu":
+        row |= dict.fromkeys(("collective_ms", "wait_ms", "transfer_ms"))
     phases = {phase: row.pop(f"{phase}_ms") for phase in PHASES}
     return {**row, "timed_steps": row["timed_steps"] or 0, "phases_ms": phases}
 

@@ -20,8 +20,11 @@ from ranktape.store.folders import find_parts, replaced_names
 from ranktape.store.jobs import Job, group_into_jobs, launches_of
 from ranktape.store.overview import overview_tables
 from ranktape.store.run import Run
+from ranktape.store.schema import COLLECTIVES
 
 if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
     from ranktape.store.contents import PartContents
 
 
@@ -74,9 +77,20 @@ class Loaded:
         of_hosts = {
             it.recorded.process_id: it.part for it in samplers if it.recorded.samples != "gpu"
         }
-        return Run(
-            database.connect(tables, files, Path(self._scratch.name), of_hosts), self._scratch
+        has_clocks = len({process.part for process in job.processes}) > 1 and any(
+            file.table == COLLECTIVES.name for file in files
         )
+        connection = database.connect(
+            tables, files, Path(self._scratch.name), of_hosts, _align if has_clocks else None
+        )
+        return Run(connection, self._scratch)
+
+
+def _align(processes: database.Rows, connection: "DuckDBPyConnection") -> database.Rows:
+    # Imported late: a job with one clock opens without NumPy.
+    from ranktape.ingest.alignment.align import aligned
+
+    return aligned(processes, lambda query: connection.sql(query).to_arrow_table())
 
 
 def _load_parts(parts: list[Part], scratch: Path, progress: Progress) -> "list[PartContents]":

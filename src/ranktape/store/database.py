@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -32,23 +32,43 @@ def connect_empty(scratch: Path, **settings: str) -> duckdb.DuckDBPyConnection:
     return connection
 
 
+Rows = list[dict[str, Any]]
+
+
 def connect(
-    small_tables: dict[str, list[dict[str, Any]]],
+    small_tables: dict[str, Rows],
     files: list[TableFile],
     scratch: Path,
     host_samplers: Mapping[int, str] | None = None,
+    align: Callable[[Rows, duckdb.DuckDBPyConnection], Rows] | None = None,
 ) -> duckdb.DuckDBPyConnection:
-    """`host_samplers` gives the part of each. They are no rows of `processes`."""
+    """`host_samplers` gives the part of each. They are no rows of `processes`.
+
+    `align` may query the tables, and returns the rows of `processes` with their clocks fitted.
+    """
     connection = connect_empty(scratch)
     for table in schema.TABLES:
         if not table.per_process:
             connection.execute(_filled(table, small_tables[table.name]))
     processes = small_tables[schema.PROCESSES.name]
-    is_shifted = any(row["clock_offset_ns"] for row in processes)
+    sources = _sources(processes, files, scratch, host_samplers)
+    _create_views(connection, sources, processes)
+    if align:
+        fitted = align(processes, connection)
+        connection.execute(_filled(schema.PROCESSES, fitted))
+        if _shift(fitted, "") != _shift(processes, ""):
+            _create_views(connection, sources, fitted)
+    return connection
+
+
+def _sources(
+    processes: Rows, files: list[TableFile], scratch: Path, host_samplers: Mapping[int, str] | None
+) -> list[tuple[schema.Table, str]]:
     # These need what other parts hold, so they are completed now. Each may query an earlier one.
     completed = [schema.METRICS] * any(row["role"] == "sampler" for row in processes)
     if any(file.table == schema.PROCESS_GROUPS.name for file in files):
         completed += [schema.PROCESS_GROUPS, schema.COLLECTIVES]
+    sources = []
     for table in [it for it in schema.TABLES if it.per_process and it not in completed] + completed:
         rows = stored_rows(table, files, scratch)
         if host_samplers and table in (schema.METRICS, schema.SAMPLES):
@@ -58,8 +78,8 @@ def connect(
             rows = load_query("store", "from_host_sampler", rows=rows, samplers=pairs)
         if table in completed:
             rows = load_query("store", table.name, rows=rows)
-        connection.execute(_view(table, rows, is_shifted))
-    return connection
+        sources.append((table, rows))
+    return sources
 
 
 def _text_literal(text: str) -> str:
@@ -71,7 +91,9 @@ def _filled(table: schema.Table, rows: list[dict[str, Any]]) -> str:
     structure = json.dumps([{column.name: column.type for column in table.stored}])
     content = json.dumps(rows).replace("'", "''")
     rows_as_structs = f"from_json('{content}', '{structure}')"
-    return f"create table {table.name} as select unnest({rows_as_structs}, max_depth := 2)"
+    return (
+        f"create or replace table {table.name} as select unnest({rows_as_structs}, max_depth := 2)"
+    )
 
 
 def stored_rows(table: schema.Table, files: Iterable[TableFile], scratch: Path) -> str:
@@ -90,18 +112,30 @@ def stored_rows(table: schema.Table, files: Iterable[TableFile], scratch: Path) 
     return " union all by name ".join(sources)
 
 
-def _view(table: schema.Table, rows: str, is_shifted: bool) -> str:
-    columns = [f'p."{column.name}"' for column in schema.FROM_PROCESS]
-    for column in table.stored:
-        shift = " + p.clock_offset_ns" if is_shifted and column.name in _TIMES else ""
-        columns.append(f'rows."{column.name}"{shift} as "{column.name}"')
-    only_main = "where p.role = 'main'" if table is schema.STEPS else ""
-    return f"""
-        create view {table.name} as
-        select {", ".join(columns)}
-        from ({rows}) as rows
-        join processes as p using (process_id) {only_main}
-    """
+def _shift(processes: Rows, time: str) -> str:
+    """What puts a time on the job's clock. It is left out where it would change nothing."""
+    if any(row.get("clock_drift_ppm") for row in processes):
+        since_start = f"{time} + p.clock_offset_ns - p.start_ns"
+        return f" + p.clock_offset_ns + (({since_start}) * p.clock_drift_ppm / 1e6)::bigint"
+    return " + p.clock_offset_ns" if any(row["clock_offset_ns"] for row in processes) else ""
+
+
+def _create_views(
+    connection: duckdb.DuckDBPyConnection, sources: list[tuple[schema.Table, str]], processes: Rows
+) -> None:
+    for table, rows in sources:
+        columns = [f'p."{column.name}"' for column in schema.FROM_PROCESS]
+        for column in table.stored:
+            value = f'rows."{column.name}"'
+            shift = _shift(processes, value) if column.name in _TIMES else ""
+            columns.append(f'{value}{shift} as "{column.name}"')
+        only_main = "where p.role = 'main'" if table is schema.STEPS else ""
+        connection.execute(
+            f"""create or replace view {table.name} as
+                select {", ".join(columns)}
+                from ({rows}) as rows
+                join processes as p using (process_id) {only_main}"""
+        )
 
 
 def path_literal(path: Path, scratch: Path) -> str:

@@ -45,6 +45,7 @@ class Run:
     ) -> None:
         self._connection = connection
         self._scratch = scratch  # holds the tables of processes that are still running
+        self._derivation: tuple[re.Pattern[str], Callable[[Run], None]] | None = None
 
     def sql(
         self, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None = None
@@ -52,8 +53,24 @@ class Run:
         """Runs a DuckDB query. `parameters` fill its `?` or `$name` places."""
         if isinstance(parameters, str) or not isinstance(parameters, Sequence | Mapping | None):
             raise RanktapeError("parameters must be a list or a dict, even if there is only one.")
+        if self._derivation and self._derivation[0].search(query):
+            (_, derive), self._derivation = self._derivation, None
+            derive(self)
         with _explained():
             return Result(self, self._connection.sql(query, params=parameters))
+
+    @contextmanager
+    def connection(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        """For the package's own use."""
+        with _explained():
+            yield self._connection
+
+    def derive_on_demand(self, names: Sequence[str], derive: Callable[["Run"], None]) -> None:
+        """`derive` adds these tables, and is called before the first query that names one."""
+        self._derivation = (
+            re.compile(rf"\b({'|'.join(names)}|show\s+(all\s+)?tables)\b", re.I),
+            derive,
+        )
 
     def add_table(self, name: str, rows: object) -> None:
         """Lets queries read anything that offers an Arrow stream."""

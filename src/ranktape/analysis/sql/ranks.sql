@@ -29,10 +29,11 @@ timed as (
     group by process_id
 ),
 called as (
-    select process_id, count(*) as collectives from collectives group by process_id
+    select process_id, count(*) as collectives, bool_and(timing = 'enqueue') as has_only_calls
+    from collectives group by process_id
 )
 select
-    rank, host, pid, state, exit_code, signal,
+    rank, host, pid, state, exit_code, signal, process_id, has_only_calls,
     coalesce(steps, 0) as steps,
     coalesce(collectives, 0) as collectives,
     timed.* exclude (process_id, steps)

@@ -5,12 +5,10 @@ from ranktape.analysis.stops.deaths import SIGABRT, SIGTERM, Deaths
 from ranktape.analysis.stops.hangs import explain_stall, stalled_waits
 from ranktape.analysis.stops.mismatches import find_mismatch
 from ranktape.analysis.stops.portrait import agreeing, portrayed, who
-from ranktape.analysis.stops.scene import SECOND, Scene
+from ranktape.analysis.stops.scene import SECOND, SHUTDOWN_NS, Scene
 from ranktape.analysis.stops.standstills import find_failed_rendezvous, find_standstill
 from ranktape.analysis.stops.waits import Chains, Wait, find_waits
 from ranktape.store.run import Run
-
-_SHUTDOWN_NS = 3 * SECOND
 
 
 def find_stops(run: Run, attempt: int) -> list[Finding]:
@@ -50,7 +48,7 @@ def _stall_follows_death(scene: Scene, deaths: Deaths, chains: Chains) -> bool:
     if deaths.first[0].signal == SIGTERM and any(it.gave_up for it in chains.waits):
         return False  # the launcher's answer to a peer's timeout
     return all(
-        it.silent_ns <= (scene.stall_ns if it.was_struck else max(scene.stall_ns, _SHUTDOWN_NS))
+        it.silent_ns <= (scene.stall_ns if it.was_struck else max(scene.stall_ns, SHUTDOWN_NS))
         and not any(
             it.rank in wait.waiters and wait.waiters[it.rank].waited_ns > scene.least_stall_ns
             for wait in chains.waits
@@ -63,7 +61,7 @@ def _is_only_shutdown(scene: Scene, stall: Finding) -> bool:
     """After Ctrl-C, a rank that is blocked in C waits for its peers' Pythons to shut down."""
     ranks = [scene.ranks.get(it) for it in stall.details.get("about_ranks", ())]
     return (
-        stall.details["seconds"] * SECOND < _SHUTDOWN_NS
+        stall.details["seconds"] * SECOND < SHUTDOWN_NS
         and bool(ranks)
         and all(
             it and it.has_ended and not it.was_struck and it.silent_ns <= scene.stall_ns

@@ -11,12 +11,11 @@ from ranktape.analysis.stops.portrait import (
     whereabouts,
     who,
 )
-from ranktape.analysis.stops.scene import SECOND, Rank, Scene
+from ranktape.analysis.stops.scene import SECOND, SHUTDOWN_NS, Rank, Scene
 from ranktape.analysis.stops.waits import Wait
 
 SIGHUP, SIGINT, SIGABRT, SIGKILL, SIGTERM = 1, 2, 6, 9, 15  # as on the job's Linux
 _ASKED_TO_END = (SIGHUP, SIGINT, SIGTERM)
-_AT_ONCE_NS = 3 * SECOND  # allows for clocks, for sampling, and for Python's shutdown
 _AFTER_ERROR_NS = SECOND // 10
 
 
@@ -25,16 +24,21 @@ def _manner(rank: Rank) -> tuple[int | None, int | None]:
     return rank.exit_code, rank.signal or (SIGKILL if rank.state == "killed" else None)
 
 
-def _last_ns(rank: Rank) -> int:
-    """A killed rank's `end_ns` may be when its parent got round to noticing."""
-    return rank.seen_ns if rank.was_struck or rank.end_ns is None else rank.end_ns
-
-
 class Deaths:
     def __init__(self, scene: Scene, waits: list[Wait]) -> None:
         self._scene = scene
-        self._waits = [it for it in waits if it.awaited]
+        self._waits = [it for it in waits if it.awaited and not scene.ended_unrecorded]
         self.first = self._find_first()
+
+    def _last_ns(self, rank: Rank) -> int:
+        """A killed rank's `end_ns` may be when its parent got round to noticing."""
+        is_seen = rank.was_struck and not self._scene.ended_unrecorded
+        return rank.seen_ns if is_seen or rank.end_ns is None else rank.end_ns
+
+    def _place(self, rank: Rank) -> str:
+        if self._scene.ended_unrecorded:
+            return "after the recording had stopped"
+        return whereabouts(self._scene, rank)
 
     def _find_first(self) -> list[Rank]:
         ranks = self._scene.ranks
@@ -53,8 +57,10 @@ class Deaths:
         if not ended:
             return []
         # Where a recording broke off, the last sign of life is not the end.
-        earliest_ns = min((_last_ns(it) for it in ended if not it.is_cut), default=0)
-        ended = [it for it in ended if not earliest_ns or _last_ns(it) <= earliest_ns + _AT_ONCE_NS]
+        earliest_ns = min((self._last_ns(it) for it in ended if not it.is_cut), default=0)
+        ended = [
+            it for it in ended if not earliest_ns or self._last_ns(it) <= earliest_ns + SHUTDOWN_NS
+        ]
         numbers = {it.rank for it in ended}
         victims = {
             n for it in self._waits if not numbers.isdisjoint(it.awaited) for n in it.waiters
@@ -66,7 +72,7 @@ class Deaths:
                 return 0
             return 1 + (rank.signal in _ASKED_TO_END) + 2 * (rank.rank in victims)
 
-        best = min(ended, key=lambda it: (suspicion(it), _last_ns(it)))
+        best = min(ended, key=lambda it: (suspicion(it), self._last_ns(it)))
         return [
             it for it in ended if (suspicion(it), _manner(it)) == (suspicion(best), _manner(best))
         ]
@@ -88,8 +94,11 @@ class Deaths:
             return False
         first, wait = self.first[0], self._wait
         if all(it.state == "finished" for it in others):
-            return any(it.active_ns > _last_ns(first) + _AT_ONCE_NS for it in others)
-        if any(it.seen_ns > _last_ns(first) + _AT_ONCE_NS for it in others) and not first.is_cut:
+            return any(it.active_ns > self._last_ns(first) + SHUTDOWN_NS for it in others)
+        if (
+            any(it.seen_ns > self._last_ns(first) + SHUTDOWN_NS for it in others)
+            and not first.is_cut
+        ):
             return True
         [(was_interrupted, launcher_failed)] = self._scene.query("launchers")
         if was_interrupted or any(it.signal == SIGINT for it in self._scene.ranks.values()):
@@ -112,7 +121,7 @@ class Deaths:
 
     def fault(self) -> Finding:
         scene, ranks, first, wait = self._scene, self.first, self.first[0], self._wait
-        place = whereabouts(scene, first)
+        place = self._place(first)
         if first.state == "finished":
             reason, what = "exited_early", f"exited early with code 0, {place}."
             advice = "Give every rank the same number of steps; uneven data is the usual cause."
@@ -141,10 +150,10 @@ class Deaths:
         verb = "" if first.exit_code is not None else agreeing(ranks, "was ", "were ")
         summary = f"{capitalised(who(ranks))} {verb}{ending(first)}"
         if len(ranks) == 1:
-            summary += f" {whereabouts(self._scene, first)}."
+            summary += f" {self._place(first)}."
         else:
             summary += f" at about the same time, rank {first.rank} "
-            summary += f"{whereabouts(self._scene, first)}. None was seen to stall or to go first."
+            summary += f"{self._place(first)}. None was seen to stall or to go first."
         advice = "The job's own output says why." if first.state == "failed" else ""
         finding = Finding(first.state, [], summary, advice, details={"reason": first.state})
         finding.evidence = _fates(ranks) if len({_manner(it) for it in ranks}) > 1 else []

@@ -22,7 +22,7 @@ WORKING = Excuse("busy", "still at work", 60 * SECOND)
 
 _LOADING = Excuse("busy", "starting a data loader", 60 * SECOND)
 _AFTER_SAVING = SAVING._replace(most_silent_ns=30 * SECOND)
-_ENDED_WHILE_STARTING = STARTING._replace(most_silent_ns=10 * SECOND)
+_GIVEN_UP_AFTER_NS = 10 * SECOND  # a start that somebody ended after so long was likely stuck
 
 # Code that has been compiled runs under other frames of the same packages.
 _COMPILER = re.compile(
@@ -35,7 +35,7 @@ _SETTING_UP = ("barrier", "broadcast", "all_gather")
 _CALLS_OF_SETUP = 4
 
 
-def is_setup(scene: Scene, wait: Wait) -> bool:
+def _is_setup(scene: Scene, wait: Wait) -> bool:
     """As when rank 0 fetches the data set while the others wait at a barrier."""
     return not scene.has_steps and wait.name in _SETTING_UP and wait.seq < _CALLS_OF_SETUP
 
@@ -55,10 +55,11 @@ def excuse_of(scene: Scene, rank: Rank, wait: Wait | None) -> Excuse | None:
         found.append(EVALUATING)
     if any(it.name == "DataLoader.start" for it in ranges):
         found.append(_LOADING)
-    if not rank.stepped_ns and not rank.has_ended and kinds & {"data", "module", "backward"}:
-        found.append(FIRST_STEP)
-    if wait and is_setup(scene, wait) and not rank.has_run_forward and not wait.gave_up:
-        found.append(_ENDED_WHILE_STARTING if rank.has_ended else STARTING)
+    if not rank.has_ended or (rank.silent_ns < _GIVEN_UP_AFTER_NS and not (wait and wait.gave_up)):
+        if not rank.stepped_ns and kinds & {"data", "module", "backward"}:
+            found.append(FIRST_STEP)
+        if wait and _is_setup(scene, wait) and not rank.has_run_forward:
+            found.append(STARTING)
     return next((it for it in found if rank.silent_ns < it.most_silent_ns), None)
 
 

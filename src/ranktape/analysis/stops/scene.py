@@ -9,6 +9,7 @@ from ranktape.store.run import Run
 
 SECOND = 10**9
 NO_RANK = -1  # the one process of a job that has no ranks
+SHUTDOWN_NS = 3 * SECOND  # allows for clocks, for sampling, and for Python's own shutdown
 
 _PACKAGE = "analysis.stops"
 _USUAL_STEPS, _LONGEST_STEPS = 5, 2
@@ -55,6 +56,10 @@ class Rank:
         return self.state in ("finished", "failed", "killed")
 
     @property
+    def is_end_known(self) -> bool:
+        return self.exit_code is not None or self.signal is not None
+
+    @property
     def was_struck(self) -> bool:
         """It ended with no time to shut down. Python shuts down after Ctrl-C."""
         return self.state == "killed" and self.signal != 2
@@ -99,6 +104,14 @@ class Scene:
     @cached_property
     def is_live(self) -> bool:
         return not all(it.has_ended for it in self.ranks.values())
+
+    @cached_property
+    def ended_unrecorded(self) -> bool:
+        """The window had closed by then, so where the ranks stand is not where they ended."""
+        ends = [it.end_ns for it in self.ranks.values() if it.is_end_known and it.end_ns]
+        recorded_ns = max((it.seen_ns for it in self.ranks.values()), default=0)
+        has_work = any(it.last_range for it in self.ranks.values())
+        return has_work and bool(ends) and min(ends) > recorded_ns + 2 * SHUTDOWN_NS
 
     @cached_property
     def has_steps(self) -> bool:

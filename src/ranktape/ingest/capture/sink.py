@@ -12,6 +12,8 @@ import pyarrow.compute as pc
 
 from ranktape.ingest.capture.facts import CapturedProcess, CaptureFacts
 from ranktape.ingest.columns import replace_column
+from ranktape.ingest.training.inferred import host_collectives, kernel_collectives
+from ranktape.ingest.training.marks import marked_steps
 from ranktape.progress import Progress
 from ranktape.queries import load_query
 from ranktape.store import database, schema
@@ -136,8 +138,20 @@ class Sink:
             schema.COVERAGE,
             [{"process_id": it, "start_ns": start_ns, "end_ns": end_ns} for it, end_ns in spans],
         )
+        self._derive_training()
         notes = sorted(self._notes.items(), key=lambda note: note[0][:2])
         self.facts.notes = [(code, detail, count, it) for (code, detail, it), count in notes]
+
+    def _derive_training(self) -> None:
+        empty = database.stored_rows(schema.COVERAGE, [], self.scratch)
+        self.sql.execute(f"create view coverage as {empty}")  # a capture is one window
+        collectives = pa.concat_tables([kernel_collectives(self.sql), host_collectives(self.sql)])
+        for table, rows in (
+            (schema.COLLECTIVES, collectives),
+            (schema.STEPS, marked_steps(self.sql)),
+        ):
+            if rows.num_rows:
+                self._draft.write(table.name, rows)
 
     def close(self) -> None:
         self.sql.close()

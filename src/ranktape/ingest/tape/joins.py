@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from ranktape.ingest.kernel_names import short_name
 from ranktape.ingest.tape.facts import Group, Tape
+from ranktape.ingest.training.inferred import kernel_collectives
 from ranktape.queries import load_query
 from ranktape.store import database, schema
 from ranktape.store.layout import TableFile
@@ -105,7 +106,7 @@ class Joins:
             tape.groups.append(Group(name, size, None, group_rank))
             if name == "nccl":
                 tape.process.note("nccl_communicator_unknown")
-        return rows
+        return pa.concat_tables([rows, kernel_collectives(self._sql, "graph_node_id is not null")])
 
 
 @contextlib.contextmanager

@@ -1,1 +1,1 @@
-"""Derives `collectives` and `steps` from the ranges that the PyTorch agent records."""
+"""Derives `collectives` and `steps`: from the PyTorch agent's ranges, or from names and patterns."""

@@ -83,7 +83,11 @@ COLLECTIVES = Table(
             "The same on all the group's ranks; joins `process_groups`. Outside PyTorch, `nccl:` "
             "and the communicator",
         ),
-        integer("seq", "Counts from 0 per group; sends and receives count apart, per peer"),
+        integer(
+            "seq",
+            "Counts from 0 per group; sends and receives count apart, per peer. In a capture, "
+            "PyTorch's own number or null; null in a graph replay",
+        ),
         integer("bytes", "This rank's share: what it gives to a gather, or gets from a scatter"),
         text("dtype", "Element type"),
         small("peer", "The other rank of a send or receive, or the root"),
@@ -107,15 +111,19 @@ PHASES = ("data", "forward", "backward", "optimizer", "collective", "gc", "other
 
 STEPS = Table(
     "steps",
-    "Each finished step of each rank. The phases add up to the step",
+    "Each finished step of each rank, as its host saw it. The phases add up to the step",
     (
         PROCESS,
         TID,
-        text("name", "`step`"),
+        text("name", "`step`, or the range or kernel that marks it"),
         integer("step", "Counts from 0 at the job's start, also where only a window was recorded"),
         START,
         integer("end_ns", "End"),
-        text("source", "What marks the steps: `optimizer`, `backward`, `data` or `forward`"),
+        text(
+            "source",
+            "What marks the steps: `optimizer`, `backward`, `data`, `forward`, `profiler`, `range`, "
+            "`pattern` (a range that repeats) or `kernel` (a kernel that does)",
+        ),
         integer("data_ns", "Waiting for a data loader"),
         integer("forward_ns", "In modules and compiled regions"),
         integer("backward_ns", "In the backward pass"),

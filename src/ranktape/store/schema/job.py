@@ -56,6 +56,10 @@ PROCESSES = Table(
         text("part", "Its folder under `parts/`, or the name of its capture"),
         text("format", "What it was read from: `tape`, `nsys` or `pytorch`"),
         integer("clock_offset_ns", "What was added to its times to put them on the job's clock"),
+        Column("clock_drift_ppm", "double", "How fast that offset grows from `start_ns` on"),
+        integer(
+            "clock_error_ns", "How well collectives tie it to the job's clock; null if none do"
+        ),
     ),
     per_process=False,
 )

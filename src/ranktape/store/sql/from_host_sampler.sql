@@ -3,7 +3,7 @@
 with samplers(process_id, part) as (values $samplers),
 own as (
     select process_id as owner_id, part, pid,
-        if(start_ns = min(start_ns) over (partition by part, pid), 0, start_ns) as since_ns,
+        if(start_ns = min(start_ns) over (partition by part, pid), 0, start_ns - clock_offset_ns) as since_ns,
         first(process_id) over (partition by part order by start_ns) as first_id
     from processes where role <> 'sampler'
 )

@@ -3,7 +3,8 @@
 with users as (
     select uuid, arg_min(process_id, (p.rank, p.start_ns)) as owner_id,
         arg_min(device, (p.rank, p.start_ns)) as owner_device,
-        if(p.attempt = min(p.attempt) over (partition by uuid), 0, min(p.start_ns)) as since_ns
+        if(p.attempt = min(p.attempt) over (partition by uuid), 0, min(p.start_ns - p.clock_offset_ns))
+            as since_ns
     from devices join processes as p using (process_id)
     where role <> 'sampler' and format = 'tape' and uuid is not null
     group by uuid, p.attempt

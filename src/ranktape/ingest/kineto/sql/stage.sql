@@ -52,7 +52,8 @@ select
         then json_transform(piece -> 'args', '{
             "Collective name": "varchar", "In msg nelems": "bigint", "Out msg nelems": "bigint",
             "dtype": "varchar", "Group size": "bigint", "Process Group Name": "varchar",
-            "Process Group Ranks": "varchar"
+            "Process Group Ranks": "varchar", "Seq": "bigint", "Src Rank": "integer",
+            "Dst Rank": "integer"
         }')::json::varchar
         when kind = 'op' and contains(piece, '"Collective name"') then (piece -> 'args')::varchar
     end as payload,

@@ -1,0 +1,76 @@
+"""Names what is normal in training, and might otherwise be taken for a fault."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ranktape.analysis.findings import Finding, capitalised, counted, duration, named_ranks
+from ranktape.analysis.timing.grid import Grid
+from ranktape.analysis.timing.lanes import PAUSES, Label
+from ranktape.analysis.timing.survey import Survey
+from ranktape.ingest.arrays import Flags, Reals
+
+_LEAST_SHARE = 0.01  # of the run
+_ONE_OFF, _LEAST_ONE_OFF_NS = 3, 200e6
+
+
+def normal_pauses(survey: Survey, grid: Grid) -> Iterator[Finding]:
+    usual_ns = float(np.median(grid.step_ns))
+    if grid.warm_up_ns > 1.5 * grid.warm_up * usual_ns:
+        steps = "step takes" if grid.warm_up == 1 else f"{grid.warm_up} steps take"
+        summary = f"The first {steps} {duration(grid.warm_up_ns)}, as warming up or compiling does"
+        yield Finding("warm_up", [], f"{summary}. That is left out.")
+
+    pauses = grid.times[:, :, Label.PAUSE :] + grid.between
+    for index, kind in enumerate(PAUSES):
+        yield from _pause(survey, grid, kind, pauses[:, :, index])
+    yield from _one_off(survey, grid, usual_ns, pauses.any(axis=(0, 2)))
+
+    stepping = {lane.process_id for lane in grid.lanes}
+    idle = [
+        row["rank"]
+        for key, row in survey.processes.items()
+        if key not in stepping and row["role"] == "main" and row["rank"] is not None
+        if row["state"] not in ("failed", "killed")
+    ]
+    if idle:
+        ending = "s" * (len(idle) == 1)
+        summary = (
+            f"{capitalised(named_ranks(idle))} take{ending} few steps or none, as a parameter "
+            f"server or an evaluator does, and {'is' if ending else 'are'} not compared."
+        )
+        yield Finding("idle_rank", idle, summary)
+
+
+def _ranks(survey: Survey, grid: Grid, lanes: Flags) -> list[int]:
+    rows = (survey.processes[grid.lanes[it].process_id] for it in np.flatnonzero(lanes))
+    return sorted({row["rank"] for row in rows} - {None})
+
+
+def _pause(survey: Survey, grid: Grid, kind: str, times: Reals) -> Iterator[Finding]:
+    longest = times.max(axis=0)
+    share = longest.sum() / (grid.step_ns.sum() + grid.between.sum(axis=(1, 2)).mean())
+    if share < _LEAST_SHARE:
+        return
+    is_pausing = times.sum(axis=1) > longest.sum() / 10
+    ranks, count = _ranks(survey, grid, is_pausing), int(np.count_nonzero(longest))
+    where = "" if is_pausing.all() or not ranks else f" on {named_ranks(ranks)}"
+    subject = "Evaluation" if kind == "evaluation" else "Saving a checkpoint"
+    summary = (
+        f"{subject}{where} takes {duration(longest.sum() / count)}, "
+        f"{'once' if count == 1 else counted(count, 'time')}: {share:.0%} of the run."
+    )
+    yield Finding(kind, ranks, summary, cost_ms_per_step=float(longest.mean() / 1e6))
+
+
+def _one_off(survey: Survey, grid: Grid, usual_ns: float, is_paused: Flags) -> Iterator[Finding]:
+    extra = np.where(is_paused, 0, grid.step_ns - usual_ns)
+    is_long = extra > max((_ONE_OFF - 1) * usual_ns, _LEAST_ONE_OFF_NS)
+    if 0 < is_long.sum() < _ONE_OFF:
+        step = int(extra.argmax())
+        own = grid.times[:, :, : Label.WAITING].sum(axis=2)
+        is_slow = own[:, step] - np.median(own, axis=1) > extra[step] / 2
+        ranks = [] if is_slow.all() else _ranks(survey, grid, is_slow)
+        where = f", spent on {named_ranks(ranks)}" if ranks else ""
+        summary = f"Step {grid.numbers[step]} takes {duration(extra[step])} more than usual{where}"
+        yield Finding("long_step", ranks, f"{summary}. That is no pattern yet.")

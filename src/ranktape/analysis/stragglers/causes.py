@@ -1,0 +1,86 @@
+"""Names the cause of an excess, and what to do about it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ranktape.analysis.stragglers.peers import Excess
+from ranktape.analysis.timing.lanes import WORK
+
+
+@dataclass(frozen=True)
+class Cause:
+    name: str  # as the JSON report gives it
+    doing: str  # completes "It spends that time ..."
+    advice: str
+    in_kernels: bool = False
+
+
+_COMPARE = "Compare its inputs' shapes and its share of the model with its peers'."
+_IN_PHASE = {
+    "data": Cause(
+        "data",
+        "waiting for its data loader",
+        "Check the storage and the CPUs that its loader uses, and the size of its samples. "
+        "More workers or prefetching hide a short wait.",
+    ),
+    "forward": Cause("forward", "in the forward pass", _COMPARE),
+    "backward": Cause("backward", "in the backward pass", _COMPARE),
+    "optimizer": Cause(
+        "optimizer",
+        "in the optimizer's step",
+        "Check how the optimizer's state is sharded or offloaded on this rank.",
+    ),
+    "gc": Cause(
+        "gc",
+        "in Python's garbage collector",
+        "Call gc.freeze() after set-up, or gc.disable() and then gc.collect() on all ranks at the "
+        "same step.",
+    ),
+    "other": Cause(
+        "other",
+        "outside the loader, the model and the optimizer",
+        "Look at what the loop does there, such as logging. --python-sampling=true finds the line.",
+    ),
+}
+_SLOW_GPU = Cause(
+    "kernels",
+    "in kernels that run slower than its peers'",
+    "Check that GPU's clocks, power limit and temperature, whether another process uses it, and "
+    "whether its batches are larger.",
+    in_kernels=True,
+)
+_SLOW_HOST = Cause(
+    "other",
+    "in all that its host does, as on a busy or throttled CPU",
+    "Check its CPU limit and affinity, what else runs on its node, and whether its batches are "
+    "larger.",
+)
+_HELD = Cause(
+    "other",
+    "with work launched that its GPU does not start",
+    "Check whether another process shares that GPU.",
+)
+_LEAST_PHASE, _ALIKE = 0.08, 0.4
+
+
+def cause_of(excess: Excess, cells: Any, on_gpu: bool) -> Cause:
+    """`cells` selects the lanes and steps that were slow."""
+    busy, stalled, usual, held = (
+        it[cells].mean(axis=0) for it in (excess.busy, excess.stalled, excess.usual, excess.held)
+    )
+    total = (busy + stalled).clip(min=0)
+    phase = int(total.argmax())
+    cause = _IN_PHASE[WORK[phase]]
+    if held > total.sum():
+        return _HELD
+    if stalled[phase] > busy[phase]:
+        is_spread = total[phase] < 0.6 * total.sum() and WORK[phase] in ("forward", "backward")
+        return _SLOW_HOST if is_spread else cause
+    is_large = usual > _LEAST_PHASE * usual.sum()
+    slowdowns = busy / usual.clip(min=1)
+    is_spread = is_large[phase] and (slowdowns[is_large] > _ALIKE * slowdowns[phase]).sum() > 1
+    if not on_gpu:
+        return _SLOW_HOST if is_spread else cause
+    if is_spread or WORK[phase] == "other":
+        return _SLOW_GPU
+    return Cause(cause.name, f"in {cause.name} kernels", cause.advice, in_kernels=True)

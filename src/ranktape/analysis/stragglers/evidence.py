@@ -1,0 +1,139 @@
+"""What differs between a culprit and its peers, down to the module, operator or kernel."""
+
+import statistics
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ranktape.analysis.findings import duration
+from ranktape.analysis.stragglers.causes import Cause
+from ranktape.analysis.timing.grid import Grid
+from ranktape.analysis.timing.names import Cost, Name, noun, shown, time_by_name
+from ranktape.ingest.arrays import Numbers
+from ranktape.ingest.training.phases import of_processes
+from ranktape.queries import load_query
+from ranktape.store.run import Run
+
+_MOST_STEPS, _MOST_PLACES = 100, 3
+_EXPLAINS = 0.6  # of the excess
+_FEWEST_STACKS = 3
+_THROTTLES = {
+    "Throttled by Power": ("gpu", "Its GPU is slowed by its power limit"),
+    "Throttled by Heat": ("gpu", "Its GPU is slowed by heat"),
+    "Throttled by Hardware": ("gpu", "Its GPU is slowed by a hardware signal"),
+    "Cgroup CPU Throttled": ("cpu", "Its CPU limit throttles it"),
+}
+
+
+@dataclass
+class Evidence:
+    lines: list[str] = field(default_factory=list)
+    places: list[dict[str, Any]] = field(default_factory=list)
+    throttled: str | None = None  # `gpu` or `cpu`
+    throttling: str = ""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Lanes and steps are places in the grid."""
+
+    culprit: int
+    peers: list[int]
+    steps: Numbers
+    excess_ns: float  # in each of those steps
+
+
+def gather(run: Run, grid: Grid, comparison: Comparison, cause: Cause) -> Evidence:
+    evidence = Evidence()
+    if comparison.peers:
+        _add_places(evidence, run, grid, comparison, cause)
+        _add_throttling(evidence, run, grid, comparison)
+    if not cause.in_kernels:
+        _add_stacks(evidence, run, grid, comparison)
+    return evidence
+
+
+def _add_places(evidence: Evidence, run: Run, grid: Grid, it: Comparison, cause: Cause) -> None:
+    costs = time_by_name(run, grid, dict.fromkeys((it.culprit, *it.peers), it.steps[:_MOST_STEPS]))
+    own = {
+        name: cost
+        for name, cost in costs[it.culprit].items()
+        if (name[0] in ("kernel", "copy")) == cause.in_kernels
+    }
+
+    def usual(name: Name) -> Cost:
+        theirs = sorted(
+            (costs[peer].get(name, Cost()) for peer in it.peers), key=lambda c: c.mean_ns
+        )
+        return theirs[(len(theirs) - 1) // 2]
+
+    extra = {name: cost.mean_ns - usual(name).mean_ns for name, cost in own.items()}
+    if cause.in_kernels:
+        ranked = sorted(extra, key=lambda name: -extra[name])
+        chosen = [name for name in ranked if extra[name] > it.excess_ns / 10]
+    else:
+        # Of all the ranges that hold the delay, the shortest is the innermost.
+        holding = [name for name in extra if extra[name] > _EXPLAINS * it.excess_ns]
+        holding.sort(key=lambda name: -own[name].mean_ns)
+        chosen = list({noun(name[0]): name for name in holding}.values())
+        chosen.sort(key=lambda name: own[name].mean_ns)
+    for name in chosen[:_MOST_PLACES]:
+        mine, theirs = own[name], usual(name)
+        line = f"The {shown(name)} takes {duration(mine.mean_ns)} in a step"
+        if not theirs.calls:
+            line += ", and its peers do not run it"
+        else:
+            line += f", against {duration(theirs.mean_ns)}"
+            if abs(mine.calls - theirs.calls) > max(0.5, theirs.calls / 10):
+                line += f" ({mine.calls:,.0f} calls against {theirs.calls:,.0f})"
+        evidence.lines.append(line + ".")
+        times = {"ms_per_step": mine.mean_ns / 1e6, "peers_ms_per_step": theirs.mean_ns / 1e6}
+        evidence.places.append({"kind": name[0], "name": name[1], **times})
+
+
+def _add_throttling(evidence: Evidence, run: Run, grid: Grid, it: Comparison) -> None:
+    culprit, *peers = (grid.lanes[lane].process_id for lane in (it.culprit, *it.peers))
+    steps = grid.lanes[it.culprit].steps[grid.places[it.culprit]]
+    query = load_query(
+        "analysis.stragglers",
+        "throttling",
+        condition=of_processes([culprit, *peers]),
+        start_ns=steps.starts[0],
+        end_ns=steps.ends[-1],
+    )
+    means = {(owner, name): mean for owner, name, mean in run.sql(query).fetchall()}
+
+    def usual(name: str) -> float:
+        return float(statistics.median(means.get((peer, name), 0) for peer in peers))
+
+    for name, (part, words) in _THROTTLES.items():
+        if (own := means.get((culprit, name), 0)) > usual(name) + 10:
+            evidence.throttled, evidence.throttling = part, f"{words}."
+            evidence.lines.append(f"{words} {own:.0f}% of the time, against {usual(name):.0f}%.")
+    if 0 < (clock := means.get((culprit, "SM Clock"), 0)) < 0.95 * usual("SM Clock"):
+        evidence.lines.append(
+            f"Its GPU runs at {clock:,.0f} MHz, against {usual('SM Clock'):,.0f}."
+        )
+        if not evidence.throttled:
+            evidence.throttled, evidence.throttling = "gpu", "Its GPU runs at a lower clock."
+
+
+def _add_stacks(evidence: Evidence, run: Run, grid: Grid, it: Comparison) -> None:
+    lane = grid.lanes[it.culprit]
+    steps = lane.marked.spans[grid.places[it.culprit, it.steps]]
+    samples = run.sql(
+        f"""select start_ns, name from samples
+            where kind = 'python' and process_id = {lane.process_id} and tid = {lane.marked.tid or 0}
+                and start_ns between {steps.starts[0]} and {steps.ends[-1]}"""
+    ).to_arrow()
+    times = samples["start_ns"].to_numpy()
+    is_inside = times < steps.ends[np.searchsorted(steps.starts, times, "right") - 1]
+    frames = Counter(samples["name"].filter(is_inside).to_pylist())
+    share = it.excess_ns / (steps.ends - steps.starts).mean()
+    for frame, count in frames.most_common(1):
+        if count >= _FEWEST_STACKS and abs(count / frames.total() - share) < share / 2:
+            evidence.lines.append(
+                f"{count:,} of its {frames.total():,} Python stacks end in {frame}."
+            )

@@ -1,0 +1,46 @@
+"""The longest paths through a graph, for several sets of weights."""
+
+import numpy as np
+
+from ranktape.ingest.arrays import Numbers, Reals, runs_of
+
+
+class Network:
+    """Nodes are worked through in waves, so the loops run for each wave and not for each node."""
+
+    def __init__(self, sources: Numbers, targets: Numbers, recorded: Reals) -> None:
+        """`recorded` has a time for each node. It decides where a cycle is broken."""
+        waves = _waves(sources, targets, recorded)
+        kept = np.flatnonzero(waves[sources] < waves[targets])
+        self._edges = kept[np.argsort(waves[targets[kept]], kind="stable")]
+        self._sources, self._targets = sources[self._edges], targets[self._edges]
+        self._waves = list(runs_of(waves[self._targets]))
+
+    def times(self, starts: Reals, weights: Reals) -> Reals:
+        """By node and scenario. `starts` is by node, and `weights` by edge and scenario."""
+        times, weights = np.repeat(starts[:, None], weights.shape[1], axis=1), weights[self._edges]
+        for wave in self._waves:
+            np.maximum.at(times, self._targets[wave], times[self._sources[wave]] + weights[wave])
+        return times
+
+
+def _waves(sources: Numbers, targets: Numbers, recorded: Reals) -> Numbers:
+    count = len(recorded)
+    following = targets[np.argsort(sources, kind="stable")]
+    degrees = np.bincount(sources, minlength=count)
+    firsts = np.cumsum(degrees) - degrees
+    awaited = np.bincount(targets, minlength=count)
+    earliest_first = iter(np.argsort(recorded, kind="stable"))
+    waves, ready = np.full(count, -1), np.flatnonzero(awaited == 0)
+    wave = done = 0
+    while done < count:
+        if not len(ready):  # calls were matched wrongly, or a clock is off
+            ready = np.array([next(node for node in earliest_first if waves[node] < 0)])
+        waves[ready], wave, done = wave, wave + 1, done + len(ready)
+        own = degrees[ready]
+        reached = following[
+            np.arange(own.sum()) + np.repeat(firsts[ready] - own.cumsum() + own, own)
+        ]
+        np.subtract.at(awaited, reached, 1)
+        ready = np.unique(reached[(awaited[reached] == 0) & (waves[reached] < 0)])
+    return waves

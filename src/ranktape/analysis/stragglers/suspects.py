@@ -1,0 +1,141 @@
+"""Picks out the lanes and steps whose excess is more than noise."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ranktape.analysis.stragglers.causes import cause_of
+from ranktape.analysis.stragglers.peers import Excess, Peers
+from ranktape.analysis.timing.lanes import WORK, Times
+from ranktape.ingest.arrays import Flags, groups_of, spread
+
+# Shares of a step.
+LEAST_DELAY = 0.05
+_LEAST_IN_FEW_STEPS = {1: 0.3, 2: 0.1}
+_LEAST_MEAN_OF_PAUSES = 0.03
+_LEAST_BETWEEN_STAGES = 0.07
+
+_STANDARD_ERRORS, _DEVIATIONS = 5, 5
+_FEWEST_HITS = 3
+_FEWEST_LANES_FOR_A_SPREAD = 8
+# A scheduler takes a core away for a few milliseconds at a time, and is not even-handed.
+_LEAST_ON_A_HOST_NS, _TIME_SLICES_NS, _BEYOND_SCHEDULING_NS = 2e6, 8e6, 40e6
+
+
+@dataclass(frozen=True)
+class Suspect:
+    pattern: str  # constant, intermittent, rotating or uneven
+    hits: Flags  # by lane and step
+
+    @property
+    def lanes(self) -> Flags:
+        lanes: Flags = self.hits.any(axis=1)
+        return lanes
+
+
+class Search:
+    def __init__(self, peers: Peers, step_ns: float, on_gpu: bool) -> None:
+        self._peers, self._step_ns, self._on_gpu = peers, step_ns, on_gpu
+        self._excess = peers.over_others()
+        self._lanes, self._steps = self._excess.total.shape
+        self._least_ns = step_ns * _LEAST_IN_FEW_STEPS.get(self._steps, LEAST_DELAY)
+
+    @property
+    def noise_ns(self) -> float:
+        """How much a rank's excess moves from step to step."""
+        return _noise(self._excess.total)
+
+    def suspects(self) -> list[Suspect]:
+        is_slow = self._always_slow(self._excess, self._least_ns)
+        is_slow |= self._slow_stages(is_slow)
+        if is_slow.all():
+            return []
+        excess, by_cause = self._peers.over(~is_slow), dict[str, Flags]()
+        for lane in np.flatnonzero(is_slow):
+            cause = cause_of(excess, lane, self._on_gpu).name
+            by_cause.setdefault(cause, np.zeros((self._lanes, self._steps), bool))[lane] = True
+        constant = [Suspect("constant", hits) for hits in by_cause.values()]
+        return constant + list(self._pauses(~is_slow))
+
+    def _always_slow(self, excess: Excess, least_ns: float) -> Flags:
+        total, by_phase = excess.total, excess.by_phase
+        is_slow = self._stands_out(total, least_ns, _TIME_SLICES_NS)
+        # A phase is steadier than the whole step, so a small delay shows there first.
+        for phase in range(len(WORK)):
+            is_plain = WORK[phase] in ("forward", "backward")
+            floor_ns = _TIME_SLICES_NS / 2 if is_plain else _LEAST_ON_A_HOST_NS
+            is_slow |= self._stands_out(by_phase[:, :, phase], least_ns, floor_ns)
+        typical = np.median(total, axis=1)
+        if self._lanes >= _FEWEST_LANES_FOR_A_SPREAD:
+            faster_half = np.sort(np.median(total[~is_slow], axis=1))
+            is_slow &= (
+                typical > np.median(faster_half) + 4 * spread(faster_half)
+                if len(faster_half)
+                else False
+            )
+        found: Flags = is_slow & (typical > least_ns * 0.8)
+        return found
+
+    def _stands_out(self, excess: Times, least_ns: float, least_on_a_host_ns: float) -> Flags:
+        typical, noise_ns = np.median(excess, axis=1), _noise(excess)
+        stands = typical > max(least_ns, _STANDARD_ERRORS * noise_ns / np.sqrt(self._steps))
+        # Otherwise it comes and goes.
+        stands &= np.quantile(excess, 0.15, axis=1) > typical / 3 - noise_ns
+        if not self._on_gpu:
+            stands &= typical > max(least_on_a_host_ns, min(2 * noise_ns, _BEYOND_SCHEDULING_NS))
+        found: Flags = stands
+        return found
+
+    def _slow_stages(self, is_slow: Flags) -> Flags:
+        """Lanes that are like their peers, but together slower than the other roles."""
+        found = np.zeros(self._lanes, bool)
+        for members in groups_of(self._peers.roles):
+            others = ~is_slow
+            others[members] = False
+            if len(members) > 1 and others.sum() >= len(members) and not is_slow[members].any():
+                least_ns = max(self._least_ns, self._step_ns * _LEAST_BETWEEN_STAGES)
+                typical = np.median(self._peers.over(others).total[members], axis=0, keepdims=True)
+                found[members] = self._stands_out(typical, least_ns, _TIME_SLICES_NS)[0]
+        return found
+
+    def _pauses(self, is_open: Flags) -> Iterator[Suspect]:
+        """Steps in which one lane took far longer than both its peers and itself."""
+        total, own = self._excess.total, self._peers.own
+        rise = own - np.quantile(own, 0.25, axis=1, keepdims=True)
+        # With two lanes that take turns, the excess is all signal, but the quick steps are not.
+        quick = float(np.diff(np.quantile(rise, [0.1, 0.4]))[0])
+        least_ns = max(self._step_ns * LEAST_DELAY, _DEVIATIONS * min(self.noise_ns, 1.5 * quick))
+        is_hit = (total > least_ns) & (rise > least_ns / 2) & is_open[:, None]
+        phases = self._excess.by_phase.argmax(axis=2)
+        for phase in np.unique(phases[is_hit]):
+            hits = is_hit & (phases == phase)
+            if not self._on_gpu:  # what strikes the other phases as hard is the scheduler
+                elsewhere = np.sort(np.append([0] * _FEWEST_HITS, total[phases != phase]))
+                noise_ns = min(1.5 * elsewhere[-_FEWEST_HITS], _BEYOND_SCHEDULING_NS)
+                hits &= total > max(_TIME_SLICES_NS, noise_ns)
+            if hits.any() and (suspect := self._pattern_of(hits)):
+                yield suspect
+
+    def _pattern_of(self, hits: Flags) -> Suspect | None:
+        sizes = self._excess.total * hits
+        worst = sizes.max(axis=0)
+        if np.count_nonzero(worst) < _FEWEST_HITS:
+            return None
+        # One huge pause makes no pattern, and small ones beside the pattern are no part of it.
+        recurs = hits.sum(axis=1) >= max(_FEWEST_HITS, 3 * np.median(hits.sum(axis=1)))
+        if recurs.any() and recurs.sum() <= len(recurs) / 2:
+            means = np.array([np.median(it[it > 0]) * np.mean(it > 0) for it in sizes[recurs]])
+            recurs[recurs] = means > max(_LEAST_MEAN_OF_PAUSES * self._step_ns, means.max() / 3)
+            if sizes[recurs].max(axis=0, initial=0).sum() > 0.6 * worst.sum():
+                return Suspect("intermittent", hits & recurs[:, None])
+        usual = np.median(worst[worst > 0])
+        hits = hits & (sizes > 0.6 * usual)
+        share = hits.any(axis=0).mean()
+        if hits.any(axis=0).sum() <= _FEWEST_HITS or usual * share < LEAST_DELAY * self._step_ns:
+            return None
+        return Suspect("rotating" if hits.any(axis=1).sum() > 1 else "intermittent", hits)
+
+
+def _noise(excess: Times) -> float:
+    return spread(excess - np.median(excess, axis=1, keepdims=True))

@@ -1,0 +1,182 @@
+"""Puts a priced suspect into a finding."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ranktape.analysis.findings import Finding, capitalised, counted, duration, named_ranks
+from ranktape.analysis.stragglers.causes import cause_of
+from ranktape.analysis.stragglers.evidence import Comparison, gather
+from ranktape.analysis.stragglers.peers import Excess, Peers
+from ranktape.analysis.stragglers.suspects import Suspect
+from ranktape.analysis.timing.grid import Grid
+from ranktape.analysis.timing.lanes import WORK
+from ranktape.analysis.timing.survey import Survey
+from ranktape.store.overview import as_runs, listed
+from ranktape.store.run import Run
+
+_MOST_PEERS, _MOST_STEPS_LISTED = 3, 1000
+
+
+@dataclass(frozen=True)
+class Price:
+    """In a step, on average."""
+
+    cost_ns: float  # were it the only fault
+    gain_ns: float  # from mending it alone
+    step_ns: float
+    is_replayed: bool
+
+
+@dataclass(frozen=True)
+class Case:
+    run: Run
+    survey: Survey
+    grid: Grid
+    peers: Peers
+    excess: Excess  # over the sound lanes
+
+    def ranks(self, lanes: np.ndarray) -> list[int]:
+        rows = (
+            self.survey.processes[self.grid.lanes[it].process_id] for it in np.flatnonzero(lanes)
+        )
+        return sorted({row["rank"] for row in rows} - {None})
+
+    def who(self, suspect: Suspect) -> tuple[str, bool]:
+        """Also says whether that is a plural."""
+        lanes, ranks = self.grid.lanes, self.ranks(suspect.lanes)
+        owners = np.array([lane.process_id for lane in lanes])
+        if set(owners[suspect.lanes]) & set(owners[~suspect.lanes]) or not ranks:
+            return self._devices_or_pids(suspect, ranks)
+        hosts = np.array([self.survey.processes[it]["host"] or "" for it in owners])
+        own = sorted(set(hosts[suspect.lanes]) - {""})
+        nodes = f"node{'s' * (len(own) > 1)} {listed(own)}"
+        if len(ranks) > len(own) > 0 and (np.isin(hosts, own) == suspect.lanes).all():
+            return f"{nodes} ({named_ranks(ranks)})", len(own) > 1
+        return named_ranks(ranks) + (f" ({nodes})" if 0 < len(own) < 4 else ""), len(ranks) > 1
+
+    def _devices_or_pids(self, suspect: Suspect, ranks: list[int]) -> tuple[str, bool]:
+        lanes = [self.grid.lanes[it] for it in np.flatnonzero(suspect.lanes)]
+        pids = {self.survey.processes[it.process_id]["pid"] for it in lanes}
+        owner = named_ranks(ranks) if ranks else f"pid {as_runs(pids)}"
+        devices = {it.device for it in lanes if it.device is not None}
+        of = f"GPU{'s' * (len(devices) > 1)} {as_runs(devices)} of " if devices else ""
+        return of + owner, len(devices or pids) > 1
+
+
+def describe(case: Case, suspect: Suspect, price: Price, is_sound: np.ndarray) -> Finding:
+    grid, hits = case.grid, suspect.hits
+    cause = cause_of(case.excess, hits, grid.on_gpu)
+    sizes = case.excess.total * hits
+    worst = int(sizes.sum(axis=1).argmax())
+    steps = np.flatnonzero(hits[worst])
+    is_peer = is_sound if is_sound.any() and not is_sound[worst] else ~hits[:, steps].any(axis=1)
+    in_role = is_peer & (case.peers.roles == case.peers.roles[worst])
+    peers = np.flatnonzero(in_role if in_role.any() else is_peer)[:_MOST_PEERS].tolist()
+    found = gather(
+        case.run, grid, Comparison(worst, peers, steps, sizes[worst, steps].mean()), cause
+    )
+
+    who, is_plural = case.who(suspect)
+    doing = cause.doing.replace("its ", "their ") if is_plural else cause.doing
+    subject = "They spend" if is_plural else "It spends"
+    if suspect.pattern in ("rotating", "uneven"):
+        subject, doing = "The slow one spends", cause.doing
+    is_stage = (
+        len(set(case.peers.roles)) > 1 and not in_role.any() and suspect.pattern == "constant"
+    )
+    sentences = (
+        _delay(case, suspect, price),
+        f"{subject} that time {doing}.",
+        found.throttling if suspect.pattern != "rotating" and not is_plural else "",
+        _without(price),
+    )
+    hit_steps = grid.numbers[hits.any(axis=0)].tolist()
+    lines = [_own_time(case, suspect), *_lateness(case, suspect), *found.lines]
+    if (
+        found.lines
+        and suspect.lanes.sum() > 1
+        and (ranks := case.ranks(np.arange(len(hits)) == worst))
+    ):
+        lines.insert(len(lines) - len(found.lines), f"The slowest is {named_ranks(ranks)}:")
+    if suspect.pattern == "intermittent":
+        lines.insert(0, f"The slow steps are {as_runs(hit_steps)}.")
+    lanes = [grid.lanes[it] for it in np.flatnonzero(suspect.lanes)]
+    return Finding(
+        "straggler",
+        case.ranks(suspect.lanes),
+        " ".join(filter(None, sentences)),
+        "If it is a pipeline stage, move layers from it to the others. " * is_stage + cause.advice,
+        cause.name,
+        price.cost_ns / 1e6,
+        lines,
+        {
+            "pattern": suspect.pattern,
+            "hosts": sorted(
+                {case.survey.processes[it.process_id]["host"] for it in lanes} - {None}
+            ),
+            "devices": sorted({it.device for it in lanes if it.device is not None}),
+            "steps": hit_steps[:_MOST_STEPS_LISTED],
+            "share_of_run": price.cost_ns / price.step_ns,
+            "step_ms": price.step_ns / 1e6,
+            "step_ms_without": (price.step_ns - price.gain_ns) / 1e6,
+            "is_replayed": price.is_replayed,
+            "excess_ms": dict(
+                zip(WORK, (case.excess.by_phase[hits].mean(axis=0) / 1e6).tolist(), strict=True)
+            ),
+            "places": found.places,
+            "throttled": found.throttled,
+        },
+    )
+
+
+def _delay(case: Case, suspect: Suspect, price: Price) -> str:
+    who, is_plural = case.who(suspect)
+    cost, share = duration(price.cost_ns), f"{price.cost_ns / price.step_ns:.0%} of the run"
+    hit, steps = int(suspect.hits.any(axis=0).sum()), suspect.hits.shape[1]
+    if suspect.pattern in ("rotating", "uneven"):
+        when = "each step" if hit == steps else f"{hit:,} of {steps:,} steps"
+        return f"A different rank is slow in {when}, which costs {cost} a step, {share}."
+    who, ending = capitalised(who), "" if is_plural else "s"
+    if not case.peers.has_calls:
+        mean = "" if hit == steps else f", on average ({hit:,} of {steps:,} steps are slow)"
+        return f"{who} take{ending} {cost} longer than the others in a step{mean}, {share}."
+    if hit == steps:
+        return f"{who} delay{ending} every step by {cost}, {share}."
+    each = duration(price.cost_ns * steps / hit)
+    return f"{who} delay{ending} {hit:,} of {steps:,} steps by {each} each, {share}."
+
+
+def _without(price: Price) -> str:
+    if price.gain_ns < price.cost_ns / 2:
+        return f"Mending it alone would save only {duration(max(price.gain_ns, 0))}."
+    return f"Without it a step would take {duration(price.step_ns - price.gain_ns)}."
+
+
+def _own_time(case: Case, suspect: Suspect) -> str:
+    own, extra = case.peers.own[suspect.hits].mean(), case.excess.total[suspect.hits].mean()
+    by_phase = case.excess.by_phase[suspect.hits].mean(axis=0)
+    large = [it for it in np.argsort(-by_phase) if by_phase[it] > extra / 10]
+    parts = ", ".join(f"{WORK[it]} +{duration(by_phase[it])}" for it in large)
+    where = " on the GPU" * case.grid.on_gpu
+    return (
+        f"Own time{where}, without waits: {duration(own)} in a slow step, against the peers' "
+        f"{duration(own - extra)}{f' ({parts})' * bool(parts)}."
+    )
+
+
+def _lateness(case: Case, suspect: Suspect) -> list[str]:
+    exchanges, grid = case.survey.exchanges, case.grid
+    if suspect.pattern != "constant" or not case.peers.has_calls:
+        return []
+    rows = np.concatenate([grid.calls_of(it, exchanges) for it in np.flatnonzero(suspect.lanes)])
+    entered = np.unique(exchanges.collective[rows][exchanges.collective[rows] >= 0])
+    last = np.unique(exchanges.collective[rows][exchanges.is_last[rows]])
+    if not len(last):
+        return []
+    waits = grid.waiting_ns
+    return [
+        f"Last to enter {len(last):,} of {counted(len(entered), 'collective')}. The others stand "
+        f"waiting for {duration(waits[~suspect.lanes].mean())} in a step, against "
+        f"{duration(waits[suspect.lanes].mean())}."
+    ]

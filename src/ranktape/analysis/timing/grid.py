@@ -1,0 +1,98 @@
+"""The steps that all lanes have, side by side, with the warm-up set apart."""
+
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import numpy as np
+
+from ranktape.analysis.timing.exchanges import Exchanges
+from ranktape.analysis.timing.lanes import Label, Lane, Times
+from ranktape.analysis.timing.survey import Survey
+from ranktape.ingest.arrays import Numbers, Reals, nearest
+
+_NUMBERED_BY_THE_JOB = ("optimizer", "backward", "data", "forward", "profiler")
+_FEWEST_FOR_A_WARM_UP = 3
+_STILL_WARMING = 1.5
+
+
+@dataclass(frozen=True)
+class Grid:
+    lanes: list[Lane]
+    numbers: Numbers  # of the steps, as the first lane counts them
+    places: Numbers  # by lane and step: in that lane's own steps
+    warm_up: int  # how many steps came before these
+    warm_up_ns: float
+
+    def of_steps(self, values: list[Numbers]) -> Numbers:
+        return np.stack([own[places] for own, places in zip(values, self.places, strict=True)])
+
+    @cached_property
+    def times(self) -> Times:
+        """By lane, step and label."""
+        return np.stack([it.times[own] for it, own in zip(self.lanes, self.places, strict=True)])
+
+    @cached_property
+    def step_ns(self) -> Reals:
+        """For each step, the mean over the lanes."""
+        lengths: Reals = self.times.sum(axis=2, dtype=np.float64).mean(axis=0)
+        return lengths
+
+    @cached_property
+    def between(self) -> Times:
+        """By lane, step and kind of pause: what came between the step and the one before."""
+        return np.stack([it.between[own] for it, own in zip(self.lanes, self.places, strict=True)])
+
+    @property
+    def waiting_ns(self) -> Times:
+        return self.times[:, :, Label.WAITING]
+
+    @property
+    def on_gpu(self) -> bool:
+        return all(lane.device is not None for lane in self.lanes)
+
+    def calls_of(self, index: int, exchanges: Exchanges) -> Numbers:
+        """The rows of one lane's calls in these steps."""
+        lane, places = self.lanes[index], self.places[index]
+        bounds = lane.steps.starts[places[0]], lane.steps.ends[places[-1]]
+        first, last = np.searchsorted(exchanges.calls.start_ns[lane.calls], bounds)
+        return np.arange(lane.calls.start + first, lane.calls.start + last)
+
+
+def warm_up_steps(numbers: Numbers, own_ns: Reals) -> int:
+    """A job's first step, and those right after it in which most ranks still work far longer."""
+    if len(numbers) < _FEWEST_FOR_A_WARM_UP:
+        return 0
+    is_long = own_ns > _STILL_WARMING * np.median(own_ns[len(own_ns) // 2 :])
+    is_long[0] |= numbers[0] == 0
+    return int(np.argmin(np.append(is_long[: (len(numbers) + 1) // 2], False)))
+
+
+def lay_grid(survey: Survey) -> Grid | None:
+    """A lane with far fewer steps than the others, as an evaluator has, is left out."""
+    if not survey.lanes:
+        return None
+    usual = np.median([len(lane.steps) for lane in survey.lanes])
+    lanes = [lane for lane in survey.lanes if len(lane.steps) >= usual / 4]
+    is_on_one_clock = survey.clock_error_ns is not None and survey.exchanges.depends.any()
+    numbers = [
+        lane.marked.numbers + (_shift(lane, lanes[0]) if is_on_one_clock else 0) for lane in lanes
+    ]
+    shared = reduce(np.intersect1d, numbers)
+    if not len(shared):
+        return None
+    places = np.stack([np.flatnonzero(np.isin(it, shared)) for it in numbers])
+    every = Grid(lanes, shared, places, 0, 0)
+    own_ns = np.sort(every.times[:, :, : Label.WAITING].sum(axis=2), axis=0)[(len(lanes) - 1) // 2]
+    first = warm_up_steps(shared, own_ns)
+    return Grid(lanes, shared[first:], places[:, first:], first, every.step_ns[:first].sum())
+
+
+def _shift(lane: Lane, first: Lane) -> int:
+    """Recordings that began apart count their steps apart."""
+    if lane.marked.source in _NUMBERED_BY_THE_JOB and len(lane.steps) == len(first.steps):
+        return 0
+    partners = nearest(first.steps.ends, lane.steps.ends)
+    shifts, counts = np.unique(
+        first.marked.numbers[partners] - lane.marked.numbers, return_counts=True
+    )
+    return int(shifts[counts.argmax()])

@@ -1,0 +1,134 @@
+"""A lane is what sets a rank's pace: its GPU, or else the thread that runs its loop.
+
+Every moment of a lane gets one label, so the labels add up to the step.
+"""
+
+import enum
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ranktape.analysis.timing.exchanges import Exchanges
+from ranktape.ingest.arrays import Flags, Numbers
+from ranktape.ingest.training.intervals import NOTHING, Intervals
+from ranktape.ingest.training.phases import counts_as
+
+Times = NDArray[np.float32]  # in nanoseconds
+
+WORK = ("data", "forward", "backward", "optimizer", "gc", "other")
+PAUSES = ("checkpoint", "evaluation")
+
+
+class Label(enum.IntEnum):
+    BUSY = 0  # plus a place in WORK
+    STARVED = len(WORK)  # likewise: a GPU is idle while its host is in that phase
+    HELD = 2 * len(WORK)  # a GPU is idle, though it has been given work
+    WAITING = enum.auto()  # for the last rank of a collective
+    TRANSFER = enum.auto()  # after that
+    IN_CALL = enum.auto()  # in a collective that is not known to depend on another rank
+    PAUSE = enum.auto()  # plus a place in PAUSES
+
+
+LABELS = Label.PAUSE + len(PAUSES)
+OTHER = WORK.index("other")
+# The columns of `Lane.pieces`: first WORK, and then these.
+STARVED, HELD, FIXED = range(len(WORK), len(WORK) + 3)
+
+Layer = tuple[int, Intervals]
+
+
+@dataclass(frozen=True)
+class Steps:
+    numbers: Numbers
+    spans: Intervals  # on the host
+    tid: int | None  # None if they are marked on the GPU
+    follows_break: Flags  # recording stopped before it, or had not begun
+    source: str
+    mark: str
+
+
+@dataclass
+class Lane:
+    process_id: int
+    device: int | None
+    marked: Steps
+    steps: Intervals  # on this lane
+    times: Times  # by step and label
+    host: Times | None  # a GPU's host, by step and WORK, without its time in CUDA
+    calls: slice  # in `Exchanges`
+    blocked: Intervals  # for each call, when the lane stood still until it ended
+    cuts: Numbers  # the bounds of steps and calls
+    pieces: Times  # between the cuts, without the time that depends on other ranks
+    between: Times  # by step and kind of pause: the time since the step before
+
+
+def label_of(marked: str, base: int) -> int:
+    phase = counts_as(marked)
+    return Label.PAUSE + PAUSES.index(phase) if phase in PAUSES else base + WORK.index(phase)
+
+
+def phase_layers(phases: dict[str, Intervals], base: int) -> list[Layer]:
+    return [(label_of(marked, base), intervals) for marked, intervals in phases.items()]
+
+
+def blocked_layers(exchanges: Exchanges, calls: slice, blocked: Intervals) -> Iterator[Layer]:
+    own, latest = exchanges.calls[calls], exchanges.latest_ns[calls]
+    # A host learns of a send's or receive's end only when it asks, which may be much later.
+    was_over = own.is_directed & ~own.on_gpu & (latest <= blocked.starts)
+    is_free = ~exchanges.depends[calls] | was_over
+    yield Label.WAITING, Intervals(blocked.starts, latest)[~is_free & (latest > blocked.starts)]
+    yield Label.TRANSFER, blocked[~is_free]
+    yield Label.IN_CALL, blocked[is_free]
+
+
+def labels_at(times: Numbers, layers: Iterable[Layer], default: int) -> Numbers:
+    """The first layer that covers a time gives its label. The layers must be merged."""
+    labels = np.full(len(times), default)
+    for label, intervals in reversed([it for it in layers if len(it[1])]):
+        latest = np.searchsorted(intervals.starts, times, "right") - 1
+        labels[(latest >= 0) & (times < intervals.ends[latest])] = label
+    return labels
+
+
+def paint(cuts: Numbers, layers: Iterable[Layer], default: int) -> NDArray[np.float64]:
+    """The time under each label, between each cut and the next."""
+    merged = [(label, it.merged()) for label, it in layers if len(it)] or [(default, NOTHING)]
+    bounds = np.concatenate([cuts, *(side for _, it in merged for side in (it.starts, it.ends))])
+    bounds = np.sort(bounds[(bounds >= cuts[0]) & (bounds <= cuts[-1])], kind="stable")
+    pieces = np.searchsorted(cuts, bounds[:-1], "right") - 1
+    cells = pieces * LABELS + labels_at(bounds[:-1], merged, default)
+    return np.bincount(cells, np.diff(bounds), len(cuts) * LABELS).reshape(-1, LABELS)[:-1]
+
+
+def cuts_of(*sets: Intervals) -> Numbers:
+    return np.unique(np.concatenate([side for it in sets for side in (it.starts, it.ends)]))
+
+
+def by_step(cuts: Numbers, painted: NDArray[np.float64], steps: Intervals) -> Times:
+    so_far = np.vstack((np.zeros(LABELS), np.cumsum(painted, axis=0)))
+    within: Times = so_far[cuts.searchsorted(steps.ends)] - so_far[cuts.searchsorted(steps.starts)]
+    return within.astype(np.float32)
+
+
+def between_steps(
+    cuts: Numbers, painted: NDArray[np.float64], steps: Intervals, marked: Steps
+) -> Times:
+    """Only an evaluation ends up between two steps, and perhaps a checkpoint with it."""
+    gaps = Intervals(
+        np.where(marked.follows_break, steps.starts, np.roll(steps.ends, 1)), steps.starts
+    )
+    times = by_step(cuts, painted, gaps)
+    saving = times[:, Label.PAUSE]
+    return np.column_stack((saving, times.sum(axis=1) - saving))
+
+
+def as_pieces(painted: NDArray[np.float64]) -> Times:
+    columns = (
+        painted[:, : Label.STARVED],
+        painted[:, Label.STARVED : Label.HELD].sum(axis=1),
+        painted[:, Label.HELD],
+        painted[:, Label.IN_CALL :].sum(axis=1),
+    )
+    return np.column_stack(columns).astype(np.float32)

@@ -1,0 +1,69 @@
+"""What each module, operator and kernel takes in a step."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from ranktape.analysis.timing.grid import Grid
+from ranktape.ingest.arrays import Numbers
+from ranktape.ingest.kernel_names import short_name
+from ranktape.ingest.training.phases import of_processes
+from ranktape.queries import load_query
+from ranktape.store.run import Run
+
+Name = tuple[str, str]  # a kind, and the name itself
+
+_NOUNS = {
+    "op": "operator",
+    "nvtx": "range",
+    "annotation": "range",
+    "cuda_api": "call",
+    "osrt": "call",
+}
+_WRAPPER = "autograd::engine::evaluate_function: "
+_LONGEST = 100
+
+
+@dataclass(frozen=True)
+class Cost:
+    """In a step."""
+
+    mean_ns: float = 0
+    calls: float = 0
+    variance: float = 0
+
+
+def time_by_name(run: Run, grid: Grid, steps: Mapping[int, Numbers]) -> dict[int, dict[Name, Cost]]:
+    """`steps` has the places in the grid to look at, for each of a few lanes."""
+    windows, seen = [], set()
+    for index, own in steps.items():
+        lane, places = grid.lanes[index], grid.places[index, own]
+        for device, spans in ((-1, lane.marked.spans), (lane.device, lane.steps)):
+            if device is not None and (lane.process_id, device) not in seen:
+                seen.add((lane.process_id, device))
+                alike = {"lane": index, "process_id": lane.process_id, "device": device}
+                alike["tid"] = lane.marked.tid or 0
+                columns = {name: [value] * len(own) for name, value in alike.items()}
+                times = {"start_ns": spans.starts[places], "end_ns": spans.ends[places]}
+                windows.append(pa.table({**columns, "step": own, **times}))
+    run.add_table("step_windows", pa.concat_tables(windows))
+    condition = of_processes(grid.lanes[it].process_id for it in steps)
+    costs: dict[int, dict[Name, Cost]] = {index: {} for index in steps}
+    query = load_query("analysis.timing", "time_by_name", condition=condition)
+    for lane, kind, name, *cost in run.sql(query).fetchall():
+        if name != grid.lanes[lane].marked.mark or kind == "kernel":
+            costs[lane][kind, name] = Cost(*cost)
+    run.sql("drop view step_windows")
+    return costs
+
+
+def noun(kind: str) -> str:
+    return _NOUNS.get(kind, kind if kind in ("module", "kernel", "copy") else "range")
+
+
+def shown(name: Name) -> str:
+    kind, text = name
+    text = short_name(text) if kind == "kernel" and len(text) > _LONGEST / 2 else text
+    text = text.removeprefix(_WRAPPER)
+    return f"{noun(kind)} `{text[:_LONGEST]}{'…' * (len(text) > _LONGEST)}`"

@@ -1,0 +1,14 @@
+-- The processes that stand for ranks, and any other that used a GPU.
+select process_id, rank, pid, host, part, role, state, clock_offset_ns, clock_drift_ppm, clock_error_ns,
+    coalesce(kernels, 0) as kernels
+from processes
+left join (
+    select process_id, count(*) as kernels
+    from (
+        select process_id from kernels union all select process_id from memops
+        union all select process_id from gpu_ranges where kind = 'graph'
+    )
+    group by all
+) using (process_id)
+where attempt = $attempt and (role = 'main' or kernels > 0)
+order by rank, host, pid

@@ -1,0 +1,148 @@
+"""The few sentences that open the report. "Nobody" and "it cannot be told" are answers too."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ranktape.analysis.findings import FAULTS, Finding, counted, duration, named_ranks
+from ranktape.analysis.notes import normal_pauses
+from ranktape.analysis.stops import find_stops
+from ranktape.analysis.stragglers.judge import Judgement, judge
+from ranktape.analysis.stragglers.suspects import LEAST_DELAY
+from ranktape.analysis.timing.grid import Grid
+from ranktape.analysis.timing.lanes import WORK, Label
+from ranktape.analysis.timing.survey import Survey
+from ranktape.queries import load_query
+from ranktape.store.overview import as_runs
+from ranktape.store.run import Run
+
+_FEWEST_STEPS = 3
+_PHASES = {
+    "data": "waiting for the data loader",
+    "forward": "in the forward pass",
+    "backward": "in the backward pass",
+    "optimizer": "in the optimizer",
+    "gc": "in garbage collection",
+}
+
+
+@dataclass
+class Verdict:
+    state: str  # the kind of its first finding, or `balanced`, `single` or `unknown`
+    summary: str
+    advice: str = ""
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[Finding] = field(default_factory=list)
+    replay: dict[str, float] | None = None
+
+
+@dataclass(frozen=True)
+class _Recording:
+    """What may keep the data from telling."""
+
+    missing: list[int]
+    ranks: int
+    has_only_calls: bool  # collectives, of which it is not known when they ended
+    has_whole_graphs: bool
+
+
+def reach_verdict(run: Run, survey: Survey, grid: Grid | None) -> Verdict:
+    [facts] = run.sql(load_query("analysis", "recording", attempt=survey.attempt)).to_pylist()
+    recording = _Recording(**facts)
+    obstacle = _obstacle(recording, grid)
+    can_compare = grid and not obstacle and len(grid.lanes) > 1
+    judgement = judge(run, survey, grid) if grid and can_compare else Judgement()
+    said = [*find_stops(run, survey.attempt), *judgement.findings]
+    said += normal_pauses(survey, grid) if grid else ()
+    findings = sorted((it for it in said if it.is_fault), key=lambda it: FAULTS.index(it.kind))
+    if findings:
+        verdict = Verdict(findings[0].kind, findings[0].summary, findings[0].advice)
+    elif obstacle:
+        verdict = obstacle
+    else:
+        assert grid
+        verdict = _no_culprit(recording, survey, grid, judgement)
+    verdict.findings, verdict.replay = findings, judgement.replay
+    verdict.notes = [it for it in said if not it.is_fault]
+    return verdict
+
+
+def _missing(recording: _Recording) -> Verdict:
+    missing = recording.missing
+    return Verdict(
+        "unknown",
+        f"{counted(len(missing), 'rank')} of {recording.ranks:,} {'is' if len(missing) == 1 else 'are'} "
+        f"missing ({as_runs(missing)}), so the data cannot tell which rank is slow.",
+        "Record every rank, and give all their files together.",
+    )
+
+
+def _obstacle(recording: _Recording, grid: Grid | None) -> Verdict | None:
+    if len(recording.missing) > recording.ranks / 2:
+        return _missing(recording)
+    if grid is None and recording.ranks < 2:
+        return Verdict("single", "There is one rank, and no steps were found.")
+    if grid is None:
+        return Verdict(
+            "unknown",
+            "No steps were found that all ranks share, so the data cannot tell which rank is slow.",
+            "Record a few steps. If a range marks them, name it with --step-range.",
+        )
+    if recording.has_only_calls and len(grid.lanes) > 1:
+        return Verdict(
+            "unknown",
+            "The collectives' ends were not recorded, so waiting cannot be told from working.",
+            "Record again with -t cuda; `ranktape status` says whether CUPTI is found.",
+        )
+    return None
+
+
+def _no_culprit(recording: _Recording, survey: Survey, grid: Grid, judgement: Judgement) -> Verdict:
+    step = _a_step(grid)
+    if recording.missing:
+        verdict = _missing(recording)
+        verdict.summary += " Of the others, none stands out."
+        return verdict
+    if len(grid.lanes) == 1:
+        return Verdict("single", f"There is one rank, so none to compare. {step}")
+    if recording.has_whole_graphs:
+        return Verdict(
+            "unknown",
+            f"CUDA graphs were traced as wholes, which hides the waits in them. {step}",
+            "Record again with --cuda-graph-trace=node.",
+        )
+    if len(grid.numbers) < _FEWEST_STEPS:
+        count = "One step is" if len(grid.numbers) == 1 else "Two steps are"
+        summary = f"{count} too few to tell a slow rank from chance. {_latest(survey, grid)}"
+        return Verdict("unknown", summary.strip(), "Record five steps or more.")
+    owners = {lane.process_id for lane in grid.lanes}
+    subject = counted(len(grid.lanes), "rank" if len(owners) == len(grid.lanes) else "GPU")
+    summary = f"The {subject} are balanced: none holds the others up. {step}"
+    if judgement.noise_ns > LEAST_DELAY * np.median(grid.step_ns):
+        summary += (
+            f" Chance moves a rank by about {duration(judgement.noise_ns)} from step to step."
+        )
+    return Verdict("balanced", summary)
+
+
+def _a_step(grid: Grid) -> str:
+    step_ns, times = grid.step_ns.mean(), grid.times.mean(axis=(0, 1))
+    work = times[: Label.STARVED] + times[Label.STARVED : Label.HELD]
+    parts = {_PHASES[name]: time for name, time in zip(WORK, work, strict=True) if name in _PHASES}
+    parts["in collectives"] = times[Label.WAITING : Label.PAUSE].sum()
+    largest = max(parts, key=lambda it: parts[it])
+    share = parts[largest] / step_ns
+    return (
+        f"A step takes {duration(step_ns)}{f', {share:.0%} of it {largest}' * bool(share > 0.3)}."
+    )
+
+
+def _latest(survey: Survey, grid: Grid) -> str:
+    exchanges = survey.exchanges
+    counts = [int(exchanges.is_last[lane.calls].sum()) for lane in grid.lanes]
+    lane = grid.lanes[int(np.argmax(counts))]
+    rank = survey.processes[lane.process_id]["rank"]
+    matched = int((exchanges.collective[lane.calls] >= 0).sum())
+    if rank is None or max(counts) <= matched / 2:
+        return ""
+    return f"The last to enter {max(counts):,} of {counted(matched, 'collective')} is {named_ranks([rank])}."

@@ -1,0 +1,30 @@
+-- The collective calls whose true end is known. Calls can match only within a `channel`: a group,
+-- or one direction between two of its ranks.
+with groups as (
+    select process_id, group_name, max(size) as size, min(ranks[1]) as first_rank
+    from process_groups group by all
+)
+select
+    process_id,
+    coalesce(rank, -1) as rank,
+    coalesce(list_position($names, name), len($names)) - 1 as name,
+    name in ('send', 'recv') and peer is not null as is_directed,
+    -- Before NCCL 2.25 all communicators go by one name, and share a count.
+    coalesce(if(group_name = 'nccl', null, seq), -1) as seq,
+    (hash(
+        attempt, group_name, first_rank, seq is null,
+        if(is_directed, if(name = 'send', [rank, peer], [peer, rank]), null)
+    ) >> 1)::bigint as channel,
+    (hash(group_name) >> 1)::bigint as group_key,
+    if(name in ('send', 'recv'), 2, coalesce(size, 0)) as size,
+    if(is_directed, sign(peer - rank), 0)::integer as direction,
+    coalesce(bytes, -1) as bytes,
+    timing = 'kernel' as on_gpu,
+    coalesce(gpu_start_ns, start_ns) as start_ns,
+    coalesce(enqueued_ns, end_ns) as enqueued_ns,
+    end_ns
+from collectives
+left join groups using (process_id, group_name)
+where timing <> 'enqueue' and end_ns >= coalesce(gpu_start_ns, start_ns)
+    and groups.size is distinct from 1 and $condition
+order by process_id, coalesce(gpu_start_ns, start_ns), end_ns, seq

@@ -1,0 +1,18 @@
+-- A capture's collectives that run on the host: gloo's, and MPI's blocking ones.
+select
+    process_id, tid, collective_named(name) as name,
+    if(kind = 'mpi', 'mpi', 'gloo') as backend,
+    try_cast(
+        list_product(try_cast(shapes -> 0 as double[]))
+            * try_cast(regexp_extract(dtypes ->> 0, '\d+') as double) / 8
+        as bigint
+    ) as bytes,
+    dtypes ->> 0 as dtype,
+    start_ns, start_ns as enqueued_ns, end_ns, 'backend' as timing, range_id
+from ranges
+where (
+        kind in ('op', 'annotation', 'nvtx') and starts_with(name, 'gloo:')
+        or kind = 'mpi' and not starts_with(name, 'MPI_I') and not ends_with(name, '_init')
+    )
+    and collective_named(name) is not null
+order by process_id, start_ns

@@ -1,0 +1,42 @@
+-- The ranges that say which phase a host is in: ours by their kind, and others' by their name.
+with candidates as (
+    select process_id, tid, kind, name, start_ns, end_ns from ranges
+    where end_ns > start_ns and $condition and (
+        kind in ('nvtx', 'annotation', 'data', 'backward', 'optimizer', 'gc', 'checkpoint')
+        or kind = 'module' and depth = 0
+        or kind = 'op' and (detail is not null or starts_with(name, 'Torch-Compiled Region'))
+        -- A PyTorch trace may have no range for forward, and an old one has none for backward.
+        or kind = 'op' and depth = 0 and sequence_nr >= 0
+            and (autograd_thread is null or contains(name, 'Backward'))
+        or kind in ('python', 'other') and (starts_with(name, 'nn.Module: ') or name = 'Python GC')
+    )
+),
+phases as (
+    select kind, name, case
+        when kind in ('data', 'backward', 'optimizer', 'gc', 'checkpoint') then kind
+        when kind = 'module' or starts_with(name, 'nn.Module: ') then 'forward'
+        when starts_with(name, 'Torch-Compiled Region') then 'compiled'
+        when starts_with(name, 'autograd::engine::evaluate_function') then 'backward'
+        when kind = 'op' and regexp_matches(name, 'Backward\d*$') then 'backward'
+        when kind = 'op' and starts_with(name, 'aten::') then 'operator'
+        when contains(name, '::') or starts_with(name, 'Optimizer.zero_grad') then null
+        when regexp_matches(words, '^(python )?gc( |$)|^garbage') then 'gc'
+        when regexp_matches(words, '^(torch )?save$|save ?(checkpoint|model|ckpt)|^(checkpoint|ckpt)( save|ing)?$')
+            then 'checkpoint'
+        when regexp_matches(words, '^(eval|evaluate|evaluation|validate|validation|test)( step| loop)?$')
+            then 'evaluation'
+        when regexp_matches(words, 'data ?load|load(ing)? (data|batch)|(get|next|fetch) ?batch|^data$|iteratorgetnext')
+            then 'data'
+        when regexp_matches(words, '\b(backward|bwd)( pass| step| compute)?$') then 'backward'
+        when regexp_matches(words, '\b(forward|fwd)( pass| step| compute)?$') then 'forward'
+        when regexp_matches(words, '^(optimizer|optim)\b') then 'optimizer'
+    end as phase
+    from (
+        select *, trim(regexp_replace(lower(bare_name(name)), '[^a-z]+', ' ', 'g')) as words
+        from (select distinct kind, name from candidates)
+    )
+)
+select process_id, coalesce(tid, 0) as tid, list_position($phases, phase) - 1 as phase, start_ns, end_ns
+from candidates join phases using (kind, name)
+where phase is not null
+order by process_id

@@ -1,0 +1,24 @@
+-- The names that might mark each process's steps.
+with counted as (
+    select process_id, 'range' as source, name, count(*) as calls, min(start_ns) as first_ns,
+        max(end_ns) as last_ns
+    from ranges
+    where end_ns is not null and $condition
+        and ($any_kind or kind in ('nvtx', 'annotation', 'mpi') or detail = 'annotation')
+    group by all
+    union all
+    select process_id, 'kernel', name, count(*), min(start_ns), max(end_ns) from kernels
+    where end_ns is not null and $condition
+    group by all
+),
+bare as (
+    select process_id, source, if(source = 'range', bare_name(name), name) as name,
+        sum(calls)::bigint as calls, min(first_ns) as first_ns, max(last_ns) as last_ns
+    from counted
+    group by all
+)
+select process_id, source, name, calls,
+    (last_ns - first_ns) / greatest(max(last_ns) over alike - min(first_ns) over alike, 1) as reach
+from bare
+window alike as (partition by process_id, source)
+order by process_id, calls, last_ns desc, name
