@@ -41,6 +41,11 @@ struct ControlPage {
     char part[PATH_MAX];
     char spool[PATH_MAX];
 
+    // Counts steps and collectives, so that the supervisor notices a stall. It is last, to stay
+    // out of the cache line that every event reads.
+    uint64_t progress;
+    void advance() { __atomic_add_fetch(&progress, 1, __ATOMIC_RELAXED); }
+
     const uint32_t& gate() const { return reinterpret_cast<const Halves&>(state).gate; }
     int64_t time_of(uint32_t gate) const { return changed_at_ns[gate / 2 % kChangesKept]; }
 

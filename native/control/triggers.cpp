@@ -136,6 +136,7 @@ void on_range_end() {
 }
 
 void on_step_end() {
+    control->advance();
     const uint64_t next = __atomic_add_fetch(&optimizer_steps, 1, __ATOMIC_RELAXED);
     if (control->trigger == Trigger::steps && !*control->range_name) begin_step(next);
 }

@@ -1,6 +1,7 @@
 #include "preload/mpi_calls.h"
 
 #include "base/hash.h"
+#include "control/page.h"
 #include "process/settings.h"
 #include "tape/recording.h"
 
@@ -16,6 +17,7 @@ uint64_t last_backend_id = uint64_t(0x7fff) << 48;
 bool ranktape_start_mpi() { return start_recorder() && settings().mpi; }
 
 uint64_t ranktape_enter_mpi(const MpiCall* call) {
+    if (call->collective) control->advance();
     Recording log;
     if (!log) return 0;
     const uint64_t hash = salted(hash_string(call->function ? call->function : ""), 'm');

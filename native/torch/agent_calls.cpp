@@ -83,6 +83,7 @@ RANKTAPE_EXPORT void ranktape_end_range(uint64_t id) {
 // its backend's ranges.
 RANKTAPE_EXPORT uint64_t ranktape_enter_collective(const char* label, uint64_t sequence,
                                                    uint64_t bytes, int64_t peer) {
+    control->advance();
     Values values;
     values.add(ValueType::sequence, sequence);
     values.add(ValueType::bytes, bytes);

@@ -51,7 +51,9 @@ def run_job(options: argparse.Namespace, collecting: Collecting) -> int:
     extra = {name: value for given in options.env_var or () for name, value in given.items()}
     if options.job_id:
         extra["RANKTAPE_JOB_ID"] = options.job_id
-    job_status, recording = run_session(options.command, plan, sources, extra, say, _conclude_early)
+    job_status, recording = run_session(
+        options.command, plan, sources, extra, say, _conclude_early, _explain_stall
+    )
     if recording and not recording.could_start:
         with contextlib.suppress(Abandoned, OSError):
             run_bounded(lambda: discard(recording), plan.finish_timeout_s)
@@ -69,6 +71,12 @@ def _finish(recording: "Recording") -> bool:
 
 def _run_name(recording: "Recording") -> str:
     return shlex.quote(as_typed(recording.part.parents[1]))
+
+
+def _explain_stall(recording: "Recording") -> bool:
+    from ranktape.cli.stall import explain_stall
+
+    return explain_stall(recording.part, _run_name(recording))
 
 
 def _conclude_early(recording: "Recording") -> None:

@@ -115,3 +115,4 @@ class Plan:
     waits_for_all: bool = False
     stops_on_exit: bool = True
     finish_timeout_s: float = 60
+    stall_after_s: float | None = None  # None follows the job's own pauses

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from ranktape.errors import RanktapeError
@@ -20,8 +21,10 @@ from ranktape.record.plan import DEFAULT_OUTPUT, Collecting, Plan
 from ranktape.record.recorder import GPU_METRICS, has_gpu_driver
 from ranktape.record.schedule import Schedule
 from ranktape.record.sessions import Mailbox, Message
+from ranktape.record.stalls import StallWatch
 
 Conclude = Callable[[Recording], None]
+ExplainStall = Callable[[Recording], bool]  # true if it found a fault
 
 _SHORT_JOB_S = 1.0  # one that ends sooner is spared the start of helpers
 _GPU_FLUSH_S = 0.25
@@ -47,9 +50,11 @@ class Session:
         environ: Mapping[str, str],
         say: Say,
         conclude: Conclude | None,
+        explain_stall: ExplainStall | None,
     ) -> None:
         self._plan, self._job, self._facts, self._environ = plan, job, facts, environ
         self._say, self._conclude = say, conclude
+        self._explain_stall, self._stalls = explain_stall, StallWatch(plan.stall_after_s)
         self.recording_variables: Mapping[str, str] = {}
         self.collection: Collection | None = None
         self.mailbox: Mailbox | None = None
@@ -121,6 +126,7 @@ class Session:
         if self._let_go_at and now > self._let_go_at:
             self.control.direct(None, None)
             self._let_go_at = None
+        self._watch_for_stalls(now, self.control)
         self._publish()
         for it in [
             it
@@ -130,6 +136,12 @@ class Session:
             self._pending.remove(it)
             self.mailbox.answer(it.token, it.said)
         self._working = [work for work in self._working if not work.is_done()]
+
+    def _watch_for_stalls(self, now: float, control: Control) -> None:
+        collection, explain_stall, explain = self.collection, self._explain_stall, None
+        if collection and explain_stall and control.is_open:
+            explain = partial(explain_stall, self._recording(collection))
+        self._stalls.tick(now, control.page.progress, explain)
 
     def _publish(self) -> None:
         if self.mailbox and not self._is_shut_down:
@@ -260,6 +272,7 @@ class Session:
 
     def end(self, status: int, could_start: bool) -> Recording | None:
         """After the job. None if nothing was being recorded."""
+        self._stalls.close()
         recording, schedule = None, self._schedule
         if collection := self.collection:
             unopened = schedule.unopened_because() if schedule and could_start else ""

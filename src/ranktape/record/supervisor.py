@@ -22,7 +22,7 @@ from ranktape.record.recorder import (
     preloaded,
     recording_variables,
 )
-from ranktape.record.session import Conclude, Session
+from ranktape.record.session import Conclude, ExplainStall, Session
 from ranktape.record.sessions import SESSION_VARIABLE
 
 __all__ = ["ENDING_SIGNALS", "Recording", "run_session", "supervise"]
@@ -50,10 +50,12 @@ def run_session(
     extra_variables: Mapping[str, str],
     say: Say,
     conclude: Conclude | None = None,
+    explain_stall: ExplainStall | None = None,
 ) -> tuple[int, Recording | None]:
     """The job's status, and what was being recorded when it ended.
 
-    `conclude` runs in a child whenever a recording is complete while the job goes on.
+    `conclude` runs in a child whenever a recording is complete while the job goes on, and
+    `explain_stall` when its steps stall.
     """
     environ = (job_environment() if plan.inherits_environment else {}) | dict(extra_variables)
     stored_command = masked_command(command)
@@ -74,7 +76,7 @@ def run_session(
             diagnostics={note.code: note.detail for note in notes},
             gpu_sources=replace(sources, gpu_metrics=None).named_gpu_sources * has_cuda,
         )
-        session = Session(plan, job, facts, environ, say, conclude)
+        session = Session(plan, job, facts, environ, say, conclude, explain_stall)
     except BaseException:
         job.cancel()
         raise

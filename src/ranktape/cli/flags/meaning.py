@@ -134,4 +134,5 @@ def plan_from(options: argparse.Namespace, collecting: Collecting) -> Plan:
         options.wait == "all",
         options.stop_on_exit,
         options.finish_timeout,
+        options.stall_after,
     )

@@ -125,6 +125,15 @@ HONOURED: dict[str, list[Flag]] = {
             "60",
             JOB,
         ),
+        _flag(
+            "--stall-after",
+            "SECONDS|none",
+            "Looks for a hang after so long with no step or collective; by default 15, or more "
+            "in a job that often pauses",
+            values.patience,
+            None,
+            JOB,
+        ),
     ],
     "Sources": [
         _flag(

@@ -139,6 +139,12 @@ def duration(text: str) -> float:
     return min(_with_unit(text, _SECONDS, "a time such as 60s, 10m or 2h"), _LONGEST_S)
 
 
+def patience(text: str) -> float:
+    if text.lower() in ("none", "0"):
+        return float("inf")
+    return _with_unit(text, _SECONDS, "a time such as 30 or 5m, or none")
+
+
 def size(text: str) -> int:
     """0 is no bound."""
     if text.lower() in ("none", "0"):

@@ -1,0 +1,67 @@
+"""What `profile` does, in a child, when the job's steps stall: say why, once."""
+
+import contextlib
+import hashlib
+import time
+from pathlib import Path
+
+from ranktape.cli.options import say
+from ranktape.record.part import END_FILE, Part, list_parts
+
+_TURN_S = 10
+_GPU_FLUSH_S = 35  # a stuck kernel's start is written only after 30 s with no launch
+
+
+def explain_stall(part_path: Path, run_name: str) -> bool:
+    """True if there is a fault, which this wrapper or another has then printed."""
+    part = Part(part_path)
+    parts = list_parts(part.run)
+    if not _takes_turn(next(it.path for it in parts if not (it.path / END_FILE).exists())):
+        return False
+
+    from ranktape.analysis.stops import find_stops
+    from ranktape.ingest.inputs import Loaded
+    from ranktape.progress import Progress
+
+    loaded = Loaded(parts, Progress())
+    if not (job := loaded.job_of(part_path)):
+        return False
+    with loaded.open(job) as run:
+        [(attempt, gpus)] = run.sql(
+            "select max(attempt), (select count(*) from devices) from ranks"
+        )
+        fault = next((it for it in find_stops(run, attempt or 0) if it.is_fault), None)
+    if not fault:
+        return False
+    details = fault.details
+    if gpus and details["reason"] == "all_entered" and details["seconds"] < _GPU_FLUSH_S:
+        return False
+    subject = repr((attempt, fault.kind, fault.ranks, details.get("collective")))
+    mark = f"stall-said-{hashlib.sha256(subject.encode()).hexdigest()[:16]}"
+    if _is_first(min(it.part.path for it in job.launches) / mark):
+        lines = [f"steps have stalled. {fault.summary}", *fault.evidence, fault.advice]
+        lines.append(f"The job is left alone. To look again: ranktape report {run_name}")
+        say("\n  ".join(lines))
+    return True
+
+
+def _takes_turn(folder: Path) -> bool:
+    """All of a job's wrappers notice a stall together, and one is enough to read the whole run."""
+    turn = folder / f"stall-turn-{int(time.time() // _TURN_S)}"
+    if not _is_first(turn):
+        return False
+    for earlier in folder.glob("stall-turn-*"):
+        if earlier.name < turn.name:
+            with contextlib.suppress(OSError):
+                earlier.unlink()
+    return True
+
+
+def _is_first(mark: Path) -> bool:
+    try:
+        mark.touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    except OSError:
+        pass  # a message too many is better than none
+    return True
