@@ -2,8 +2,10 @@
 
 from ranktape.ingest.training.marks import marked_steps
 from ranktape.ingest.training.phases import of_processes
+from ranktape.queries import load_query
 from ranktape.store.run import Run
 
+_GRAPH_LAUNCH = "cudaGraphLaunch"
 _WITH_RANKS = "select p.rank, p.attempt, p.pid, found.* from found_steps as found join processes as p using (process_id)"
 
 
@@ -14,14 +16,12 @@ def mark_steps(run: Run, name: str) -> None:
 
 
 def find_more_steps(run: Run) -> None:
-    """A run of a job without PyTorch has none stored. A capture's were sought when it was read."""
-    if run.sql(
-        "from steps semi join (from processes where format = 'tape') using (process_id) limit 1"
-    ).fetchall():
-        return
-    query = "select process_id from processes where role = 'main' and format = 'tape'"
-    if mains := [it for (it,) in run.sql(query)]:
-        _replace(run, mains, None, "true")
+    """A capture's were sought when it was read. A run stores only those that PyTorch marks."""
+    found = run.sql(load_query("analysis", "unmarked")).fetchall()
+    if replaying := [it for it, _, replays in found if replays]:
+        _replace(run, replaying, _GRAPH_LAUNCH, f"not {of_processes(replaying)}")
+    elif found and not any(steps for _, steps, _ in found):
+        _replace(run, [it for it, _, _ in found], None, "true")
 
 
 def _replace(run: Run, process_ids: list[int], name: str | None, kept: str) -> None:

@@ -10,6 +10,7 @@ from ranktape.analysis.timing.exchanges import Exchanges
 from ranktape.analysis.timing.grid import Grid
 from ranktape.analysis.timing.lanes import WORK, Label, Times
 from ranktape.analysis.timing.survey import Survey
+from ranktape.ingest.alignment.align import clock_of
 from ranktape.ingest.alignment.calls import NAMES
 from ranktape.ingest.arrays import Numbers, groups_of, numbered
 
@@ -135,10 +136,9 @@ def _gpu_means(columns: Row, places: Numbers) -> Row:
 
 
 def clock_facts(survey: Survey) -> Row:
-    """One row for each part, since each may have a clock of its own."""
     parts: dict[str, list[Row]] = {}
     for row in survey.processes.values():
-        parts.setdefault(row["part"], []).append(row)
+        parts.setdefault(clock_of(row), []).append(row)
     error_ns = survey.clock_error_ns
     return {
         "error_ms": None if error_ns is None else error_ns / 1e6,

@@ -65,21 +65,15 @@ _LEAST_PHASE, _ALIKE = 0.08, 0.4
 
 def cause_of(excess: Excess, cells: Any, on_gpu: bool) -> Cause:
     """`cells` selects the lanes and steps that were slow."""
-    busy, stalled, usual, held = (
-        it[cells].mean(axis=0) for it in (excess.busy, excess.stalled, excess.usual, excess.held)
-    )
-    total = (busy + stalled).clip(min=0)
-    phase = int(total.argmax())
+    extra, usual = (it[cells].mean(axis=0) for it in (excess.by_phase, excess.usual_by_phase))
+    phase = int(extra.argmax())
     cause = _IN_PHASE[WORK[phase]]
-    if held > total.sum():
+    if excess.held[cells].mean() > extra.clip(min=0).sum():
         return _HELD
-    if stalled[phase] > busy[phase]:
-        is_spread = total[phase] < 0.6 * total.sum() and WORK[phase] in ("forward", "backward")
-        return _SLOW_HOST if is_spread else cause
     is_large = usual > _LEAST_PHASE * usual.sum()
-    slowdowns = busy / usual.clip(min=1)
+    slowdowns = extra / usual.clip(min=1)
     is_spread = is_large[phase] and (slowdowns[is_large] > _ALIKE * slowdowns[phase]).sum() > 1
-    if not on_gpu:
+    if not on_gpu or excess.is_on_host[cells].mean() > 0.5:
         return _SLOW_HOST if is_spread else cause
     if is_spread or WORK[phase] == "other":
         return _SLOW_GPU

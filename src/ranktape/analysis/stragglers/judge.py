@@ -10,7 +10,7 @@ from ranktape.analysis.stragglers.replay import Replay, Scenario
 from ranktape.analysis.stragglers.suspects import Search, Suspect
 from ranktape.analysis.stragglers.wording import Case, Price, describe
 from ranktape.analysis.timing.grid import Grid
-from ranktape.analysis.timing.lanes import OTHER, Times
+from ranktape.analysis.timing.lanes import OTHER, Label, Times
 from ranktape.analysis.timing.survey import Survey
 from ranktape.store.run import Run
 
@@ -36,16 +36,10 @@ def judge(run: Run, survey: Survey, grid: Grid) -> Judgement:
     is_sound = np.ones(len(grid.lanes), bool)
     for suspect in suspects:
         is_sound &= ~suspect.lanes | (suspect.pattern == "rotating")
-    case = Case(
-        run,
-        survey,
-        grid,
-        peers,
-        peers.over(is_sound) if not is_sound.all() else peers.over_others(),
-    )
-    suspects.sort(key=lambda it: -(case.excess.total * it.hits).max(axis=0).sum())
-    suspects = suspects[:_MOST_PRICED] or [_uneven(case)]
-    removals = [case.excess.removable * it.hits[:, :, None] for it in suspects]
+    case = Case(run, survey, grid, peers)
+    suspects.sort(key=lambda it: -(it.excess.total * it.hits).max(axis=0).sum())
+    suspects = suspects[:_MOST_PRICED] or [search.uneven()]
+    removals = [peers.removal(it.excess.removable * it.hits[:, :, None]) for it in suspects]
 
     judgement = Judgement(noise_ns=search.noise_ns)
     if peers.has_calls and (survey.exchanges.collective >= 0).mean() >= _LEAST_MATCHED:
@@ -60,15 +54,9 @@ def judge(run: Run, survey: Survey, grid: Grid) -> Judgement:
     return judgement
 
 
-def _uneven(case: Case) -> Suspect:
-    """Work that varies on all ranks, as sequences of different lengths make it."""
-    total = case.excess.total
-    return Suspect("uneven", total > np.maximum(total.max(axis=0) / 4, 0))
-
-
 def _replayed(case: Case, removals: list[Times], judgement: Judgement) -> list[Price]:
     replay = Replay(case.grid, case.survey.exchanges, case.peers.roles)
-    lost = case.peers.unseen_waits()
+    lost = case.peers.lost_waits()
     mended = lost + sum(removals)
     scenarios = [Scenario(lost), Scenario(mended), Scenario(lost + case.peers.over_mean(), True)]
     if len(removals) > 1:
@@ -89,13 +77,21 @@ def _replayed(case: Case, removals: list[Times], judgement: Judgement) -> list[P
 
 def _unreplayed(case: Case, suspect: Suspect, step_ns: float) -> Price:
     """Ranks that do not wait for each other lose only their own time."""
-    sizes = (case.excess.total * suspect.hits)[suspect.lanes]
-    if not sizes.size:
+    sizes = (suspect.excess.total * suspect.hits)[suspect.lanes]
+    if not sizes.size or suspect.lanes.all():
         return Price(0, 0, step_ns, False)
-    is_shared = case.peers.has_calls or suspect.pattern == "rotating"
-    cost_ns = float(sizes.max(axis=0).mean() if is_shared else sizes.mean())
-    own_step_ns = float(case.grid.times[suspect.lanes].sum(axis=2).mean())
-    return Price(cost_ns, cost_ns, own_step_ns, False)
+    times = case.grid.times
+    paces = times.sum(axis=2).mean(axis=1)
+    own_ns = float(paces[suspect.lanes].mean())
+    if case.peers.has_calls or case.peers.waits_unseen:
+        cost_ns = float(sizes.max(axis=0).mean())
+        if suspect.excess.is_on_host[suspect.hits].mean() > 0.5:  # only as far as its GPU starved
+            cost_ns = min(
+                cost_ns, times[suspect.lanes, :, Label.STARVED : Label.HELD].sum(axis=2).mean()
+            )
+    else:
+        cost_ns = min(float(sizes.mean()), own_ns - float(np.median(paces[~suspect.lanes])))
+    return Price(float(cost_ns), float(cost_ns), own_ns, False)
 
 
 def _is_worth_saying(suspect: Suspect, price: Price, grid: Grid) -> bool:
@@ -124,9 +120,9 @@ def _as_housekeeping(case: Case, suspect: Suspect, price: Price) -> Finding | No
     is_rare = suspect.pattern == "intermittent" and hits.any(axis=0).mean() <= _RARE
     if not is_rare or case.ranks(suspect.lanes) != [0]:
         return None
-    if case.excess.by_phase[hits].mean(axis=0).argmax() != OTHER:
+    if suspect.excess.by_phase[hits].mean(axis=0).argmax() != OTHER:
         return None
-    each = duration(case.excess.total[hits].mean())
+    each = duration(suspect.excess.total[hits].mean())
     summary = (
         f"Rank 0 pauses for {each} outside the training phases in {hits.sum():,} of "
         f"{hits.shape[1]:,} steps, as a checkpoint or logging makes it. That is "

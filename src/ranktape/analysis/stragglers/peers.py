@@ -4,70 +4,79 @@ Waits are no part of it, so a rank that is late only because it waited in anothe
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from ranktape.analysis.timing.exchanges import Exchanges
 from ranktape.analysis.timing.grid import Grid
-from ranktape.analysis.timing.lanes import FIXED, HELD, OTHER, STARVED, WORK, Label, Times
+from ranktape.analysis.timing.lanes import FIXED, HELD, OTHER, STARVED, WORK, Label, Lane, Times
 from ranktape.ingest.arrays import Flags, Numbers, groups_of
 
-_BUSY, _HOST = slice(0, len(WORK)), slice(FIXED, None)
+# The kinds of work: those of a lane's pieces, and then its host's by phase.
+_BUSY, _OWN, _HOST = slice(0, len(WORK)), slice(0, FIXED), slice(FIXED, None)
 _SAME_PACE = 0.02
 
 
 @dataclass(frozen=True)
 class Excess:
-    """Each is by lane and step."""
+    """By lane, step and kind of work. A GPU and its host work side by side, so the larger counts."""
 
-    removable: Times  # and by kind of work, as a replay takes it away
-    busy: Times  # and by phase
-    stalled: Times  # likewise: a GPU was idle because its host was slow there
-    usual: Times  # likewise: the peers' own busy time
+    removable: Times
+    peers: Times
+
+    @cached_property
+    def is_on_host(self) -> Flags:
+        own, host = (self.removable[:, :, it].sum(axis=2) for it in (_OWN, _HOST))
+        is_on_host: Flags = host > np.abs(own)
+        return is_on_host
+
+    @cached_property
+    def total(self) -> Times:
+        return self._larger(self.removable)
 
     @property
-    def total(self) -> Times:
-        total: Times = self.removable.sum(axis=2)
-        return total
+    def usual_total(self) -> Times:
+        return self._larger(self.peers)
+
+    def _larger(self, work: Times) -> Times:
+        return np.where(
+            self.is_on_host, work[:, :, _HOST].sum(axis=2), work[:, :, _OWN].sum(axis=2)
+        )
+
+    @cached_property
+    def by_phase(self) -> Times:
+        return np.where(
+            self.is_on_host[:, :, None], self.removable[:, :, _HOST], self.removable[:, :, _BUSY]
+        )
+
+    @property
+    def usual_by_phase(self) -> Times:
+        return np.where(
+            self.is_on_host[:, :, None], self.peers[:, :, _HOST], self.peers[:, :, _BUSY]
+        )
 
     @property
     def held(self) -> Times:
         return self.removable[:, :, HELD]
 
-    @property
-    def by_phase(self) -> Times:
-        return self.busy + self.stalled
-
 
 class Peers:
     def __init__(self, grid: Grid, exchanges: Exchanges) -> None:
         times, lanes = grid.times, grid.lanes
-        starved = times[:, :, Label.STARVED : Label.HELD]
-        host = np.stack(
-            [
-                idle if lane.host is None else lane.host[places]
-                for lane, places, idle in zip(lanes, grid.places, starved, strict=True)
-            ]
+        self._work = np.stack(
+            [_work_of(lane)[own] for lane, own in zip(lanes, grid.places, strict=True)]
         )
-        self._work = np.dstack(
-            (times[:, :, _BUSY], starved.sum(axis=2), times[:, :, Label.HELD], host)
-        )
+        self._is_fed = np.array([lane.feeder is not None for lane in lanes])
         self.roles, calls = _roles(grid, exchanges)
         self.has_calls = bool(calls.any())
         # A checkpoint or an evaluation has unmarked work around it.
-        self.is_paused: Flags = (times[:, :, Label.PAUSE :] + grid.between).any(axis=2)
-        self._lost_calls = calls < self._by_role(calls, np.ones(len(lanes), bool), np.max)
-        self._lost_calls &= (calls < np.median(calls, axis=1, keepdims=True)) & (
-            lanes[0].device is not None
-        )
+        self._is_paused = (times[:, :, Label.PAUSE :] + grid.between).any(axis=2)
+        # Where a collective's kernel was lost, the wait in it looks like an idle GPU.
+        self._lost_calls = (calls < np.median(calls, axis=1, keepdims=True)) & grid.on_gpu
         paces = times.sum(axis=2).mean(axis=1)
         # Lanes that keep in step with no collective wait for each other in some way unseen.
-        self._waits_unseen = not self.has_calls and np.ptp(paces) < _SAME_PACE * paces.mean()
-
-    @property
-    def own(self) -> Times:
-        own: Times = self._work[:, :, :FIXED].sum(axis=2)
-        return own
+        self.waits_unseen = bool(not self.has_calls and np.ptp(paces) < _SAME_PACE * paces.mean())
 
     def over_others(self) -> Excess:
         """Against the median of the others in the same role, or else of all the others."""
@@ -79,62 +88,60 @@ class Peers:
 
     def over(self, is_sound: Flags) -> Excess:
         """Against the sound lanes in the same role, or else all the sound ones."""
-        return self._excess(self._by_role(self._work, is_sound, np.median))
+        usual = np.empty_like(self._work)
+        for members in groups_of(self.roles):
+            sound = members[is_sound[members]]
+            usual[members] = np.median(self._work[sound if len(sound) else is_sound], axis=0)
+        return self._excess(usual)
+
+    def over_itself(self) -> tuple[Excess, Excess]:
+        """Against its own quick steps; and the same, less what the others rose by in that step."""
+        quick = np.quantile(self._work, 0.3, axis=1, keepdims=True).astype(np.float32)
+        shared = _median_of_others(self._work - quick, lower=True)
+        return self._excess(np.broadcast_to(quick, shared.shape)), self._excess(quick + shared)
 
     def over_mean(self) -> Times:
-        work = self._work[:, :, :FIXED] - self.unseen_waits()
-        surplus: Times = work - work.mean(axis=0)
+        work = self._work - self.lost_waits()
+        return self.removal(work - work.mean(axis=0))
+
+    def lost_waits(self) -> Times:
+        waits = np.zeros_like(self._work)
+        waits[:, :, HELD] = self._work[:, :, HELD] * self._lost_calls
+        return waits
+
+    def removal(self, surplus: Times) -> Times:
+        """As a replay takes it. Where a GPU's host is not known, its gaps stand for the host."""
+        surplus = surplus.copy()
+        surplus[~self._is_fed, :, STARVED] = surplus[~self._is_fed, :, _HOST].sum(axis=2)
         return surplus
-
-    def unseen_waits(self) -> Times:
-        """Where a collective's kernel was lost, the wait in it looks like an idle GPU."""
-        waits = np.zeros((*self._lost_calls.shape, FIXED), np.float32)
-        if self._lost_calls.any():
-            surplus = self._work - self._by_role(self._work, np.ones(len(waits), bool), np.median)
-            waits[:, :, STARVED] = (surplus[:, :, STARVED] - _host_delay(surplus)).clip(min=0)
-            waits[:, :, HELD] = self._work[:, :, HELD]
-        return waits * self._lost_calls[:, :, None]
-
-    def _by_role(self, values: Times, is_counted: Flags, summary: np.ufunc) -> Times:
-        usual = np.empty(values.shape, np.float32)
-        for members in groups_of(self.roles):
-            counted = members[is_counted[members]]
-            usual[members] = summary(values[counted if len(counted) else is_counted], axis=0)
-        return usual
 
     def _excess(self, usual: Times) -> Excess:
         surplus = self._work - usual
-        for other in (OTHER, FIXED + OTHER):
-            surplus[:, :, other][self.is_paused] = surplus[:, :, other][self.is_paused].clip(max=0)
-        removable = surplus[:, :, :FIXED]
-        # A GPU whose host ran ahead during a wait shows no gaps, so a gap alone proves nothing.
-        removable[:, :, STARVED] = np.minimum(removable[:, :, STARVED], _host_delay(surplus))
-        removable[:, :, HELD][self._lost_calls] = 0
-        if self._waits_unseen:
-            removable[:, :, STARVED] = removable[:, :, STARVED].clip(min=0)
-            removable[:, :, HELD] = 0
-            if not self._work[:, :, STARVED].any():
-                removable[:, :, OTHER] = 0
-        slower = surplus[:, :, _HOST].clip(min=0)
-        shares = slower / slower.sum(axis=2, keepdims=True).clip(min=1)
-        stalled = shares * removable[:, :, STARVED, None].clip(min=0)
-        return Excess(removable, removable[:, :, _BUSY], stalled, usual[:, :, _BUSY])
+        is_excused = self._is_paused | self.waits_unseen
+        surplus[:, :, FIXED + OTHER][is_excused] = 0
+        if not self._is_fed.any():
+            surplus[:, :, OTHER][is_excused & ~self._work[:, :, _HOST].any(axis=2)] = 0
+            surplus[:, :, _HOST][self._lost_calls] = 0
+        surplus[:, :, HELD][self._lost_calls | self.waits_unseen] = 0
+        return Excess(surplus, usual)
 
 
-def _host_delay(surplus: Times) -> Times:
-    """The peers' hosts may wait unseen in some phase, so one phase may say more than the sum."""
-    host = surplus[:, :, _HOST]
-    delay: Times = np.maximum(host.sum(axis=2), host.max(axis=2)).clip(min=0)
-    return delay
+def _work_of(lane: Lane) -> Times:
+    times = lane.strand.times
+    host = (
+        lane.feeder.strand.times[:, _BUSY] if lane.feeder else times[:, Label.STARVED : Label.HELD]
+    )
+    columns = (times[:, _BUSY], np.zeros(len(times)), times[:, Label.HELD], host)
+    return np.column_stack(columns).astype(np.float32)
 
 
-def _median_of_others(values: Times) -> Times:
+def _median_of_others(values: Times, lower: bool = False) -> Times:
     ordered, others = np.sort(values, axis=0), len(values) - 1
-    middles = [
+    low, high = (
         np.where(values > ordered[place], ordered[place], ordered[place + 1])
         for place in ((others - 1) // 2, others // 2)
-    ]
-    median: Times = (middles[0] + middles[1]) / 2
+    )
+    median: Times = low if lower else (low + high) / 2
     return median
 
 

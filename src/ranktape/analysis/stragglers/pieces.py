@@ -1,62 +1,52 @@
-"""All lanes' work between their cuts, and which of it goes when a rank is made faster."""
+"""All strands' work between their cuts, and which of it goes when a rank is made faster."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
-from ranktape.analysis.timing.exchanges import Exchanges
-from ranktape.analysis.timing.grid import Grid
-from ranktape.analysis.timing.lanes import FIXED, Times
+from ranktape.analysis.timing.lanes import FIXED, Strand, Times
 from ranktape.ingest.arrays import Flags, Numbers, Reals, medians_by, numbered
 
 
 class Pieces:
-    """The lanes are laid end to end. A piece has the number of the cut at which it starts."""
+    """The strands are laid end to end. A piece has the number of the cut at which it starts."""
 
-    def __init__(self, grid: Grid, exchanges: Exchanges, roles: Numbers) -> None:
-        lanes, steps = grid.lanes, len(grid.numbers)
-        starts = grid.of_steps([lane.steps.starts for lane in lanes])
-        ends = grid.of_steps([lane.steps.ends for lane in lanes])
-        found: dict[str, list[Numbers]] = {}
-        offset = 0
-        for index, lane in enumerate(lanes):
-            first, last = lane.cuts.searchsorted([starts[index, 0], ends[index, -1]])
-            cuts, calls = lane.cuts[first : last + 1], exchanges.calls[lane.calls]
-            is_kept = (calls.start_ns >= cuts[0]) & (lane.blocked.ends <= cuts[-1])
-            is_kept &= (exchanges.collective[lane.calls] >= 0) & (calls.start_ns < cuts[-1])
-            step = np.searchsorted(ends[index], cuts, "right").clip(max=steps - 1)
-            parts = {
-                "cuts": cuts,
-                "work": np.vstack((lane.pieces[first:last], np.zeros(FIXED + 1, np.float32))),
-                "linked": offset + np.arange(len(cuts) - 1),
-                "near_step": step,
-                "cell": np.where(cuts >= starts[index, step], index * steps + step, -1),
-                "step_starts": offset + cuts.searchsorted(starts[index : index + 1]),
-                "step_ends": offset + cuts.searchsorted(ends[index : index + 1]),
-                "calls": lane.calls.start + np.flatnonzero(is_kept),
-                "call_starts": offset + cuts.searchsorted(calls.start_ns[is_kept]),
-                "call_ends": offset + cuts.searchsorted(lane.blocked.ends[is_kept]),
-                "blocked_ns": (lane.blocked.ends - lane.blocked.starts)[is_kept],
-            }
-            for name, part in parts.items():
-                found.setdefault(name, []).append(part)
-            offset += len(cuts)
-        joined = {name: np.concatenate(parts) for name, parts in found.items()}
-        self.cuts: Numbers = joined["cuts"]
-        self.linked: Numbers = joined["linked"]  # the cuts that are not a lane's last
-        self.near_step: Numbers = joined["near_step"]  # between two steps, the later one
-        self.step_starts, self.step_ends = joined["step_starts"], joined["step_ends"]
-        self.calls, self.blocked_ns = joined["calls"], joined["blocked_ns"]
-        self.call_starts, self.call_ends = joined["call_starts"], joined["call_ends"]
-        self._work = joined["work"]
+    def __init__(self, strands: Sequence[Strand], places: Numbers, roles: Numbers) -> None:
+        """`places` has, for each strand, the steps that are kept."""
+        self._cuts, work, steps, is_inside = [], [], [], []
+        for strand, own in zip(strands, places, strict=True):
+            kept = strand.steps[own]
+            first, last = strand.cuts.searchsorted([kept.starts[0], kept.ends[-1]])
+            self._cuts.append(cuts := strand.cuts[first : last + 1])
+            work += [strand.pieces[first:last], np.zeros((1, FIXED + 1), np.float32)]
+            steps.append(np.searchsorted(kept.ends, cuts, "right").clip(max=len(own) - 1))
+            is_inside.append(cuts >= kept.starts[steps[-1]])
+        counts = [len(cuts) for cuts in self._cuts]
+        self._firsts = np.cumsum([0, *counts])
+        self.cuts: Numbers = np.concatenate(self._cuts)
+        self.steps: Numbers = np.concatenate(steps)  # between two steps, the later one
+        self.linked = np.delete(np.arange(len(self.cuts)), self._firsts[1:] - 1)
+        self._work = np.vstack(work)
         self._lengths = self._work.sum(axis=1, dtype=np.float64)
-        self._find_slots(joined["cell"], np.repeat(roles, steps))
 
-    def _find_slots(self, cells: Numbers, roles: Numbers) -> None:
+        cells = np.repeat(np.arange(len(strands)), counts) * places.shape[1] + self.steps
+        calls = np.concatenate([self.at(index, it.calls) for index, it in enumerate(strands)])
+        cells[~np.concatenate(is_inside)] = -1
+        self._find_slots(cells, calls[calls >= 0], np.repeat(roles, places.shape[1]))
+
+    def at(self, strand: int, times: Numbers) -> Numbers:
+        """The numbers of a strand's cuts at these times; -1 outside the steps that are kept."""
+        cuts = self._cuts[strand]
+        is_inside = (times >= cuts[0]) & (times <= cuts[-1])
+        return np.where(is_inside, self._firsts[strand] + cuts.searchsorted(times), -1)
+
+    def _find_slots(self, cells: Numbers, calls: Numbers, roles: Numbers) -> None:
         """A slot runs from one call to the next. Peers that make the same calls have the same."""
         begins = np.diff(cells, prepend=-2) != 0
-        begins[self.call_starts] = True
+        begins[calls] = True
         self._slots = np.cumsum(begins) - 1
-        self._cells = cells[begins]  # of each slot; a cell is one lane's step
-        counts = np.bincount(self._cells + 1, minlength=len(roles) + 1)[self._cells + 1]
+        self._cells = cells[begins]  # of each slot; a cell is one strand's step
+        counts = np.bincount(self._cells + 1)[self._cells + 1]
         numbers = np.arange(len(self._cells))
         firsts = np.maximum.accumulate(np.where(np.diff(self._cells, prepend=-2) != 0, numbers, 0))
         self._alike = numbered(roles[self._cells], counts, numbers - firsts)

@@ -1,10 +1,11 @@
 """Runs the job again on paper, with some of its work taken away.
 
-Each lane keeps its order and its gaps. A collective begins when its last member arrives, and a lane
-that stood still for it goes on after the transfer.
+Each GPU and each host keeps its order. A kernel cannot start before its launch, nor a host go on
+before what it awaits. A collective begins when its last member arrives, and whoever stood still for
+it goes on after the transfer.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,77 +14,132 @@ from ranktape.analysis.stragglers.network import Network
 from ranktape.analysis.stragglers.pieces import Pieces
 from ranktape.analysis.timing.exchanges import Exchanges
 from ranktape.analysis.timing.grid import Grid
-from ranktape.analysis.timing.lanes import Times
-from ranktape.ingest.arrays import Numbers, Reals, medians_by, nearest, numbered
+from ranktape.analysis.timing.lanes import FIXED, Lane, Times
+from ranktape.ingest.arrays import Numbers, Reals, medians_by, numbered
 
-_QUEUED_NS = 30_000  # a kernel that starts this soon after another was waiting for its stream
-_CALLS_IN_A_STRETCH, _FEWEST_STEPS_IN_A_STRETCH = 2000, 8
+_PIECES_IN_A_STRETCH, _FEWEST_STEPS_IN_A_STRETCH = 10_000, 8
+_NONE = -1
 
 
 @dataclass(frozen=True)
 class Scenario:
-    removed: Times  # by lane, step and kind of work. Work is added where it is negative.
+    removed: Times  # by lane, step and kind of work, as in `Excess`. What is negative is added.
     evens_transfers: bool = False
 
 
+@dataclass(frozen=True)
+class _Edges:
+    sources: Numbers
+    targets: Numbers
+    transfers: Numbers | None = None  # the calls whose transfers they take; else they take no time
+
+
 class Replay:
-    """A long run is cut into stretches that are replayed side by side, each from its true start."""
+    """The nodes are every cut, then each collective, then the starts of stretches.
+
+    A long run is cut into stretches that are replayed side by side, each from its true start.
+    """
 
     def __init__(self, grid: Grid, exchanges: Exchanges, roles: Numbers) -> None:
-        self._steps = len(grid.numbers)
-        self._pieces = pieces = Pieces(grid, exchanges, roles)
-        rows, begins, ends = pieces.calls, pieces.call_starts, pieces.call_ends
-        per_step = max(len(rows) // (len(grid.lanes) * self._steps), 1)
-        length = max(_CALLS_IN_A_STRETCH // per_step, _FEWEST_STEPS_IN_A_STRETCH)
+        lanes, self._steps = grid.lanes, len(grid.numbers)
+        self._fed = [index for index, lane in enumerate(lanes) if lane.feeder]
+        strands = [it.strand for it in lanes] + [it.feeder.strand for it in lanes if it.feeder]
+        places = np.vstack((grid.places, grid.places[self._fed]))
+        self._pieces = pieces = Pieces(strands, places, np.append(roles, -1 - roles[self._fed]))
+
+        per_step = max(len(pieces.cuts) // (len(strands) * self._steps), 1)
+        length = max(_PIECES_IN_A_STRETCH // per_step, _FEWEST_STEPS_IN_A_STRETCH)
         bounds = np.linspace(0, self._steps, -(-self._steps // length) + 1).astype(int)
-        self._lasts = pieces.step_ends[:, bounds[1:] - 1]
-        firsts = np.column_stack((pieces.step_starts[:, 0], self._lasts[:, :-1]))
+        firsts, lasts = [], []
+        for index, (strand, own) in enumerate(zip(strands, places, strict=True)):
+            lasts.append(pieces.at(index, strand.steps.ends[own[bounds[1:] - 1]]))
+            firsts.append(np.append(pieces.at(index, strand.steps.starts[own[:1]]), lasts[-1][:-1]))
         recorded = (pieces.cuts - pieces.cuts[0]).astype(float)
-        self._began = recorded[firsts].max(axis=0)
+        self._lasts = np.stack(lasts[: len(lanes)])
+        self._began = recorded[np.stack(firsts[: len(lanes)])].max(axis=0)
         self.recorded_step_ns = self._step_ns(recorded[:, None])[0]
 
-        # The nodes: every cut, then a start for each lane's stretch, then each collective.
-        chain = np.arange(len(recorded))
-        chain[firsts.ravel()] = len(recorded) + np.arange(firsts.size)
-        stretch = np.searchsorted(bounds, pieces.near_step, "right") - 1
-        own = numbered(exchanges.collective[rows], stretch[begins])
-        nodes = len(recorded) + firsts.size + own
-        ahead = _queued_behind(exchanges, rows, stretch[begins])
-        is_queued = ahead >= 0
-        resumes = (pieces.blocked_ns > 0) & exchanges.depends[rows]
-        resumes &= stretch[begins] == stretch[ends - 1]
-        self._transfers = _transfers(exchanges, pieces)
-        self._queued = ahead[is_queued]
-        self._queue_gaps = (recorded[begins] - recorded[ends[ahead]])[is_queued]
-        self._resumes = np.flatnonzero(resumes)
-        self._arrivals = int((~is_queued).sum())
-        sources = (
-            chain[pieces.linked],
-            chain[begins[~is_queued]],
-            nodes[self._queued],
-            nodes[resumes],
-        )
-        targets = (pieces.linked + 1, nodes[~is_queued], nodes[is_queued], ends[resumes])
+        self._stretches = np.searchsorted(bounds, pieces.steps, "right") - 1
+        collectives, met = self._collectives(lanes, exchanges)
+        self._transfers = _transfers(lanes, exchanges)
+        hosts = dict(zip(self._fed, range(len(lanes), len(strands)), strict=True))
+        edges = [
+            it
+            for index, lane in enumerate(lanes)
+            for it in self._edges_of(lane, index, hosts.get(index), collectives, exchanges)
+        ]
+        self._connect(edges, np.concatenate(firsts), np.append(recorded, met))
 
-        met = np.zeros(own.max(initial=-1) + 1)
-        met[own] = exchanges.latest_ns[rows] - pieces.cuts[0]
-        every = np.concatenate((recorded, recorded[firsts.ravel()], met))
-        self._network = Network(np.concatenate(sources), np.concatenate(targets), every)
-        self._starts = np.full(len(every), -np.inf)
-        self._starts[chain[firsts.ravel()]] = recorded[firsts.ravel()]
+    def _collectives(self, lanes: list[Lane], exchanges: Exchanges) -> tuple[Numbers, Reals]:
+        """Each call's node, and when each node's last member came."""
+        pieces, arrivals = self._pieces, np.full(len(exchanges.calls), _NONE)
+        for index, lane in enumerate(lanes):
+            arrivals[lane.calls] = pieces.at(index, lane.strand.calls)
+        rows = np.flatnonzero((arrivals != _NONE) & (exchanges.collective >= 0))
+        own = numbered(exchanges.collective[rows], self._stretches[arrivals[rows]])
+        nodes = np.full(len(arrivals), _NONE)
+        nodes[rows] = len(pieces.cuts) + own
+        met, stretches = np.zeros((2, own.max(initial=-1) + 1), np.int64)
+        met[own], stretches[own] = exchanges.latest_ns[rows], self._stretches[arrivals[rows]]
+        self._stretches = np.append(self._stretches, stretches)
+        return nodes, (met - pieces.cuts[0]).astype(float)
+
+    def _edges_of(
+        self, lane: Lane, index: int, host: int | None, collectives: Numbers, exchanges: Exchanges
+    ) -> Iterator[_Edges]:
+        at, rows = self._pieces.at, np.arange(lane.calls.start, lane.calls.stop)
+        nodes = collectives[rows]
+        awaited = np.where(exchanges.depends[rows], nodes, _NONE)
+        stood_still = lane.blocked.ends > lane.blocked.starts
+        yield _Edges(at(index, lane.strand.calls), nodes)
+        yield _Edges(
+            awaited[stood_still], at(index, lane.blocked.ends)[stood_still], rows[stood_still]
+        )
+        ahead = lane.ahead[lane.ahead >= 0]
+        yield _Edges(awaited[ahead], nodes[lane.ahead >= 0], rows[ahead])
+        if (feeder := lane.feeder) and host is not None:
+            yield _Edges(at(host, feeder.strand.calls), nodes)
+            yield _Edges(at(host, feeder.launches.starts), at(index, feeder.launches.ends))
+            yield _Edges(at(index, feeder.waits.starts), at(host, feeder.waits.ends))
+
+    def _connect(self, edges: list[_Edges], firsts: Numbers, recorded: Reals) -> None:
+        sources = np.concatenate([it.sources for it in edges])
+        targets = np.concatenate([it.targets for it in edges])
+        transfers = np.concatenate(
+            [
+                np.full(len(it.sources), _NONE) if it.transfers is None else it.transfers
+                for it in edges
+            ]
+        )
+        # The cut between two stretches ends the first. A node of its own starts the second.
+        renamed = np.arange(len(recorded))
+        renamed[firsts] = len(recorded) + np.arange(len(firsts))
+        ending = self._stretches.copy()
+        ending[firsts] -= 1
+        is_kept = (sources != _NONE) & (targets != _NONE)
+        is_kept &= self._stretches[sources] == ending[targets]
+        self._carried = transfers[is_kept]
+        linked = self._pieces.linked
+        self._network = Network(
+            renamed[np.append(linked, sources[is_kept])],
+            np.append(linked + 1, targets[is_kept]),
+            np.append(recorded, recorded[firsts]),
+        )
+        self._starts = np.append(np.full(len(recorded), -np.inf), recorded[firsts])
 
     def step_ns(self, scenarios: Sequence[Scenario]) -> Reals:
         """For each, the mean time from one step to the next."""
         weights = []
         for scenario in scenarios:
-            transfers = self._transfers[scenario.evens_transfers]
-            parts = (
-                self._pieces.lengths_without(scenario.removed)[self._pieces.linked],
-                np.zeros(self._arrivals),
-                transfers[self._queued] + self._queue_gaps,
-                transfers[self._resumes],
+            on_hosts = np.zeros_like(scenario.removed[self._fed, :, :FIXED])
+            on_hosts[:, :, : scenario.removed.shape[2] - FIXED] = scenario.removed[
+                self._fed, :, FIXED:
+            ]
+            lengths = self._pieces.lengths_without(
+                np.vstack((scenario.removed[:, :, :FIXED], on_hosts))
             )
-            weights.append(np.concatenate(parts))
+            transfers = np.append(self._transfers[scenario.evens_transfers], 0)
+            weights.append(np.append(lengths[self._pieces.linked], transfers[self._carried]))
         return self._step_ns(self._network.times(self._starts, np.column_stack(weights)))
 
     def _step_ns(self, times: Reals) -> Reals:
@@ -91,30 +147,18 @@ class Replay:
         return lengths.sum(axis=0) / self._steps
 
 
-def _queued_behind(exchanges: Exchanges, rows: Numbers, stretches: Numbers) -> Numbers:
-    """For each call, the one whose end let it start, or -1. Its own work was ready earlier."""
-    calls, ahead = exchanges.calls[rows], np.full(len(rows), -1)
-    if not len(rows):
-        return ahead
-    # All lanes on one axis.
-    origin, span = calls.start_ns.min(), np.ptp(calls.start_ns) + np.ptp(calls.end_ns) + 10**9
-    base = numbered(calls.process_id) * span - origin
-    order = np.argsort(base + calls.end_ns)
-    ahead = order[nearest((base + calls.end_ns)[order], base + calls.start_ns)]
-    gaps = base + calls.start_ns - (base + calls.end_ns)[ahead]
-    is_queued = calls.on_gpu & (gaps >= 0) & (gaps < _QUEUED_NS) & exchanges.depends[rows[ahead]]
-    is_queued &= (calls.start_ns[ahead] < calls.start_ns) & (stretches[ahead] == stretches)
-    return np.where(is_queued, ahead, -1)
-
-
-def _transfers(exchanges: Exchanges, pieces: Pieces) -> dict[bool, Reals]:
+def _transfers(lanes: list[Lane], exchanges: Exchanges) -> dict[bool, Reals]:
     """As they were, and evened out."""
-    rows, calls = pieces.calls, exchanges.calls[pieces.calls]
-    transfers = (pieces.cuts[pieces.call_ends] - exchanges.latest_ns[rows]).astype(float)
-    is_polled = calls.is_directed & ~calls.on_gpu
-    transfers[is_polled] = np.minimum(transfers, pieces.blocked_ns)[is_polled]
+    calls, transfers = exchanges.calls, exchanges.transfer_ns.astype(float)
+    for lane in lanes:
+        since = exchanges.latest_ns[lane.calls]
+        is_polled = (calls.is_directed[lane.calls]) & ~calls.on_gpu[lane.calls]
+        since = np.where(is_polled, np.maximum(since, lane.blocked.starts), since)
+        transfers[lane.calls] = lane.blocked.ends - since
     alike = numbered(calls.name, calls.bytes, calls.size)
     usual = medians_by(alike, transfers)[alike]
     # Where the last member's call was lost, the wait for it would pass for a transfer.
-    is_whole = exchanges.is_whole[rows]
-    return {False: np.where(is_whole, transfers, np.minimum(transfers, usual)), True: usual}
+    return {
+        False: np.where(exchanges.is_whole, transfers, np.minimum(transfers, usual)),
+        True: usual,
+    }

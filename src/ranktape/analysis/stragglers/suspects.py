@@ -15,6 +15,7 @@ LEAST_DELAY = 0.05
 _LEAST_IN_FEW_STEPS = {1: 0.3, 2: 0.1}
 _LEAST_MEAN_OF_PAUSES = 0.03
 _LEAST_BETWEEN_STAGES = 0.07
+_LONGEST_HICCUP = 0.3
 
 _STANDARD_ERRORS, _DEVIATIONS = 5, 5
 _FEWEST_HITS = 3
@@ -27,6 +28,7 @@ _LEAST_ON_A_HOST_NS, _TIME_SLICES_NS, _BEYOND_SCHEDULING_NS = 2e6, 8e6, 40e6
 class Suspect:
     pattern: str  # constant, intermittent, rotating or uneven
     hits: Flags  # by lane and step
+    excess: Excess
 
     @property
     def lanes(self) -> Flags:
@@ -46,6 +48,11 @@ class Search:
         """How much a rank's excess moves from step to step."""
         return _noise(self._excess.total)
 
+    def uneven(self) -> Suspect:
+        """Work that varies on all ranks, as sequences of different lengths make it."""
+        total = self._excess.total * ~(self._excess.is_on_host & self._on_gpu)
+        return Suspect("uneven", total > np.maximum(total.max(axis=0) / 4, 0), self._excess)
+
     def suspects(self) -> list[Suspect]:
         is_slow = self._always_slow(self._excess, self._least_ns)
         is_slow |= self._slow_stages(is_slow)
@@ -55,7 +62,7 @@ class Search:
         for lane in np.flatnonzero(is_slow):
             cause = cause_of(excess, lane, self._on_gpu).name
             by_cause.setdefault(cause, np.zeros((self._lanes, self._steps), bool))[lane] = True
-        constant = [Suspect("constant", hits) for hits in by_cause.values()]
+        constant = [Suspect("constant", hits, excess) for hits in by_cause.values()]
         return constant + list(self._pauses(~is_slow))
 
     def _always_slow(self, excess: Excess, least_ns: float) -> Flags:
@@ -101,40 +108,52 @@ class Search:
 
     def _pauses(self, is_open: Flags) -> Iterator[Suspect]:
         """Steps in which one lane took far longer than both its peers and itself."""
-        total, own = self._excess.total, self._peers.own
-        rise = own - np.quantile(own, 0.25, axis=1, keepdims=True)
+        rise, excess = self._peers.over_itself()
+        total = excess.total
         # With two lanes that take turns, the excess is all signal, but the quick steps are not.
-        quick = float(np.diff(np.quantile(rise, [0.1, 0.4]))[0])
-        least_ns = max(self._step_ns * LEAST_DELAY, _DEVIATIONS * min(self.noise_ns, 1.5 * quick))
-        is_hit = (total > least_ns) & (rise > least_ns / 2) & is_open[:, None]
-        phases = self._excess.by_phase.argmax(axis=2)
+        quick = float(np.diff(np.quantile(rise.total, [0.1, 0.4]))[0])
+        least_ns = max(self._step_ns * LEAST_DELAY, _DEVIATIONS * min(_noise(total), 1.5 * quick))
+        is_hit = (total > least_ns) & (rise.total > least_ns / 2) & is_open[:, None]
+        phases = excess.by_phase.argmax(axis=2)
+        most_ns = _LONGEST_HICCUP * self._step_ns if self._on_gpu else _BEYOND_SCHEDULING_NS
         for phase in np.unique(phases[is_hit]):
-            hits = is_hit & (phases == phase)
-            if not self._on_gpu:  # what strikes the other phases as hard is the scheduler
-                elsewhere = np.sort(np.append([0] * _FEWEST_HITS, total[phases != phase]))
-                noise_ns = min(1.5 * elsewhere[-_FEWEST_HITS], _BEYOND_SCHEDULING_NS)
-                hits &= total > max(_TIME_SLICES_NS, noise_ns)
-            if hits.any() and (suspect := self._pattern_of(hits)):
-                yield suspect
+            # What strikes the other phases as hard is the scheduler.
+            elsewhere = np.sort(
+                np.append([0] * _FEWEST_HITS, total[is_open[:, None] & (phases != phase)])
+            )
+            noise_ns = max(
+                min(1.5 * elsewhere[-_FEWEST_HITS], most_ns), _TIME_SLICES_NS * (not self._on_gpu)
+            )
+            hits = is_hit & (phases == phase) & (total > noise_ns)
+            if hits.any(axis=0).sum() >= _FEWEST_HITS and (
+                found := self._recurring(hits, excess) or self._rotating(hits, excess, is_open)
+            ):
+                yield found
 
-    def _pattern_of(self, hits: Flags) -> Suspect | None:
-        sizes = self._excess.total * hits
-        worst = sizes.max(axis=0)
-        if np.count_nonzero(worst) < _FEWEST_HITS:
+    def _recurring(self, hits: Flags, excess: Excess) -> Suspect | None:
+        sizes, counts = excess.total * hits, hits.sum(axis=1)
+        recurs = counts >= _FEWEST_HITS
+        if not recurs.any():
             return None
         # One huge pause makes no pattern, and small ones beside the pattern are no part of it.
-        recurs = hits.sum(axis=1) >= max(_FEWEST_HITS, 3 * np.median(hits.sum(axis=1)))
-        if recurs.any() and recurs.sum() <= len(recurs) / 2:
-            means = np.array([np.median(it[it > 0]) * np.mean(it > 0) for it in sizes[recurs]])
-            recurs[recurs] = means > max(_LEAST_MEAN_OF_PAUSES * self._step_ns, means.max() / 3)
-            if sizes[recurs].max(axis=0, initial=0).sum() > 0.6 * worst.sum():
-                return Suspect("intermittent", hits & recurs[:, None])
-        usual = np.median(worst[worst > 0])
-        hits = hits & (sizes > 0.6 * usual)
-        share = hits.any(axis=0).mean()
-        if hits.any(axis=0).sum() <= _FEWEST_HITS or usual * share < LEAST_DELAY * self._step_ns:
+        means = np.array([np.median(it[it > 0]) * np.mean(it > 0) for it in sizes[recurs]])
+        recurs[recurs] = means > max(_LEAST_MEAN_OF_PAUSES * self._step_ns, means.max() / 4)
+        is_most = sizes[recurs].sum() > 0.8 * np.minimum(sizes, sizes[recurs].max(initial=0)).sum()
+        if not is_most or recurs.sum() > len(recurs) / 2:
             return None
-        return Suspect("rotating" if hits.any(axis=1).sum() > 1 else "intermittent", hits)
+        return Suspect("intermittent", hits & recurs[:, None], excess)
+
+    def _rotating(self, hits: Flags, excess: Excess, is_open: Flags) -> Suspect | None:
+        worst = (excess.total * hits).max(axis=0)
+        usual = np.median(worst[worst > 0])
+        hits = hits & (excess.total > 0.6 * usual)
+        steps = hits.any(axis=0)
+        if steps.sum() <= _FEWEST_HITS or usual * steps.mean() < LEAST_DELAY * self._step_ns:
+            return None
+        # Among many ranks one is always last, but then another is close behind.
+        if np.median(np.where(hits, 0, excess.total)[is_open].max(axis=0)) > usual / 2.5:
+            return None
+        return Suspect("rotating" if hits.any(axis=1).sum() > 1 else "intermittent", hits, excess)
 
 
 def _noise(excess: Times) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from ranktape.analysis.findings import Finding, capitalised, counted, duration, named_ranks
 from ranktape.analysis.stragglers.causes import cause_of
 from ranktape.analysis.stragglers.evidence import Comparison, gather
-from ranktape.analysis.stragglers.peers import Excess, Peers
+from ranktape.analysis.stragglers.peers import Peers
 from ranktape.analysis.stragglers.suspects import Suspect
 from ranktape.analysis.timing.grid import Grid
 from ranktape.analysis.timing.lanes import WORK
@@ -34,7 +34,6 @@ class Case:
     survey: Survey
     grid: Grid
     peers: Peers
-    excess: Excess  # over the sound lanes
 
     def ranks(self, lanes: np.ndarray) -> list[int]:
         rows = (
@@ -66,8 +65,8 @@ class Case:
 
 def describe(case: Case, suspect: Suspect, price: Price, is_sound: np.ndarray) -> Finding:
     grid, hits = case.grid, suspect.hits
-    cause = cause_of(case.excess, hits, grid.on_gpu)
-    sizes = case.excess.total * hits
+    cause = cause_of(suspect.excess, hits, grid.on_gpu)
+    sizes = suspect.excess.total * hits
     worst = int(sizes.sum(axis=1).argmax())
     steps = np.flatnonzero(hits[worst])
     is_peer = is_sound if is_sound.any() and not is_sound[worst] else ~hits[:, steps].any(axis=1)
@@ -122,7 +121,7 @@ def describe(case: Case, suspect: Suspect, price: Price, is_sound: np.ndarray) -
             "step_ms_without": (price.step_ns - price.gain_ns) / 1e6,
             "is_replayed": price.is_replayed,
             "excess_ms": dict(
-                zip(WORK, (case.excess.by_phase[hits].mean(axis=0) / 1e6).tolist(), strict=True)
+                zip(WORK, (suspect.excess.by_phase[hits].mean(axis=0) / 1e6).tolist(), strict=True)
             ),
             "places": found.places,
             "throttled": found.throttled,
@@ -154,14 +153,18 @@ def _without(price: Price) -> str:
 
 
 def _own_time(case: Case, suspect: Suspect) -> str:
-    own, extra = case.peers.own[suspect.hits].mean(), case.excess.total[suspect.hits].mean()
-    by_phase = case.excess.by_phase[suspect.hits].mean(axis=0)
+    usual, extra = (
+        it[suspect.hits].mean() for it in (suspect.excess.usual_total, suspect.excess.total)
+    )
+    by_phase = suspect.excess.by_phase[suspect.hits].mean(axis=0)
     large = [it for it in np.argsort(-by_phase) if by_phase[it] > extra / 10]
     parts = ", ".join(f"{WORK[it]} +{duration(by_phase[it])}" for it in large)
-    where = " on the GPU" * case.grid.on_gpu
+    where = (
+        " on the host" if suspect.excess.is_on_host[suspect.hits].mean() > 0.5 else " on the GPU"
+    ) * case.grid.on_gpu
     return (
-        f"Own time{where}, without waits: {duration(own)} in a slow step, against the peers' "
-        f"{duration(own - extra)}{f' ({parts})' * bool(parts)}."
+        f"Own time{where}, without waits: {duration(usual + extra)} in a slow step, against the peers' "
+        f"{duration(usual)}{f' ({parts})' * bool(parts)}."
     )
 
 

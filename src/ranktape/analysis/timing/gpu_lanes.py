@@ -4,69 +4,128 @@ So a kernel is in the phase that launched it, and a gap in the phase that kept t
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from ranktape.analysis.timing import lanes
+from ranktape.analysis.timing import feeding, lanes
 from ranktape.analysis.timing.exchanges import Exchanges
+from ranktape.analysis.timing.feeding import CudaCalls
 from ranktape.analysis.timing.gpu_work import Kind, Work
-from ranktape.analysis.timing.lanes import Label, Lane, Steps
-from ranktape.ingest.training.intervals import Intervals
+from ranktape.analysis.timing.lanes import Feeder, Label, Lane, Steps, Strand
+from ranktape.ingest.alignment.calls import Calls
+from ranktape.ingest.arrays import Numbers, nearest
+from ranktape.ingest.training.intervals import Intervals, joined
+
+_QUEUED_NS = 30_000  # a kernel that starts this soon after another was waiting for its stream
 
 
 def steps_on_gpu(steps: Steps, work: Work) -> Intervals:
     if steps.tid is None:
         return steps.spans
-    return Intervals(work.done_by(steps.spans.starts), work.done_by(steps.spans.ends))
+    bounds = (steps.spans.starts, steps.spans.ends)
+    first_ns = work.launches.starts.min()
+    return Intervals(*(np.maximum(it, work.done_by(it) * (it > first_ns)) for it in bounds))
 
 
-def gpu_lane(
-    process_id: int,
-    steps: Steps,
-    phases: dict[str, Intervals],
-    exchanges: Exchanges,
-    calls: slice,
-    work: Work,
-    in_cuda: Intervals,
-) -> Lane:
-    own = exchanges.calls[calls]
-    spans = Intervals(own.start_ns, own.end_ns)
-    compute = work.of(Kind.COMPUTE).merged()
-    blocked = _blocked(spans, compute)
-    busy_phases = lanes.phase_layers(phases, Label.BUSY)
-    labels = lanes.labels_at(work.launches.starts, busy_phases, Label.BUSY + lanes.OTHER)
+@dataclass(frozen=True)
+class GpuLaneMaker:
+    steps: Steps
+    phases: dict[str, Intervals]
+    exchanges: Exchanges
+    calls: slice
+    work: Work
+    cuda_calls: CudaCalls
 
-    def by_phase(kind: Kind) -> Iterator[lanes.Layer]:
-        for label in np.unique(labels[work.kinds == kind]):
-            yield label, work.spans[(work.kinds == kind) & (labels == label)]
+    def make(self, process_id: int) -> Lane:
+        own, on_gpu = self.exchanges.calls[self.calls], steps_on_gpu(self.steps, self.work)
+        compute = self.work.of(Kind.COMPUTE).merged()
+        blocked = _blocked(Intervals(own.start_ns, own.end_ns), compute)
+        called, ahead = _launch_times(own, self.work), _queued_behind(own)
+        # A kernel that queued could have started once the compute launched before it was done.
+        ready = np.where(
+            ahead >= 0, np.minimum(own.start_ns, self.work.done_by(called)), own.start_ns
+        )
+        bounds = [on_gpu.starts, on_gpu.ends, ready, own.end_ns]
+        feeder = None
+        if self.work.has_launch.any() and self.steps.tid is not None:
+            feeder = self._feeder(own, on_gpu, blocked, called)
+            bounds += [feeder.launches.ends, feeder.waits.starts]
 
-    def layers() -> Iterator[lanes.Layer]:
+        cuts = lanes.cuts_of(*bounds)
+        painted = lanes.paint(cuts, self._layers(compute, blocked), Label.STARVED + lanes.OTHER)
+        pieces = lanes.as_pieces(painted)
+        if feeder:
+            pieces[:, lanes.STARVED] = 0  # a replay has the host make the gaps again
+        strand = Strand(on_gpu, lanes.by_step(cuts, painted, on_gpu), cuts, pieces, ready)
+        between = lanes.between_steps(cuts, painted, on_gpu, self.steps)
+        device = self.work.device
+        return Lane(
+            process_id, device, self.steps, strand, between, self.calls, blocked, ahead, feeder
+        )
+
+    def _layers(self, compute: Intervals, blocked: Intervals) -> Iterator[lanes.Layer]:
+        work, phases = self.work, lanes.phase_layers(self.phases, Label.BUSY)
+        labels = lanes.labels_at(work.launches.starts, phases, Label.BUSY + lanes.OTHER)
+
+        def by_phase(kind: Kind) -> Iterator[lanes.Layer]:
+            for label in np.unique(labels[work.kinds == kind]):
+                yield label, work.spans[(work.kinds == kind) & (labels == label)]
+
         yield from by_phase(Kind.COMPUTE)
-        yield from lanes.blocked_layers(exchanges, calls, blocked)
+        yield from lanes.blocked_layers(self.exchanges, self.calls, blocked)
         yield Label.IN_CALL, _blocked(work.of(Kind.COMMUNICATION), compute)
         yield from by_phase(Kind.COPY)
-        gaps, launches = work.gaps(work.kinds == Kind.COMPUTE)
+        gaps, launches = work.gaps(np.ones(len(work.spans), bool))
         held = Intervals(np.maximum(gaps.starts, launches.ends), gaps.ends)
         yield Label.HELD, held[held.ends > held.starts]
-        yield from lanes.phase_layers(phases, Label.STARVED)
+        yield from lanes.phase_layers(self.phases, Label.STARVED)
 
-    on_gpu = steps_on_gpu(steps, work)
-    cuts = lanes.cuts_of(on_gpu, spans)
-    painted = lanes.paint(cuts, layers(), Label.STARVED + lanes.OTHER)
-    host = None
-    if work.has_launch.any() and steps.tid is not None:
-        bounds = lanes.cuts_of(steps.spans)
-        waits = [(Label.IN_CALL, in_cuda), (Label.IN_CALL, blocked[~own.on_gpu])]
-        on_host = lanes.paint(bounds, [*waits, *busy_phases], Label.BUSY + lanes.OTHER)
-        host = lanes.by_step(bounds, on_host, steps.spans)[:, : len(lanes.WORK)]
-    times, pieces = lanes.by_step(cuts, painted, on_gpu), lanes.as_pieces(painted)
-    between = lanes.between_steps(cuts, painted, on_gpu, steps)
-    return Lane(
-        process_id, work.device, steps, on_gpu, times, host, calls, blocked, cuts, pieces, between
-    )
+    def _feeder(self, own: Calls, on_gpu: Intervals, blocked: Intervals, called: Numbers) -> Feeder:
+        work, steps = self.work, self.steps.spans
+        waits, freed = feeding.waits_for_gpu(self.cuda_calls, work)
+        is_in_loop = (waits.starts > steps.starts[0]) & (waits.ends < steps.ends[-1])
+        unseen = blocked[~own.on_gpu]
+        if is_in_loop.sum() < len(steps) / 10:
+            unseen = feeding.unrecorded_waits(work, blocked)
+        waits, freed = joined(waits, unseen), np.append(freed, unseen.ends)
+
+        step_ns = float(np.median(steps.ends - steps.starts))
+        kept = feeding.thinned(waits.ends, step_ns, last=True)
+        launched = Intervals(np.minimum(work.launches.ends, work.spans.starts), work.spans.starts)
+        launched = launched[work.kinds != Kind.COMMUNICATION]
+        launched = launched[feeding.thinned(launched.starts, step_ns)]
+        launched = joined(launched, Intervals(steps.ends, on_gpu.ends))
+
+        cuts = lanes.cuts_of(steps.starts, launched.starts, waits.ends[kept], called)
+        layers = [(Label.WAITING, waits), (Label.IN_CALL, self.cuda_calls.spans)]
+        layers += lanes.phase_layers(self.phases, Label.BUSY)
+        painted = lanes.paint(cuts, layers, Label.BUSY + lanes.OTHER)
+        strand = Strand(
+            steps, lanes.by_step(cuts, painted, steps), cuts, lanes.as_pieces(painted), called
+        )
+        return Feeder(strand, launched, Intervals(freed, waits.ends)[kept])
 
 
 def _blocked(calls: Intervals, compute: Intervals) -> Intervals:
     """Only the stretch up to a call's end: after an earlier gap, the GPU went on without it."""
     busy_until = np.append(-1, compute.ends)[np.searchsorted(compute.starts, calls.ends)]
     return Intervals(busy_until.clip(calls.starts, calls.ends), calls.ends)
+
+
+def _launch_times(calls: Calls, work: Work) -> Numbers:
+    is_communication = work.kinds == Kind.COMMUNICATION
+    if not is_communication.any():
+        return calls.start_ns
+    kernels = nearest(work.spans.starts[is_communication], calls.start_ns)
+    launched = work.launches.starts[is_communication][kernels]
+    return np.where(calls.on_gpu, np.minimum(launched, calls.start_ns), calls.start_ns)
+
+
+def _queued_behind(calls: Calls) -> Numbers:
+    """For each call, the one whose end let it start, or -1."""
+    order = np.argsort(calls.end_ns)
+    ahead = order[np.searchsorted(calls.end_ns[order], calls.start_ns, "right") - 1]
+    gaps = calls.start_ns - calls.end_ns[ahead]
+    is_queued = calls.on_gpu & (gaps >= 0) & (gaps < _QUEUED_NS)
+    return np.where(is_queued & (calls.start_ns[ahead] < calls.start_ns), ahead, -1)

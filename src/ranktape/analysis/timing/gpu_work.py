@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ranktape.ingest.arrays import Flags, Numbers, groups_of
-from ranktape.ingest.training.intervals import NOTHING, Intervals
+from ranktape.ingest.arrays import Flags, Numbers, groups_of, largest_by
+from ranktape.ingest.training.intervals import Intervals
 
 
 class Kind(enum.IntEnum):
@@ -37,13 +37,13 @@ class Work:
         is_gap = gaps.ends > gaps.starts
         return gaps[is_gap], self.launches[np.flatnonzero(counted)[1:][is_gap]]
 
-    def done_by(self, host_times: Numbers) -> Numbers:
-        """When the GPU had finished all that was launched up to each time."""
-        is_compute = self.kinds == Kind.COMPUTE
-        launched = self.launches.starts[is_compute]
+    def done_by(self, host_times: Numbers, kinds: tuple[Kind, ...] = (Kind.COMPUTE,)) -> Numbers:
+        """When the GPU had finished all that was launched before each time."""
+        is_counted = np.isin(self.kinds, kinds)
+        launched = self.launches.starts[is_counted]
         order = np.argsort(launched, kind="stable")
-        done = np.append(-1, np.maximum.accumulate(self.spans.ends[is_compute][order]))
-        return np.maximum(host_times, done[np.searchsorted(launched[order], host_times)])
+        done = np.maximum.accumulate(self.spans.ends[is_counted][order])
+        return np.append(self.spans.starts[0], done)[np.searchsorted(launched[order], host_times)]
 
 
 def work_by_device(rows: dict[str, Any], calls: dict[str, Any] | None) -> Iterator[Work]:
@@ -58,16 +58,10 @@ def work_by_device(rows: dict[str, Any], calls: dict[str, Any] | None) -> Iterat
         starts = np.where(
             wanted > 0, np.minimum(calls["start_ns"][places], spans.starts), spans.starts
         )
-        launches = Intervals(starts, np.where(has_launch, calls["end_ns"][places], starts))
+        ends = np.where(has_launch, calls["end_ns"][places], starts)
+        # A graph's nodes count as launched a nanosecond apart.
+        nodes = rows["node"] + largest_by(places, -rows["node"])[places]
+        launches = Intervals(starts + nodes.clip(max=(ends - starts).clip(min=0)), ends)
     for own in groups_of(rows["device"]):
         device = int(rows["device"][own[0]])
         yield Work(device, rows["kind"][own], spans[own], launches[own], has_launch[own])
-
-
-def time_in_cuda(rows: dict[str, Any], calls: dict[str, Any] | None, tid: int | None) -> Intervals:
-    """Of the threads that launch. A watchdog's calls hold up nothing."""
-    if calls is None:
-        return NOTHING
-    launching = np.unique(calls["tid"][np.isin(calls["correlation_id"], rows["correlation_id"])])
-    is_counted = calls["may_wait"] & (np.isin(calls["tid"], launching) | (calls["tid"] == tid))
-    return Intervals(calls["start_ns"], calls["end_ns"])[is_counted]

@@ -23,13 +23,12 @@ class Grid:
     warm_up: int  # how many steps came before these
     warm_up_ns: float
 
-    def of_steps(self, values: list[Numbers]) -> Numbers:
-        return np.stack([own[places] for own, places in zip(values, self.places, strict=True)])
-
     @cached_property
     def times(self) -> Times:
         """By lane, step and label."""
-        return np.stack([it.times[own] for it, own in zip(self.lanes, self.places, strict=True)])
+        return np.stack(
+            [it.strand.times[own] for it, own in zip(self.lanes, self.places, strict=True)]
+        )
 
     @cached_property
     def step_ns(self) -> Reals:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ranktape.analysis.timing import lanes
 from ranktape.analysis.timing.exchanges import Exchanges
-from ranktape.analysis.timing.lanes import Label, Lane, Steps
+from ranktape.analysis.timing.lanes import Label, Lane, Steps, Strand
 from ranktape.ingest.alignment.calls import Calls
 from ranktape.ingest.arrays import Numbers, as_arrays, groups_of
 from ranktape.ingest.columns import NEVER
@@ -90,11 +90,9 @@ def host_lane(
         yield Label.IN_CALL, union(Intervals(own.start_ns, own.enqueued_ns), waking)
         yield from marked[_OVERRIDING:]
 
-    cuts = lanes.cuts_of(steps.spans, Intervals(own.start_ns, blocked.ends))
+    cuts = lanes.cuts_of(steps.spans.starts, steps.spans.ends, own.start_ns, blocked.ends)
     painted = lanes.paint(cuts, layers(), Label.BUSY + lanes.OTHER)
     times = lanes.by_step(cuts, painted, steps.spans)
+    strand = Strand(steps.spans, times, cuts, lanes.as_pieces(painted), own.start_ns)
     between = lanes.between_steps(cuts, painted, steps.spans, steps)
-    pieces = lanes.as_pieces(painted)
-    return Lane(
-        process_id, None, steps, steps.spans, times, None, calls, blocked, cuts, pieces, between
-    )
+    return Lane(process_id, None, steps, strand, between, calls, blocked, np.full(len(own), -1))

@@ -33,7 +33,7 @@ class Label(enum.IntEnum):
 
 LABELS = Label.PAUSE + len(PAUSES)
 OTHER = WORK.index("other")
-# The columns of `Lane.pieces`: first WORK, and then these.
+# The columns of `Strand.pieces`: first WORK, and then these.
 STARVED, HELD, FIXED = range(len(WORK), len(WORK) + 3)
 
 Layer = tuple[int, Intervals]
@@ -49,19 +49,41 @@ class Steps:
     mark: str
 
 
-@dataclass
+@dataclass(frozen=True)
+class Strand:
+    """What one GPU or one thread did, in order."""
+
+    steps: Intervals
+    times: Times  # by step and label
+    cuts: Numbers  # wherever something else may have waited for it, or it for something else
+    pieces: Times  # between the cuts, without those waits
+    calls: Numbers  # when it was ready for each collective
+
+
+@dataclass(frozen=True)
+class Feeder:
+    """A GPU's host."""
+
+    strand: Strand
+    launches: Intervals  # each from a cut of the host to a cut of the GPU that must follow it
+    waits: Intervals  # and the other way round
+
+
+@dataclass(frozen=True)
 class Lane:
     process_id: int
     device: int | None
     marked: Steps
-    steps: Intervals  # on this lane
-    times: Times  # by step and label
-    host: Times | None  # a GPU's host, by step and WORK, without its time in CUDA
+    strand: Strand
+    between: Times  # by step and kind of pause: the time since the step before
     calls: slice  # in `Exchanges`
     blocked: Intervals  # for each call, when the lane stood still until it ended
-    cuts: Numbers  # the bounds of steps and calls
-    pieces: Times  # between the cuts, without the time that depends on other ranks
-    between: Times  # by step and kind of pause: the time since the step before
+    ahead: Numbers  # for each call, the one that it queued behind, or -1
+    feeder: Feeder | None = None
+
+    @property
+    def steps(self) -> Intervals:
+        return self.strand.steps
 
 
 def label_of(marked: str, base: int) -> int:
@@ -102,8 +124,8 @@ def paint(cuts: Numbers, layers: Iterable[Layer], default: int) -> NDArray[np.fl
     return np.bincount(cells, np.diff(bounds), len(cuts) * LABELS).reshape(-1, LABELS)[:-1]
 
 
-def cuts_of(*sets: Intervals) -> Numbers:
-    return np.unique(np.concatenate([side for it in sets for side in (it.starts, it.ends)]))
+def cuts_of(*times: Numbers) -> Numbers:
+    return np.unique(np.concatenate(times))
 
 
 def by_step(cuts: Numbers, painted: NDArray[np.float64], steps: Intervals) -> Times:

@@ -9,11 +9,13 @@ import pyarrow as pa
 
 from ranktape.analysis.timing import gpu_time
 from ranktape.analysis.timing.exchanges import Exchanges, find_exchanges
-from ranktape.analysis.timing.gpu_lanes import gpu_lane, steps_on_gpu
+from ranktape.analysis.timing.feeding import launching_calls
+from ranktape.analysis.timing.gpu_lanes import GpuLaneMaker, steps_on_gpu
 from ranktape.analysis.timing.gpu_time import GpuTime
-from ranktape.analysis.timing.gpu_work import Kind, Work, time_in_cuda, work_by_device
+from ranktape.analysis.timing.gpu_work import Kind, Work, work_by_device
 from ranktape.analysis.timing.host_lanes import host_lane, read_activity
 from ranktape.analysis.timing.lanes import Lane, Steps
+from ranktape.ingest.alignment.align import clock_of
 from ranktape.ingest.alignment.calls import read_calls
 from ranktape.ingest.arrays import as_arrays, runs_of
 from ranktape.ingest.training.inferred import MACROS
@@ -44,7 +46,7 @@ class Survey:
 
 def _clock_error_ns(processes: dict[int, Row]) -> int | None:
     """None if some ranks' clocks could not be compared."""
-    if len({row["part"] for row in processes.values()}) < 2:
+    if len({clock_of(row) for row in processes.values()}) < 2:
         return 0
     errors = [row["clock_error_ns"] for row in processes.values()]
     return None if None in errors else max(errors)
@@ -121,10 +123,9 @@ def _add_lanes(
         for it in working:
             # Which of a process's GPUs made a call is not known.
             own_calls = calls.get(owner, _NO_CALLS) if len(working) == 1 else _NO_CALLS
-            in_cuda = time_in_cuda(work[owner], cuda_calls.get(owner), marked.tid)
-            survey.lanes.append(
-                gpu_lane(owner, marked, phases, survey.exchanges, own_calls, it, in_cuda)
-            )
+            in_cuda = launching_calls(work[owner], cuda_calls.get(owner), marked.tid)
+            maker = GpuLaneMaker(marked, phases, survey.exchanges, own_calls, it, in_cuda)
+            survey.lanes.append(maker.make(owner))
     activity = read_activity(run, {it: steps[it] for it in on_hosts}, survey.exchanges, calls)
     survey.lanes += [
         host_lane(

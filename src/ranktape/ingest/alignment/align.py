@@ -12,23 +12,28 @@ from ranktape.ingest.arrays import Ask
 _Row = dict[str, Any]
 
 
+def clock_of(process: _Row) -> str:
+    """Two containers of one name may be on different machines, so each part has its own."""
+    return f"{process['part']} {process['host'] if process['format'] == 'tape' else ''}"
+
+
 def aligned(processes: list[_Row], ask: Ask) -> list[_Row]:
-    """The rows of `processes`, on the clock of the lowest rank. Each part has a clock of its own."""
+    """The rows of `processes`, on the clock of the lowest rank."""
     by_rank = sorted(processes, key=lambda row: (row["rank"] is None, row["rank"], row["attempt"]))
     # A capture has its own error, whichever host it names.
     machine_of = {
-        row["part"]: (row["format"] == "tape" and row["host"]) or row["part"] for row in by_rank
+        clock_of(row): (row["format"] == "tape" and row["host"]) or row["part"] for row in by_rank
     }
-    clock_of = {part: clock for clock, part in enumerate(machine_of)}
+    numbers = {clock: number for number, clock in enumerate(machine_of)}
     machines = np.unique(list(machine_of.values()), return_inverse=True)[1]
-    ids, clocks = np.array(sorted((it["process_id"], clock_of[it["part"]]) for it in processes)).T
+    ids, clocks = np.array(sorted((it["process_id"], numbers[clock_of(it)]) for it in processes)).T
 
     calls = read_calls(ask)
     fits = fit_clocks(calls, match(calls), clocks[ids.searchsorted(calls.process_id)], machines)
-    anchors = {row["attempt"]: clock_of[row["part"]] for row in reversed(by_rank)}
+    anchors = {row["attempt"]: numbers[clock_of(row)] for row in reversed(by_rank)}
     moved = []
     for row in processes:
-        if fit := fits.get(clock_of[row["part"]]):
+        if fit := fits.get(numbers[clock_of(row)]):
             times = np.array([row["start_ns"], row["end_ns"] or row["start_ns"]])
             at_start, at_end = fit.line.at(times).tolist()
             is_linked = fit.anchor <= anchors[row["attempt"]]

@@ -52,11 +52,13 @@ class Intervals:
 NOTHING = Intervals(np.empty(0, np.int64), np.empty(0, np.int64))
 
 
-def union(*sets: Intervals, bridging_ns: int = 0) -> Intervals:
+def joined(*sets: Intervals) -> Intervals:
     starts = np.concatenate([each.starts for each in (NOTHING, *sets)])
-    return Intervals(starts, np.concatenate([each.ends for each in (NOTHING, *sets)])).merged(
-        bridging_ns
-    )
+    return Intervals(starts, np.concatenate([each.ends for each in (NOTHING, *sets)]))
+
+
+def union(*sets: Intervals, bridging_ns: int = 0) -> Intervals:
+    return joined(*sets).merged(bridging_ns)
 
 
 @dataclass(frozen=True)

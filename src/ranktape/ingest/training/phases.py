@@ -11,7 +11,7 @@ from ranktape.queries import load_query
 # Where two overlap, the earlier one here gets the time.
 MARKED = (
     *("checkpoint", "evaluation", "gc", "data"),
-    *("backward", "forward", "optimizer", "compiled", "operator"),
+    *("backward", "forward", "optimizer", "compiled", "autograd", "operator"),
 )
 _ON_ANY_THREAD = ("gc", "backward")
 _BETWEEN_OPERATORS_NS = 1_000_000
@@ -50,11 +50,14 @@ def host_phases(ranges: PhaseRanges | None, tid: int | None, ends: Numbers) -> d
         own = every[is_own]
         # What holds several steps is no phase of one, whatever it is called.
         own = own[np.searchsorted(ends, own.ends) - np.searchsorted(ends, own.starts, "right") < 2]
-        phases[phase] = own.merged(_BETWEEN_OPERATORS_NS * (phase in ("backward", "operator")))
+        phases[phase] = own.merged(_BETWEEN_OPERATORS_NS * (phase == "operator"))
+    phases["autograd"] = phases["backward"].merged(_BETWEEN_OPERATORS_NS)
     if len(phases["forward"]):
         phases["operator"] = NOTHING
     return phases
 
 
 def counts_as(marked: str) -> str:
-    return "forward" if marked in ("compiled", "operator") else marked
+    return {"compiled": "forward", "operator": "forward", "autograd": "backward"}.get(
+        marked, marked
+    )

@@ -1,5 +1,5 @@
 -- The processes that stand for ranks, and any other that used a GPU.
-select process_id, rank, pid, host, part, role, state, clock_offset_ns, clock_drift_ppm, clock_error_ns,
+select process_id, rank, pid, host, part, format, role, state, clock_offset_ns, clock_drift_ppm, clock_error_ns,
     coalesce(kernels, 0) as kernels
 from processes
 left join (
