@@ -143,6 +143,7 @@ def test_a_death_is_no_hang_though_the_others_go_on_waiting():
     ("frame", "watched_s", "kind"),
     [
         ("compile_inner (/torch/_dynamo/convert_frame.py:1)", 400, "warm_up"),
+        ("<module> (/torch/_dynamo/eval_frame.py:1)", 40, "warm_up"),
         ("compile_wrapper (/torch/_dynamo/eval_frame.py:1)", 400, "hang"),
         ("Trainer.save_model (trainer.py:1)", 400, "checkpoint"),
         ("Trainer.save_model (trainer.py:1)", 2000, "hang"),

@@ -28,6 +28,7 @@ _GIVEN_UP_AFTER_NS = 10 * SECOND  # a start that somebody ended after so long wa
 _COMPILER = re.compile(
     r"torch/_dynamo/convert_frame|torch/_inductor/(compile_fx|async_compile|codecache|select_alg)"
     r"|triton/(compiler/|runtime/autotuner)|torch/utils/cpp_extension|^\S*autotune"
+    r"|^<module> \(.*/(torch/_dynamo|torch/_inductor|triton)/"
 )
 _SAVER = re.compile(r"^(\S*[._])?(save|checkpoint|ckpt)(_\w+)? \((?!.*torch/(utils|autograd)/)")
 _EVALUATOR = re.compile(r"^(\S*[._])?(eval|evaluat\w+|validat\w+)(_\w+)? \((?!.*torch/)")
