@@ -16,13 +16,16 @@ __all__ = ["RanktapeError", "open", "start", "stop"]  # not `range`, which would
 range = Range
 
 
-def open(*inputs: str | os.PathLike[str], job: int | str | None = None) -> Run:
+def open(
+    *inputs: str | os.PathLike[str], job: int | str | None = None, step_range: str | None = None
+) -> Run:
     """Opens runs, nsys reports, PyTorch traces or folders of them as one set of tables.
 
     A run that is still being written, or was killed, opens like any other. Where the inputs hold
-    several jobs the newest is taken, unless `job` gives the number or key of another.
+    several jobs the newest is taken, unless `job` gives the number or key of another. `step_range`
+    names the range that marks each step.
     """
     # Imported late, so that `ranktape profile` starts the job without loading Arrow or DuckDB.
-    from ranktape.ingest.inputs import open_inputs
+    from ranktape.analysis.opening import open_for_analysis
 
-    return open_inputs(inputs, job=job)
+    return open_for_analysis(inputs, job, step_range)

@@ -6,9 +6,9 @@ import numpy as np
 
 from ranktape.analysis.findings import Finding, capitalised, counted, duration, named_ranks
 from ranktape.analysis.timing.grid import Grid
-from ranktape.analysis.timing.lanes import PAUSES, Label
+from ranktape.analysis.timing.lanes import PAUSES, Label, Times
 from ranktape.analysis.timing.survey import Survey
-from ranktape.ingest.arrays import Flags, Reals
+from ranktape.ingest.arrays import Flags
 
 _LEAST_SHARE = 0.01  # of the run
 _ONE_OFF, _LEAST_ONE_OFF_NS = 3, 200e6
@@ -23,8 +23,8 @@ def normal_pauses(survey: Survey, grid: Grid) -> Iterator[Finding]:
 
     pauses = grid.times[:, :, Label.PAUSE :] + grid.between
     for index, kind in enumerate(PAUSES):
-        yield from _pause(survey, grid, kind, pauses[:, :, index])
-    yield from _one_off(survey, grid, usual_ns, pauses.any(axis=(0, 2)))
+        yield from _pause(grid, kind, pauses[:, :, index])
+    yield from _one_off(grid, usual_ns, pauses.sum(axis=(0, 2)) > 0)
 
     stepping = {lane.process_id for lane in grid.lanes}
     idle = [
@@ -42,18 +42,13 @@ def normal_pauses(survey: Survey, grid: Grid) -> Iterator[Finding]:
         yield Finding("idle_rank", idle, summary)
 
 
-def _ranks(survey: Survey, grid: Grid, lanes: Flags) -> list[int]:
-    rows = (survey.processes[grid.lanes[it].process_id] for it in np.flatnonzero(lanes))
-    return sorted({row["rank"] for row in rows} - {None})
-
-
-def _pause(survey: Survey, grid: Grid, kind: str, times: Reals) -> Iterator[Finding]:
+def _pause(grid: Grid, kind: str, times: Times) -> Iterator[Finding]:
     longest = times.max(axis=0)
     share = longest.sum() / (grid.step_ns.sum() + grid.between.sum(axis=(1, 2)).mean())
     if share < _LEAST_SHARE:
         return
     is_pausing = times.sum(axis=1) > longest.sum() / 10
-    ranks, count = _ranks(survey, grid, is_pausing), int(np.count_nonzero(longest))
+    ranks, count = grid.ranks(is_pausing), int(np.count_nonzero(longest))
     where = "" if is_pausing.all() or not ranks else f" on {named_ranks(ranks)}"
     subject = "Evaluation" if kind == "evaluation" else "Saving a checkpoint"
     summary = (
@@ -63,14 +58,14 @@ def _pause(survey: Survey, grid: Grid, kind: str, times: Reals) -> Iterator[Find
     yield Finding(kind, ranks, summary, cost_ms_per_step=float(longest.mean() / 1e6))
 
 
-def _one_off(survey: Survey, grid: Grid, usual_ns: float, is_paused: Flags) -> Iterator[Finding]:
+def _one_off(grid: Grid, usual_ns: float, is_paused: Flags) -> Iterator[Finding]:
     extra = np.where(is_paused, 0, grid.step_ns - usual_ns)
     is_long = extra > max((_ONE_OFF - 1) * usual_ns, _LEAST_ONE_OFF_NS)
     if 0 < is_long.sum() < _ONE_OFF:
         step = int(extra.argmax())
         own = grid.times[:, :, : Label.WAITING].sum(axis=2)
         is_slow = own[:, step] - np.median(own, axis=1) > extra[step] / 2
-        ranks = [] if is_slow.all() else _ranks(survey, grid, is_slow)
+        ranks = [] if is_slow.all() else grid.ranks(is_slow)
         where = f", spent on {named_ranks(ranks)}" if ranks else ""
         summary = f"Step {grid.numbers[step]} takes {duration(extra[step])} more than usual{where}"
         yield Finding("long_step", ranks, f"{summary}. That is no pattern yet.")

@@ -6,7 +6,6 @@ from ranktape.queries import load_query
 from ranktape.store.run import Run
 
 _GRAPH_LAUNCH = "cudaGraphLaunch"
-_WITH_RANKS = "select p.rank, p.attempt, p.pid, found.* from found_steps as found join processes as p using (process_id)"
 
 
 def mark_steps(run: Run, name: str) -> None:
@@ -29,8 +28,5 @@ def _replace(run: Run, process_ids: list[int], name: str | None, kept: str) -> N
         found = marked_steps(sql, of_processes(process_ids or [0]), name)
         if found.num_rows:
             sql.register("found_steps", found)
-            sql.execute(
-                f"create or replace temp table every_step as (from steps where {kept}) union all by name ({_WITH_RANKS})"
-            )
+            sql.execute(load_query("analysis", "more_steps", kept=kept))
             sql.unregister("found_steps")
-            sql.execute("create or replace view steps as from every_step")

@@ -18,7 +18,7 @@ Row = dict[str, Any]
 
 
 def phase_columns(times: Times) -> dict[str, Any]:
-    """The last axis of `times` has the labels. The phases add up; the last two are in `collective`."""
+    """The last axis of `times` has the labels. `wait` and `transfer` are in `collective`."""
     phases = {
         name: times[..., Label.BUSY + index] + times[..., Label.STARVED + index]
         for index, name in enumerate(WORK)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ranktape.analysis.findings import FAULTS, Finding, counted, duration, named_ranks
+from ranktape.analysis.findings import FAULTS, Finding, counted, duration
 from ranktape.analysis.notes import normal_pauses
 from ranktape.analysis.stops import find_stops
 from ranktape.analysis.stragglers.judge import Judgement, judge
@@ -69,10 +69,11 @@ def reach_verdict(run: Run, survey: Survey, grid: Grid | None) -> Verdict:
 
 def _missing(recording: _Recording) -> Verdict:
     missing = recording.missing
+    subject = f"{counted(len(missing), 'rank')} {'is' if len(missing) == 1 else 'are'}"
     return Verdict(
         "unknown",
-        f"{counted(len(missing), 'rank')} of {recording.ranks:,} {'is' if len(missing) == 1 else 'are'} "
-        f"missing ({as_runs(missing)}), so the data cannot tell which rank is slow.",
+        f"{subject} missing ({as_runs(missing)}) of the job's {recording.ranks:,}, so the data "
+        "cannot tell which rank is slow.",
         "Record every rank, and give all their files together.",
     )
 
@@ -141,8 +142,7 @@ def _latest(survey: Survey, grid: Grid) -> str:
     exchanges = survey.exchanges
     counts = [int(exchanges.is_last[lane.calls].sum()) for lane in grid.lanes]
     lane = grid.lanes[int(np.argmax(counts))]
-    rank = survey.processes[lane.process_id]["rank"]
     matched = int((exchanges.collective[lane.calls] >= 0).sum())
-    if rank is None or max(counts) <= matched / 2:
+    if lane.rank is None or max(counts) <= matched / 2:
         return ""
-    return f"The last to enter {max(counts):,} of {counted(matched, 'collective')} is {named_ranks([rank])}."
+    return f"Rank {lane.rank} enters {max(counts):,} of {counted(matched, 'collective')} last."

@@ -14,6 +14,7 @@ from ranktape.cli import (
     analyze,
     cache,
     cancel,
+    diff,
     env,
     export,
     gpu_check,
@@ -33,7 +34,7 @@ from ranktape.cli.options import say
 from ranktape.errors import RanktapeError
 
 _COMMANDS = (
-    *(profile, report, stats, analyze, sql, export),
+    *(profile, report, diff, stats, analyze, sql, export),
     *(launch, start, stop, cancel, shutdown, sessions),
     *(env, status, gpu_check, cache),
 )

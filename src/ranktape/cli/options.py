@@ -2,10 +2,16 @@
 
 import argparse
 import contextlib
+import io
+import json
 import os
 import re
-from typing import TYPE_CHECKING
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
 
+from ranktape.errors import RanktapeError
 from ranktape.present.plain import for_terminal
 
 if TYPE_CHECKING:
@@ -67,3 +73,40 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
         help="runs, nsys reports or exports, PyTorch traces, or folders of them",
     )
     parser.add_argument("--job", help="a job's number or key (default: the newest job)")
+
+
+def add_step_range(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--step-range",
+        metavar="NAME",
+        help="the range that marks each step; a number at the end of its name is ignored",
+    )
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or len(text) > 9:
+        raise argparse.ArgumentTypeError(f"expected a whole number, not {text!r}")
+    return int(text)
+
+
+def add_output_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-f", "--format", choices=("text", "json"), default="text")
+    parser.add_argument("-o", "--output", metavar="PATH", help="write to PATH, not to stdout")
+
+
+def write_answer(
+    options: argparse.Namespace, answer: dict[str, Any], as_text: Callable[[Any, TextIO], None]
+) -> None:
+    for_file = io.StringIO()
+    out = sys.stdout if options.output in (None, "-") else for_file
+    if options.format == "json":
+        out.write(json.dumps(answer, indent=2) + "\n")
+    else:
+        as_text(answer, out)
+    if out is for_file:
+        try:
+            Path(options.output).write_text(for_file.getvalue(), encoding="utf-8")
+        except OSError as error:
+            raise RanktapeError(
+                f"cannot write {options.output}: {error.strerror}. Give -o another path."
+            ) from None

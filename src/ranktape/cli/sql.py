@@ -11,17 +11,18 @@ import itertools
 import os
 import sys
 
-from ranktape.cli.options import add_input_options, say_caveats
+from ranktape.cli.options import add_input_options, add_step_range, say_caveats
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("query", metavar="QUERY", help="the query; `show tables` lists the tables")
     add_input_options(parser)
+    add_step_range(parser)
     parser.add_argument("-f", "--format", choices=("table", "csv", "json"), default="table")
 
 
 def run(options: argparse.Namespace) -> int:
-    from ranktape.ingest.inputs import open_inputs
+    from ranktape.analysis.opening import open_for_analysis
     from ranktape.present.progress import ShownProgress
     from ranktape.present.rows import WRITERS
 
@@ -32,7 +33,9 @@ def run(options: argparse.Namespace) -> int:
         options.parser.error("the query comes first, then the inputs")
     with contextlib.ExitStack() as stack:
         with ShownProgress(sys.stderr) as progress:
-            opened = stack.enter_context(open_inputs(options.inputs, options.job, progress))
+            opened = stack.enter_context(
+                open_for_analysis(options.inputs, options.job, options.step_range, progress)
+            )
         say_caveats(opened)
         with ShownProgress(sys.stderr) as progress:
             progress.begin("Querying", 0)

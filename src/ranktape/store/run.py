@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import duckdb
 
 from ranktape.errors import RanktapeError
-from ranktape.store.schema import TABLES
+from ranktape.store.schema import DERIVED_TABLES, TABLES
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 _FRUGAL_MB, _FRUGAL_MB_PER_THREAD = 320, 64
+_DERIVED = re.compile("|".join(rf"\b{table.name}\b" for table in DERIVED_TABLES), re.IGNORECASE)
 
 Made = TypeVar("Made")
 
@@ -24,7 +25,7 @@ def _explained() -> Iterator[None]:
     try:
         yield
     except duckdb.CatalogException as error:
-        tables = ", ".join(table.name for table in TABLES)
+        tables = ", ".join(table.name for table in (*TABLES, *DERIVED_TABLES))
         raise RanktapeError(f"the query failed: {error}\nThe tables are {tables}.") from None
     except (duckdb.Error, UnicodeEncodeError) as error:
         advice = "\nIf the run was copied, copy it again." if ".parquet" in str(error) else ""
@@ -45,7 +46,7 @@ class Run:
     ) -> None:
         self._connection = connection
         self._scratch = scratch  # holds the tables of processes that are still running
-        self._derivation: tuple[re.Pattern[str], Callable[[Run], None]] | None = None
+        self._derive: Callable[[Run], None] | None = None
 
     def sql(
         self, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None = None
@@ -53,8 +54,8 @@ class Run:
         """Runs a DuckDB query. `parameters` fill its `?` or `$name` places."""
         if isinstance(parameters, str) or not isinstance(parameters, Sequence | Mapping | None):
             raise RanktapeError("parameters must be a list or a dict, even if there is only one.")
-        if self._derivation and self._derivation[0].search(query):
-            (_, derive), self._derivation = self._derivation, None
+        if self._derive and _DERIVED.search(query):
+            derive, self._derive = self._derive, None
             derive(self)
         with _explained():
             return Result(self, self._connection.sql(query, params=parameters))
@@ -65,12 +66,12 @@ class Run:
         with _explained():
             yield self._connection
 
-    def derive_on_demand(self, names: Sequence[str], derive: Callable[["Run"], None]) -> None:
-        """`derive` adds these tables, and is called before the first query that names one."""
-        self._derivation = (
-            re.compile(rf"\b({'|'.join(names)}|show\s+(all\s+)?tables)\b", re.I),
-            derive,
-        )
+    def derive_on_demand(self, derive: Callable[["Run"], None]) -> None:
+        """`derive` fills the derived tables, just before the first query that names one."""
+        for table in DERIVED_TABLES:
+            columns = ", ".join(f'"{column.name}" {column.type}' for column in table.columns)
+            self._connection.execute(f"create table {table.name} ({columns})")
+        self._derive = derive
 
     def add_table(self, name: str, rows: object) -> None:
         """Lets queries read anything that offers an Arrow stream."""

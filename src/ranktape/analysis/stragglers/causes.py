@@ -57,8 +57,8 @@ _SLOW_HOST = Cause(
 )
 _HELD = Cause(
     "other",
-    "with work launched that its GPU does not start",
-    "Check whether another process shares that GPU.",
+    "idle, for no reason that its host shows",
+    "Check whether another process shares that GPU, and what its streams wait for.",
 )
 _LEAST_PHASE, _ALIKE = 0.08, 0.4
 

@@ -124,9 +124,9 @@ def _add_stacks(evidence: Evidence, run: Run, grid: Grid, it: Comparison) -> Non
     lane = grid.lanes[it.culprit]
     steps = lane.marked.spans[grid.places[it.culprit, it.steps]]
     samples = run.sql(
-        f"""select start_ns, name from samples
-            where kind = 'python' and process_id = {lane.process_id} and tid = {lane.marked.tid or 0}
-                and start_ns between {steps.starts[0]} and {steps.ends[-1]}"""
+        "select start_ns, name from samples "
+        "where kind = 'python' and process_id = ? and tid = ? and start_ns between ? and ?",
+        [lane.process_id, lane.marked.tid, int(steps.starts[0]), int(steps.ends[-1])],
     ).to_arrow()
     times = samples["start_ns"].to_numpy()
     is_inside = times < steps.ends[np.searchsorted(steps.starts, times, "right") - 1]
@@ -134,6 +134,4 @@ def _add_stacks(evidence: Evidence, run: Run, grid: Grid, it: Comparison) -> Non
     share = it.excess_ns / (steps.ends - steps.starts).mean()
     for frame, count in frames.most_common(1):
         if count >= _FEWEST_STACKS and abs(count / frames.total() - share) < share / 2:
-            evidence.lines.append(
-                f"{count:,} of its {frames.total():,} Python stacks end in {frame}."
-            )
+            evidence.lines.append(f"{count:,} of {frames.total():,} Python stacks end in {frame}.")

@@ -30,7 +30,15 @@ class Judgement:
 
 def judge(run: Run, survey: Survey, grid: Grid) -> Judgement:
     """The grid has at least two lanes."""
-    peers, step_ns = Peers(grid, survey.exchanges), float(grid.step_ns.mean())
+    judgement = _judge(run, survey, grid, Peers(grid, survey.exchanges))
+    held_ns = np.median(grid.times[:, :, Label.HELD], axis=1).max()
+    if not judgement.findings and held_ns > _LEAST_COST * grid.step_ns.mean():
+        return _judge(run, survey, grid, Peers(grid, survey.exchanges, blames_holds=True))
+    return judgement
+
+
+def _judge(run: Run, survey: Survey, grid: Grid, peers: Peers) -> Judgement:
+    step_ns = float(grid.step_ns.mean())
     search = Search(peers, float(np.median(grid.step_ns)), grid.on_gpu)
     suspects = search.suspects()
     is_sound = np.ones(len(grid.lanes), bool)
@@ -56,7 +64,7 @@ def judge(run: Run, survey: Survey, grid: Grid) -> Judgement:
 
 def _replayed(case: Case, removals: list[Times], judgement: Judgement) -> list[Price]:
     replay = Replay(case.grid, case.survey.exchanges, case.peers.roles)
-    lost = case.peers.lost_waits()
+    lost = case.peers.unrecorded_waits
     mended = lost + sum(removals)
     scenarios = [Scenario(lost), Scenario(mended), Scenario(lost + case.peers.over_mean(), True)]
     if len(removals) > 1:
@@ -118,7 +126,7 @@ def _as_housekeeping(case: Case, suspect: Suspect, price: Price) -> Finding | No
     """Rank 0 alone, now and then, in no phase of training: a checkpoint that left no range."""
     hits = suspect.hits
     is_rare = suspect.pattern == "intermittent" and hits.any(axis=0).mean() <= _RARE
-    if not is_rare or case.ranks(suspect.lanes) != [0]:
+    if not is_rare or case.grid.ranks(suspect.lanes) != [0]:
         return None
     if suspect.excess.by_phase[hits].mean(axis=0).argmax() != OTHER:
         return None

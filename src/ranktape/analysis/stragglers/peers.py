@@ -10,7 +10,18 @@ import numpy as np
 
 from ranktape.analysis.timing.exchanges import Exchanges
 from ranktape.analysis.timing.grid import Grid
-from ranktape.analysis.timing.lanes import FIXED, HELD, OTHER, STARVED, WORK, Label, Lane, Times
+from ranktape.analysis.timing.lanes import (
+    FIXED,
+    HELD,
+    LABELS,
+    OTHER,
+    STARVED,
+    WORK,
+    Label,
+    Lane,
+    Strand,
+    Times,
+)
 from ranktape.ingest.arrays import Flags, Numbers, groups_of
 
 # The kinds of work: those of a lane's pieces, and then its host's by phase.
@@ -20,14 +31,19 @@ _SAME_PACE = 0.02
 
 @dataclass(frozen=True)
 class Excess:
-    """By lane, step and kind of work. A GPU and its host work side by side, so the larger counts."""
+    """By lane, step and kind of work. Of a GPU's and its host's, the larger counts."""
 
     removable: Times
     peers: Times
 
     @cached_property
+    def sides(self) -> tuple[Times, Times]:
+        """The lane's own, and its host's."""
+        return self.removable[:, :, _OWN].sum(axis=2), self.removable[:, :, _HOST].sum(axis=2)
+
+    @cached_property
     def is_on_host(self) -> Flags:
-        own, host = (self.removable[:, :, it].sum(axis=2) for it in (_OWN, _HOST))
+        own, host = self.sides
         is_on_host: Flags = host > np.abs(own)
         return is_on_host
 
@@ -40,9 +56,10 @@ class Excess:
         return self._larger(self.peers)
 
     def _larger(self, work: Times) -> Times:
-        return np.where(
+        larger: Times = np.where(
             self.is_on_host, work[:, :, _HOST].sum(axis=2), work[:, :, _OWN].sum(axis=2)
         )
+        return larger
 
     @cached_property
     def by_phase(self) -> Times:
@@ -62,7 +79,8 @@ class Excess:
 
 
 class Peers:
-    def __init__(self, grid: Grid, exchanges: Exchanges) -> None:
+    def __init__(self, grid: Grid, exchanges: Exchanges, blames_holds: bool = False) -> None:
+        """A GPU that is held up mostly waits for something unrecorded, so that is a last resort."""
         times, lanes = grid.times, grid.lanes
         self._work = np.stack(
             [_work_of(lane)[own] for lane, own in zip(lanes, grid.places, strict=True)]
@@ -71,12 +89,18 @@ class Peers:
         self.roles, calls = _roles(grid, exchanges)
         self.has_calls = bool(calls.any())
         # A checkpoint or an evaluation has unmarked work around it.
-        self._is_paused = (times[:, :, Label.PAUSE :] + grid.between).any(axis=2)
+        self._is_paused = (times[:, :, Label.PAUSE :] + grid.between).sum(axis=2) > 0
+        self._is_paused &= ~self._is_paused.all(axis=0)
+        self._on_gpu = grid.on_gpu
         # Where a collective's kernel was lost, the wait in it looks like an idle GPU.
         self._lost_calls = (calls < np.median(calls, axis=1, keepdims=True)) & grid.on_gpu
         paces = times.sum(axis=2).mean(axis=1)
         # Lanes that keep in step with no collective wait for each other in some way unseen.
         self.waits_unseen = bool(not self.has_calls and np.ptp(paces) < _SAME_PACE * paces.mean())
+        is_wait = self._lost_calls | (self.waits_unseen or not blames_holds)
+        self.unrecorded_waits = np.zeros_like(self._work)
+        self.unrecorded_waits[:, :, HELD] = self._work[:, :, HELD] * is_wait
+        self._work -= self.unrecorded_waits
 
     def over_others(self) -> Excess:
         """Against the median of the others in the same role, or else of all the others."""
@@ -101,13 +125,7 @@ class Peers:
         return self._excess(np.broadcast_to(quick, shared.shape)), self._excess(quick + shared)
 
     def over_mean(self) -> Times:
-        work = self._work - self.lost_waits()
-        return self.removal(work - work.mean(axis=0))
-
-    def lost_waits(self) -> Times:
-        waits = np.zeros_like(self._work)
-        waits[:, :, HELD] = self._work[:, :, HELD] * self._lost_calls
-        return waits
+        return self.removal(self._work - self._work.mean(axis=0))
 
     def removal(self, surplus: Times) -> Times:
         """As a replay takes it. Where a GPU's host is not known, its gaps stand for the host."""
@@ -117,22 +135,34 @@ class Peers:
 
     def _excess(self, usual: Times) -> Excess:
         surplus = self._work - usual
-        is_excused = self._is_paused | self.waits_unseen
-        surplus[:, :, FIXED + OTHER][is_excused] = 0
-        if not self._is_fed.any():
-            surplus[:, :, OTHER][is_excused & ~self._work[:, :, _HOST].any(axis=2)] = 0
-            surplus[:, :, _HOST][self._lost_calls] = 0
-        surplus[:, :, HELD][self._lost_calls | self.waits_unseen] = 0
+        unmarked = surplus[:, :, FIXED + OTHER if self._on_gpu else OTHER]
+        for lane in np.flatnonzero(self._is_paused.any(axis=1)):
+            ordinary = unmarked[lane, ~self._is_paused[lane]]
+            most = max(np.median(ordinary), 0) if len(ordinary) else 0
+            unmarked[lane, self._is_paused[lane]] = unmarked[lane, self._is_paused[lane]].clip(
+                max=most
+            )
+        if self.waits_unseen:
+            unmarked[:] = 0
+        surplus[:, :, _HOST][self._lost_calls & ~self._is_fed[:, None]] = 0
         return Excess(surplus, usual)
 
 
 def _work_of(lane: Lane) -> Times:
-    times = lane.strand.times
-    host = (
-        lane.feeder.strand.times[:, _BUSY] if lane.feeder else times[:, Label.STARVED : Label.HELD]
-    )
+    times = _times_of(lane.strand)
+    if lane.feeder:
+        host = _times_of(lane.feeder.strand)[:, _BUSY]
+    else:
+        host = times[:, Label.STARVED : Label.HELD]
     columns = (times[:, _BUSY], np.zeros(len(times)), times[:, Label.HELD], host)
     return np.column_stack(columns).astype(np.float32)
+
+
+def _times_of(strand: Strand) -> Times:
+    """What delays a step from its very start looks like part of the evaluation before it."""
+    is_unmarked = np.isin(np.arange(LABELS), [WORK.index("gc"), OTHER])
+    times: Times = strand.times + strand.before * is_unmarked
+    return times
 
 
 def _median_of_others(values: Times, lower: bool = False) -> Times:

@@ -13,25 +13,23 @@ class Pieces:
 
     def __init__(self, strands: Sequence[Strand], places: Numbers, roles: Numbers) -> None:
         """`places` has, for each strand, the steps that are kept."""
-        self._cuts, work, steps, is_inside = [], [], [], []
+        self._cuts, work, steps = [], [], []
         for strand, own in zip(strands, places, strict=True):
             kept = strand.steps[own]
             first, last = strand.cuts.searchsorted([kept.starts[0], kept.ends[-1]])
             self._cuts.append(cuts := strand.cuts[first : last + 1])
             work += [strand.pieces[first:last], np.zeros((1, FIXED + 1), np.float32)]
             steps.append(np.searchsorted(kept.ends, cuts, "right").clip(max=len(own) - 1))
-            is_inside.append(cuts >= kept.starts[steps[-1]])
         counts = [len(cuts) for cuts in self._cuts]
         self._firsts = np.cumsum([0, *counts])
         self.cuts: Numbers = np.concatenate(self._cuts)
         self.steps: Numbers = np.concatenate(steps)  # between two steps, the later one
         self.linked = np.delete(np.arange(len(self.cuts)), self._firsts[1:] - 1)
         self._work = np.vstack(work)
-        self._lengths = self._work.sum(axis=1, dtype=np.float64)
+        self._lengths: Reals = self._work.sum(axis=1, dtype=np.float64)
 
         cells = np.repeat(np.arange(len(strands)), counts) * places.shape[1] + self.steps
         calls = np.concatenate([self.at(index, it.calls) for index, it in enumerate(strands)])
-        cells[~np.concatenate(is_inside)] = -1
         self._find_slots(cells, calls[calls >= 0], np.repeat(roles, places.shape[1]))
 
     def at(self, strand: int, times: Numbers) -> Numbers:
@@ -42,36 +40,47 @@ class Pieces:
 
     def _find_slots(self, cells: Numbers, calls: Numbers, roles: Numbers) -> None:
         """A slot runs from one call to the next. Peers that make the same calls have the same."""
-        begins = np.diff(cells, prepend=-2) != 0
+        begins = np.diff(cells, prepend=-1) != 0
         begins[calls] = True
         self._slots = np.cumsum(begins) - 1
         self._cells = cells[begins]  # of each slot; a cell is one strand's step
-        counts = np.bincount(self._cells + 1)[self._cells + 1]
+        counts = np.bincount(self._cells)[self._cells]
         numbers = np.arange(len(self._cells))
-        firsts = np.maximum.accumulate(np.where(np.diff(self._cells, prepend=-2) != 0, numbers, 0))
+        firsts = np.maximum.accumulate(np.where(np.diff(self._cells, prepend=-1) != 0, numbers, 0))
         self._alike = numbered(roles[self._cells], counts, numbers - firsts)
 
-    def lengths_without(self, removed: Times) -> Reals:
+    def lengths_without(self, removed: Times, evens: bool) -> Reals:
         lengths, cells = self._lengths.copy(), self._cells
-        by_cell = np.vstack((removed.reshape(-1, FIXED), np.zeros(FIXED)))  # the last is cell -1
-        is_untouched = ~by_cell.any(axis=1)[cells] & (cells >= 0)
+        by_cell = removed.reshape(-1, FIXED).astype(float)
+        is_untouched = (np.count_nonzero(by_cell, axis=1) == 0)[cells]
         for kind in np.flatnonzero(by_cell.any(axis=0)):
-            work = np.bincount(self._slots, self._work[:, kind])
-            taken = self._taken(work, by_cell[cells, kind], is_untouched)
+            work = np.bincount(self._slots, self._work[:, kind]).astype(float)
+            wanted = by_cell[cells, kind]
+            taken = self._evened(work, wanted) if evens else self._taken(work, wanted, is_untouched)
             lengths -= self._work[:, kind] * _ratio(taken, work)[self._slots]
         return lengths
 
+    def _evened(self, work: Reals, wanted: Reals) -> Reals:
+        """What is left is shared among a step's slots as it is on average."""
+        cells = self._cells
+        shape = np.bincount(self._alike, work)[self._alike] * (work > 0)
+        left = (np.bincount(cells, work)[cells] - wanted) * _ratio(
+            shape, np.bincount(cells, shape)[cells]
+        )
+        return np.asarray(work - left)
+
     def _taken(self, work: Reals, wanted: Reals, is_untouched: Flags) -> Reals:
-        """First from the slots that are longer than usual, since a delay is seldom spread evenly."""
-        cells, alike = self._cells + 1, self._alike
+        """First from the slots that are longer than usual: a delay is seldom spread evenly."""
+        cells, alike = self._cells, self._alike
         has_peer = np.bincount(alike, is_untouched)[alike] > 0
         of_peers = medians_by(alike[is_untouched], work[is_untouched], len(alike))[alike]
         is_used = (work > 0) & ~has_peer
         of_step = medians_by(cells[is_used], work[is_used], cells.max() + 1)[cells]
         surplus = (work - np.where(has_peer, of_peers, of_step)).clip(min=0)
-        taken = surplus * _ratio(wanted, np.bincount(cells, surplus)[cells]).clip(0, 1)
+        taken: Reals = surplus * _ratio(wanted, np.bincount(cells, surplus)[cells]).clip(0, 1)
         left, rest = wanted - np.bincount(cells, taken)[cells], work - taken
-        return taken + rest * _ratio(left, np.bincount(cells, rest)[cells]).clip(max=1)
+        taken += rest * _ratio(left, np.bincount(cells, rest)[cells]).clip(max=1)
+        return taken
 
 
 def _ratio(part: Reals, whole: Reals) -> Reals:

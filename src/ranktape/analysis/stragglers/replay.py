@@ -24,7 +24,7 @@ _NONE = -1
 @dataclass(frozen=True)
 class Scenario:
     removed: Times  # by lane, step and kind of work, as in `Excess`. What is negative is added.
-    evens_transfers: bool = False
+    evens: bool = False  # transfers, and the work within a step
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Replay:
         recorded = (pieces.cuts - pieces.cuts[0]).astype(float)
         self._lasts = np.stack(lasts[: len(lanes)])
         self._began = recorded[np.stack(firsts[: len(lanes)])].max(axis=0)
-        self.recorded_step_ns = self._step_ns(recorded[:, None])[0]
+        self.recorded_step_ns = float(self._step_ns(recorded[:, None])[0])
 
         self._stretches = np.searchsorted(bounds, pieces.steps, "right") - 1
         collectives, met = self._collectives(lanes, exchanges)
@@ -135,16 +135,15 @@ class Replay:
             on_hosts[:, :, : scenario.removed.shape[2] - FIXED] = scenario.removed[
                 self._fed, :, FIXED:
             ]
-            lengths = self._pieces.lengths_without(
-                np.vstack((scenario.removed[:, :, :FIXED], on_hosts))
-            )
-            transfers = np.append(self._transfers[scenario.evens_transfers], 0)
+            removed = np.vstack((scenario.removed[:, :, :FIXED], on_hosts))
+            lengths = self._pieces.lengths_without(removed, scenario.evens)
+            transfers = np.append(self._transfers[scenario.evens], 0)
             weights.append(np.append(lengths[self._pieces.linked], transfers[self._carried]))
         return self._step_ns(self._network.times(self._starts, np.column_stack(weights)))
 
     def _step_ns(self, times: Reals) -> Reals:
-        lengths: Reals = times[self._lasts].max(axis=0) - self._began[:, None]
-        return lengths.sum(axis=0) / self._steps
+        totals: Reals = (times[self._lasts].max(axis=0) - self._began[:, None]).sum(axis=0)
+        return totals / self._steps
 
 
 def _transfers(lanes: list[Lane], exchanges: Exchanges) -> dict[bool, Reals]:

@@ -32,14 +32,18 @@ class Suspect:
 
     @property
     def lanes(self) -> Flags:
-        lanes: Flags = self.hits.any(axis=1)
-        return lanes
+        return np.asarray(self.hits.any(axis=1))
 
 
 class Search:
     def __init__(self, peers: Peers, step_ns: float, on_gpu: bool) -> None:
         self._peers, self._step_ns, self._on_gpu = peers, step_ns, on_gpu
         self._excess = peers.over_others()
+        self._rise, self._sudden = peers.over_itself()
+        # With two lanes that take turns, the excess is all signal, but the quick steps are not.
+        self._calm_ns = 1.5 * max(
+            float(np.ptp(np.quantile(it, [0.1, 0.4]))) for it in self._rise.sides
+        )
         self._lanes, self._steps = self._excess.total.shape
         self._least_ns = step_ns * _LEAST_IN_FEW_STEPS.get(self._steps, LEAST_DELAY)
 
@@ -66,29 +70,25 @@ class Search:
         return constant + list(self._pauses(~is_slow))
 
     def _always_slow(self, excess: Excess, least_ns: float) -> Flags:
-        total, by_phase = excess.total, excess.by_phase
-        is_slow = self._stands_out(total, least_ns, _TIME_SLICES_NS)
+        is_slow = np.zeros(self._lanes, bool)
+        for side in excess.sides:
+            is_slow |= self._stands_out(side, least_ns, _TIME_SLICES_NS)
         # A phase is steadier than the whole step, so a small delay shows there first.
-        for phase in range(len(WORK)):
-            is_plain = WORK[phase] in ("forward", "backward")
-            floor_ns = _TIME_SLICES_NS / 2 if is_plain else _LEAST_ON_A_HOST_NS
-            is_slow |= self._stands_out(by_phase[:, :, phase], least_ns, floor_ns)
-        typical = np.median(total, axis=1)
-        if self._lanes >= _FEWEST_LANES_FOR_A_SPREAD:
-            faster_half = np.sort(np.median(total[~is_slow], axis=1))
-            is_slow &= (
-                typical > np.median(faster_half) + 4 * spread(faster_half)
-                if len(faster_half)
-                else False
+        for phase, name in enumerate(WORK):
+            floor_ns = (
+                _TIME_SLICES_NS / 2 if name in ("forward", "backward") else _LEAST_ON_A_HOST_NS
             )
-        found: Flags = is_slow & (typical > least_ns * 0.8)
+            is_slow |= self._stands_out(excess.by_phase[:, :, phase], least_ns, floor_ns)
+        found: Flags = is_slow & (np.median(excess.total, axis=1) > 0.8 * least_ns)
         return found
 
     def _stands_out(self, excess: Times, least_ns: float, least_on_a_host_ns: float) -> Flags:
         typical, noise_ns = np.median(excess, axis=1), _noise(excess)
         stands = typical > max(least_ns, _STANDARD_ERRORS * noise_ns / np.sqrt(self._steps))
         # Otherwise it comes and goes.
-        stands &= np.quantile(excess, 0.15, axis=1) > typical / 3 - noise_ns
+        stands &= np.quantile(excess, 0.15, axis=1) > typical / 3 - min(noise_ns, 2 * self._calm_ns)
+        if len(typical) >= _FEWEST_LANES_FOR_A_SPREAD and len(others := typical[~stands]):
+            stands &= typical > np.median(others) + _DEVIATIONS * spread(others)
         if not self._on_gpu:
             stands &= typical > max(least_on_a_host_ns, min(2 * noise_ns, _BEYOND_SCHEDULING_NS))
         found: Flags = stands
@@ -102,33 +102,39 @@ class Search:
             others[members] = False
             if len(members) > 1 and others.sum() >= len(members) and not is_slow[members].any():
                 least_ns = max(self._least_ns, self._step_ns * _LEAST_BETWEEN_STAGES)
-                typical = np.median(self._peers.over(others).total[members], axis=0, keepdims=True)
-                found[members] = self._stands_out(typical, least_ns, _TIME_SLICES_NS)[0]
+                excess = self._peers.over(others).total[members]
+                typical = np.median(excess, axis=0, keepdims=True)
+                is_part = np.median(excess, axis=1) > np.median(typical) / 2
+                found[members] = is_part & self._stands_out(typical, least_ns, _TIME_SLICES_NS)[0]
         return found
 
     def _pauses(self, is_open: Flags) -> Iterator[Suspect]:
         """Steps in which one lane took far longer than both its peers and itself."""
-        rise, excess = self._peers.over_itself()
+        rise, excess = self._rise, self._sudden
         total = excess.total
-        # With two lanes that take turns, the excess is all signal, but the quick steps are not.
-        quick = float(np.diff(np.quantile(rise.total, [0.1, 0.4]))[0])
-        least_ns = max(self._step_ns * LEAST_DELAY, _DEVIATIONS * min(_noise(total), 1.5 * quick))
+        own_ns, host_ns = (_DEVIATIONS * min(_noise(it), self._calm_ns) for it in excess.sides)
+        least_ns = np.where(excess.is_on_host, host_ns, own_ns).clip(
+            min=self._step_ns * LEAST_DELAY
+        )
         is_hit = (total > least_ns) & (rise.total > least_ns / 2) & is_open[:, None]
         phases = excess.by_phase.argmax(axis=2)
-        most_ns = _LONGEST_HICCUP * self._step_ns if self._on_gpu else _BEYOND_SCHEDULING_NS
-        for phase in np.unique(phases[is_hit]):
-            # What strikes the other phases as hard is the scheduler.
-            elsewhere = np.sort(
-                np.append([0] * _FEWEST_HITS, total[is_open[:, None] & (phases != phase)])
-            )
-            noise_ns = max(
-                min(1.5 * elsewhere[-_FEWEST_HITS], most_ns), _TIME_SLICES_NS * (not self._on_gpu)
-            )
-            hits = is_hit & (phases == phase) & (total > noise_ns)
+        for is_on_host, phase in np.unique([excess.is_on_host[is_hit], phases[is_hit]], axis=1).T:
+            sizes = total * (excess.is_on_host == is_on_host) * is_open[:, None]
+            here, elsewhere = sizes * (phases == phase), sizes * (phases != phase)
+            hits = is_hit & (here > self._background_ns(elsewhere))
             if hits.any(axis=0).sum() >= _FEWEST_HITS and (
-                found := self._recurring(hits, excess) or self._rotating(hits, excess, is_open)
+                found := self._recurring(hits, excess) or self._rotating(hits, excess, here)
             ):
                 yield found
+
+    def _background_ns(self, elsewhere: Times) -> float:
+        """What strikes the other phases as hard is the scheduler."""
+        if self._on_gpu:
+            return min(
+                1.5 * float(np.median(elsewhere.max(axis=0))), _LONGEST_HICCUP * self._step_ns
+            )
+        third_ns = float(np.sort(elsewhere.ravel())[-_FEWEST_HITS:][0])
+        return min(max(1.5 * third_ns, _TIME_SLICES_NS), _BEYOND_SCHEDULING_NS)
 
     def _recurring(self, hits: Flags, excess: Excess) -> Suspect | None:
         sizes, counts = excess.total * hits, hits.sum(axis=1)
@@ -138,12 +144,12 @@ class Search:
         # One huge pause makes no pattern, and small ones beside the pattern are no part of it.
         means = np.array([np.median(it[it > 0]) * np.mean(it > 0) for it in sizes[recurs]])
         recurs[recurs] = means > max(_LEAST_MEAN_OF_PAUSES * self._step_ns, means.max() / 4)
-        is_most = sizes[recurs].sum() > 0.8 * np.minimum(sizes, sizes[recurs].max(initial=0)).sum()
+        is_most = sizes[recurs].sum() > 0.7 * np.minimum(sizes, sizes[recurs].max(initial=0)).sum()
         if not is_most or recurs.sum() > len(recurs) / 2:
             return None
         return Suspect("intermittent", hits & recurs[:, None], excess)
 
-    def _rotating(self, hits: Flags, excess: Excess, is_open: Flags) -> Suspect | None:
+    def _rotating(self, hits: Flags, excess: Excess, sizes: Times) -> Suspect | None:
         worst = (excess.total * hits).max(axis=0)
         usual = np.median(worst[worst > 0])
         hits = hits & (excess.total > 0.6 * usual)
@@ -151,7 +157,7 @@ class Search:
         if steps.sum() <= _FEWEST_HITS or usual * steps.mean() < LEAST_DELAY * self._step_ns:
             return None
         # Among many ranks one is always last, but then another is close behind.
-        if np.median(np.where(hits, 0, excess.total)[is_open].max(axis=0)) > usual / 2.5:
+        if np.median(np.where(hits, 0, sizes).max(axis=0)) > usual / 2.5:
             return None
         return Suspect("rotating" if hits.any(axis=1).sum() > 1 else "intermittent", hits, excess)
 

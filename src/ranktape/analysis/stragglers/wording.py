@@ -35,15 +35,9 @@ class Case:
     grid: Grid
     peers: Peers
 
-    def ranks(self, lanes: np.ndarray) -> list[int]:
-        rows = (
-            self.survey.processes[self.grid.lanes[it].process_id] for it in np.flatnonzero(lanes)
-        )
-        return sorted({row["rank"] for row in rows} - {None})
-
     def who(self, suspect: Suspect) -> tuple[str, bool]:
         """Also says whether that is a plural."""
-        lanes, ranks = self.grid.lanes, self.ranks(suspect.lanes)
+        lanes, ranks = self.grid.lanes, self.grid.ranks(suspect.lanes)
         owners = np.array([lane.process_id for lane in lanes])
         if set(owners[suspect.lanes]) & set(owners[~suspect.lanes]) or not ranks:
             return self._devices_or_pids(suspect, ranks)
@@ -76,7 +70,7 @@ def describe(case: Case, suspect: Suspect, price: Price, is_sound: np.ndarray) -
         case.run, grid, Comparison(worst, peers, steps, sizes[worst, steps].mean()), cause
     )
 
-    who, is_plural = case.who(suspect)
+    _, is_plural = case.who(suspect)
     doing = cause.doing.replace("its ", "their ") if is_plural else cause.doing
     subject = "They spend" if is_plural else "It spends"
     if suspect.pattern in ("rotating", "uneven"):
@@ -95,7 +89,7 @@ def describe(case: Case, suspect: Suspect, price: Price, is_sound: np.ndarray) -
     if (
         found.lines
         and suspect.lanes.sum() > 1
-        and (ranks := case.ranks(np.arange(len(hits)) == worst))
+        and (ranks := case.grid.ranks(np.arange(len(hits)) == worst))
     ):
         lines.insert(len(lines) - len(found.lines), f"The slowest is {named_ranks(ranks)}:")
     if suspect.pattern == "intermittent":
@@ -103,7 +97,7 @@ def describe(case: Case, suspect: Suspect, price: Price, is_sound: np.ndarray) -
     lanes = [grid.lanes[it] for it in np.flatnonzero(suspect.lanes)]
     return Finding(
         "straggler",
-        case.ranks(suspect.lanes),
+        case.grid.ranks(suspect.lanes),
         " ".join(filter(None, sentences)),
         "If it is a pipeline stage, move layers from it to the others. " * is_stage + cause.advice,
         cause.name,
@@ -163,8 +157,8 @@ def _own_time(case: Case, suspect: Suspect) -> str:
         " on the host" if suspect.excess.is_on_host[suspect.hits].mean() > 0.5 else " on the GPU"
     ) * case.grid.on_gpu
     return (
-        f"Own time{where}, without waits: {duration(usual + extra)} in a slow step, against the peers' "
-        f"{duration(usual)}{f' ({parts})' * bool(parts)}."
+        f"Own time{where}, without waits: {duration(usual + extra)} in a slow step, "
+        f"against the peers' {duration(usual)}{f' ({parts})' * bool(parts)}."
     )
 
 
@@ -172,7 +166,9 @@ def _lateness(case: Case, suspect: Suspect) -> list[str]:
     exchanges, grid = case.survey.exchanges, case.grid
     if suspect.pattern != "constant" or not case.peers.has_calls:
         return []
-    rows = np.concatenate([grid.calls_of(it, exchanges) for it in np.flatnonzero(suspect.lanes)])
+    rows = np.concatenate(
+        [grid.calls_of(int(it), exchanges) for it in np.flatnonzero(suspect.lanes)]
+    )
     entered = np.unique(exchanges.collective[rows][exchanges.collective[rows] >= 0])
     last = np.unique(exchanges.collective[rows][exchanges.is_last[rows]])
     if not len(last):

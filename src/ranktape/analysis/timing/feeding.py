@@ -33,7 +33,7 @@ def launching_calls(
 
 
 def waits_for_gpu(calls: CudaCalls, work: Work) -> tuple[Intervals, Numbers]:
-    """When the host stood in a synchronisation or at a full queue, and the GPU's time that freed it."""
+    """When the host waited, to synchronise or at a full queue, and the GPU's time that freed it."""
     lengths = calls.spans.ends - calls.spans.starts
     usual_ns = np.quantile(lengths, 0.25) if len(lengths) else 0
     spans = calls.spans[calls.always_wait | (lengths > 2 * usual_ns + _USUAL_CALL_NS)]
@@ -42,14 +42,14 @@ def waits_for_gpu(calls: CudaCalls, work: Work) -> tuple[Intervals, Numbers]:
 
 
 def unrecorded_waits(work: Work, blocked: Intervals) -> Intervals:
-    """For a trace without the calls that wait: a host that launches nothing until a collective ends."""
+    """For a trace without the calls that wait: nothing is launched until a collective ends."""
     launched = np.sort(work.launches.ends)
     since = np.append(0, launched)[np.searchsorted(launched, blocked.ends)]
     return Intervals(np.maximum(since, blocked.starts), blocked.ends)[blocked.ends > blocked.starts]
 
 
 def thinned(times: Numbers, step_ns: float, last: bool = False) -> Numbers:
-    """The places of a few times for each step. One that borders on a long gap is always among them."""
+    """The places of a few times in each step, with every one that borders on a long gap."""
     order = np.argsort(-times if last else times, kind="stable")
     bins = times[order] // max(int(step_ns / _LINKS_IN_A_STEP), 1)
-    return order[np.diff(bins, prepend=-1) != 0]
+    return order[np.flatnonzero(np.diff(bins, prepend=-1))]

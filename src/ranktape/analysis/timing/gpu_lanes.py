@@ -12,12 +12,13 @@ from ranktape.analysis.timing import feeding, lanes
 from ranktape.analysis.timing.exchanges import Exchanges
 from ranktape.analysis.timing.feeding import CudaCalls
 from ranktape.analysis.timing.gpu_work import Kind, Work
-from ranktape.analysis.timing.lanes import Feeder, Label, Lane, Steps, Strand
+from ranktape.analysis.timing.lanes import Feeder, Label, Lane, Steps
 from ranktape.ingest.alignment.calls import Calls
 from ranktape.ingest.arrays import Numbers, nearest
 from ranktape.ingest.training.intervals import Intervals, joined
 
 _QUEUED_NS = 30_000  # a kernel that starts this soon after another was waiting for its stream
+_EARLY_START_NS = 100_000  # by which a kernel may seem to start before the one that it awaits ends
 
 
 def steps_on_gpu(steps: Steps, work: Work) -> Intervals:
@@ -37,7 +38,7 @@ class GpuLaneMaker:
     work: Work
     cuda_calls: CudaCalls
 
-    def make(self, process_id: int) -> Lane:
+    def make(self, process_id: int, rank: int | None) -> Lane:
         own, on_gpu = self.exchanges.calls[self.calls], steps_on_gpu(self.steps, self.work)
         compute = self.work.of(Kind.COMPUTE).merged()
         blocked = _blocked(Intervals(own.start_ns, own.end_ns), compute)
@@ -53,20 +54,29 @@ class GpuLaneMaker:
             bounds += [feeder.launches.ends, feeder.waits.starts]
 
         cuts = lanes.cuts_of(*bounds)
-        painted = lanes.paint(cuts, self._layers(compute, blocked), Label.STARVED + lanes.OTHER)
-        pieces = lanes.as_pieces(painted)
+        unexplained = Label.STARVED + lanes.OTHER if self.work.has_launch.any() else Label.HELD
+        painted = lanes.paint(cuts, self._layers(compute, blocked), unexplained)
+        strand = lanes.strand_of(on_gpu, self.steps, cuts, painted, ready)
         if feeder:
-            pieces[:, lanes.STARVED] = 0  # a replay has the host make the gaps again
-        strand = Strand(on_gpu, lanes.by_step(cuts, painted, on_gpu), cuts, pieces, ready)
-        between = lanes.between_steps(cuts, painted, on_gpu, self.steps)
+            strand.pieces[:, lanes.STARVED] = 0  # a replay has the host make the gaps again
         device = self.work.device
         return Lane(
-            process_id, device, self.steps, strand, between, self.calls, blocked, ahead, feeder
+            process_id,
+            rank,
+            device,
+            self.steps,
+            strand,
+            self.calls,
+            blocked,
+            ahead,
+            feeder,
         )
 
     def _layers(self, compute: Intervals, blocked: Intervals) -> Iterator[lanes.Layer]:
         work, phases = self.work, lanes.phase_layers(self.phases, Label.BUSY)
-        labels = lanes.labels_at(work.launches.starts, phases, Label.BUSY + lanes.OTHER)
+        middles = work.spans.starts + (work.spans.ends - work.spans.starts) // 2
+        launched = work.launches.starts if work.has_launch.any() else middles
+        labels = lanes.labels_at(launched, phases, Label.BUSY + lanes.OTHER)
 
         def by_phase(kind: Kind) -> Iterator[lanes.Layer]:
             for label in np.unique(labels[work.kinds == kind]):
@@ -78,15 +88,15 @@ class GpuLaneMaker:
         yield from by_phase(Kind.COPY)
         gaps, launches = work.gaps(np.ones(len(work.spans), bool))
         held = Intervals(np.maximum(gaps.starts, launches.ends), gaps.ends)
-        yield Label.HELD, held[held.ends > held.starts]
+        yield Label.HELD, held[held.ends - held.starts > _QUEUED_NS]
+        yield Label.BUSY + lanes.OTHER, held[held.ends > held.starts]
         yield from lanes.phase_layers(self.phases, Label.STARVED)
 
     def _feeder(self, own: Calls, on_gpu: Intervals, blocked: Intervals, called: Numbers) -> Feeder:
         work, steps = self.work, self.steps.spans
         waits, freed = feeding.waits_for_gpu(self.cuda_calls, work)
-        is_in_loop = (waits.starts > steps.starts[0]) & (waits.ends < steps.ends[-1])
         unseen = blocked[~own.on_gpu]
-        if is_in_loop.sum() < len(steps) / 10:
+        if len(waits) < len(steps) and not self.cuda_calls.always_wait.any():
             unseen = feeding.unrecorded_waits(work, blocked)
         waits, freed = joined(waits, unseen), np.append(freed, unseen.ends)
 
@@ -98,18 +108,17 @@ class GpuLaneMaker:
         launched = joined(launched, Intervals(steps.ends, on_gpu.ends))
 
         cuts = lanes.cuts_of(steps.starts, launched.starts, waits.ends[kept], called)
-        layers = [(Label.WAITING, waits), (Label.IN_CALL, self.cuda_calls.spans)]
+        layers: list[lanes.Layer] = [(Label.WAITING, waits), (Label.IN_CALL, self.cuda_calls.spans)]
         layers += lanes.phase_layers(self.phases, Label.BUSY)
         painted = lanes.paint(cuts, layers, Label.BUSY + lanes.OTHER)
-        strand = Strand(
-            steps, lanes.by_step(cuts, painted, steps), cuts, lanes.as_pieces(painted), called
-        )
+        strand = lanes.strand_of(steps, self.steps, cuts, painted, called)
         return Feeder(strand, launched, Intervals(freed, waits.ends)[kept])
 
 
 def _blocked(calls: Intervals, compute: Intervals) -> Intervals:
     """Only the stretch up to a call's end: after an earlier gap, the GPU went on without it."""
-    busy_until = np.append(-1, compute.ends)[np.searchsorted(compute.starts, calls.ends)]
+    early_ns = np.minimum(_EARLY_START_NS, (calls.ends - calls.starts) // 4)
+    busy_until = np.append(-1, compute.ends)[np.searchsorted(compute.starts, calls.ends - early_ns)]
     return Intervals(busy_until.clip(calls.starts, calls.ends), calls.ends)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from ranktape.analysis.timing.exchanges import Exchanges
 from ranktape.analysis.timing.lanes import Label, Lane, Times
 from ranktape.analysis.timing.survey import Survey
-from ranktape.ingest.arrays import Numbers, Reals, nearest
+from ranktape.ingest.arrays import Flags, Numbers, Reals, nearest
 
 _NUMBERED_BY_THE_JOB = ("optimizer", "backward", "data", "forward", "profiler")
 _FEWEST_FOR_A_WARM_UP = 3
@@ -39,7 +39,10 @@ class Grid:
     @cached_property
     def between(self) -> Times:
         """By lane, step and kind of pause: what came between the step and the one before."""
-        return np.stack([it.between[own] for it, own in zip(self.lanes, self.places, strict=True)])
+        pairs = zip(self.lanes, self.places, strict=True)
+        times = np.stack([lane.strand.before[own] for lane, own in pairs])
+        saving = times[:, :, Label.PAUSE]
+        return np.dstack((saving, times.sum(axis=2) - saving))
 
     @property
     def waiting_ns(self) -> Times:
@@ -49,6 +52,10 @@ class Grid:
     def on_gpu(self) -> bool:
         return all(lane.device is not None for lane in self.lanes)
 
+    def ranks(self, chosen: Flags | Numbers) -> list[int]:
+        lanes = (self.lanes[it] for it in np.arange(len(self.lanes))[chosen])
+        return sorted({lane.rank for lane in lanes if lane.rank is not None})
+
     def calls_of(self, index: int, exchanges: Exchanges) -> Numbers:
         """The rows of one lane's calls in these steps."""
         lane, places = self.lanes[index], self.places[index]
@@ -57,12 +64,12 @@ class Grid:
         return np.arange(lane.calls.start + first, lane.calls.start + last)
 
 
-def warm_up_steps(numbers: Numbers, own_ns: Reals) -> int:
+def _warm_up_steps(numbers: Numbers, own_ns: Reals, source: str) -> int:
     """A job's first step, and those right after it in which most ranks still work far longer."""
     if len(numbers) < _FEWEST_FOR_A_WARM_UP:
         return 0
     is_long = own_ns > _STILL_WARMING * np.median(own_ns[len(own_ns) // 2 :])
-    is_long[0] |= numbers[0] == 0
+    is_long[0] |= numbers[0] == 0 or source == "range"  # which lacks what came before its range
     return int(np.argmin(np.append(is_long[: (len(numbers) + 1) // 2], False)))
 
 
@@ -82,7 +89,7 @@ def lay_grid(survey: Survey) -> Grid | None:
     places = np.stack([np.flatnonzero(np.isin(it, shared)) for it in numbers])
     every = Grid(lanes, shared, places, 0, 0)
     own_ns = np.sort(every.times[:, :, : Label.WAITING].sum(axis=2), axis=0)[(len(lanes) - 1) // 2]
-    first = warm_up_steps(shared, own_ns)
+    first = _warm_up_steps(shared, own_ns, lanes[0].marked.source)
     return Grid(lanes, shared[first:], places[:, first:], first, every.step_ns[:first].sum())
 
 

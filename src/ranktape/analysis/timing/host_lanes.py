@@ -6,7 +6,7 @@ import numpy as np
 
 from ranktape.analysis.timing import lanes
 from ranktape.analysis.timing.exchanges import Exchanges
-from ranktape.analysis.timing.lanes import Label, Lane, Steps, Strand
+from ranktape.analysis.timing.lanes import Label, Lane, Steps
 from ranktape.ingest.alignment.calls import Calls
 from ranktape.ingest.arrays import Numbers, as_arrays, groups_of
 from ranktape.ingest.columns import NEVER
@@ -72,6 +72,7 @@ def _blocked(calls: Calls, latest_ns: Numbers, activity: Intervals) -> tuple[Int
 
 def host_lane(
     process_id: int,
+    rank: int | None,
     steps: Steps,
     phases: dict[str, Intervals],
     exchanges: Exchanges,
@@ -92,7 +93,5 @@ def host_lane(
 
     cuts = lanes.cuts_of(steps.spans.starts, steps.spans.ends, own.start_ns, blocked.ends)
     painted = lanes.paint(cuts, layers(), Label.BUSY + lanes.OTHER)
-    times = lanes.by_step(cuts, painted, steps.spans)
-    strand = Strand(steps.spans, times, cuts, lanes.as_pieces(painted), own.start_ns)
-    between = lanes.between_steps(cuts, painted, steps.spans, steps)
-    return Lane(process_id, None, steps, strand, between, calls, blocked, np.full(len(own), -1))
+    strand = lanes.strand_of(steps.spans, steps, cuts, painted, own.start_ns)
+    return Lane(process_id, rank, None, steps, strand, calls, blocked, np.full(len(own), -1))

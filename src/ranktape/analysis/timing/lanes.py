@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranktape.analysis.timing.exchanges import Exchanges
-from ranktape.ingest.arrays import Flags, Numbers
+from ranktape.ingest.arrays import Flags, Numbers, Reals
 from ranktape.ingest.training.intervals import NOTHING, Intervals
 from ranktape.ingest.training.phases import counts_as
 
@@ -24,7 +24,7 @@ PAUSES = ("checkpoint", "evaluation")
 class Label(enum.IntEnum):
     BUSY = 0  # plus a place in WORK
     STARVED = len(WORK)  # likewise: a GPU is idle while its host is in that phase
-    HELD = 2 * len(WORK)  # a GPU is idle, though it has been given work
+    HELD = 2 * len(WORK)  # a GPU is idle, and its host is not seen to be the reason
     WAITING = enum.auto()  # for the last rank of a collective
     TRANSFER = enum.auto()  # after that
     IN_CALL = enum.auto()  # in a collective that is not known to depend on another rank
@@ -55,6 +55,7 @@ class Strand:
 
     steps: Intervals
     times: Times  # by step and label
+    before: Times  # likewise, since the step before: an evaluation, and what came with it
     cuts: Numbers  # wherever something else may have waited for it, or it for something else
     pieces: Times  # between the cuts, without those waits
     calls: Numbers  # when it was ready for each collective
@@ -72,10 +73,10 @@ class Feeder:
 @dataclass(frozen=True)
 class Lane:
     process_id: int
+    rank: int | None
     device: int | None
     marked: Steps
     strand: Strand
-    between: Times  # by step and kind of pause: the time since the step before
     calls: slice  # in `Exchanges`
     blocked: Intervals  # for each call, when the lane stood still until it ended
     ahead: Numbers  # for each call, the one that it queued behind, or -1
@@ -114,43 +115,37 @@ def labels_at(times: Numbers, layers: Iterable[Layer], default: int) -> Numbers:
     return labels
 
 
-def paint(cuts: Numbers, layers: Iterable[Layer], default: int) -> NDArray[np.float64]:
+def paint(cuts: Numbers, layers: Iterable[Layer], default: int) -> Reals:
     """The time under each label, between each cut and the next."""
     merged = [(label, it.merged()) for label, it in layers if len(it)] or [(default, NOTHING)]
     bounds = np.concatenate([cuts, *(side for _, it in merged for side in (it.starts, it.ends))])
     bounds = np.sort(bounds[(bounds >= cuts[0]) & (bounds <= cuts[-1])], kind="stable")
     pieces = np.searchsorted(cuts, bounds[:-1], "right") - 1
     cells = pieces * LABELS + labels_at(bounds[:-1], merged, default)
-    return np.bincount(cells, np.diff(bounds), len(cuts) * LABELS).reshape(-1, LABELS)[:-1]
+    return (
+        np.bincount(cells, np.diff(bounds), len(cuts) * LABELS)
+        .astype(float)
+        .reshape(-1, LABELS)[:-1]
+    )
 
 
 def cuts_of(*times: Numbers) -> Numbers:
     return np.unique(np.concatenate(times))
 
 
-def by_step(cuts: Numbers, painted: NDArray[np.float64], steps: Intervals) -> Times:
+def strand_of(
+    steps: Intervals, marked: Steps, cuts: Numbers, painted: Reals, calls: Numbers
+) -> Strand:
     so_far = np.vstack((np.zeros(LABELS), np.cumsum(painted, axis=0)))
-    within: Times = so_far[cuts.searchsorted(steps.ends)] - so_far[cuts.searchsorted(steps.starts)]
-    return within.astype(np.float32)
-
-
-def between_steps(
-    cuts: Numbers, painted: NDArray[np.float64], steps: Intervals, marked: Steps
-) -> Times:
-    """Only an evaluation ends up between two steps, and perhaps a checkpoint with it."""
-    gaps = Intervals(
-        np.where(marked.follows_break, steps.starts, np.roll(steps.ends, 1)), steps.starts
-    )
-    times = by_step(cuts, painted, gaps)
-    saving = times[:, Label.PAUSE]
-    return np.column_stack((saving, times.sum(axis=1) - saving))
-
-
-def as_pieces(painted: NDArray[np.float64]) -> Times:
+    at_starts, at_ends = (so_far[cuts.searchsorted(it)] for it in (steps.starts, steps.ends))
+    before = (at_starts - np.roll(at_ends, 1, axis=0)) * ~marked.follows_break[:, None]
     columns = (
         painted[:, : Label.STARVED],
         painted[:, Label.STARVED : Label.HELD].sum(axis=1),
         painted[:, Label.HELD],
         painted[:, Label.IN_CALL :].sum(axis=1),
     )
-    return np.column_stack(columns).astype(np.float32)
+    times, before, pieces = (
+        it.astype(np.float32) for it in (at_ends - at_starts, before, np.column_stack(columns))
+    )
+    return Strand(steps, times, before, cuts, pieces, calls)

@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from ranktape.analysis.timing.grid import Grid
 from ranktape.ingest.arrays import Numbers
-from ranktape.ingest.kernel_names import short_name
 from ranktape.ingest.training.phases import of_processes
 from ranktape.queries import load_query
 from ranktape.store.run import Run
@@ -62,8 +61,13 @@ def noun(kind: str) -> str:
     return _NOUNS.get(kind, kind if kind in ("module", "kernel", "copy") else "range")
 
 
-def shown(name: Name) -> str:
+def readable(name: Name) -> str:
     kind, text = name
-    text = short_name(text) if kind == "kernel" and len(text) > _LONGEST / 2 else text
-    text = text.removeprefix(_WRAPPER)
-    return f"{noun(kind)} `{text[:_LONGEST]}{'…' * (len(text) > _LONGEST)}`"
+    text = text.removeprefix("void ").removeprefix(_WRAPPER)
+    if kind == "kernel" and len(text) > _LONGEST:
+        text = text.replace("at::native::", "").replace("(anonymous namespace)::", "")
+    return text[:_LONGEST] + "…" * (len(text) > _LONGEST)
+
+
+def shown(name: Name) -> str:
+    return f"{noun(name[0])} `{readable(name)}`"

@@ -116,7 +116,7 @@ def _add_lanes(
             survey.gpus.append(GpuTime(owner, it.device, whole, by_step))
         if marked is None:
             continue
-        phases = host_phases(ranges.get(owner), marked.tid, marked.spans.ends)
+        phases = host_phases(ranges.get(owner), marked.tid, marked.spans)
         working = _working(devices, marked)
         if not working:
             on_hosts[owner] = phases
@@ -125,19 +125,14 @@ def _add_lanes(
             own_calls = calls.get(owner, _NO_CALLS) if len(working) == 1 else _NO_CALLS
             in_cuda = launching_calls(work[owner], cuda_calls.get(owner), marked.tid)
             maker = GpuLaneMaker(marked, phases, survey.exchanges, own_calls, it, in_cuda)
-            survey.lanes.append(maker.make(owner))
+            survey.lanes.append(maker.make(owner, survey.processes[owner]["rank"]))
     activity = read_activity(run, {it: steps[it] for it in on_hosts}, survey.exchanges, calls)
-    survey.lanes += [
-        host_lane(
-            it,
-            steps[it],
-            phases,
-            survey.exchanges,
-            calls.get(it, _NO_CALLS),
-            activity.get(it, NOTHING),
+    for owner, phases in on_hosts.items():
+        rank, own_calls = survey.processes[owner]["rank"], calls.get(owner, _NO_CALLS)
+        signs = activity.get(owner, NOTHING)
+        survey.lanes.append(
+            host_lane(owner, rank, steps[owner], phases, survey.exchanges, own_calls, signs)
         )
-        for it, phases in on_hosts.items()
-    ]
 
 
 def _working(devices: list[Work], steps: Steps) -> list[Work]:

@@ -20,7 +20,8 @@ class Line:
     origin_ns: int = 0
 
     def at(self, times: Numbers) -> Numbers:
-        return self.offset_ns + np.rint(self.drift * (times - self.origin_ns)).astype(np.int64)
+        drifted: Numbers = np.rint(self.drift * (times - self.origin_ns)).astype(np.int64)
+        return self.offset_ns + drifted
 
 
 def fit_line(times: Numbers, differences: Numbers) -> Line:

@@ -1,1 +1,1 @@
-"""Derives `collectives` and `steps`: from the PyTorch agent's ranges, or from names and patterns."""
+"""Derives `collectives` and `steps`: from the agent's ranges, or from names and patterns."""

@@ -121,7 +121,7 @@ def _steps_by(
 
 
 def _is_regular(lengths: Numbers) -> bool:
-    return len(lengths) >= _FEWEST_REPEATS - 1 and spread(lengths) < np.median(lengths) / 4
+    return len(lengths) >= _FEWEST_REPEATS - 1 and spread(lengths) < float(np.median(lengths)) / 4
 
 
 def _steps_at(
@@ -152,7 +152,7 @@ def _table(
 ) -> pa.Table:
     times = {phase: np.zeros(len(steps), np.int64) for phase in PHASES}
     covered = NOTHING
-    for phase, intervals in host_phases(ranges, tid, steps.ends).items():
+    for phase, intervals in host_phases(ranges, tid, steps).items():
         covered = union(covered, intervals)
         column = counts_as(phase) if counts_as(phase) in PHASES else "other"
         times[column] += covered.covered_within(steps) - sum(times.values())

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from ranktape.ingest.arrays import Ask, Numbers, as_arrays, runs_of
-from ranktape.ingest.training.intervals import NOTHING, Intervals
+from ranktape.ingest.training.intervals import NOTHING, Intervals, union
 from ranktape.queries import load_query
 
 # Where two overlap, the earlier one here gets the time.
@@ -15,6 +15,7 @@ MARKED = (
 )
 _ON_ANY_THREAD = ("gc", "backward")
 _BETWEEN_OPERATORS_NS = 1_000_000
+_FEWEST_EVALUATED = 3  # at the end of an epoch, a loader is called twice more
 
 PhaseRanges = dict[str, Numbers]
 
@@ -37,9 +38,11 @@ def by_process(rows: dict[str, Numbers]) -> dict[int, dict[str, Numbers]]:
     }
 
 
-def host_phases(ranges: PhaseRanges | None, tid: int | None, ends: Numbers) -> dict[str, Intervals]:
-    """`tid` runs the loop, and `ends` are those of its steps."""
-    phases = dict.fromkeys(MARKED, NOTHING)
+def host_phases(
+    ranges: PhaseRanges | None, tid: int | None, steps: Intervals
+) -> dict[str, Intervals]:
+    """`tid` runs the loop."""
+    phases, ends = dict.fromkeys(MARKED, NOTHING), steps.ends
     if ranges is None:
         return phases
     every = Intervals(ranges["start_ns"], ranges["end_ns"])
@@ -54,7 +57,27 @@ def host_phases(ranges: PhaseRanges | None, tid: int | None, ends: Numbers) -> d
     phases["autograd"] = phases["backward"].merged(_BETWEEN_OPERATORS_NS)
     if len(phases["forward"]):
         phases["operator"] = NOTHING
+    phases["evaluation"] = union(phases["evaluation"], _extra_batches(phases, steps))
     return phases
+
+
+def _extra_batches(phases: dict[str, Intervals], spans: Intervals) -> Intervals:
+    """An evaluation that nothing marks, inside a step: batches beyond the usual number."""
+    fetches, ends = phases["data"].starts, spans.ends
+    firsts, lasts = np.searchsorted(fetches, spans.starts), np.searchsorted(fetches, ends)
+    counts = lasts - firsts
+    usual = int(np.median(counts)) if len(counts) else 0
+    steps = np.flatnonzero(counts >= usual + _FEWEST_EVALUATED)
+    if not usual or not len(steps):
+        return NOTHING
+    backwards, firsts = phases["backward"].starts, firsts[steps]
+    learns = np.searchsorted(backwards, ends[steps]) > np.searchsorted(
+        backwards, fetches[lasts[steps] - 1]
+    )
+    return Intervals(
+        np.where(learns, fetches[firsts], fetches[firsts + usual]),
+        np.where(learns, fetches[lasts[steps] - usual], ends[steps]),
+    )
 
 
 def counts_as(marked: str) -> str:

@@ -1,6 +1,7 @@
 """The tables that every input becomes. docs/tables.md is generated from this package."""
 
 from ranktape.store.schema.columns import FROM_PROCESS, Table
+from ranktape.store.schema.derived import DERIVED_TABLES
 from ranktape.store.schema.gpu import ALLOCATIONS, DEVICES, GPU_RANGES, KERNELS, MEMOPS, METRICS
 from ranktape.store.schema.host import (
     COLLECTIVES,
@@ -23,6 +24,7 @@ __all__ = [
     "ALLOCATIONS",
     "COLLECTIVES",
     "COVERAGE",
+    "DERIVED_TABLES",
     "DEVICES",
     "DIAGNOSTICS",
     "FROM_PROCESS",

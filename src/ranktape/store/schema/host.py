@@ -121,8 +121,8 @@ STEPS = Table(
         integer("end_ns", "End"),
         text(
             "source",
-            "What marks the steps: `optimizer`, `backward`, `data`, `forward`, `profiler`, `range`, "
-            "`pattern` (a range that repeats) or `kernel` (a kernel that does)",
+            "What marks the steps: `optimizer`, `backward`, `data`, `forward`, `profiler`, "
+            "`range`, `pattern` (a range that repeats) or `kernel` (a kernel that does)",
         ),
         integer("data_ns", "Waiting for a data loader"),
         integer("forward_ns", "In modules and compiled regions"),

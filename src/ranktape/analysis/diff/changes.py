@@ -1,0 +1,70 @@
+"""Tells a change from step-to-step noise."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ranktape.ingest.arrays import spread
+
+FEWEST_STEPS = 3
+
+_STANDARD_ERRORS = 4
+# Steps are not independent: a whole run may be a little slower, for the machine's own reasons.
+_DEVIATIONS = 1.5
+_LEAST_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Of something that each step has."""
+
+    mean_ns: float
+    deviation_ns: float
+    usual_deviation_ns: float  # without the outliers
+    steps: int
+
+    @staticmethod
+    def of(times: np.ndarray) -> "Measure":
+        return Measure(float(times.mean()), float(times.std()), spread(times), len(times))
+
+
+@dataclass(frozen=True)
+class Change:
+    before: Measure
+    after: Measure
+
+    @property
+    def ns(self) -> float:
+        return self.after.mean_ns - self.before.mean_ns
+
+    @property
+    def noise_ns(self) -> float:
+        """The largest change that noise would explain."""
+        sides = (self.before, self.after)
+        error = math.sqrt(sum(it.deviation_ns**2 / max(it.steps - 1, 1) for it in sides))
+        usual = math.sqrt(sum(it.usual_deviation_ns**2 for it in sides) / 2)
+        return max(
+            _STANDARD_ERRORS * error, _DEVIATIONS * usual, _LEAST_SHARE * self.before.mean_ns
+        )
+
+    @property
+    def is_clear(self) -> bool:
+        return abs(self.ns) > self.noise_ns
+
+    def as_row(self) -> dict[str, Any]:
+        return {
+            "before_ms": self.before.mean_ns / 1e6,
+            "after_ms": self.after.mean_ns / 1e6,
+            "change_ms": self.ns / 1e6,
+            "noise_ms": self.noise_ns / 1e6,
+            "is_clear": self.is_clear,
+        }
+
+
+def has_new_pauses(calm: np.ndarray, other: np.ndarray) -> bool:
+    """A pause in every few steps moves the mean less than it widens the mean's error."""
+    ceiling = max(np.sort(calm)[-2], np.median(calm) + 6 * spread(calm))
+    is_long = other > ceiling + np.median(calm) / 2
+    return bool(is_long.sum() >= max(FEWEST_STEPS, len(other) / 20))

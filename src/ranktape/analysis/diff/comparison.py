@@ -1,0 +1,190 @@
+"""Compares two jobs' steps, and looks for the change by rank, phase, name and collective."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ranktape.analysis.diff.changes import FEWEST_STEPS, Change, Measure, has_new_pauses
+from ranktape.analysis.findings import counted, duration, named_ranks
+from ranktape.analysis.steps import find_more_steps
+from ranktape.analysis.summaries import phase_columns, step_facts
+from ranktape.analysis.timing.grid import Grid, lay_grid
+from ranktape.analysis.timing.lanes import WORK
+from ranktape.analysis.timing.names import Cost, Name, noun, shown, time_by_name
+from ranktape.analysis.timing.survey import Survey, take_survey
+from ranktape.errors import RanktapeError
+from ranktape.ingest.alignment.calls import NAMES
+from ranktape.ingest.arrays import Reals
+from ranktape.store.run import Run
+
+Row = dict[str, Any]
+
+_MOST_LANES, _MOST_STEPS = 4, 200
+_LEAST_LISTED = 0.01  # of a step
+_EXPLAINS = 0.6  # of a phase's change
+
+
+@dataclass(frozen=True)
+class _Side:
+    run: Run
+    survey: Survey
+    grid: Grid
+
+    def phases(self) -> dict[str, Reals]:
+        """By lane and step. Waits are left out, since they only mirror another rank's work."""
+        columns = phase_columns(self.grid.times.astype(float))
+        return {name: columns[name] for name in (*WORK, "transfer")}
+
+    def transfers(self) -> dict[str, Reals]:
+        """For each kind of collective, by step, the mean over the lanes."""
+        grid, exchanges = self.grid, self.survey.exchanges
+        totals, transfer_ns = np.zeros((len(NAMES), len(grid.numbers))), exchanges.transfer_ns
+        for index, (lane, places) in enumerate(zip(grid.lanes, grid.places, strict=True)):
+            rows = grid.calls_of(index, exchanges)
+            steps = np.searchsorted(lane.steps.ends[places], exchanges.calls.start_ns[rows])
+            np.add.at(totals, (exchanges.calls.name[rows], steps), transfer_ns[rows])
+        return dict(zip(NAMES, totals / len(grid.lanes), strict=True))
+
+
+def _side(name: str, run: Run) -> _Side:
+    find_more_steps(run)
+    [(attempt,)] = run.sql("select coalesce(max(attempt), 0) from processes")
+    survey = take_survey(run, attempt)
+    if (grid := lay_grid(survey)) is None:
+        raise RanktapeError(
+            f"{name} has no steps to compare. If a range marks them, name it with --step-range; "
+            "`ranktape stats` gives totals without steps."
+        )
+    return _Side(run, survey, grid)
+
+
+def build_diff(before: tuple[str, Run], after: tuple[str, Run], most: int = 10) -> Row:
+    a, b = _side(*before), _side(*after)
+    step = Change(Measure.of(a.grid.step_ns), Measure.of(b.grid.step_ns))
+    state = _state(a.grid.step_ns, b.grid.step_ns, step)
+    least_ns = _LEAST_LISTED * step.before.mean_ns
+    phases, pairs = _phase_changes(a, b, step.ns)
+    names = [
+        it
+        for it in _name_changes(a, b, pairs)
+        if it["is_clear"] and abs(it["change_ms"]) * 1e6 > least_ns
+    ]
+    names.sort(key=lambda it: -abs(it["change_ms"]))
+    collectives = [
+        {"name": name, **Change(Measure.of(old), Measure.of(new)).as_row()}
+        for (name, old), new in zip(a.transfers().items(), b.transfers().values(), strict=True)
+        if old.any() or new.any()
+    ]
+    return {
+        "state": state,
+        "summary": " ".join(_sentences(state, step, phases, names, a, b)),
+        **{
+            key: {"input": name, "ranks": len(side.grid.lanes), "steps": step_facts(side.grid)}
+            for key, name, side in (("before", before[0], a), ("after", after[0], b))
+        },
+        "step": {
+            **step.as_row(),
+            "is_clear": state in ("slower", "faster"),
+            "change_share": step.ns / step.before.mean_ns,
+        },
+        "phases": phases,
+        "names": names[:most],
+        "collectives": collectives,
+    }
+
+
+def _state(old: Reals, new: Reals, step: Change) -> str:
+    if min(len(old), len(new)) < FEWEST_STEPS:
+        return "unknown"
+    if step.ns > 0:
+        return "slower" if step.is_clear or has_new_pauses(old, new) else "same"
+    return "faster" if step.is_clear or has_new_pauses(new, old) else "same"
+
+
+def _phase_changes(a: _Side, b: _Side, step_ns: float) -> tuple[list[Row], list[tuple[int, int]]]:
+    """Each phase where it changed most, and the pairs of lanes that changed most in all."""
+    old, new, sign = a.phases(), b.phases(), np.sign(step_ns) or 1
+    # In a job of another size, a rank is compared with the one at the same place in the order.
+    partners = np.arange(len(b.grid.lanes)) * len(a.grid.lanes) // len(b.grid.lanes)
+    rows, totals = [], np.zeros(len(partners))
+    for phase in old:
+        before, after = old[phase][partners], new[phase]
+        changes = sign * (after.mean(axis=1) - before.mean(axis=1))
+        totals += changes * (phase in WORK)
+        change, ranks = _change_in(before, after), None
+        # One slow rank sets the pace, so its change counts in full, and not its share of a mean.
+        changed = np.flatnonzero(changes > changes.max() / 2)
+        if phase in WORK and 0 < len(changed) <= len(partners) / 2:
+            local = _change_in(before[changed], after[changed])
+            if abs(local.ns) > max(abs(step_ns) / 4, _LEAST_LISTED * a.grid.step_ns.mean()):
+                change, ranks = local, b.grid.ranks(changed)
+        if before.any() or after.any():
+            rows.append({"name": phase, "ranks": ranks, **change.as_row()})
+    chosen = np.argsort(-totals)[:_MOST_LANES]
+    chosen = chosen[totals[chosen] >= min(totals.max() / 2, totals.max())]
+    return rows, [(int(partners[it]), int(it)) for it in chosen]
+
+
+def _change_in(before: Reals, after: Reals) -> Change:
+    return Change(Measure.of(before.mean(axis=0)), Measure.of(after.mean(axis=0)))
+
+
+def _name_changes(a: _Side, b: _Side, pairs: list[tuple[int, int]]) -> Iterator[Row]:
+    def costs(side: _Side, lanes: list[int]) -> tuple[list[dict[Name, Cost]], int]:
+        steps = np.arange(min(len(side.grid.numbers), _MOST_STEPS))
+        return list(time_by_name(side.run, side.grid, dict.fromkeys(lanes, steps)).values()), len(
+            steps
+        )
+
+    def measure(name: Name, lanes: list[dict[Name, Cost]], steps: int) -> tuple[Measure, float]:
+        own = [lane.get(name, Cost()) for lane in lanes]
+        mean_ns, calls, variance = np.mean(
+            [(it.mean_ns, it.calls, it.variance) for it in own], axis=0
+        )
+        return Measure(float(mean_ns), float(np.sqrt(variance)), 0, steps), float(calls)
+
+    old, new = costs(a, [it for it, _ in pairs]), costs(b, [it for _, it in pairs])
+    for name in sorted({name for lanes, _ in (old, new) for lane in lanes for name in lane}):
+        (before, old_calls), (after, new_calls) = measure(name, *old), measure(name, *new)
+        calls = {"calls_before": old_calls, "calls_after": new_calls}
+        yield {"kind": name[0], "name": name[1], **Change(before, after).as_row(), **calls}
+
+
+def _sentences(
+    state: str, step: Change, phases: list[Row], names: list[Row], a: _Side, b: _Side
+) -> Iterator[str]:
+    old, new = duration(step.before.mean_ns), duration(step.after.mean_ns)
+    times = f"took {old} and now takes {new}"
+    if state == "unknown":
+        yield f"A step {times}. Telling that from noise needs {FEWEST_STEPS} steps after the first."
+    elif state == "same":
+        yield f"No change: a step {times}. Noise would explain {duration(step.noise_ns)}."
+    else:
+        share = abs(step.ns) / step.before.mean_ns
+        yield f"A step is {duration(abs(step.ns))} {state} ({share:.0%}): it {times}."
+        yield from _place(step, phases, names)
+    sizes = [len(it.grid.lanes) for it in (a, b)]
+    if sizes[0] != sizes[1]:
+        yield f"The jobs differ in size: {counted(sizes[0], 'rank')}, and then {sizes[1]:,}."
+    if a.grid.lanes[0].marked.mark != b.grid.lanes[0].marked.mark:
+        yield "Their steps are marked in different ways; --step-range names one range for both."
+
+
+def _place(step: Change, phases: list[Row], names: list[Row]) -> Iterator[str]:
+    phase = max(phases, key=lambda it: it["change_ms"] * step.ns)
+    change_ms = phase["change_ms"]
+    if change_ms * 1e6 / step.ns < 0.25:
+        yield "No phase accounts for it: the ranks wait for each other differently."
+        return
+    where = f" on {named_ranks(phase['ranks'])}" if phase["ranks"] else ""
+    subject = "the collectives' transfers" if phase["name"] == "transfer" else phase["name"]
+    amount = "+" * (change_ms > 0) + duration(change_ms * 1e6)
+    yield f"The largest change is in {subject}{where}: {amount}."
+    holding = [it for it in names if it["change_ms"] / change_ms > _EXPLAINS]
+    # A host's calls only wait for the kernels that changed.
+    holding = [it for it in holding if noun(it["kind"]) == "kernel"] or holding
+    if holding and phase["name"] != "transfer":
+        innermost = min(holding, key=lambda it: max(it["before_ms"], it["after_ms"]))
+        yield f"It is in the {shown((innermost['kind'], innermost['name']))}."

@@ -1,0 +1,29 @@
+"""Opens inputs with the tables that the verdict is made of, for queries."""
+
+import os
+from collections.abc import Sequence
+
+from ranktape.ingest.inputs import open_inputs
+from ranktape.progress import Progress
+from ranktape.store.run import Run
+
+
+def open_for_analysis(
+    inputs: Sequence[str | os.PathLike[str]],
+    job: int | str | None = None,
+    step_range: str | None = None,
+    progress: Progress | None = None,
+) -> Run:
+    # The imports are late, since most queries need neither NumPy nor Arrow.
+    def derive(run: Run) -> None:
+        from ranktape.analysis.tables import add_derived_tables
+
+        add_derived_tables(run)
+
+    run = open_inputs(inputs, job, progress)
+    run.derive_on_demand(derive)
+    if step_range is not None:
+        from ranktape.analysis.steps import mark_steps
+
+        mark_steps(run, step_range)
+    return run

@@ -1,0 +1,65 @@
+"""Say what changed between two runs, and whether it is more than noise.
+
+examples:
+  ranktape diff before.ranktape after.ranktape
+  ranktape diff main/ branch/ --fail-above 5%
+"""
+
+import argparse
+import math
+import sys
+
+from ranktape.cli.options import add_output_options, add_step_range, count, say, write_answer
+from ranktape.errors import RanktapeError
+
+_REGRESSED = 2  # errors exit with 1
+
+
+def _percentage(text: str) -> float:
+    try:
+        if 0 <= (number := float(text.strip().removesuffix("%"))) < math.inf:
+            return number
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a percentage, such as 5%, not {text!r}")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("before", metavar="A", help="a run, a capture, or a folder of captures")
+    parser.add_argument("after", metavar="B", help="likewise: the one that may have changed")
+    add_step_range(parser)
+    add_output_options(parser)
+    parser.add_argument(
+        "--fail-above",
+        type=_percentage,
+        metavar="PERCENT",
+        help=f"exit with {_REGRESSED} if B's step is this much slower, and that is more than noise",
+    )
+    parser.add_argument(
+        "--top", type=count, default=10, metavar="N", help="how many changes to list (default: 10)"
+    )
+
+
+def run(options: argparse.Namespace) -> int:
+    from ranktape.analysis.diff import build_diff
+    from ranktape.analysis.opening import open_for_analysis
+    from ranktape.present.diff_text import write_diff
+    from ranktape.present.progress import ShownProgress
+
+    with (
+        ShownProgress(sys.stderr) as progress,
+        open_for_analysis([options.before], None, options.step_range, progress) as before,
+        open_for_analysis([options.after], None, options.step_range, progress) as after,
+    ):
+        progress.begin("Comparing", 0)
+        diff = build_diff((options.before, before), (options.after, after), options.top)
+    write_answer(options, diff, write_diff)
+    if options.fail_above is None:
+        return 0
+    if diff["state"] == "unknown":
+        raise RanktapeError(f"--fail-above cannot be judged. {diff['summary']}")
+    share = diff["step"]["change_share"]
+    if diff["state"] == "slower" and 100 * share > options.fail_above:
+        say(f"a step is {share:.1%} slower, which is above {options.fail_above:g}%.")
+        return _REGRESSED
+    return 0

@@ -1,0 +1,31 @@
+"""The top of the report: the verdict, its evidence, and what is normal."""
+
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from ranktape.analysis.report import Report
+from ranktape.present.blocks import plain
+
+_STYLES = {"hang": "bold red", "dead_rank": "bold red", "straggler": "bold yellow"}
+
+
+def _indented(text: str, style: str = "") -> Padding:
+    return Padding(plain(text, style), (0, 0, 0, 2))
+
+
+def verdict_blocks(report: Report) -> Iterator[RenderableType]:
+    verdict = report["verdict"]
+    for finding in report["findings"] or [{"kind": verdict["state"], "evidence": [], **verdict}]:
+        yield plain(finding["summary"], _STYLES.get(finding["kind"], "bold"))
+        yield from map(_indented, finding["evidence"])
+        if finding["advice"]:
+            yield _indented(f"What to do: {finding['advice']}")
+        yield Text()
+    for note in report["notes"]:
+        yield plain(note["summary"])
+        yield from (_indented(line, "dim") for line in note["evidence"])
+    if report["notes"]:
+        yield Text()

@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+from simulation import Fault
+from support.captures import small_export
+from support.commands import ranktape
+from support.verdicts import simulated
+
+from ranktape import open as open_run
+from ranktape.analysis.diff import build_diff
+from ranktape.analysis.diff.changes import has_new_pauses
+
+
+def diff(a, b):
+    with open_run(a) as before, open_run(b) as after:
+        return build_diff(("a", before), ("b", after))
+
+
+@pytest.fixture
+def healthy():
+    return simulated("a.ranktape", seed=1)[1]
+
+
+def test_another_run_of_the_same_job_is_no_change(healthy):
+    simulated("b.ranktape", seed=2)
+
+    assert ranktape("diff", "a", "b", "--fail-above", "0%").stdout.startswith("No change")
+
+
+def test_a_new_kernel_on_every_rank(healthy):
+    truth, slower = simulated(seed=2, fault=Fault("backward", (0, 1, 2, 3), via="extra", cost=0.1))
+
+    found = diff(healthy, slower)
+
+    assert found["state"] == "slower"
+    assert found["step"]["change_ms"] == pytest.approx(truth.cost_ms, rel=0.3)
+    assert max(found["phases"], key=lambda it: it["change_ms"])["name"] == "backward"
+    kernel = next(it for it in found["names"] if it["kind"] == "kernel")
+    assert (kernel["calls_before"], kernel["calls_after"]) == (0, 1)
+    assert "It is in the kernel" in found["summary"]
+    ranktape("diff", healthy, slower, "--fail-above", "20%")
+
+
+def test_slower_transfers(healthy):
+    found = diff(healthy, simulated(seed=1, transfer_share=0.9)[1])
+
+    assert "in the collectives' transfers" in found["summary"]
+    assert [it["name"] for it in found["collectives"] if it["is_clear"]] == ["all_reduce"]
+
+
+def test_pauses_that_recur_are_a_change_and_one_is_not():
+    calm = np.random.default_rng(0).normal(100, 2, 40)
+
+    assert has_new_pauses(calm, calm + 200 * (np.arange(40) % 10 == 0))
+    assert not has_new_pauses(calm, calm + 900 * (np.arange(40) == 7))
+
+
+def test_a_gate_that_cannot_judge_does_not_pass():
+    small_export()
+
+    done = ranktape("diff", "job.sqlite", "job.sqlite", "--fail-above", "5%", status=1)
+
+    assert "--fail-above cannot be judged" in done.stderr
+    assert "such as 5%" in ranktape("diff", "a", "b", "--fail-above", "five", status=1).stderr
