@@ -1,4 +1,4 @@
-"""Collectives are matched whatever was lost, wherever the recordings began, whatever the clocks say."""
+"""Collectives are matched despite lost events, different beginnings and wrong clocks."""
 
 import numpy as np
 from hypothesis import given, settings

@@ -69,7 +69,8 @@ def test_gpu_time_equals_htas_without_the_last_step_which_it_drops():
 
 
 def last_to_enter(folder):
-    query = "select arg_max(rank, start_ns) from collective_waits group by collective order by collective"
+    query = """select arg_max(rank, start_ns) from collective_waits
+               group by collective order by collective"""
     return [rank for (rank,) in rows(query, folder)]
 
 
@@ -111,7 +112,10 @@ WHAT_IF = f"""
     create table steps as
     select step, {EPOCH_NS} + (sum(length) over (order by step) - length)::bigint as origin_ns,
         origin_ns + length as end_ns
-    from (select step, ceil(max(start_ts::double + duration) * 1e9)::bigint as length from sampled group by all);
+    from (
+        select step, ceil(max(start_ts::double + duration) * 1e9)::bigint as length
+        from sampled group by all
+    );
     create table operations as
     select rank + 1::bigint as process_id, 1 as tid, sampled.*,
         origin_ns + (start_ts::double * 1e9)::bigint as start_ns,
@@ -156,7 +160,8 @@ WHAT_IF_KERNELS = """
     from operations
 """
 WHAT_IF_STEPS = """
-    select process_id, 1 as tid, 'step' as name, 'range' as source, step, origin_ns as start_ns, end_ns
+    select process_id, 1 as tid, 'step' as name, 'range' as source, step,
+        origin_ns as start_ns, end_ns
     from steps, (select distinct process_id from operations)
 """
 

@@ -1,4 +1,4 @@
-"""The verdict on real gloo jobs. Delays are sleeps, which a busy machine lengthens but never hides."""
+"""The verdict on real gloo jobs. Delays are long sleeps, which a busy machine cannot hide."""
 
 import json
 import sys

@@ -135,5 +135,5 @@ def test_the_derived_tables_add_up():
     assert value("select mode(rank) from collective_waits where is_last") == 1
     assert value("select arg_max(rank, idle_host_ns) from gpu_steps where step = 9") == 1
     # Four ranks each send and receive three quarters of the data.
-    bus = "select bool_and(abs(bus_gb_per_s - 1.5 * bytes / transfer_ns) < 1e-6) from collective_waits"
-    assert value(bus)
+    bus = "max(abs(bus_gb_per_s - 1.5 * bytes / transfer_ns))"
+    assert value(f"select {bus} from collective_waits") < 1e-6

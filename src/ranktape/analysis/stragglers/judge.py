@@ -1,16 +1,17 @@
 """Prices each suspect by replaying the job without it, and keeps those that cost something."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from ranktape.analysis.findings import Finding, duration
+from ranktape.analysis.findings import Finding, capitalised, duration, named_ranks
 from ranktape.analysis.stragglers.peers import Peers
 from ranktape.analysis.stragglers.replay import Replay, Scenario
 from ranktape.analysis.stragglers.suspects import Search, Suspect
 from ranktape.analysis.stragglers.wording import Case, Price, describe
 from ranktape.analysis.timing.grid import Grid
-from ranktape.analysis.timing.lanes import OTHER, Label, Times
+from ranktape.analysis.timing.lanes import OTHER, Label
 from ranktape.analysis.timing.survey import Survey
 from ranktape.store.run import Run
 
@@ -32,62 +33,87 @@ def judge(run: Run, survey: Survey, grid: Grid) -> Judgement:
     """The grid has at least two lanes."""
     judgement = _judge(run, survey, grid, Peers(grid, survey.exchanges))
     held_ns = np.median(grid.times[:, :, Label.HELD], axis=1).max()
-    if not judgement.findings and held_ns > _LEAST_COST * grid.step_ns.mean():
+    if (
+        not any(it.is_fault for it in judgement.findings)
+        and held_ns > _LEAST_COST * grid.step_ns.mean()
+    ):
         return _judge(run, survey, grid, Peers(grid, survey.exchanges, blames_holds=True))
     return judgement
 
 
 def _judge(run: Run, survey: Survey, grid: Grid, peers: Peers) -> Judgement:
-    step_ns = float(grid.step_ns.mean())
     search = Search(peers, float(np.median(grid.step_ns)), grid.on_gpu)
+    case, judgement = Case(run, survey, grid, peers), Judgement(noise_ns=search.noise_ns)
     suspects = search.suspects()
-    is_sound = np.ones(len(grid.lanes), bool)
-    for suspect in suspects:
-        is_sound &= ~suspect.lanes | (suspect.pattern == "rotating")
-    case = Case(run, survey, grid, peers)
     suspects.sort(key=lambda it: -(it.excess.total * it.hits).max(axis=0).sum())
-    suspects = suspects[:_MOST_PRICED] or [search.uneven()]
-    removals = [peers.removal(it.excess.removable * it.hits[:, :, None]) for it in suspects]
+    can_replay = peers.has_calls and (survey.exchanges.collective >= 0).mean() >= _LEAST_MATCHED
+    replay = Replay(grid, survey.exchanges, peers.roles) if can_replay else None
 
-    judgement = Judgement(noise_ns=search.noise_ns)
-    if peers.has_calls and (survey.exchanges.collective >= 0).mean() >= _LEAST_MATCHED:
-        prices = _replayed(case, removals, judgement)
-    else:
-        prices = [_unreplayed(case, it, step_ns) for it in suspects]
-    for suspect, price in zip(suspects, prices, strict=True):
-        if _is_worth_saying(suspect, price, grid):
-            note = _as_housekeeping(case, suspect, price)
-            judgement.findings.append(note or describe(case, suspect, price, is_sound))
-    judgement.findings.sort(key=lambda it: -(it.cost_ms_per_step or 0))
+    def costly(tried: list[Suspect]) -> list[tuple[Suspect, Price]]:
+        prices = (
+            _replayed(replay, peers, tried)
+            if replay and tried
+            else [_unreplayed(case, it) for it in tried]
+        )
+        return [it for it in zip(tried, prices, strict=True) if _is_worth_saying(*it, grid)]
+
+    guilty = costly(suspects[:_MOST_PRICED]) or costly([search.uneven()])
+    if len(guilty) < len(suspects):  # priced again, now that the rest stay as they were
+        guilty = costly([suspect for suspect, _ in guilty])
+    is_sound = np.ones(len(grid.lanes), bool)
+    for suspect, _ in guilty:
+        is_sound &= ~suspect.lanes
+    for suspect, price in sorted(guilty, key=lambda it: -it[1].cost_ns):
+        note = _as_housekeeping(case, suspect, price)
+        judgement.findings.append(note or describe(case, suspect, price, is_sound))
+    if not guilty:
+        judgement.findings += _lightly_loaded(grid, search)
+    judgement.replay = _in_all(replay, peers) if replay else None
     return judgement
 
 
-def _replayed(case: Case, removals: list[Times], judgement: Judgement) -> list[Price]:
-    replay = Replay(case.grid, case.survey.exchanges, case.peers.roles)
-    lost = case.peers.unrecorded_waits
-    mended = lost + sum(removals)
-    scenarios = [Scenario(lost), Scenario(mended), Scenario(lost + case.peers.over_mean(), True)]
-    if len(removals) > 1:
-        scenarios += [Scenario(it) for own in removals for it in (mended - own, lost + own)]
-    as_it_was, sound, balanced, *each = replay.step_ns(scenarios).tolist()
-    judgement.replay = {
-        "step_ms": replay.recorded_step_ns / 1e6,
-        "replayed_step_ms": as_it_was / 1e6,
-        "balanced_step_ms": balanced / 1e6,
-        "slowdown": as_it_was / max(balanced, 1),
-    }
-    pairs = zip(each[::2], each[1::2], strict=True) if each else [(as_it_was, sound)]
+def _replayed(replay: Replay, peers: Peers, suspects: list[Suspect]) -> list[Price]:
+    """Gains do not add up: of two equally slow ranks, mending one saves nothing."""
+    removals = [peers.removal(it.excess.removable * it.hits[:, :, None]) for it in suspects]
+    base = peers.unrecorded_waits
+    mended = base + sum(removals)
+    each = [it for own in removals for it in (mended - own, base + own)] * (len(removals) > 1)
+    as_it_was, sound, *times = replay.step_ns(list(map(Scenario, (base, mended, *each)))).tolist()
+    pairs = zip(times[::2], times[1::2], strict=True) if times else [(as_it_was, sound)]
     return [
         Price(alone - sound, as_it_was - without, replay.recorded_step_ns, True)
         for alone, without in pairs
     ]
 
 
-def _unreplayed(case: Case, suspect: Suspect, step_ns: float) -> Price:
+def _in_all(replay: Replay, peers: Peers) -> dict[str, float]:
+    base = peers.unrecorded_waits
+    scenarios = [Scenario(base), Scenario(base + peers.over_mean(), evens=True)]
+    as_it_was, balanced = replay.step_ns(scenarios).tolist()
+    return {
+        "step_ms": replay.recorded_step_ns / 1e6,
+        "replayed_step_ms": as_it_was / 1e6,
+        "balanced_step_ms": balanced / 1e6,
+        "slowdown": as_it_was / max(balanced, 1),
+    }
+
+
+def _lightly_loaded(grid: Grid, search: Search) -> Iterator[Finding]:
+    lanes, lacking_ns = search.idle()
+    if (ranks := grid.ranks(lanes)) and not set(ranks) & set(grid.ranks(~lanes)):
+        verb = "works" if len(ranks) == 1 else "work"
+        summary = (
+            f"{capitalised(named_ranks(ranks))} {verb} {duration(lacking_ns)} less in a step than "
+            "the others. If all should do the same, it is the others that are slow."
+        )
+        yield Finding("light_rank", ranks, summary)
+
+
+def _unreplayed(case: Case, suspect: Suspect) -> Price:
     """Ranks that do not wait for each other lose only their own time."""
     sizes = (suspect.excess.total * suspect.hits)[suspect.lanes]
     if not sizes.size or suspect.lanes.all():
-        return Price(0, 0, step_ns, False)
+        return Price(0, 0, float(case.grid.step_ns.mean()), False)
     times = case.grid.times
     paces = times.sum(axis=2).mean(axis=1)
     own_ns = float(paces[suspect.lanes].mean())

@@ -120,7 +120,7 @@ class Peers:
 
     def over_itself(self) -> tuple[Excess, Excess]:
         """Against its own quick steps; and the same, less what the others rose by in that step."""
-        quick = np.quantile(self._work, 0.3, axis=1, keepdims=True).astype(np.float32)
+        quick = np.quantile(self._work, 0.2, axis=1, keepdims=True).astype(np.float32)
         shared = _median_of_others(self._work - quick, lower=True)
         return self._excess(np.broadcast_to(quick, shared.shape)), self._excess(quick + shared)
 

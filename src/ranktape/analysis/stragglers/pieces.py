@@ -63,7 +63,7 @@ class Pieces:
     def _evened(self, work: Reals, wanted: Reals) -> Reals:
         """What is left is shared among a step's slots as it is on average."""
         cells = self._cells
-        shape = np.bincount(self._alike, work)[self._alike] * (work > 0)
+        shape = np.bincount(self._alike, work).astype(float)[self._alike] * (work > 0)
         left = (np.bincount(cells, work)[cells] - wanted) * _ratio(
             shape, np.bincount(cells, shape)[cells]
         )

@@ -15,10 +15,12 @@ LEAST_DELAY = 0.05
 _LEAST_IN_FEW_STEPS = {1: 0.3, 2: 0.1}
 _LEAST_MEAN_OF_PAUSES = 0.03
 _LEAST_BETWEEN_STAGES = 0.07
+_LEAST_LACKING = 0.2
 _LONGEST_HICCUP = 0.3
 
 _STANDARD_ERRORS, _DEVIATIONS = 5, 5
 _FEWEST_HITS = 3
+_NEARLY_ALL = 0.85  # of the steps
 _FEWEST_LANES_FOR_A_SPREAD = 8
 # A scheduler takes a core away for a few milliseconds at a time, and is not even-handed.
 _LEAST_ON_A_HOST_NS, _TIME_SLICES_NS, _BEYOND_SCHEDULING_NS = 2e6, 8e6, 40e6
@@ -66,8 +68,24 @@ class Search:
         for lane in np.flatnonzero(is_slow):
             cause = cause_of(excess, lane, self._on_gpu).name
             by_cause.setdefault(cause, np.zeros((self._lanes, self._steps), bool))[lane] = True
-        constant = [Suspect("constant", hits, excess) for hits in by_cause.values()]
-        return constant + list(self._pauses(~is_slow))
+        lasting = [self._lasting(hits, excess) for hits in by_cause.values()]
+        return lasting + list(self._pauses(~is_slow))
+
+    def _lasting(self, hits: Flags, excess: Excess) -> Suspect:
+        """It may still have begun only after some steps."""
+        typical = np.median(excess.total, axis=1, keepdims=True)
+        slow = hits & (
+            excess.total > np.minimum(typical / 3, typical - _DEVIATIONS * self.noise_ns)
+        )
+        if slow.any(axis=0).mean() > _NEARLY_ALL:
+            return Suspect("constant", hits, excess)
+        return Suspect("intermittent", slow, excess)
+
+    def idle(self) -> tuple[Flags, float]:
+        """The lanes that have far less to do than most, and by how much."""
+        lacking = -self._excess.sides[0]
+        lanes = self._stands_out(lacking, _LEAST_LACKING * self._step_ns, _BEYOND_SCHEDULING_NS / 2)
+        return lanes, float(np.median(lacking[lanes])) if lanes.any() else 0
 
     def _always_slow(self, excess: Excess, least_ns: float) -> Flags:
         is_slow = np.zeros(self._lanes, bool)
@@ -86,7 +104,7 @@ class Search:
         typical, noise_ns = np.median(excess, axis=1), _noise(excess)
         stands = typical > max(least_ns, _STANDARD_ERRORS * noise_ns / np.sqrt(self._steps))
         # Otherwise it comes and goes.
-        stands &= np.quantile(excess, 0.15, axis=1) > typical / 3 - min(noise_ns, 2 * self._calm_ns)
+        stands &= np.quantile(excess, 0.25, axis=1) > typical / 3 - min(noise_ns, 2 * self._calm_ns)
         if len(typical) >= _FEWEST_LANES_FOR_A_SPREAD and len(others := typical[~stands]):
             stands &= typical > np.median(others) + _DEVIATIONS * spread(others)
         if not self._on_gpu:
@@ -122,19 +140,17 @@ class Search:
             sizes = total * (excess.is_on_host == is_on_host) * is_open[:, None]
             here, elsewhere = sizes * (phases == phase), sizes * (phases != phase)
             hits = is_hit & (here > self._background_ns(elsewhere))
-            if hits.any(axis=0).sum() >= _FEWEST_HITS and (
-                found := self._recurring(hits, excess) or self._rotating(hits, excess, here)
-            ):
+            if hits.any(axis=0).sum() < _FEWEST_HITS:
+                continue
+            rivals_ns = 0 if WORK[phase] in ("data", "gc") else _third_largest(elsewhere)
+            if found := self._recurring(hits, excess) or self._rotating(hits, here, rivals_ns):
                 yield found
 
     def _background_ns(self, elsewhere: Times) -> float:
         """What strikes the other phases as hard is the scheduler."""
         if self._on_gpu:
-            return min(
-                1.5 * float(np.median(elsewhere.max(axis=0))), _LONGEST_HICCUP * self._step_ns
-            )
-        third_ns = float(np.sort(elsewhere.ravel())[-_FEWEST_HITS:][0])
-        return min(max(1.5 * third_ns, _TIME_SLICES_NS), _BEYOND_SCHEDULING_NS)
+            return min(float(np.median(elsewhere.max(axis=0))), _LONGEST_HICCUP * self._step_ns)
+        return min(max(1.5 * _third_largest(elsewhere), _TIME_SLICES_NS), _BEYOND_SCHEDULING_NS)
 
     def _recurring(self, hits: Flags, excess: Excess) -> Suspect | None:
         sizes, counts = excess.total * hits, hits.sum(axis=1)
@@ -144,22 +160,34 @@ class Search:
         # One huge pause makes no pattern, and small ones beside the pattern are no part of it.
         means = np.array([np.median(it[it > 0]) * np.mean(it > 0) for it in sizes[recurs]])
         recurs[recurs] = means > max(_LEAST_MEAN_OF_PAUSES * self._step_ns, means.max() / 4)
-        is_most = sizes[recurs].sum() > 0.7 * np.minimum(sizes, sizes[recurs].max(initial=0)).sum()
-        if not is_most or recurs.sum() > len(recurs) / 2:
+        if not recurs.any() or recurs.sum() > len(recurs) / 2:
+            return None
+        strays = np.count_nonzero(sizes[~recurs] > np.median(sizes[recurs][hits[recurs]]) / 2)
+        is_every_step = hits.any(axis=0).mean() > _NEARLY_ALL
+        if strays > (0 if is_every_step else max(2, counts[recurs].sum() / 4)):
             return None
         return Suspect("intermittent", hits & recurs[:, None], excess)
 
-    def _rotating(self, hits: Flags, excess: Excess, sizes: Times) -> Suspect | None:
-        worst = (excess.total * hits).max(axis=0)
+    def _rotating(self, hits: Flags, sizes: Times, rivals_ns: float) -> Suspect | None:
+        """`rivals_ns` is how long pauses get in the other phases."""
+        worst = (sizes * hits).max(axis=0)
         usual = np.median(worst[worst > 0])
-        hits = hits & (excess.total > 0.6 * usual)
+        hits = sizes > 0.6 * usual
         steps = hits.any(axis=0)
         if steps.sum() <= _FEWEST_HITS or usual * steps.mean() < LEAST_DELAY * self._step_ns:
+            return None
+        if steps.mean() < _NEARLY_ALL and usual < 2 * rivals_ns:
             return None
         # Among many ranks one is always last, but then another is close behind.
         if np.median(np.where(hits, 0, sizes).max(axis=0)) > usual / 2.5:
             return None
-        return Suspect("rotating" if hits.any(axis=1).sum() > 1 else "intermittent", hits, excess)
+        pattern = "rotating" if hits.any(axis=1).sum() > 1 else "intermittent"
+        return Suspect(pattern, hits, self._sudden)
+
+
+def _third_largest(sizes: Times) -> float:
+    """One or two long pauses are chance."""
+    return float(np.sort(sizes.ravel())[-_FEWEST_HITS:][0])
 
 
 def _noise(excess: Times) -> float:

@@ -63,7 +63,7 @@ def describe(case: Case, suspect: Suspect, price: Price, is_sound: np.ndarray) -
     sizes = suspect.excess.total * hits
     worst = int(sizes.sum(axis=1).argmax())
     steps = np.flatnonzero(hits[worst])
-    is_peer = is_sound if is_sound.any() and not is_sound[worst] else ~hits[:, steps].any(axis=1)
+    is_peer = is_sound if is_sound.any() else ~hits[:, steps].any(axis=1)
     in_role = is_peer & (case.peers.roles == case.peers.roles[worst])
     peers = np.flatnonzero(in_role if in_role.any() else is_peer)[:_MOST_PEERS].tolist()
     found = gather(

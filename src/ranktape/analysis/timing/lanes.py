@@ -138,7 +138,7 @@ def strand_of(
 ) -> Strand:
     so_far = np.vstack((np.zeros(LABELS), np.cumsum(painted, axis=0)))
     at_starts, at_ends = (so_far[cuts.searchsorted(it)] for it in (steps.starts, steps.ends))
-    before = (at_starts - np.roll(at_ends, 1, axis=0)) * ~marked.follows_break[:, None]
+    gaps = (at_starts - np.roll(at_ends, 1, axis=0)) * ~marked.follows_break[:, None]
     columns = (
         painted[:, : Label.STARVED],
         painted[:, Label.STARVED : Label.HELD].sum(axis=1),
@@ -146,6 +146,6 @@ def strand_of(
         painted[:, Label.IN_CALL :].sum(axis=1),
     )
     times, before, pieces = (
-        it.astype(np.float32) for it in (at_ends - at_starts, before, np.column_stack(columns))
+        it.astype(np.float32) for it in (at_ends - at_starts, gaps, np.column_stack(columns))
     )
     return Strand(steps, times, before, cuts, pieces, calls)
