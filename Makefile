@@ -4,7 +4,7 @@ GPU_PYTHON ?= $(shell $(PYTHON) -c "import torch" 2>/dev/null && echo $(PYTHON) 
 INSTALLED := .venv/.installed
 NATIVE := $(shell find native tests benchmarks -name '*.cpp' -o -name '*.[ch]')
 
-.PHONY: demo test lint format docs bench gpu-check
+.PHONY: demo test lint format docs bench accuracy gpu-check
 
 demo: $(INSTALLED)
 	GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1 $(BIN)/ranktape profile -o demo -f true \
@@ -33,6 +33,11 @@ bench: $(INSTALLED)
 	status=0; for benchmark in nvtx_against_nsys stats_against_nsys pytorch_overhead cuda_launches \
 	    windows; do \
 	    $(BIN)/python benchmarks/$$benchmark.py || status=1; done; exit $$status
+
+accuracy: $(INSTALLED)
+	.ci/install-peers hta
+	status=0; for jobs in "simulated --hta" real; do \
+	    $(BIN)/python benchmarks/accuracy.py $$jobs || status=1; done; exit $$status
 
 # GPU_PYTHON is one whose PyTorch sees the GPU. ARGS may be --quick, or --only and some checks.
 gpu-check: $(INSTALLED)
