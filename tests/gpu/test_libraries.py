@@ -138,7 +138,8 @@ def test_without_kernels_a_collective_is_no_hang(play):
 def test_a_captured_collective_takes_no_other_kernel(play):
     play(f"init capture {call('AllReduce', 500)} end_capture replay {call('AllGather', 700)} sync")
 
-    assert rows(TIMES) == [("all_reduce", "enqueue", None), ("all_gather", "kernel", 700)]
+    captured, replayed = ("all_reduce", "enqueue", None), ("all_reduce", "kernel", 500)
+    assert rows(TIMES) == [captured, replayed, ("all_gather", "kernel", 700)]
 
 
 def test_one_process_with_two_gpus_numbers_each_collective_once(play):
