@@ -1,7 +1,7 @@
 """A real gloo job in one of four layouts, with an optional fault. It knows nothing of ranktape.
 
-Rank 0 prints its mean step in ms, after the first. Layers may sleep in place of a device's work,
-so that more ranks than cores still run side by side.
+Layers may sleep in place of a device's work, so that more ranks than cores still run side by side.
+With --price it turns the fault on and off, and prints its mean step in ms without and with it.
 """
 
 import argparse
@@ -170,22 +170,32 @@ def run_rank(rank: int, options: argparse.Namespace, folder: str) -> None:
     fault = Fault(options, rank)
     model, train = build(options, fault)
     optimizer = Descent(model, fault)
-    batches = iter(DataLoader(Samples(options.steps * MICRO_BATCHES, fault), MICRO_BATCHES))
-    ends = []
-    for step in range(options.steps):
-        fault.prepare(step)
-        batch = next(batches)
-        fault.at("other")
-        fault.at("gc")
-        optimizer.zero_grad()
-        train(batch)
-        optimizer.step()
-        ends.append(time.monotonic())
-        if rank == 0 and options.pause and step % 5 == 4:
-            pause(options, model, folder)
-    dist.barrier()
-    if rank == 0:
-        print(1000 * (ends[-1] - ends[0]) / (len(ends) - 1), flush=True)
+    batches = iter(DataLoader(Samples(10_000, fault), MICRO_BATCHES))
+
+    def run_steps(count: int, is_faulty: bool) -> float:
+        began = time.monotonic()
+        for step in range(count):
+            if is_faulty:
+                fault.prepare(step)
+            batch = next(batches)
+            fault.at("other")
+            fault.at("gc")
+            optimizer.zero_grad()
+            train(batch)
+            optimizer.step()
+            if rank == 0 and options.pause and step % 5 == 4:
+                pause(options, model, folder)
+        dist.barrier()
+        return 1000 * (time.monotonic() - began) / count
+
+    if options.price:
+        run_steps(2, False)
+        # In this order, a machine that slows down weighs on both alike.
+        before, *faulty, after = (run_steps(options.steps, it) for it in (False, True, True, False))
+        if rank == 0:
+            print((before + after) / 2, sum(faulty) / 2, flush=True)
+    else:
+        run_steps(options.steps, True)
     dist.destroy_process_group()
 
 
@@ -212,6 +222,7 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=1, help="strike in one step of so many")
     parser.add_argument("--rotate", action="store_true", help="strike another rank each step")
     parser.add_argument("--pause", choices=("checkpoint", "evaluation"), help="of rank 0, in ddp")
+    parser.add_argument("--price", action="store_true", help="four rounds of so many steps")
     options = parser.parse_args()
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     with tempfile.TemporaryDirectory() as folder:

@@ -1,7 +1,7 @@
 """Has ranktape report on real gloo jobs, and scores it.
 
-Each seeded set-up runs healthy, and then with three faults. A fault's true cost is what it added
-to the healthy job's step, by the job's own clock.
+Each seeded set-up runs healthy, and then with three faults. A fault's true cost comes from a run
+of its own that turns it on and off, since two runs differ by more than a small fault costs.
 """
 
 import argparse
@@ -24,7 +24,7 @@ JOB = Path(__file__).with_name("gloo_job.py")
 LAYOUTS = ("ddp", "fsdp", "pipeline", "two_level")
 CAUSES = ("data", "forward", "backward", "optimizer", "gc", "other")
 PATTERNS = ("constant", "several", "constant", "intermittent", "constant", "rotating", "constant")
-STEPS, FAULTS_PER_SETUP = 21, 3
+STEPS, PRICED_STEPS, FAULTS_PER_SETUP = 21, 8, 3
 LEAST_FAULT = 0.1  # of a step. A pipeline's bubble or a busy core may hide most of a delay.
 
 
@@ -36,15 +36,33 @@ class RealJob:
     arguments: str
 
 
-def _record(run: Path, arguments: list[object]) -> float:
-    """The job's mean step. A run that is already there is used again."""
-    printed = run.with_suffix(".txt")
-    if not printed.exists():
-        command = [sys.executable, "-m", "ranktape", "profile", "-f", "true", "-o", run]
-        command += [sys.executable, JOB, "--steps", STEPS, *arguments]
-        done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=True)
-        printed.write_text(done.stdout)
-    return float(printed.read_text())
+def _run(*command: object) -> str:
+    words = [sys.executable, *map(str, command)]
+    return subprocess.run(words, capture_output=True, text=True, check=True).stdout
+
+
+def _record(run: Path, arguments: list[object]) -> None:
+    if not run.exists():
+        _run(
+            "-m",
+            "ranktape",
+            "profile",
+            "-o",
+            run,
+            sys.executable,
+            JOB,
+            "--steps",
+            STEPS,
+            *arguments,
+        )
+
+
+def _price(kept: Path, arguments: list[object], steps: int) -> tuple[float, float]:
+    """The mean step without the fault, and with it."""
+    if not kept.exists():
+        kept.write_text(_run(JOB, "--price", "--steps", steps, *arguments))
+    healthy_ms, faulty_ms = map(float, kept.read_text().split())
+    return healthy_ms, faulty_ms
 
 
 def _fault(chance: random.Random, pattern: str, step_ms: float) -> list[object]:
@@ -64,7 +82,8 @@ def record_jobs(folder: Path, first_seed: int, setups: int) -> Iterator[RealJob]
         ranks = chance.choice(sizes)
         setup = ["--layout", layout, "--ranks", ranks, "--device-ms", chance.choice((0, 45, 90))]
         healthy = folder / f"{seed}.ranktape"
-        step_ms = _record(healthy, setup)
+        _record(healthy, setup)
+        step_ms, _ = _price(healthy.with_suffix(".price"), setup, 3)
         yield RealJob(healthy, Label(), step_ms, _typed(setup))
 
         if seed % len(LAYOUTS) == 0:
@@ -79,10 +98,10 @@ def record_jobs(folder: Path, first_seed: int, setups: int) -> Iterator[RealJob]
             arguments = [*setup, "--cause", cause, *_fault(chance, pattern, step_ms)]
             arguments += ["--slow-ranks", *slow]
             run = folder / f"{seed}-{number}.ranktape"
-            cost_ms = _record(run, arguments) - step_ms
-            yield RealJob(
-                run, Label(tuple(sorted(slow)), cause, cost_ms), step_ms, _typed(arguments)
-            )
+            _record(run, arguments)
+            without_ms, with_ms = _price(run.with_suffix(".price"), arguments, PRICED_STEPS)
+            label = Label(tuple(sorted(slow)), cause, with_ms - without_ms)
+            yield RealJob(run, label, without_ms, _typed(arguments))
 
 
 def _typed(arguments: list[object]) -> str:
