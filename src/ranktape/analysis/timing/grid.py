@@ -75,10 +75,11 @@ def _warm_up_steps(numbers: Numbers, own_ns: Reals, source: str) -> int:
 
 def lay_grid(survey: Survey) -> Grid | None:
     """A lane with far fewer steps than the others, as an evaluator has, is left out."""
-    if not survey.lanes:
+    lanes = [lane for lane in survey.lanes if np.median(lane.steps.ends - lane.steps.starts) > 0]
+    if not lanes:
         return None
-    usual = np.median([len(lane.steps) for lane in survey.lanes])
-    lanes = [lane for lane in survey.lanes if len(lane.steps) >= usual / 4]
+    usual = np.median([len(lane.steps) for lane in lanes])
+    lanes = [lane for lane in lanes if len(lane.steps) >= usual / 4]
     is_on_one_clock = survey.clock_error_ns is not None and survey.exchanges.depends.any()
     numbers = [
         lane.marked.numbers + (_shift(lane, lanes[0]) if is_on_one_clock else 0) for lane in lanes
@@ -90,7 +91,8 @@ def lay_grid(survey: Survey) -> Grid | None:
     every = Grid(lanes, shared, places, 0, 0)
     own_ns = np.sort(every.times[:, :, : Label.WAITING].sum(axis=2), axis=0)[(len(lanes) - 1) // 2]
     first = _warm_up_steps(shared, own_ns, lanes[0].marked.source)
-    return Grid(lanes, shared[first:], places[:, first:], first, every.step_ns[:first].sum())
+    grid = Grid(lanes, shared[first:], places[:, first:], first, every.step_ns[:first].sum())
+    return grid if grid.times.any(axis=(1, 2)).all() else None
 
 
 def _shift(lane: Lane, first: Lane) -> int:

@@ -26,7 +26,7 @@ class Intervals:
         order = np.argsort(self.starts, kind="stable")
         starts, reach = self.starts[order], np.maximum.accumulate(self.ends[order])
         is_first = np.concatenate(([True], starts[1:] > reach[:-1] + bridging_ns))
-        return Intervals(starts[is_first], reach[np.roll(is_first, -1)])
+        return Intervals(starts[is_first], reach[np.append(is_first[1:], True)])
 
     def covered_within(self, windows: "Intervals") -> Times:
         """How much of each window these cover. They must be merged."""
