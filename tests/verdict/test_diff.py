@@ -61,3 +61,12 @@ def test_a_gate_that_cannot_judge_does_not_pass():
 
     assert "--fail-above cannot be judged" in done.stderr
     assert "such as 5%" in ranktape("diff", "a", "b", "--fail-above", "five", status=1).stderr
+
+
+def test_added_checkpoints_are_named_and_are_no_slower_step(healthy):
+    found = diff(
+        healthy, simulated(seed=1, checkpoint=True, evaluation="rank0", interlude_every=4)[1]
+    )
+
+    assert found["state"] == "same"
+    assert "Evaluations and checkpoints, which take 0% of A" in found["summary"]

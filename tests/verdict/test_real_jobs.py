@@ -74,3 +74,11 @@ def test_diff_finds_a_regression_and_its_place():
     assert "module `DistributedDataParallel.module.1`" in diff["summary"]
     assert "which is above 5%" in done.stderr
     assert "faster" in ranktape("diff", "b", "a", "--fail-above", "5").stdout
+
+
+def test_a_send_under_way_is_no_wait():
+    profile(*torchrun(2), PROGRAMS / "sends_under_way.py")
+
+    report = report_on("run")
+    assert blamed(report) == [("straggler", [0], "forward")]
+    assert report["ranks"][0]["phases_ms"]["forward"] > 160

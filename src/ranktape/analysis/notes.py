@@ -44,7 +44,7 @@ def normal_pauses(survey: Survey, grid: Grid) -> Iterator[Finding]:
 
 def _pause(grid: Grid, kind: str, times: Times) -> Iterator[Finding]:
     longest = times.max(axis=0)
-    share = longest.sum() / (grid.step_ns.sum() + grid.between.sum(axis=(1, 2)).mean())
+    share = longest.sum() / grid.run_ns
     if share < _LEAST_SHARE:
         return
     is_pausing = times.sum(axis=1) > longest.sum() / 10

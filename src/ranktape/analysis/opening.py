@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 
+from ranktape.errors import RanktapeError
 from ranktape.ingest.inputs import open_inputs
 from ranktape.progress import Progress
 from ranktape.store.run import Run
@@ -25,5 +26,9 @@ def open_for_analysis(
     if step_range is not None:
         from ranktape.analysis.steps import mark_steps
 
-        mark_steps(run, step_range)
+        try:
+            mark_steps(run, step_range)
+        except RanktapeError as error:
+            run.close()
+            raise RanktapeError(f"in {os.fspath(inputs[0])}, {error}") from None
     return run

@@ -17,6 +17,7 @@ from ranktape.store.overview import as_runs
 from ranktape.store.run import Run
 
 _FEWEST_STEPS = 3
+_NAME_THE_STEPS = "If the job has a loop, record a few turns, and name its range with --step-range."
 _PHASES = {
     "data": "waiting for the data loader",
     "forward": "in the forward pass",
@@ -49,7 +50,7 @@ class _Recording:
 def reach_verdict(run: Run, survey: Survey, grid: Grid | None) -> Verdict:
     [facts] = run.sql(load_query("analysis", "recording", attempt=survey.attempt)).to_pylist()
     recording = _Recording(**facts)
-    obstacle = _obstacle(recording, grid)
+    obstacle = _obstacle(recording, survey, grid)
     can_compare = grid and not obstacle and len(grid.lanes) > 1
     judgement = judge(run, survey, grid) if grid and can_compare else Judgement()
     said = [*find_stops(run, survey.attempt), *judgement.findings]
@@ -78,17 +79,15 @@ def _missing(recording: _Recording) -> Verdict:
     )
 
 
-def _obstacle(recording: _Recording, grid: Grid | None) -> Verdict | None:
+def _obstacle(recording: _Recording, survey: Survey, grid: Grid | None) -> Verdict | None:
     if len(recording.missing) > recording.ranks / 2:
         return _missing(recording)
-    if grid is None and recording.ranks < 2:
-        return Verdict("single", "There is one rank, and no steps were found.")
+    if grid is None and recording.ranks < 2 and len(survey.gpus) < 2:
+        return Verdict("single", "There is one rank, and no steps were found.", _NAME_THE_STEPS)
     if grid is None:
-        return Verdict(
-            "unknown",
-            "No steps were found that all ranks share, so the data cannot tell which rank is slow.",
-            "Record a few steps. If a range marks them, name it with --step-range.",
-        )
+        noun = "rank" if recording.ranks > 1 else "GPU"
+        summary = f"No steps were found to compare, so the data cannot tell which {noun} is slow."
+        return Verdict("unknown", summary, _NAME_THE_STEPS)
     if recording.has_only_calls and len(grid.lanes) > 1:
         return Verdict(
             "unknown",
@@ -99,10 +98,11 @@ def _obstacle(recording: _Recording, grid: Grid | None) -> Verdict | None:
 
 
 def _no_culprit(recording: _Recording, survey: Survey, grid: Grid, judgement: Judgement) -> Verdict:
-    step = _a_step(grid)
+    step = _a_step(grid.without_pauses())
     if recording.missing:
         verdict = _missing(recording)
-        verdict.summary += " Of the others, none stands out."
+        others = " Of the others, none stands out." * (len(grid.lanes) > 1)
+        verdict.summary += f"{others} {step}"
         return verdict
     if len(grid.lanes) == 1:
         return Verdict("single", f"There is one rank, so none to compare. {step}")
@@ -133,9 +133,9 @@ def _a_step(grid: Grid) -> str:
     parts["in collectives"] = times[Label.WAITING : Label.PAUSE].sum()
     largest = max(parts, key=lambda it: parts[it])
     share = parts[largest] / step_ns
-    return (
-        f"A step takes {duration(step_ns)}{f', {share:.0%} of it {largest}' * bool(share > 0.3)}."
-    )
+    mostly = f", {share:.0%} of it {largest}" if share > 0.3 else ""
+    subject = "A step, guessed from what repeats," if grid.is_guessed else "A step"
+    return f"{subject} takes {duration(step_ns)}{mostly}."
 
 
 def _latest(survey: Survey, grid: Grid) -> str:

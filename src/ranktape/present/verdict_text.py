@@ -27,5 +27,8 @@ def verdict_blocks(report: Report) -> Iterator[RenderableType]:
     for note in report["notes"]:
         yield plain(note["summary"])
         yield from (_indented(line, "dim") for line in note["evidence"])
-    if report["notes"]:
+    if (attempts := report["job"]["attempts"]) > 1:
+        others = f"--attempt picks another, from 0 to {attempts - 1}"
+        yield Text(f"This is one attempt of several in the input; {others}.")
+    if report["notes"] or attempts > 1:
         yield Text()

@@ -34,6 +34,7 @@ class Measure:
 class Change:
     before: Measure
     after: Measure
+    is_from_pauses: bool = False  # that recur, and so are no noise
 
     @property
     def ns(self) -> float:
@@ -43,6 +44,10 @@ class Change:
     def noise_ns(self) -> float:
         """The largest change that noise would explain."""
         sides = (self.before, self.after)
+        if self.is_from_pauses:
+            return min(
+                _STANDARD_ERRORS * it.usual_deviation_ns / math.sqrt(it.steps) for it in sides
+            )
         error = math.sqrt(sum(it.deviation_ns**2 / max(it.steps - 1, 1) for it in sides))
         usual = math.sqrt(sum(it.usual_deviation_ns**2 for it in sides) / 2)
         return max(

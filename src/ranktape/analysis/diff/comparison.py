@@ -31,6 +31,7 @@ class _Side:
     run: Run
     survey: Survey
     grid: Grid
+    paused_share: float
 
     def phases(self) -> dict[str, Reals]:
         """By lane and step. Waits are left out, since they only mirror another rank's work."""
@@ -43,8 +44,10 @@ class _Side:
         totals, transfer_ns = np.zeros((len(NAMES), len(grid.numbers))), exchanges.transfer_ns
         for index, (lane, places) in enumerate(zip(grid.lanes, grid.places, strict=True)):
             rows = grid.calls_of(index, exchanges)
-            steps = np.searchsorted(lane.steps.ends[places], exchanges.calls.start_ns[rows])
-            np.add.at(totals, (exchanges.calls.name[rows], steps), transfer_ns[rows])
+            starts, spans = exchanges.calls.start_ns[rows], lane.steps[places]
+            steps = np.searchsorted(spans.ends, starts)
+            transfers = transfer_ns[rows] * (starts >= spans.starts[steps])
+            np.add.at(totals, (exchanges.calls.name[rows], steps), transfers)
         return dict(zip(NAMES, totals / len(grid.lanes), strict=True))
 
 
@@ -57,13 +60,15 @@ def _side(name: str, run: Run) -> _Side:
             f"{name} has no steps to compare. If a range marks them, name it with --step-range; "
             "`ranktape stats` gives totals without steps."
         )
-    return _Side(run, survey, grid)
+    return _Side(run, survey, grid.without_pauses(), grid.paused_share)
 
 
 def build_diff(before: tuple[str, Run], after: tuple[str, Run], most: int = 10) -> Row:
     a, b = _side(*before), _side(*after)
     step = Change(Measure.of(a.grid.step_ns), Measure.of(b.grid.step_ns))
-    state = _state(a.grid.step_ns, b.grid.step_ns, step)
+    state = _state(a.grid, b.grid, step)
+    if state in ("slower", "faster") and not step.is_clear:
+        step = Change(step.before, step.after, is_from_pauses=True)
     least_ns = _LEAST_LISTED * step.before.mean_ns
     phases, pairs = _phase_changes(a, b, step.ns)
     names = [
@@ -95,8 +100,13 @@ def build_diff(before: tuple[str, Run], after: tuple[str, Run], most: int = 10) 
     }
 
 
-def _state(old: Reals, new: Reals, step: Change) -> str:
-    if min(len(old), len(new)) < FEWEST_STEPS:
+def _are_guessed_apart(a: Grid, b: Grid) -> bool:
+    return (a.is_guessed or b.is_guessed) and a.lanes[0].marked.mark != b.lanes[0].marked.mark
+
+
+def _state(a: Grid, b: Grid, step: Change) -> str:
+    old, new = a.step_ns, b.step_ns
+    if min(len(old), len(new)) < FEWEST_STEPS or _are_guessed_apart(a, b):
         return "unknown"
     if step.ns > 0:
         return "slower" if step.is_clear or has_new_pauses(old, new) else "same"
@@ -157,6 +167,10 @@ def _sentences(
 ) -> Iterator[str]:
     old, new = duration(step.before.mean_ns), duration(step.after.mean_ns)
     times = f"took {old} and now takes {new}"
+    if _are_guessed_apart(a.grid, b.grid):
+        yield "The steps cannot be compared: they are guessed, from different things that repeat."
+        yield "Name the range that marks them with --step-range."
+        return
     if state == "unknown":
         yield f"A step {times}. Telling that from noise needs {FEWEST_STEPS} steps after the first."
     elif state == "same":
@@ -164,7 +178,12 @@ def _sentences(
     else:
         share = abs(step.ns) / step.before.mean_ns
         yield f"A step is {duration(abs(step.ns))} {state} ({share:.0%}): it {times}."
+        if step.is_from_pauses:
+            yield "That is a mean: most steps are as they were."
         yield from _place(step, phases, names)
+    if abs(a.paused_share - b.paused_share) > _LEAST_LISTED:
+        shares = f"{a.paused_share:.0%} of A and {b.paused_share:.0%} of B"
+        yield f"Evaluations and checkpoints, which take {shares}, are left out where steps allow."
     sizes = [len(it.grid.lanes) for it in (a, b)]
     if sizes[0] != sizes[1]:
         yield f"The jobs differ in size: {counted(sizes[0], 'rank')}, and then {sizes[1]:,}."

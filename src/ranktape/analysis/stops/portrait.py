@@ -129,6 +129,8 @@ def _evidence(scene: Scene, rank: Rank) -> list[str]:
         lines.append(f"{owner} has no open range. The last that it began was {rank.last_range}.")
     if (stack := scene.last_stack(rank)) and stack.frames:
         age_ns = rank.active_ns - stack.taken_ns
+        if stack.taken_ns < rank.stepped_ns and any("importlib" in it for it in stack.frames):
+            return lines  # it is from the start-up, and says nothing of what came after
         when = f", from {duration(age_ns)} before its last work" if age_ns > 0 else ""
         frames = [_short(it) for it in stack.frames[::-1][:_MOST_FRAMES]]
         frames += ["…"] * (len(stack.frames) > _MOST_FRAMES)

@@ -38,8 +38,9 @@ _IN_PHASE = {
     ),
     "other": Cause(
         "other",
-        "outside the loader, the model and the optimizer",
-        "Look at what the loop does there, such as logging. --python-sampling=true finds the line.",
+        "outside what is marked as the loader, the model or the optimizer",
+        "Look at what the loop does there, such as logging. Python stacks find the line: "
+        "--python-sampling=true, or with_stack=True in torch.profiler.",
     ),
 }
 _SLOW_GPU = Cause(

@@ -17,7 +17,7 @@ from ranktape.store.run import Run
 
 _LEAST_COST, _LEAST_UNEVEN_COST = 0.04, 0.2  # of a step
 _LEAST_UNEVEN_ON_HOSTS_NS = 40e6
-_LEAST_MATCHED = 0.5
+_LEAST_MATCHED = 0.85  # the wait in an unmatched call stays in every replay
 _MOST_PRICED = 4
 _RARE = 0.3  # of the steps
 
@@ -81,7 +81,7 @@ def _replayed(replay: Replay, peers: Peers, suspects: list[Suspect]) -> list[Pri
     as_it_was, sound, *times = replay.step_ns(list(map(Scenario, (base, mended, *each)))).tolist()
     pairs = zip(times[::2], times[1::2], strict=True) if times else [(as_it_was, sound)]
     return [
-        Price(alone - sound, as_it_was - without, replay.recorded_step_ns, True)
+        Price(alone - sound, as_it_was - without, replay.recorded_step_ns, True, as_it_was - sound)
         for alone, without in pairs
     ]
 

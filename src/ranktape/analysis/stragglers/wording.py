@@ -26,6 +26,11 @@ class Price:
     gain_ns: float  # from mending it alone
     step_ns: float
     is_replayed: bool
+    joint_gain_ns: float = 0  # from mending all the faults
+
+    @property
+    def is_hidden(self) -> bool:
+        return self.gain_ns < self.cost_ns / 2 and self.cost_ns < 0.9 * self.joint_gain_ns
 
 
 @dataclass(frozen=True)
@@ -134,6 +139,8 @@ def _delay(case: Case, suspect: Suspect, price: Price) -> str:
     if not case.peers.has_calls:
         mean = "" if hit == steps else f", on average ({hit:,} of {steps:,} steps are slow)"
         return f"{who} take{ending} {cost} longer than the others in a step{mean}, {share}."
+    if price.is_hidden:
+        return f"{who} alone would add {cost} to a step."
     if hit == steps:
         return f"{who} delay{ending} every step by {cost}, {share}."
     each = duration(price.cost_ns * steps / hit)
@@ -141,9 +148,11 @@ def _delay(case: Case, suspect: Suspect, price: Price) -> str:
 
 
 def _without(price: Price) -> str:
-    if price.gain_ns < price.cost_ns / 2:
-        return f"Mending it alone would save only {duration(max(price.gain_ns, 0))}."
-    return f"Without it a step would take {duration(price.step_ns - price.gain_ns)}."
+    alone, joint = (duration(price.step_ns - it) for it in (price.gain_ns, price.joint_gain_ns))
+    if price.is_hidden:
+        return f"Another fault hides much of that. Without them all a step would take {joint}."
+    rest = f", and without all the faults {joint}" * (price.joint_gain_ns > 1.1 * price.gain_ns)
+    return f"Without it a step would take {alone}{rest}."
 
 
 def _own_time(case: Case, suspect: Suspect) -> str:
@@ -169,13 +178,14 @@ def _lateness(case: Case, suspect: Suspect) -> list[str]:
     rows = np.concatenate(
         [grid.calls_of(int(it), exchanges) for it in np.flatnonzero(suspect.lanes)]
     )
-    entered = np.unique(exchanges.collective[rows][exchanges.collective[rows] >= 0])
-    last = np.unique(exchanges.collective[rows][exchanges.is_last[rows]])
+    collectives = exchanges.collective
+    entered = np.intersect1d(collectives[rows], collectives[exchanges.is_last])
+    last = np.unique(collectives[rows][exchanges.is_last[rows]])
     if not len(last):
         return []
     waits = grid.waiting_ns
     return [
-        f"Last to enter {len(last):,} of {counted(len(entered), 'collective')}. The others stand "
-        f"waiting for {duration(waits[~suspect.lanes].mean())} in a step, against "
-        f"{duration(waits[suspect.lanes].mean())}."
+        f"Last to enter {len(last):,} of the {counted(len(entered), 'collective')} with a "
+        f"latecomer. The others stand waiting for {duration(waits[~suspect.lanes].mean())} in a "
+        f"step, against {duration(waits[suspect.lanes].mean())}."
     ]

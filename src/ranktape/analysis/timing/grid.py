@@ -1,6 +1,6 @@
 """The steps that all lanes have, side by side, with the warm-up set apart."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 import numpy as np
@@ -10,7 +10,8 @@ from ranktape.analysis.timing.lanes import Label, Lane, Times
 from ranktape.analysis.timing.survey import Survey
 from ranktape.ingest.arrays import Flags, Numbers, Reals, nearest
 
-_NUMBERED_BY_THE_JOB = ("optimizer", "backward", "data", "forward", "profiler")
+_ENDING_WITH_THE_WORK = ("optimizer", "backward", "data", "forward")
+_NUMBERED_BY_THE_JOB = (*_ENDING_WITH_THE_WORK, "profiler")
 _FEWEST_FOR_A_WARM_UP = 3
 _STILL_WARMING = 1.5
 
@@ -51,6 +52,30 @@ class Grid:
     @property
     def on_gpu(self) -> bool:
         return all(lane.device is not None for lane in self.lanes)
+
+    @property
+    def paused_share(self) -> float:
+        """Of the run, for evaluations and checkpoints."""
+        longest = (self.times[:, :, Label.PAUSE :] + self.between).sum(axis=2).max(axis=0)
+        return float(longest.sum() / self.run_ns)
+
+    @property
+    def run_ns(self) -> float:
+        return float(self.step_ns.sum() + self.between.sum(axis=(1, 2)).mean())
+
+    def without_pauses(self) -> "Grid":
+        """The steps in which no rank evaluated, saved or waited for that, if enough are left."""
+        is_inside = self.times[:, :, Label.PAUSE :].sum(axis=(0, 2)) > 0
+        is_paused = is_inside | (self.between.sum(axis=(0, 2)) > 0)
+        if self.lanes[0].marked.source not in _ENDING_WITH_THE_WORK:
+            is_paused[1:] |= is_inside[:-1]
+        if (~is_paused).sum() < _FEWEST_FOR_A_WARM_UP:
+            return self
+        return replace(self, numbers=self.numbers[~is_paused], places=self.places[:, ~is_paused])
+
+    @property
+    def is_guessed(self) -> bool:
+        return self.lanes[0].marked.source in ("pattern", "kernel")
 
     def ranks(self, chosen: Flags | Numbers) -> list[int]:
         lanes = (self.lanes[it] for it in np.arange(len(self.lanes))[chosen])

@@ -7,7 +7,7 @@ import numpy as np
 from ranktape.analysis.timing import lanes
 from ranktape.analysis.timing.exchanges import Exchanges
 from ranktape.analysis.timing.lanes import Label, Lane, Steps
-from ranktape.ingest.alignment.calls import Calls
+from ranktape.ingest.alignment.calls import POINT_TO_POINT, Calls
 from ranktape.ingest.arrays import Numbers, as_arrays, groups_of
 from ranktape.ingest.columns import NEVER
 from ranktape.ingest.training.intervals import NOTHING, Intervals, union
@@ -64,6 +64,7 @@ def _blocked(calls: Calls, latest_ns: Numbers, activity: Intervals) -> tuple[Int
     lengths, lateness = woken.ends - woken.starts, ends[owners] - woken.ends
     fits = (latest_ns[owners] <= woken.ends) & (lateness >= 0) & (lateness < _LATEST_STAMP_NS)
     fits &= lengths > np.maximum((ends - starts)[owners], 4 * _SHORTEST_WAIT_NS)
+    fits &= ~calls.are(POINT_TO_POINT)[owners]  # the loop itself stamps those
     chosen = np.flatnonzero(fits)[np.argsort(lengths[fits])]  # so that the longest is put last
     starts[owners[chosen]], ends = woken.starts[chosen], ends.copy()
     ends[owners[chosen]] = woken.ends[chosen]

@@ -53,12 +53,21 @@ def host_phases(
         own = every[is_own]
         # What holds several steps is no phase of one, whatever it is called.
         own = own[np.searchsorted(ends, own.ends) - np.searchsorted(ends, own.starts, "right") < 2]
-        phases[phase] = own.merged(_BETWEEN_OPERATORS_NS * (phase == "operator"))
+        phases[phase] = own.merged()
     phases["autograd"] = phases["backward"].merged(_BETWEEN_OPERATORS_NS)
-    if len(phases["forward"]):
-        phases["operator"] = NOTHING
+    phases["operator"] = NOTHING if len(phases["forward"]) else _passes(phases)
     phases["evaluation"] = union(phases["evaluation"], _extra_batches(phases, steps))
     return phases
+
+
+def _passes(phases: dict[str, Intervals]) -> Intervals:
+    """Where nothing marks a forward pass, it is the operators between two other phases."""
+    others = union(*(phases[it] for it in ("data", "backward", "optimizer", "checkpoint")))
+    operators = phases["operator"][others.covered_within(phases["operator"]) == 0]
+    if not len(phases["backward"]) or not len(operators):
+        return operators.merged(_BETWEEN_OPERATORS_NS)
+    is_first = np.diff(np.searchsorted(others.starts, operators.starts), prepend=-1) != 0
+    return Intervals(operators.starts[is_first], operators.ends[np.roll(is_first, -1)])
 
 
 def _extra_batches(phases: dict[str, Intervals], spans: Intervals) -> Intervals:
