@@ -92,3 +92,10 @@ def test_one_process_on_several_gpus_is_told_which_is_slow():
 
     assert finding["summary"].startswith("GPU 2 of rank 0 takes 6.0 ms longer")
     assert (finding["cause"], finding["details"]["devices"]) == ("kernels", [2])
+
+
+def test_a_few_milliseconds_in_a_few_steps_on_a_host_are_chance():
+    workers = [*loop("step", 100, steps=4), *loop("step", 101, forward_ms=14, steps=4)]
+    write_export("job.sqlite", NVTX_EVENTS=workers)
+
+    assert report_on("job.sqlite")["findings"] == []

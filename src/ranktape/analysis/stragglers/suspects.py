@@ -24,6 +24,7 @@ _NEARLY_ALL = 0.85  # of the steps
 _FEWEST_LANES_FOR_A_SPREAD = 8
 # A scheduler takes a core away for a few milliseconds at a time, and is not even-handed.
 _LEAST_ON_A_HOST_NS, _TIME_SLICES_NS, _BEYOND_SCHEDULING_NS = 2e6, 8e6, 40e6
+_CHANCE_IN_ALL_NS = 80e6  # a few steps cannot show how noisy a host is
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ class Search:
         # A phase is steadier than the whole step, so a small delay shows there first.
         for phase, name in enumerate(WORK):
             floor_ns = (
-                _TIME_SLICES_NS / 2 if name in ("forward", "backward") else _LEAST_ON_A_HOST_NS
+                0.75 * _TIME_SLICES_NS if name in ("forward", "backward") else _LEAST_ON_A_HOST_NS
             )
             is_slow |= self._stands_out(excess.by_phase[:, :, phase], least_ns, floor_ns)
         found: Flags = is_slow & (np.median(excess.total, axis=1) > 0.8 * least_ns)
@@ -108,6 +109,7 @@ class Search:
         if len(typical) >= _FEWEST_LANES_FOR_A_SPREAD and len(others := typical[~stands]):
             stands &= typical > np.median(others) + _DEVIATIONS * spread(others)
         if not self._on_gpu:
+            least_on_a_host_ns = max(least_on_a_host_ns, _CHANCE_IN_ALL_NS / self._steps)
             stands &= typical > max(least_on_a_host_ns, min(2 * noise_ns, _BEYOND_SCHEDULING_NS))
         found: Flags = stands
         return found
@@ -140,7 +142,8 @@ class Search:
             sizes = total * (excess.is_on_host == is_on_host) * is_open[:, None]
             here, elsewhere = sizes * (phases == phase), sizes * (phases != phase)
             hits = is_hit & (here > self._background_ns(elsewhere))
-            if hits.any(axis=0).sum() < _FEWEST_HITS:
+            is_slight = not self._on_gpu and here[hits].sum() < _CHANCE_IN_ALL_NS
+            if is_slight or hits.any(axis=0).sum() < _FEWEST_HITS:
                 continue
             rivals_ns = 0 if WORK[phase] in ("data", "gc") else _third_largest(elsewhere)
             if found := self._recurring(hits, excess) or self._rotating(hits, here, rivals_ns):
