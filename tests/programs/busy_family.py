@@ -22,7 +22,15 @@ def pass_along(inbox, outbox):
     outbox.put(None)
 
 
+def outlast_threads(others):
+    """A thread that has been joined lives a moment longer, and could still take a signal."""
+    deadline = time.monotonic() + 2
+    while set(os.listdir("/proc/self/task")) - others and time.monotonic() < deadline:
+        time.sleep(0.005)
+
+
 def main():
+    threads_at_start = set(os.listdir("/proc/self/task"))
     print("handlers", [str(signal.getsignal(it)) for it in sorted(signal.valid_signals())])
     print("blocked", signal.pthread_sigmask(signal.SIG_BLOCK, []))
     boxes = [queue.Queue() for _ in range(5)]
@@ -48,6 +56,7 @@ def main():
     for method in ("fork", "spawn"):
         with multiprocessing.get_context(method).Pool(2) as pool:
             print(method, pool.map(square, range(5)))
+    outlast_threads(threads_at_start)
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
     os.kill(os.getpid(), signal.SIGUSR1)  # kills the job if any other thread would take it
     time.sleep(0.05)

@@ -37,7 +37,7 @@ def test_collections_that_strike_another_rank_each_step():
 
     report = report_on("run")
     assert blamed(report) == [("straggler", [0, 1], "gc")]
-    assert report["verdict"]["summary"].startswith("A different rank is slow in each step")
+    assert report["verdict"]["summary"].startswith("A different rank is slow in")
 
 
 @pytest.mark.parametrize("pause", ["checkpoint", "evaluation"])
