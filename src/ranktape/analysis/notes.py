@@ -21,7 +21,7 @@ def normal_pauses(survey: Survey, grid: Grid) -> Iterator[Finding]:
         summary = f"The first {steps} {duration(grid.warm_up_ns)}, as warming up or compiling does"
         yield Finding("warm_up", [], f"{summary}. That is left out.")
 
-    pauses = grid.times[:, :, Label.PAUSE :] + grid.between
+    pauses = grid.pauses
     for index, kind in enumerate(PAUSES):
         yield from _pause(grid, kind, pauses[:, :, index])
     yield from _one_off(grid, usual_ns, pauses.sum(axis=(0, 2)) > 0)

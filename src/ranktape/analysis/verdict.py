@@ -9,8 +9,8 @@ from ranktape.analysis.notes import normal_pauses
 from ranktape.analysis.stops import find_stops
 from ranktape.analysis.stragglers.judge import Judgement, judge
 from ranktape.analysis.stragglers.suspects import LEAST_DELAY
+from ranktape.analysis.summaries import phase_columns
 from ranktape.analysis.timing.grid import Grid
-from ranktape.analysis.timing.lanes import WORK, Label
 from ranktape.analysis.timing.survey import Survey
 from ranktape.queries import load_query
 from ranktape.store.overview import as_runs
@@ -24,6 +24,7 @@ _PHASES = {
     "backward": "in the backward pass",
     "optimizer": "in the optimizer",
     "gc": "in garbage collection",
+    "collective": "in collectives",
 }
 
 
@@ -127,10 +128,8 @@ def _no_culprit(recording: _Recording, survey: Survey, grid: Grid, judgement: Ju
 
 
 def _a_step(grid: Grid) -> str:
-    step_ns, times = grid.step_ns.mean(), grid.times.mean(axis=(0, 1))
-    work = times[: Label.STARVED] + times[Label.STARVED : Label.HELD]
-    parts = {_PHASES[name]: time for name, time in zip(WORK, work, strict=True) if name in _PHASES}
-    parts["in collectives"] = times[Label.WAITING : Label.PAUSE].sum()
+    step_ns, phases = grid.step_ns.mean(), phase_columns(grid.times.mean(axis=(0, 1)))
+    parts = {words: phases[name] for name, words in _PHASES.items()}
     largest = max(parts, key=lambda it: parts[it])
     share = parts[largest] / step_ns
     mostly = f", {share:.0%} of it {largest}" if share > 0.3 else ""

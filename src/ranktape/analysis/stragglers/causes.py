@@ -74,7 +74,7 @@ def cause_of(excess: Excess, cells: Any, on_gpu: bool) -> Cause:
     is_large = usual > _LEAST_PHASE * usual.sum()
     slowdowns = extra / usual.clip(min=1)
     is_spread = is_large[phase] and (slowdowns[is_large] > _ALIKE * slowdowns[phase]).sum() > 1
-    if not on_gpu or excess.is_on_host[cells].mean() > 0.5:
+    if not on_gpu or excess.is_mostly_on_host(cells):
         return _SLOW_HOST if is_spread else cause
     if is_spread or WORK[phase] == "other":
         return _SLOW_GPU

@@ -119,7 +119,7 @@ def _unreplayed(case: Case, suspect: Suspect) -> Price:
     own_ns = float(paces[suspect.lanes].mean())
     if case.peers.has_calls or case.peers.waits_unseen:
         cost_ns = float(sizes.max(axis=0).mean())
-        if suspect.excess.is_on_host[suspect.hits].mean() > 0.5:  # only as far as its GPU starved
+        if suspect.excess.is_mostly_on_host(suspect.hits):  # only as far as its GPU starved
             cost_ns = min(
                 cost_ns, times[suspect.lanes, :, Label.STARVED : Label.HELD].sum(axis=2).mean()
             )

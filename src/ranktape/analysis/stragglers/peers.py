@@ -5,6 +5,7 @@ Waits are no part of it, so a rank that is late only because it waited in anothe
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -73,6 +74,9 @@ class Excess:
             self.is_on_host[:, :, None], self.peers[:, :, _HOST], self.peers[:, :, _BUSY]
         )
 
+    def is_mostly_on_host(self, cells: Any) -> bool:
+        return bool(self.is_on_host[cells].mean() > 0.5)
+
     @property
     def held(self) -> Times:
         return self.removable[:, :, HELD]
@@ -89,7 +93,7 @@ class Peers:
         self.roles, calls = _roles(grid, exchanges)
         self.has_calls = bool(calls.any())
         # A checkpoint or an evaluation has unmarked work around it.
-        self._is_paused = (times[:, :, Label.PAUSE :] + grid.between).sum(axis=2) > 0
+        self._is_paused = grid.pauses.sum(axis=2) > 0
         self._is_paused &= ~self._is_paused.all(axis=0)
         self._on_gpu = grid.on_gpu
         # Where a collective's kernel was lost, the wait in it looks like an idle GPU.

@@ -163,7 +163,7 @@ def _own_time(case: Case, suspect: Suspect) -> str:
     large = [it for it in np.argsort(-by_phase) if by_phase[it] > extra / 10]
     parts = ", ".join(f"{WORK[it]} +{duration(by_phase[it])}" for it in large)
     where = (
-        " on the host" if suspect.excess.is_on_host[suspect.hits].mean() > 0.5 else " on the GPU"
+        " on the host" if suspect.excess.is_mostly_on_host(suspect.hits) else " on the GPU"
     ) * case.grid.on_gpu
     return (
         f"Own time{where}, without waits: {duration(usual + extra)} in a slow step, "

@@ -86,7 +86,7 @@ class GpuLaneMaker:
         yield from lanes.blocked_layers(self.exchanges, self.calls, blocked)
         yield Label.IN_CALL, _blocked(work.of(Kind.COMMUNICATION), compute)
         yield from by_phase(Kind.COPY)
-        gaps, launches = work.gaps(np.ones(len(work.spans), bool))
+        gaps, launches = work.gaps()
         held = Intervals(np.maximum(gaps.starts, launches.ends), gaps.ends)
         yield Label.HELD, held[held.ends - held.starts > _QUEUED_NS]
         yield Label.BUSY + lanes.OTHER, held[held.ends > held.starts]

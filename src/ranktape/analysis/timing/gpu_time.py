@@ -29,8 +29,9 @@ def breakdown(work: Work, windows: Intervals, memory: dict[str, Any] | None) -> 
         return intervals.merged().covered_within(windows)
 
     compute, communication, copies = (work.of(kind) for kind in Kind)
+    computing, communicating = within(compute), within(communication)
     in_kernels, busy = within(union(compute, communication)), within(work.spans)
-    gaps, launches = work.gaps(np.ones(len(work.spans), bool))
+    gaps, launches = work.gaps()
     was_launched = launches.starts <= gaps.starts
     is_short = gaps.ends - gaps.starts < _BETWEEN_KERNELS_NS
     between_kernels, other = (within(gaps[was_launched & it]) for it in (is_short, ~is_short))
@@ -43,9 +44,9 @@ def breakdown(work: Work, windows: Intervals, memory: dict[str, Any] | None) -> 
     return {
         "start_ns": windows.starts,
         "end_ns": windows.ends,
-        "compute_ns": within(compute),
-        "communication_ns": within(communication),
-        "overlap_ns": within(compute) + within(communication) - in_kernels,
+        "compute_ns": computing,
+        "communication_ns": communicating,
+        "overlap_ns": computing + communicating - in_kernels,
         "copy_ns": within(copies),
         "idle_ns": idle,
         "idle_host_ns": idle - between_kernels - other,

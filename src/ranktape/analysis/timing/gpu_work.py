@@ -30,12 +30,11 @@ class Work:
     def of(self, kind: Kind) -> Intervals:
         return self.spans[self.kinds == kind]
 
-    def gaps(self, counted: Flags) -> tuple[Intervals, Intervals]:
-        """The gaps between the counted items, and the launch of the item that ends each."""
-        spans = self.spans[counted]
-        gaps = Intervals(np.maximum.accumulate(spans.ends)[:-1], spans.starts[1:])
-        is_gap = gaps.ends > gaps.starts
-        return gaps[is_gap], self.launches[np.flatnonzero(counted)[1:][is_gap]]
+    def gaps(self) -> tuple[Intervals, Intervals]:
+        """When nothing ran, and the launch of the item that ends each gap."""
+        gaps = Intervals(np.maximum.accumulate(self.spans.ends)[:-1], self.spans.starts[1:])
+        places = np.flatnonzero(gaps.ends > gaps.starts)
+        return gaps[places], self.launches[places + 1]
 
     def done_by(self, host_times: Numbers, kinds: tuple[Kind, ...] = (Kind.COMPUTE,)) -> Numbers:
         """When the GPU had finished all that was launched before each time."""

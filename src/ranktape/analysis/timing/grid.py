@@ -46,6 +46,11 @@ class Grid:
         return np.dstack((saving, times.sum(axis=2) - saving))
 
     @property
+    def pauses(self) -> Times:
+        """By lane, step and kind of pause: within the step, or just before it."""
+        return self.times[:, :, Label.PAUSE :] + self.between
+
+    @property
     def waiting_ns(self) -> Times:
         return self.times[:, :, Label.WAITING]
 
@@ -56,7 +61,7 @@ class Grid:
     @property
     def paused_share(self) -> float:
         """Of the run, for evaluations and checkpoints."""
-        longest = (self.times[:, :, Label.PAUSE :] + self.between).sum(axis=2).max(axis=0)
+        longest = self.pauses.sum(axis=2).max(axis=0)
         return float(longest.sum() / self.run_ns)
 
     @property

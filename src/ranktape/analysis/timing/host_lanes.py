@@ -66,7 +66,7 @@ def _blocked(calls: Calls, latest_ns: Numbers, activity: Intervals) -> tuple[Int
     fits &= lengths > np.maximum((ends - starts)[owners], 4 * _SHORTEST_WAIT_NS)
     fits &= ~calls.are(POINT_TO_POINT)[owners]  # the loop itself stamps those
     chosen = np.flatnonzero(fits)[np.argsort(lengths[fits])]  # so that the longest is put last
-    starts[owners[chosen]], ends = woken.starts[chosen], ends.copy()
+    starts[owners[chosen]] = woken.starts[chosen]
     ends[owners[chosen]] = woken.ends[chosen]
     return Intervals(starts, ends), waking
 
