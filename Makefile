@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 NATIVE := $(shell find native tests benchmarks -name '*.cpp' -o -name '*.[ch]')
 NEVER_IMPORTED := /(tests|jedi|pip|plotly/graph_objs)/
 
-.PHONY: venv demo test lint format docs picture dist dist-check pin bench accuracy gpu-check
+.PHONY: venv demo test slow-test lint format docs picture dist dist-check pin bench accuracy gpu-check
 
 demo: $(INSTALLED)
 	GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1 $(BIN)/ranktape profile -o demo -f true \
@@ -17,6 +17,10 @@ venv: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses auto
+
+slow-test: $(INSTALLED)
+	$(BIN)/python -m compileall -q src
+	$(BIN)/pytest --numprocesses auto -m slow
 
 lint: $(INSTALLED) node_modules
 	$(BIN)/ruff check
