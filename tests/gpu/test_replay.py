@@ -110,7 +110,7 @@ def replay(case, naming):
     simulated = machine(CASES[case])
     variables = simulated.recording() | {
         "RANKTAPE_CLOCK": "monotonic",
-        "RANKTAPE_TRACE": "nvtx,cuda-whole-graphs",
+        "RANKTAPE_TRACE": "nvtx,cuda-whole-graphs,cuda-all-calls",
         "RANKTAPE_CUDA_FLUSH_MS": "2",
     }
     for script in scripts(case, naming):
