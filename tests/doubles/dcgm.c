@@ -1,5 +1,10 @@
 // A double for libdcgm and its host engine. It opens no socket. DCGM's headers come in no wheel, so
-// its structs are restated here. FAKE_DCGM lists faults.
+// its structs, which are alike in versions 2 to 4, are restated here. It keeps to the engine's
+// rules:
+// - a read gives only what is cached, unless it asks for live data, which activity never is;
+// - only a watch fills the cache, and its last value stays there after the watch has ended.
+// FAKE_DCGM lists faults.
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <time.h>
@@ -10,16 +15,29 @@
 #define SETTING(name) (int)setting("FAKE_DCGM", #name)
 #define VERSION(type, number) (sizeof(type) | number << 24)
 
-enum { kVersionMismatch = -12, kNotWatched = -16, kUuid = 54, kFirstActivity = 1002 };
+enum {
+    kBadParameter = -1,
+    kFailed = -3,
+    kVersionMismatch = -12,
+    kNotWatched = -16,
+    kNotLive = -32
+};
+enum { kGpu = 1, kLiveData = 1, kUuid = 54, kFirstActivity = 1002, kMostIds = 8 };
 
 typedef struct {
     unsigned version, persists, timeout_ms, is_socket;
 } Connection;
 
 typedef struct {
+    unsigned kind, id;
+} Entity;
+
+typedef struct {
     unsigned version;
+    Entity entity;
     unsigned short field, type;
     int status;
+    unsigned unused;
     int64_t time_us;
     union {
         double number;
@@ -27,7 +45,8 @@ typedef struct {
     } content;
 } Value;
 
-static int watched;
+static unsigned members[kMostIds], groups;
+static bool watched[kMostIds];
 
 int dcgmInit(void) { return 0; }
 
@@ -42,8 +61,15 @@ int dcgmGetAllSupportedDevices(uintptr_t handle, unsigned* ids, int* count) {
     return 0;
 }
 
-int dcgmGroupCreate(uintptr_t handle, int type, const char* name, uintptr_t* group) { return 0; }
-int dcgmGroupAddDevice(uintptr_t handle, uintptr_t group, unsigned id) { return 0; }
+int dcgmGroupCreate(uintptr_t handle, int type, const char* name, uintptr_t* group) {
+    *group = ++groups;
+    return 0;
+}
+
+int dcgmGroupAddDevice(uintptr_t handle, uintptr_t group, unsigned id) {
+    members[group] = id;
+    return 0;
+}
 
 int dcgmFieldGroupCreate(uintptr_t handle, int count, unsigned short* fields, const char* name,
                          uintptr_t* group) {
@@ -52,27 +78,41 @@ int dcgmFieldGroupCreate(uintptr_t handle, int count, unsigned short* fields, co
 
 int dcgmWatchFields(uintptr_t handle, uintptr_t group, uintptr_t fields, long long period_us,
                     double keep_s, int keep_samples) {
-    watched = !SETTING(watch) && period_us >= 100000 && keep_s > 0;
+    watched[members[group]] = !SETTING(watch) && period_us >= 100000 && keep_s > 0;
     return SETTING(watch);
 }
 
 // Occupancy is blank, as a field that the GPU does not support is.
-int dcgmGetLatestValuesForFields(uintptr_t handle, int id, unsigned short* fields, unsigned count,
-                                 Value* values) {
+static void read_field(unsigned id, unsigned short field, bool is_live, Value* it) {
     const double activity[] = {0.5 + (5 - id) / 8.0, 140737488355330.0, 0.25, 0.125};
-    const unsigned pair = (0xa0u + 5 - (unsigned)id) * 0x101;
+    const unsigned pair = (0xa0u + 5 - id) * 0x101;
+    const bool is_cached = watched[id] || SETTING(exporter) || SETTING(watch_ended_s);
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    for (unsigned i = 0; i < count; ++i) {
-        Value* it = &values[i];
-        it->field = fields[i], it->time_us = now.tv_sec * 1000000 + now.tv_nsec / 1000;
-        it->status = fields[i] == kUuid || watched || SETTING(exporter) ? 0 : kNotWatched;
-        if (fields[i] == kUuid) {
-            sprintf(it->content.text, "GPU-%04x%04x-%04x-%04x-%04x-%04x%04x%04x", pair, pair, pair,
-                    pair, pair, pair, pair, pair);
-        } else if (!it->status) {
-            it->content.number = activity[fields[i] - kFirstActivity];
-        }
+    *it = (Value){.version = VERSION(Value, 2), .entity = {kGpu, id}, .field = field};
+    if (field == kUuid) {
+        it->status = is_live ? 0 : kNotWatched;
+    } else {
+        it->status = is_live ? kNotLive : is_cached ? 0 : kNotWatched;
+    }
+    if (it->status) return;
+    it->time_us = (now.tv_sec - SETTING(watch_ended_s)) * 1000000 + now.tv_nsec / 1000;
+    if (field == kUuid) {
+        sprintf(it->content.text, "GPU-%04x%04x-%04x-%04x-%04x-%04x%04x%04x", pair, pair, pair,
+                pair, pair, pair, pair, pair);
+    } else {
+        it->content.number = activity[field - kFirstActivity];
+    }
+}
+
+int dcgmEntitiesGetLatestValues(uintptr_t handle, Entity* entities, unsigned entity_count,
+                                unsigned short* fields, unsigned count, unsigned flags,
+                                Value* values) {
+    for (const Entity* it = entities; it < entities + entity_count; ++it) {
+        if (it->kind != kGpu) return kBadParameter;
+        if ((int)it->id == SETTING(lost)) return kFailed;
+        for (unsigned i = 0; i < count; ++i)
+            read_field(it->id, fields[i], flags & kLiveData, values++);
     }
     return 0;
 }

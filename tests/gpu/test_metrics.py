@@ -146,8 +146,19 @@ def test_activity_from_dcgm_where_there_is_no_gpm():
     assert codes() == set()
 
 
-def test_an_ordinary_user_reads_the_watch_of_an_exporter():
-    record(sampled("SMs Active"), FAKE_NVML="no_gpm=1", FAKE_DCGM="watch=-29,exporter=1")
+def test_dcgm_that_has_lost_one_gpu_reads_the_other():
+    record(
+        sampled("SMs Active", uuid=UUIDS[1]),
+        noted("gpu_activity_unavailable"),
+        FAKE_NVML="no_gpm=1",
+        FAKE_DCGM="lost=5",
+    )
+
+    assert (medians().get("SMs Active"), medians(UUIDS[1])["SMs Active"]) == (None, 62.5)
+
+
+def test_the_watch_of_an_exporter_is_read_where_a_new_one_is_refused():
+    record(sampled("SMs Active"), FAKE_NVML="no_gpm=1", FAKE_DCGM="watch=-34,exporter=1")
 
     assert codes() == set()
 
@@ -158,6 +169,7 @@ def test_an_ordinary_user_reads_the_watch_of_an_exporter():
         ("connect=-21", "gpu_activity_unavailable"),
         ("watch=-29", "gpu_no_permission"),
         ("watch=-34", "gpu_counters_busy"),
+        ("watch=-34,watch_ended_s=600", "gpu_counters_busy"),
     ],
 )
 def test_utilisation_never_stands_in_for_activity(faults, code):

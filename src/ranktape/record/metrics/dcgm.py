@@ -1,5 +1,6 @@
 """Activity from a DCGM host engine that is already running, for GPUs without GPM."""
 
+import contextlib
 import ctypes
 import os
 import time
@@ -13,8 +14,11 @@ _UUID_FIELD = 54
 _ACTIVITY_FIELDS = dict(zip((1002, 1003, 1004, 1005), ACTIVITY, strict=True))
 _MOST_GPUS = 32
 _EMPTY_GROUP = 1
+_GPU_ENTITY = 1
+_LIVE_DATA = 1
 _CONNECT_TIMEOUT_MS = 1000
 _KEEP_S = 10.0
+_FRESH_US = 60_000_000  # dcgm-exporter samples every 30 s by default
 _CODES = {
     -17: "gpu_no_permission",
     -29: "gpu_no_permission",
@@ -40,9 +44,11 @@ class _Content(ctypes.Union):
 class _Value(ctypes.Structure):
     _fields_ = (
         ("version", c_uint),
+        ("entity", c_uint * 2),
         ("field", c_ushort),
         ("type", c_ushort),
         ("status", c_int),
+        ("unused", c_uint),
         ("time_us", c_longlong),
         ("content", _Content),
     )
@@ -73,44 +79,46 @@ class Dcgm:
         self._call("dcgmConnect_v2", os.fsencode(address), byref(options), byref(self._handle))
         ids, count = (c_uint * _MOST_GPUS)(), c_int()
         self._call("dcgmGetAllSupportedDevices", self._handle, ids, byref(count))
-        self._ids = {
-            bare_uuid(
-                self._latest(id_, [_UUID_FIELD])[0].content.text.decode(errors="replace")
-            ): id_
-            for id_ in ids[: count.value]
-        }
+        self._ids: dict[str, int] = {}
+        for id_ in ids[: count.value]:
+            with contextlib.suppress(DcgmError):  # a lost GPU must not hide the others
+                # The cache holds only watched fields, and the engine does not watch this one.
+                for value in self._latest(id_, [_UUID_FIELD], _LIVE_DATA):
+                    self._ids[bare_uuid(value.content.text.decode(errors="replace"))] = id_
 
     def _call(self, function: str, *arguments: object) -> None:
         if result := self._library[function](*arguments):
             raise DcgmError(function, result)
 
-    def _latest(self, id_: int, fields: list[int]) -> list[_Value]:
-        values = (_Value * len(fields))()
-        for value in values:
-            value.version = _version(_Value, 1)
-        numbers = (c_ushort * len(fields))(*fields)
-        self._call("dcgmGetLatestValuesForFields", self._handle, id_, numbers, len(fields), values)
-        return list(values)
+    def _latest(self, id_: int, fields: list[int], flags: int = 0) -> list[_Value]:
+        """Leaves out the fields that have an error in place of a value."""
+        gpu = (c_uint * 2)(_GPU_ENTITY, id_)
+        numbers, values = (c_ushort * len(fields))(*fields), (_Value * len(fields))()
+        self._call(
+            "dcgmEntitiesGetLatestValues", self._handle, gpu, 1, numbers, len(fields), flags, values
+        )
+        return [value for value in values if not value.status]
 
     def probe(self, gpu: Gpu) -> Probe:
         if (id_ := self._ids.get(gpu.uuid)) is None:
-            raise DcgmError("DCGM does not watch this GPU")
+            raise DcgmError("DCGM does not list this GPU")
         seen = dict.fromkeys(_ACTIVITY_FIELDS, time.time_ns() // 1000)
 
         def read() -> Readings:
             """A value that is not new, or is one of DCGM's huge blanks, is no sample."""
             readings = {}
-            for field, value in zip(seen, self._latest(id_, list(seen)), strict=True):
-                if not value.status and value.time_us > seen[field] and value.content.number < 2:
-                    seen[field] = value.time_us
-                    readings[_ACTIVITY_FIELDS[field]] = 100 * value.content.number
+            for value in self._latest(id_, list(seen)):
+                if value.time_us > seen[value.field] and value.content.number < 2:
+                    seen[value.field] = value.time_us
+                    readings[_ACTIVITY_FIELDS[value.field]] = 100 * value.content.number
             return readings
 
         try:
             self._watch(id_)
         except DcgmError:
-            # Only root may start a watch, but anyone may read one, such as dcgm-exporter's.
-            if all(value.status for value in self._latest(id_, list(seen))):
+            # Another client's watch will do, but the cache also keeps values of ended ones.
+            cached = self._latest(id_, list(seen))
+            if all(value.time_us < seen[value.field] - _FRESH_US for value in cached):
                 raise
         return Probe("SM, tensor-core and DRAM activity", read, ACTIVITY_PERIOD_S)
 
