@@ -10,7 +10,7 @@ int InitializeInjection(void) {
                                CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_v7000);
     CUPTI(cuptiEnableCallback)(1, handle, CUPTI_CB_DOMAIN_DRIVER_API,
                                CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel);
-    start_other_profiler();
+    start_other_profiler(true);
     atexit(flush_at_exit);
     return 1;
 }

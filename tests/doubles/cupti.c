@@ -14,7 +14,10 @@
 #include "faults.h"
 
 #define MOST_IDS 1024
-#define CAPTURE_GRACE_NS 50000000  // for a flush that had begun before the capture
+// As reported of 13.0: each of the pool's buffers of GPU memory times so many kernels of graphs,
+// and is never used again.
+#define POOL_BUFFER_BYTES 3200000
+#define KERNELS_PER_POOL_BUFFER 112500
 
 // The build lists the headers' names.
 static const char* const kNames[3][MOST_IDS] = {
@@ -24,6 +27,7 @@ static const char* const kNames[3][MOST_IDS] = {
 typedef struct {
     TimeFields fields;
     uint64_t start, end;
+    bool is_on_old_clock;
 } Timing;
 
 typedef struct Buffer {
@@ -39,12 +43,16 @@ typedef struct Buffer {
 static struct {
     long long version, subscribe, enable, enable_only, drop_each, zero_each, cut_at, late_at;
     long long fatal_at, no_work, block_flush, larger, newest_first, behind_ns;
+    long long old_clock_each, unsettled_ns, graph_leak, flush_ms, most_flushes;
 } faults;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER, delivery = PTHREAD_MUTEX_INITIALIZER;
 static pid_t owner_pid;
 static CUpti_CallbackFunc subscriber;
 static bool wanted[CUPTI_CB_DOMAIN_SIZE + 1][MOST_IDS], enabled[128], finalised;
+static bool muted[CUPTI_CB_DOMAIN_SIZE + 1][MOST_IDS], skips_unfinished_queries;
+static CUpti_ActivityThreadIdType thread_ids;
+static size_t pool_limit = 250, graph_kernels;
 static CUpti_BuffersCallbackRequestFunc request;
 static CUpti_BuffersCallbackCompleteFunc complete;
 static CUpti_TimestampCallbackFunc own_clock;
@@ -60,18 +68,47 @@ static void read_faults(void) {
     READ(version), READ(subscribe), READ(enable), READ(enable_only), READ(drop_each);
     READ(zero_each), READ(cut_at), READ(late_at), READ(fatal_at), READ(no_work);
     READ(block_flush), READ(larger), READ(newest_first), READ(behind_ns);
+    READ(old_clock_each), READ(unsettled_ns), READ(graph_leak), READ(flush_ms), READ(most_flushes);
 }
 
 static void check_caller(void) { forbid(getpid() != owner_pid, "CUPTI in the child of a fork"); }
 
 // A tool's own clock is taken to tick three times a nanosecond.
-static uint64_t stamp(uint64_t time) {
-    if (__atomic_load_n(&own_clock, __ATOMIC_RELAXED)) return 3 * time;
+static uint64_t stamp(uint64_t time, bool is_on_old_clock) {
+    if (__atomic_load_n(&own_clock, __ATOMIC_RELAXED) && !is_on_old_clock) return 3 * time;
     return time +
            (uint64_t)(wall_offset + __atomic_load_n(&machine.clock_shift_ns, __ATOMIC_RELAXED));
 }
 
+static void on_work(const Work* work);
+
+// Only the outermost call gets a record, once it has returned. That needs no subscription.
+static void record_call(const Call* call, CUpti_ApiCallbackSite site) {
+    static __thread uint64_t start;
+    static __thread int depth;
+    const CUpti_ActivityKind kind = call->domain == CUPTI_CB_DOMAIN_DRIVER_API
+                                        ? CUPTI_ACTIVITY_KIND_DRIVER
+                                        : CUPTI_ACTIVITY_KIND_RUNTIME;
+    const bool is_outermost = site == CUPTI_API_ENTER ? !depth++ : depth && !--depth;
+    if (!is_outermost) return;
+    const bool is_wanted = __atomic_load_n(&enabled[kind], __ATOMIC_RELAXED) &&
+                           !__atomic_load_n(&muted[call->domain][call->id], __ATOMIC_RELAXED);
+    if (site == CUPTI_API_ENTER) {
+        start = is_wanted ? now_ns(CLOCK_MONOTONIC) : 0;
+    } else if (start && is_wanted) {
+        const bool by_tid = __atomic_load_n(&thread_ids, __ATOMIC_RELAXED);
+        on_work(&(Work){.kind = kind,
+                        .type = call->id,
+                        .correlation = call->correlation,
+                        .start = start,
+                        .end = now_ns(CLOCK_MONOTONIC),
+                        .result = call->result,
+                        .thread = by_tid ? (uint32_t)gettid() : (uint32_t)pthread_self()});
+    }
+}
+
 static void on_call(const Call* call, CUpti_ApiCallbackSite site) {
+    record_call(call, site);
     const CUpti_CallbackFunc callback = __atomic_load_n(&subscriber, __ATOMIC_ACQUIRE);
     if (!callback || !__atomic_load_n(&wanted[call->domain][call->id], __ATOMIC_ACQUIRE)) return;
     uint32_t result = call->result;
@@ -98,6 +135,7 @@ static Buffer* buffer_with_room(size_t size) {
     if (open) open->is_full = true;
     uint8_t* bytes = NULL;
     size_t capacity = 0, most = 0;
+    forbid(!request, "an activity with no buffers");
     in_buffer_callback = true;
     request(&bytes, &capacity, &most);
     in_buffer_callback = false;
@@ -120,13 +158,23 @@ static void fail_fatally(void) {
     __atomic_store_n(&subscriber, NULL, __ATOMIC_RELEASE);
 }
 
+static bool exhausts_pool(const Work* work) {
+    if (!faults.graph_leak || !work->graph_node) return false;
+    const size_t taken = 1 + graph_kernels++ / KERNELS_PER_POOL_BUFFER;
+    if (taken > pool_limit) return true;
+    __atomic_store_n(&machine.tool_bytes, taken * POOL_BUFFER_BYTES, __ATOMIC_RELAXED);
+    return false;
+}
+
 static void add_record(const Work* work, long long number) {
     const size_t size = size_of_record(work->kind) + (size_t)faults.larger;
     Buffer* buffer = buffer_with_room(size);
     uint8_t* memory = buffer->bytes + buffer->used;
-    const bool untimed = faults.zero_each && number % faults.zero_each == 0;
+    const bool untimed =
+        (faults.zero_each && number % faults.zero_each == 0) || exhausts_pool(work);
     buffer->timings[buffer->count++] = (Timing){
-        write_record(memory, work), untimed ? NEVER : work->start, untimed ? NEVER : work->end};
+        write_record(memory, work), untimed ? NEVER : work->start, untimed ? NEVER : work->end,
+        faults.old_clock_each && number % faults.old_clock_each == 0};
     if (number == faults.cut_at) memset(memory, 0, sizeof(CUpti_ActivityKind));
     buffer->used += size;
     const uint64_t ready_at = number == faults.late_at ? work->end + 344000000 : work->end;
@@ -136,7 +184,9 @@ static void add_record(const Work* work, long long number) {
 
 static void on_work(const Work* work) {
     pthread_mutex_lock(&mutex);
-    const long long number = enabled[work->kind] && !faults.no_work && !finalised ? ++records : 0;
+    const bool is_skipped = faults.no_work || (work->kind == CUPTI_ACTIVITY_KIND_SYNCHRONIZATION &&
+                                               work->result && skips_unfinished_queries);
+    const long long number = enabled[work->kind] && !is_skipped && !finalised ? ++records : 0;
     if (number && faults.drop_each && number % faults.drop_each == 0) {
         ++dropped;
     } else if (number) {
@@ -170,8 +220,9 @@ static void deliver(bool partial, bool forced) {
     const uint64_t now = now_ns(CLOCK_MONOTONIC), behind = (uint64_t)faults.behind_ns;
     for (Buffer *buffer = take_deliverable(partial, forced, now), *next; buffer; buffer = next) {
         for (const Timing* it = buffer->timings; it < buffer->timings + buffer->count; ++it) {
-            if (it->start <= now) *it->fields.start = stamp(it->start - behind);
-            if (it->end <= now) *it->fields.end = stamp(it->end - behind);
+            if (it->start <= now)
+                *it->fields.start = stamp(it->start - behind, it->is_on_old_clock);
+            if (it->end <= now) *it->fields.end = stamp(it->end - behind, it->is_on_old_clock);
         }
         in_buffer_callback = true;
         __atomic_load_n(&complete, __ATOMIC_ACQUIRE)(NULL, 0, buffer->bytes, buffer->size,
@@ -217,7 +268,8 @@ CUptiResult cuptiGetVersion(uint32_t* version) {
 }
 
 CUptiResult cuptiGetTimestamp(uint64_t* time) {
-    *time = stamp(now_ns(CLOCK_MONOTONIC));
+    *time = stamp(now_ns(CLOCK_MONOTONIC), false);
+    if (!__atomic_load_n(&machine.has_started, __ATOMIC_ACQUIRE)) *time += faults.unsettled_ns;
     return CUPTI_SUCCESS;
 }
 
@@ -271,33 +323,95 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc on_r
 static CUptiResult set_enabled(CUpti_ActivityKind kind, bool value) {
     check_caller();
     pthread_mutex_lock(&mutex);
-    enabled[kind] = value;
+    __atomic_store_n(&enabled[kind], value, __ATOMIC_RELAXED);
     pthread_mutex_unlock(&mutex);
     return CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
     forbid(kind == CUPTI_ACTIVITY_KIND_KERNEL, "serialising the job's kernels");
-    forbid(!request, "an activity before its buffers");
     if (faults.enable && (!faults.enable_only || faults.enable_only == kind)) {
         return (CUptiResult)faults.enable;
     }
-    if (kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) machine.traces_whole_graphs = true;
+    if (kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) {
+        __atomic_store_n(&machine.traces_whole_graphs, true, __ATOMIC_RELAXED);
+    }
+    if (kind == CUPTI_ACTIVITY_KIND_DRIVER || kind == CUPTI_ACTIVITY_KIND_RUNTIME) {
+        const bool is_driver = kind == CUPTI_ACTIVITY_KIND_DRIVER;
+        bool* ids = muted[is_driver ? CUPTI_CB_DOMAIN_DRIVER_API : CUPTI_CB_DOMAIN_RUNTIME_API];
+        for (int id = 0; id < MOST_IDS; ++id) __atomic_store_n(&ids[id], false, __ATOMIC_RELAXED);
+    }
     return set_enabled(kind, true);
 }
 
-CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { return set_enabled(kind, false); }
+static bool is_ranktape(const void* address) {
+    Dl_info found;
+    return dladdr(address, &found) && strstr(found.dli_fname, "libranktape");
+}
+
+CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
+    forbid(faults.version == 130000 && kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL &&
+               is_ranktape(__builtin_return_address(0)),
+           "turning kernels off, which may deadlock in 13.0.48");
+    return set_enabled(kind, false);
+}
+
+#if CUPTI_API_VERSION >= 23
+CUptiResult cuptiActivityEnableDriverApi(CUpti_CallbackId id, uint8_t enable) {
+    __atomic_store_n(&muted[CUPTI_CB_DOMAIN_DRIVER_API][id], !enable, __ATOMIC_RELAXED);
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityEnableRuntimeApi(CUpti_CallbackId id, uint8_t enable) {
+    __atomic_store_n(&muted[CUPTI_CB_DOMAIN_RUNTIME_API][id], !enable, __ATOMIC_RELAXED);
+    return CUPTI_SUCCESS;
+}
+#endif
+
+#if CUPTI_API_VERSION >= 26
+CUptiResult cuptiActivityEnableAllSyncRecords(uint8_t enable) {
+    pthread_mutex_lock(&mutex);
+    skips_unfinished_queries = !enable;
+    pthread_mutex_unlock(&mutex);
+    return CUPTI_SUCCESS;
+}
+#endif
+
+CUptiResult cuptiSetThreadIdType(CUpti_ActivityThreadIdType type) {
+    __atomic_store_n(&thread_ids, type, __ATOMIC_RELAXED);
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetThreadIdType(CUpti_ActivityThreadIdType* type) {
+    *type = __atomic_load_n(&thread_ids, __ATOMIC_RELAXED);
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute attribute, size_t* size,
+                                      void* value) {
+    if (attribute != CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_POOL_LIMIT) return CUPTI_SUCCESS;
+    if (*size != sizeof pool_limit) return CUPTI_ERROR_PARAMETER_SIZE_NOT_SUFFICIENT;
+    pthread_mutex_lock(&mutex);
+    pool_limit = *(size_t*)value;
+    pthread_mutex_unlock(&mutex);
+    return CUPTI_SUCCESS;
+}
 
 CUptiResult cuptiActivityFlushAll(uint32_t flag) {
+    static long long flushes;
     check_caller();
     forbid(in_buffer_callback, "a flush from a buffer's callback");
+    forbid(!__atomic_load_n(&machine.has_started, __ATOMIC_ACQUIRE), "a flush during cuInit");
+    forbid(faults.most_flushes && ++flushes > faults.most_flushes, "a flush that crashed");
     while (faults.block_flush) pause();
-    const uint64_t began = __atomic_load_n(&machine.capture_began, __ATOMIC_RELAXED);
-    if (began && now_ns(CLOCK_MONOTONIC) > began + CAPTURE_GRACE_NS) {
+    if (!__atomic_load_n(&complete, __ATOMIC_ACQUIRE)) return CUPTI_ERROR_INVALID_OPERATION;
+    __atomic_add_fetch(&machine.flushes, 1, __ATOMIC_SEQ_CST);
+    if (__atomic_load_n(&machine.is_capturing, __ATOMIC_SEQ_CST)) {
         __atomic_store_n(&machine.capture_spoilt, true, __ATOMIC_RELAXED);
     }
-    if (!__atomic_load_n(&complete, __ATOMIC_ACQUIRE)) return CUPTI_ERROR_INVALID_OPERATION;
+    if (faults.flush_ms) sleep_ns((uint64_t)faults.flush_ms * 1000000);
     deliver(true, flag & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+    __atomic_sub_fetch(&machine.flushes, 1, __ATOMIC_SEQ_CST);
     return CUPTI_SUCCESS;
 }
 
@@ -321,7 +435,13 @@ CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t stream
     return CUPTI_SUCCESS;
 }
 
+// Proton and XLA end their sessions so. The next client starts afresh, correlation ids included.
 CUptiResult cuptiFinalize(void) {
-    forbid(true, "cuptiFinalize, which races with the job's threads");
+    forbid(is_ranktape(__builtin_return_address(0)),
+           "cuptiFinalize, which races with the job's threads");
+    for (int kind = 0; kind < 128; ++kind) set_enabled(kind, false);
+    __atomic_store_n(&subscriber, NULL, __ATOMIC_RELEASE);
+    __atomic_store_n(&own_clock, NULL, __ATOMIC_RELAXED);
+    __atomic_store_n(&machine.last_correlation, 0, __ATOMIC_RELAXED);
     return CUPTI_SUCCESS;
 }

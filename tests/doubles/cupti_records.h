@@ -23,6 +23,9 @@ static size_t size_of_record(CUpti_ActivityKind kind) {
             return sizeof(Memory);
         case CUPTI_ACTIVITY_KIND_GRAPH_TRACE:
             return sizeof(GraphTrace);
+        case CUPTI_ACTIVITY_KIND_RUNTIME:
+        case CUPTI_ACTIVITY_KIND_DRIVER:
+            return sizeof(CUpti_ActivityAPI);
         default:
             return 0;
     }
@@ -82,6 +85,13 @@ static TimeFields write_record(uint8_t* memory, const Work* work) {
             it->memoryKind = work->target_memory;
             it->address = work->address, it->bytes = work->bytes;
             return (TimeFields){FIELD(Memory, timestamp), FIELD(Memory, timestamp)};
+        }
+        case CUPTI_ACTIVITY_KIND_RUNTIME:
+        case CUPTI_ACTIVITY_KIND_DRIVER: {
+            CUpti_ActivityAPI* it = (CUpti_ActivityAPI*)memory;
+            it->kind = work->kind, it->cbid = work->type, it->correlationId = work->correlation;
+            it->threadId = work->thread, it->returnValue = work->result;
+            return TIMES(CUpti_ActivityAPI);
         }
         default: {
             RECORD(GraphTrace);

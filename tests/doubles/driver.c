@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
+#include <unistd.h>
 
 #include "faults.h"
 #include "machine.h"
@@ -21,8 +22,12 @@ struct CUgraph_st {
     Work nodes[MOST_NODES];
 };
 
-static bool started;
+struct CUevent_st {
+    uint64_t done_at;
+};
+
 static int first_visible;
+static pid_t owner_pid;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static uint64_t stream_ends[GPUS][MOST_STREAMS];
 static uintptr_t last_stream, last_address = 0x7f0000000000;
@@ -32,6 +37,8 @@ static __thread struct CUgraph_st* capture;
 
 Call begin_call(CUpti_CallbackDomain domain, uint32_t id, const char* kernel) {
     forbid(injecting, "a CUDA call during injection");
+    forbid(__atomic_load_n(&machine.flushes, __ATOMIC_SEQ_CST) && getpid() != owner_pid,
+           "a fork during a flush, which left CUPTI's lock held");
     while (!depth && !(outer_correlation =
                            __atomic_add_fetch(&machine.last_correlation, 1, __ATOMIC_RELAXED))) {
     }
@@ -77,22 +84,35 @@ static void submit(Work work) {
     capture->nodes[capture->count++] = work;
 }
 
-static void wait_for_gpu(CUpti_ActivitySynchronizationType type, CUstream stream) {
-    Work work = on_stream(CUPTI_ACTIVITY_KIND_SYNCHRONIZATION, stream);
-    work.start = now_ns(CLOCK_MONOTONIC);
+// UINT32_MAX stands for all streams.
+static uint64_t end_of(uint32_t stream) {
     uint64_t end = 0;
     pthread_mutex_lock(&mutex);
-    for (int i = 0; i < MOST_STREAMS; ++i) {
-        if (stream_ends[device][i] > end) end = stream_ends[device][i];
+    for (uint32_t i = 0; i < MOST_STREAMS; ++i) {
+        const bool counts = stream == UINT32_MAX || i == stream % MOST_STREAMS;
+        if (counts && stream_ends[device][i] > end) end = stream_ends[device][i];
     }
     pthread_mutex_unlock(&mutex);
-    while ((work.end = now_ns(CLOCK_MONOTONIC)) < end) sleep_ns(20000);
+    return end;
+}
+
+static uint64_t wait_until(uint64_t end) {
+    uint64_t now;
+    while ((now = now_ns(CLOCK_MONOTONIC)) < end) sleep_ns(end - now > 20000000 ? 1000000 : 20000);
+    return now;
+}
+
+static void wait_for_gpu(CUpti_ActivitySynchronizationType type, CUstream stream) {
+    Work work = on_stream(CUPTI_ACTIVITY_KIND_SYNCHRONIZATION, stream);
     if (type == CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_CONTEXT_SYNCHRONIZE) work.stream = UINT32_MAX;
     work.type = type;
+    work.start = now_ns(CLOCK_MONOTONIC);
+    work.end = wait_until(end_of(work.stream));
     report(work);
 }
 
 static void inject(void) {
+    owner_pid = getpid();
     const char* visible = getenv("CUDA_VISIBLE_DEVICES");
     first_visible = visible ? atoi(visible) : 0;
     const char* path = getenv("CUDA_INJECTION64_PATH");
@@ -101,7 +121,8 @@ static void inject(void) {
     injecting = true;
     if (initialise) forbid(initialise() != 1, "an injection that fails");
     injecting = false;
-    __atomic_store_n(&started, true, __ATOMIC_RELEASE);
+    sleep_ns((uint64_t)setting("FAKE_DRIVER", "init_ms") * 1000000);
+    __atomic_store_n(&machine.has_started, true, __ATOMIC_RELEASE);
 }
 
 CUresult cuInit(unsigned flags) {
@@ -123,7 +144,7 @@ CUresult cuDriverGetVersion(int* version) {
 
 CUresult cuDeviceGetCount(int* count) {
     forbid(injecting, "a CUDA call during injection");
-    if (!__atomic_load_n(&started, __ATOMIC_ACQUIRE)) return CUDA_ERROR_NOT_INITIALIZED;
+    if (!__atomic_load_n(&machine.has_started, __ATOMIC_ACQUIRE)) return CUDA_ERROR_NOT_INITIALIZED;
     BEGIN(cuDeviceGetCount);
     *count = GPUS - first_visible;
     return END();
@@ -230,6 +251,53 @@ CUresult cuCtxSynchronize(void) {
     return END();
 }
 
+CUresult cuStreamSynchronize(CUstream stream) {
+    BEGIN(cuStreamSynchronize);
+    wait_for_gpu(CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_STREAM_SYNCHRONIZE, stream);
+    return END();
+}
+
+CUresult cuEventCreate(CUevent* event, unsigned flags) {
+    (void)flags;
+    BEGIN(cuEventCreate);
+    *event = calloc(1, sizeof **event);
+    return END();
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+    BEGIN(cuEventRecord);
+    event->done_at = end_of(on_stream(0, stream).stream);
+    return END();
+}
+
+// A query makes a synchronisation record, whether the event is done or not.
+CUresult cuEventQuery(CUevent event) {
+    BEGIN(cuEventQuery);
+    Work work = on_stream(CUPTI_ACTIVITY_KIND_SYNCHRONIZATION, NULL);
+    work.type = CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_EVENT_SYNCHRONIZE, work.stream = UINT32_MAX;
+    work.start = work.end = now_ns(CLOCK_MONOTONIC);
+    work.result = work.end < event->done_at ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+    report(work);
+    return end_call(&call, work.result);
+}
+
+CUresult cuProfilerStart(void) {
+    BEGIN(cuProfilerStart);
+    return END();
+}
+
+CUresult cuProfilerStop(void) {
+    BEGIN(cuProfilerStop);
+    return END();
+}
+
+CUresult cuMemGetInfo(size_t* free_bytes, size_t* total) {
+    BEGIN(cuMemGetInfo_v2);
+    *total = (size_t)80 << 30;
+    *free_bytes = *total - __atomic_load_n(&machine.tool_bytes, __ATOMIC_RELAXED);
+    return END();
+}
+
 static void report_allocation(CUpti_ActivityMemoryOperationType type, uint64_t address,
                               size_t bytes) {
     Work work = on_stream(CUPTI_ACTIVITY_KIND_MEMORY2, NULL);
@@ -267,6 +335,19 @@ CUresult cuMemcpyHtoD(CUdeviceptr target, const void* source, size_t bytes) {
     return END();
 }
 
+// It returns only when the work of every stream is done, as on the legacy default stream.
+CUresult cuMemcpyDtoH(void* target, CUdeviceptr source, size_t bytes) {
+    (void)target, (void)source;
+    BEGIN(cuMemcpyDtoH_v2);
+    Work work = on_stream(CUPTI_ACTIVITY_KIND_MEMCPY, NULL);
+    work.type = CUPTI_ACTIVITY_MEMCPY_KIND_DTOH, work.bytes = bytes, work.end = 1 + bytes / 10;
+    work.source_memory = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;
+    work.target_memory = CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE;
+    submit(work);
+    wait_until(end_of(UINT32_MAX));
+    return END();
+}
+
 CUresult cuMemsetD8(CUdeviceptr target, unsigned char value, size_t bytes) {
     (void)target;
     BEGIN(cuMemsetD8_v2);
@@ -281,7 +362,10 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
     (void)stream, (void)mode;
     BEGIN(cuStreamBeginCapture_v2);
     capture = calloc(1, sizeof *capture);
-    __atomic_store_n(&machine.capture_began, now_ns(CLOCK_MONOTONIC), __ATOMIC_RELAXED);
+    __atomic_store_n(&machine.is_capturing, true, __ATOMIC_SEQ_CST);
+    if (__atomic_load_n(&machine.flushes, __ATOMIC_SEQ_CST)) {
+        __atomic_store_n(&machine.capture_spoilt, true, __ATOMIC_RELAXED);
+    }
     return END();
 }
 
@@ -290,7 +374,7 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
     BEGIN(cuStreamEndCapture);
     *graph = capture;
     capture = NULL;
-    __atomic_store_n(&machine.capture_began, 0, __ATOMIC_RELAXED);
+    __atomic_store_n(&machine.is_capturing, false, __ATOMIC_SEQ_CST);
     const bool spoilt = __atomic_exchange_n(&machine.capture_spoilt, false, __ATOMIC_RELAXED);
     return end_call(&call, spoilt ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS);
 }
@@ -308,14 +392,15 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
     const struct CUgraph_st* graph = (CUgraph)executable;
     Work whole = on_stream(CUPTI_ACTIVITY_KIND_GRAPH_TRACE, stream);
     whole.type = 1;
+    const bool by_node = !__atomic_load_n(&machine.traces_whole_graphs, __ATOMIC_RELAXED);
     for (uint32_t i = 0; i < graph->count; ++i) {
         Work node = graph->nodes[i];
         node.correlation = call.correlation, node.graph_node = (1ull << 32) + i;
         node = schedule(node);
         if (!i) whole.start = node.start;
         whole.end = node.end;
-        if (!machine.traces_whole_graphs) report(node);
+        if (by_node) report(node);
     }
-    report(whole);
+    if (!by_node) report(whole);
     return END();
 }

@@ -21,6 +21,7 @@ typedef struct {
     uint64_t bytes, address, graph_node;
     uint32_t type;  // of a copy, a synchronisation or an allocation; a memset's value; a graph's id
     uint32_t source_memory, target_memory, source_device, target_device;
+    uint32_t result, thread;  // of a call or a query
 } Work;
 
 typedef struct {
@@ -32,9 +33,12 @@ typedef struct {
 typedef struct {
     void (*on_call)(const Call*, CUpti_ApiCallbackSite);
     void (*on_work)(const Work*);
+    bool has_started;  // cuInit has returned
     bool traces_whole_graphs;
+    int flushes;          // under way
+    uint64_t tool_bytes;  // the GPU memory that CUPTI has taken
     int64_t clock_shift_ns;
-    uint64_t capture_began;
+    bool is_capturing;
     bool capture_spoilt;
     uint32_t last_correlation;
 } Machine;

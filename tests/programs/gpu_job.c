@@ -22,15 +22,36 @@
 static CUgraph graph;
 static CUdeviceptr address;
 static CUpti_SubscriberHandle other;
+static __thread CUstream stream;
 
 static CUresult driver_launch(const char* name, uint64_t duration, unsigned blocks) {
-    return cuLaunchKernel((CUfunction)name, blocks, 2, 3, 128, 4, 5, 512, NULL,
+    return cuLaunchKernel((CUfunction)name, blocks, 2, 3, 128, 4, 5, 512, stream,
                           (void*[]){&duration}, NULL);
 }
 
 static void launch(const char* name, uint64_t duration) {
     RUNTIME(cudaGetDevice_v3020, NULL, CUDA_SUCCESS);
     RUNTIME(cudaLaunchKernel_v7000, name, driver_launch(name, duration, 10));
+}
+
+// As PyTorch's watchdog does for each collective that is pending.
+static void* keep_polling(void* event) {
+    for (;; sleep_ns(20000000)) RUNTIME(cudaEventQuery_v3020, NULL, cuEventQuery(event));
+    return NULL;
+}
+
+static void start_polling(void) {
+    CUevent event;
+    pthread_t watchdog;
+    cuEventCreate(&event, 0);
+    cuEventRecord(event, stream);
+    pthread_create(&watchdog, NULL, keep_polling, event);
+}
+
+static size_t taken_bytes(void) {
+    size_t free_bytes, total;
+    cuMemGetInfo(&free_bytes, &total);
+    return total - free_bytes;
 }
 
 static void call_recorder(const char* name) {
@@ -71,6 +92,12 @@ static char** use_cuda(const char* verb, char** word) {
     else if (IS("bad_launch")) RUNTIME(cudaLaunchKernel_v7000, "bad", driver_launch("bad", 1, 0));
     else if (IS("endless")) launch(*word++, NEVER);
     else if (IS("sync")) RUNTIME(cudaDeviceSynchronize_v3020, NULL, cuCtxSynchronize());
+    else if (IS("stream")) stream = (CUstream)(uintptr_t)NUMBER();
+    else if (IS("stream_sync")) RUNTIME(cudaStreamSynchronize_v3020, NULL, cuStreamSynchronize(stream));
+    else if (IS("item")) RUNTIME(cudaMemcpyAsync_v3020, NULL, cuMemcpyDtoH(NULL, address, 4));
+    else if (IS("poll")) start_polling();
+    else if (IS("is_capturing")) RUNTIME(cudaStreamIsCapturing_v10000, NULL, CUDA_SUCCESS);
+    else if (IS("memory")) printf("%zu\n", taken_bytes());
     else if (IS("malloc")) RUNTIME(cudaMalloc_v3020, NULL, cuMemAlloc(&address, NUMBER()));
     else if (IS("free")) RUNTIME(cudaFree_v3020, NULL, cuMemFree(address));
     else if (IS("copy")) RUNTIME(cudaMemcpy_v3020, NULL, cuMemcpyHtoD(address, "", NUMBER()));
@@ -79,6 +106,7 @@ static char** use_cuda(const char* verb, char** word) {
     else if (IS("capture")) RUNTIME(cudaStreamBeginCapture_v10000, NULL, cuStreamBeginCapture(NULL, 0));
     else if (IS("end_capture")) RUNTIME(cudaStreamEndCapture_v10000, NULL, cuStreamEndCapture(NULL, &graph));
     else if (IS("replay")) RUNTIME(cudaGraphLaunch_v10000, NULL, cuGraphLaunch((CUgraphExec)graph, NULL));
+    else if (IS("replays")) for (uint64_t n = NUMBER(); n; --n) cuGraphLaunch((CUgraphExec)graph, NULL);
     else if (IS("profiler_start")) RUNTIME(cudaProfilerStart_v4000, NULL, CUDA_SUCCESS);
     else if (IS("profiler_stop")) RUNTIME(cudaProfilerStop_v4000, NULL, CUDA_SUCCESS);
     else if (IS("correlation")) __atomic_store_n(&machine.last_correlation, NUMBER(), __ATOMIC_RELAXED);
@@ -98,7 +126,10 @@ static char** use_others(const char* verb, char** word) {
     else if (IS("lend")) call_recorder("ranktape_lend_cupti");
     else if (IS("reclaim")) call_recorder("ranktape_reclaim_cupti");
     else if (IS("other_subscribe")) puts((other = subscribe_other_profiler()) ? "subscribed" : "refused");
-    else if (IS("other_start")) start_other_profiler();
+    else if (IS("other_start")) start_other_profiler(true);
+    else if (IS("other_start_cpu")) start_other_profiler(false);
+    else if (IS("other_finalize")) CUPTI(cuptiFinalize)();
+    else if (IS("thread_ids")) printf("%d\n", thread_id_type());
     else if (IS("other_stop")) printf("%ld kernels\n", stop_other_profiler());
     else return NULL;
     return word;

@@ -3,6 +3,7 @@
 
 #include <cupti.h>
 #include <dlfcn.h>
+#include <stdbool.h>
 #include <stdlib.h>
 
 #define CUPTI(function) \
@@ -38,17 +39,24 @@ static void count_kernels(CUcontext context, uint32_t stream, uint8_t* buffer, s
 
 static uint64_t other_clock(void) { return 0; }
 
-static inline void start_other_profiler(void) {
+// A session of the CPU alone takes the buffers and the clock all the same.
+static inline void start_other_profiler(bool with_kernels) {
     next_record = CUPTI(cuptiActivityGetNextRecord);
     CUPTI(cuptiActivityRegisterTimestampCallback)(other_clock);
     CUPTI(cuptiActivityRegisterCallbacks)(give_buffer, count_kernels);
-    CUPTI(cuptiActivityEnable)(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
+    if (with_kernels) CUPTI(cuptiActivityEnable)(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
 }
 
 static inline long stop_other_profiler(void) {
     CUPTI(cuptiActivityDisable)(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
     CUPTI(cuptiActivityFlushAll)(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
     return __atomic_exchange_n(&other_kernels, 0, __ATOMIC_RELAXED);
+}
+
+static inline int thread_id_type(void) {
+    CUpti_ActivityThreadIdType type;
+    CUPTI(cuptiGetThreadIdType)(&type);
+    return type;
 }
 
 // Null if it was refused.
