@@ -61,6 +61,10 @@ foreach(preloaded ranktape-osrt ranktape-mpi)
   set_target_properties(${preloaded} PROPERTIES INSTALL_RPATH "$ORIGIN")
 endforeach()
 
+# A CUPTI client that does nothing, which `ranktape gpu-check` measures the recorder against.
+add_library(ranktape-idle SHARED
+  base/memory.cpp base/text.cpp cuda/idle_client.cpp cuda/locate.cpp process/settings.cpp)
+
 # Before 2.32, glibc has every function that is used here as 2.17 had it.
 include(CheckSourceCompiles)
 check_source_compiles(C "#include <features.h>
@@ -78,7 +82,7 @@ endif()
 set(CMAKE_CXX_IMPLICIT_LINK_LIBRARIES "" PARENT_SCOPE)
 set(CMAKE_CXX_IMPLICIT_LINK_LIBRARIES "")
 
-foreach(library ranktape ranktape-osrt ranktape-mpi)
+foreach(library ranktape ranktape-osrt ranktape-mpi ranktape-idle)
   target_include_directories(${library} PRIVATE .)
   target_compile_features(${library} PRIVATE cxx_std_17)
   target_compile_options(${library} PRIVATE

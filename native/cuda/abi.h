@@ -14,16 +14,32 @@ constexpr uint32_t kUnknownCupti = 140000;  // CUDA 14.0
 using Result = uint32_t;
 constexpr Result kSuccess = 0;
 constexpr Result kNoMoreRecords = 12;
+constexpr Result kAlreadySubscribed = 39;
 
 enum class Activity : uint32_t {
     copy = 1,
     memset = 2,
+    driver_call = 4,
+    runtime_call = 5,
     kernel = 10,  // "concurrent"; kind 3 would make kernels run one at a time
     peer_copy = 22,
     synchronization = 38,
     allocation = 49,
     graph = 51,
 };
+
+// What is traced unless more is asked for, and its name in a diagnostic.
+constexpr struct {
+    Activity kind;
+    const char* what;
+} kUsualActivities[] = {{Activity::kernel, "kernels"},
+                        {Activity::copy, "copies"},
+                        {Activity::peer_copy, "copies between GPUs"},
+                        {Activity::memset, "memsets"},
+                        {Activity::synchronization, "synchronisation"}};
+
+enum class ThreadIds : uint32_t { pthread = 0, system = 1 };
+enum class Attribute : uint32_t { pool_limit = 2 };  // of buffers in GPU memory, for each context
 
 enum class CallbackDomain : uint32_t { driver = 1, runtime = 2, state = 6 };
 constexpr uint32_t kMostFunctions = 2048;  // in one domain
@@ -160,6 +176,17 @@ struct GraphRecord {
     uint32_t stream;
 };
 
+struct CallRecord {
+    Activity kind;
+    uint32_t id;
+    uint64_t start;
+    uint64_t end;
+    uint8_t unused_24[4];
+    uint32_t thread;
+    uint32_t correlation;
+    uint32_t result;
+};
+
 using Subscriber = void*;
 using Callback = void(void* user, CallbackDomain, uint32_t id, const void* data);
 using BufferWanted = void(uint8_t** buffer, size_t* size, size_t* most_records);
@@ -177,9 +204,18 @@ using BufferFilled = void(void* context, uint32_t stream, uint8_t* buffer, size_
     X(cuptiActivityRegisterCallbacks, BufferWanted*, BufferFilled*)        \
     X(cuptiActivityEnable, Activity)                                       \
     X(cuptiActivityDisable, Activity)                                      \
+    X(cuptiActivitySetAttribute, Attribute, size_t*, void*)                \
+    X(cuptiGetThreadIdType, ThreadIds*)                                    \
+    X(cuptiSetThreadIdType, ThreadIds)                                     \
     X(cuptiActivityFlushAll, uint32_t)                                     \
     X(cuptiActivityGetNextRecord, uint8_t*, size_t, Activity**)            \
     X(cuptiActivityGetNumDroppedRecords, void*, uint32_t, size_t*)
+
+// These are null in an older CUPTI. The first two came with CUDA 12.5, and the last with 12.8.
+#define RANKTAPE_NEWER_CUPTI_FUNCTIONS(X)               \
+    X(cuptiActivityEnableDriverApi, uint32_t, uint8_t)  \
+    X(cuptiActivityEnableRuntimeApi, uint32_t, uint8_t) \
+    X(cuptiActivityEnableAllSyncRecords, uint8_t)
 
 enum class DeviceAttribute : uint32_t { multiprocessors = 16, major = 75, minor = 76 };
 
@@ -199,5 +235,7 @@ struct Uuid {
     X(cuDeviceGetAttribute, int*, DeviceAttribute, int)
 
 #define RANKTAPE_POINTER_TO(symbol, ...) Result (*symbol)(__VA_ARGS__);
+#define RANKTAPE_LOOK_UP(table, symbol) \
+    (table.symbol = reinterpret_cast<decltype(table.symbol)>(dlsym(library, #symbol)))
 
 }  // namespace ranktape::cuda

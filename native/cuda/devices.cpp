@@ -66,8 +66,7 @@ void describe_device(int number) {
 
 void bind_driver() {
     if (void* library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD)) {
-#define RANKTAPE_BIND(symbol, ...) \
-    driver.symbol = reinterpret_cast<decltype(driver.symbol)>(dlsym(library, #symbol));
+#define RANKTAPE_BIND(symbol, ...) RANKTAPE_LOOK_UP(driver, symbol);
         RANKTAPE_DRIVER_FUNCTIONS(RANKTAPE_BIND)
 #undef RANKTAPE_BIND
     }

@@ -86,8 +86,9 @@ class RecordWriter {
                 values.add(ValueType::handle, it.address);
                 return add("allocation", "", numbers, it.correlation, it.time, it.time, values);
             }
+            default:  // another tool in the process enabled it
+                return;
         }
-        // Any other kind was enabled by another tool in the process.
     }
 
   private:
