@@ -50,7 +50,14 @@ def _listed_children(pid: int) -> list[int]:
     for tid in threads_of(pid):
         with contextlib.suppress(OSError):
             found += map(int, Path(f"/proc/{pid}/task/{tid}/children").read_bytes().split())
-    return found
+    return list(filter(_is_process, found))
+
+
+def _is_process(id_: int) -> bool:
+    """gVisor also lists the children's threads, and each answers to /proc and kill as a process."""
+    with contextlib.suppress(OSError):
+        return b"\nTgid:\t%d\n" % id_ in Path(f"/proc/{id_}/status").read_bytes()
+    return False
 
 
 def _all_children() -> dict[int, list[int]]:

@@ -75,7 +75,9 @@ def read_node() -> Readings:
 
 def _processors() -> Readings:
     lines = [line.split() for line in Path("/proc/stat").read_text().splitlines()]
-    user, nice, system, _, waiting, irq, soft_irq = map(int, lines[0][1:8])
+    user, nice, system, idle, waiting, irq, soft_irq = map(int, lines[0][1:8])
+    if not user + system + idle:
+        return {}  # gVisor prints zeros, which would read as an idle node
     per_tick = 100 / _TICKS_PER_S / max(sum(line[0].startswith("cpu") for line in lines) - 1, 1)
     return {
         "Node CPU": per_tick * (user + nice + system + irq + soft_irq),

@@ -1,0 +1,41 @@
+"""Jobs inside gVisor, whose /proc differs from Linux's."""
+
+import signal
+import sys
+from pathlib import Path
+
+from support.commands import PROGRAMS, RANKTAPE, run
+from support.gpu import machine
+from support.peers import peer, require_namespaces
+from support.runs import codes, column, rows, value
+
+
+def profile_in_sandbox(*arguments, **options):
+    """Without an overlay, the run outlasts the sandbox."""
+    require_namespaces()
+    runsc = [peer("gvisor", "runsc"), "--root", Path("state").absolute(), "--network=none"]
+    profile = [*RANKTAPE, "profile", "-o", "run", "--html=false"]
+    return run(*runsc, "do", "-force-overlay=false", *profile, *arguments, **options)
+
+
+def test_threads_are_not_taken_for_processes():
+    number = int(signal.SIGRTMIN) + 1
+    job = [sys.executable, PROGRAMS / "threaded_child.py", number]
+
+    done = profile_in_sandbox(
+        "-c", "nvtx", "-p", "wait", "--capture-range-end=stop-shutdown", "--kill", number, *job
+    )
+
+    assert done.stdout == "received 1\n"
+    assert value("select count(distinct sampled_pid) from metrics where name = 'Memory'") == 2
+    assert column("select name from metrics where name = 'Node CPU'") == []
+
+
+def test_kernels_are_recorded():
+    simulated = machine()
+    job = [simulated.job, "init", "launches", "k", 100, "sync"]
+
+    profile_in_sandbox(*job, env=simulated.env)
+
+    assert rows("select name, count(end_ns) from kernels group by 1") == [("k", 100)]
+    assert codes() == set()
