@@ -1,6 +1,5 @@
-// Plays a capture through the doubles, on the capture's own clock. Each line of the script is a
-// time, a thread's number, a verb and its fields, with tabs between. Run it with
-// RANKTAPE_CLOCK=monotonic, since the time-stamp counter cannot be steered.
+// Plays the script on its standard input through the doubles, on the capture's own clock. Run it
+// with RANKTAPE_CLOCK=monotonic, since the time-stamp counter cannot be steered.
 #define _GNU_SOURCE
 #include <nvtx3/nvToolsExt.h>
 #include <pthread.h>
@@ -8,13 +7,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "machine.h"
+#include "script.h"
 
 #define MOST_THREADS 64
 
 static uint64_t monotonic_origin, wall_origin, elapsed;
 static sem_t turns[MOST_THREADS], done;
-static char* fields;
 
 // The executable comes first in symbol lookup, so every library in the process gets this clock.
 int clock_gettime(clockid_t clock, struct timespec* time) {
@@ -23,37 +21,6 @@ int clock_gettime(clockid_t clock, struct timespec* time) {
                          __atomic_load_n(&elapsed, __ATOMIC_RELAXED);
     *time = (struct timespec){(time_t)(now / 1000000000), (long)(now % 1000000000)};
     return 0;
-}
-
-static char* text(void) { return strsep(&fields, "\t\n"); }
-static uint64_t number(void) { return strtoull(text(), NULL, 10); }
-
-static void play_call(CUpti_ApiCallbackSite site) {
-    Call call;
-    call.domain = number(), call.id = number(), call.correlation = number(), call.result = number();
-    call.kernel = text();
-    machine.on_call(&call, site);
-    // As in a real process, the runtime launches through the driver, under the same id.
-    if (site == CUPTI_API_ENTER && *call.kernel && call.domain == CUPTI_CB_DOMAIN_RUNTIME_API) {
-        call.domain = CUPTI_CB_DOMAIN_DRIVER_API, call.id = CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel;
-        machine.on_call(&call, CUPTI_API_ENTER);
-        machine.on_call(&call, CUPTI_API_EXIT);
-    }
-}
-
-static void play_work(void) {
-    Work it;
-    it.kind = number(), it.correlation = number();
-    it.device = number(), it.context = number(), it.stream = number();
-    it.start = monotonic_origin + number(), it.end = monotonic_origin + number();
-    for (int i = 0; i < 3; ++i) it.grid[i] = number();
-    for (int i = 0; i < 3; ++i) it.block[i] = number();
-    it.registers = number(), it.static_shared = number(), it.dynamic_shared = number();
-    it.bytes = number(), it.graph_node = number(), it.type = number();
-    it.source_memory = number(), it.target_memory = number();
-    it.source_device = number(), it.target_device = number();
-    it.name = strdup(text());
-    machine.on_work(&it);
 }
 
 static void play_range(bool is_push) {
@@ -68,7 +35,10 @@ static void play_range(bool is_push) {
 
 static void play_line(void) {
     const char* verb = text();
-    if (!strcmp(verb, "work")) return play_work();
+    if (!strcmp(verb, "work")) {
+        const Work work = read_work(monotonic_origin);
+        return machine.on_work(&work);
+    }
     if (!strcmp(verb, "push") || !strcmp(verb, "pop")) return play_range(!strcmp(verb, "push"));
     play_call(strcmp(verb, "enter") ? CUPTI_API_EXIT : CUPTI_API_ENTER);
 }
