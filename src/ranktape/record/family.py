@@ -71,4 +71,5 @@ def _all_children() -> dict[int, list[int]]:
 def start_helper(command: list[str], **options: Any) -> "subprocess.Popen[bytes]":
     """A preexec_fn rules out vfork, during which Ctrl-Z would leave the supervisor stuck."""
     null = subprocess.DEVNULL
-    return subprocess.Popen(command, stdout=null, stderr=null, preexec_fn=bool, **options)
+    options.setdefault("stdout", null)
+    return subprocess.Popen(command, stderr=null, preexec_fn=bool, **options)

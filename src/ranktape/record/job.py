@@ -7,14 +7,16 @@ import os
 import pickle
 import re
 import resource
+import select
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from ranktape.record.family import start_helper, with_descendants
+from ranktape.record.family import has_own_proc, start_helper, with_descendants
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
@@ -38,6 +40,9 @@ _TICK_S = 0.05
 _SET_CHILD_SUBREAPER = 36
 _SENT_BY_KERNEL = 0x80  # SI_KERNEL: the terminal's signals
 _GROUP_DELIVERY_S = 0.02  # for a sender that signals the processes one by one, as Slurm does
+_ANSWER_S = 1.0
+_TELL_PENDING = """import os, signal
+while os.read(0, 1): os.write(1, b" " + b" ".join(b"%d" % n for n in signal.sigpending()))"""
 
 
 def job_environment() -> dict[str, str]:
@@ -161,6 +166,7 @@ class _Witness:
     """An idle process in the group, whose blocked signals show which ones the whole group got.
 
     It is `cat` rather than a fork, so that `pkill ranktape` does not look like a group's signal.
+    Where /proc does not show them, as under gVisor, it is a Python that tells them when asked.
     """
 
     def __init__(self) -> None:
@@ -169,9 +175,13 @@ class _Witness:
 
     @staticmethod
     def _start() -> "subprocess.Popen[bytes] | None":
+        pipe = subprocess.PIPE
         try:
-            program = shutil.which("cat", path=os.defpath) or "cat"
-            return start_helper([program], stdin=subprocess.PIPE, env={})
+            if has_own_proc() and _shown_pending(os.getpid()) is not None:
+                program = shutil.which("cat", path=os.defpath) or "cat"
+                return start_helper([program], stdin=pipe, env={})
+            command = [os.path.realpath(sys.executable), "-IS", "-c", _TELL_PENDING]
+            return start_helper(command, stdin=pipe, stdout=pipe, env={})
         except OSError:
             return None
 
@@ -199,19 +209,27 @@ class _Witness:
     def _pending(self) -> set[int] | None:
         if self._process is None:
             return None
+        questions, answers = self._process.stdin, self._process.stdout
+        if not questions or not answers:
+            return _shown_pending(self._process.pid)
         with contextlib.suppress(OSError):
-            status = Path(f"/proc/{self._process.pid}/status").read_text().splitlines()
-            fields = dict(line.partition(":\t")[::2] for line in status)
-            # In a PID namespace, /proc may be the host's and show some other process.
-            if fields.get("PPid") == str(os.getpid()) and "ShdPnd" in fields:
-                bits = int(fields["ShdPnd"], 16)
-                return {number for number in range(1, 65) if bits >> (number - 1) & 1}
+            os.write(questions.fileno(), b"?")
+            is_ready = select.select([answers], [], [], _ANSWER_S)[0]
+            if is_ready and (answer := os.read(answers.fileno(), 4096)):
+                return set(map(int, answer.split()))
         return None
 
     def close(self) -> None:
         if self._process is not None:
             self._process.kill()
             self._process.communicate()
+
+
+def _shown_pending(pid: int) -> set[int] | None:
+    with contextlib.suppress(OSError):
+        if found := re.search(rb"\nShdPnd:\t(\w+)", Path(f"/proc/{pid}/status").read_bytes()):
+            return {number for number in range(1, 65) if int(found[1], 16) >> (number - 1) & 1}
+    return None
 
 
 def _restore_signals(mask: set[int | signal.Signals]) -> None:
