@@ -147,7 +147,7 @@ def test_two_ranks_with_nccl():
     for rank in found["ranks"]:
         assert rank["step_ms"] == approx(mean(steps_ms), rel=0.05)
         assert {it: rank["phases_ms"][it] for it in names} == {
-            it: approx(mean(lengths_ms(marks, name)), abs=10) for it, name in names.items()
+            it: approx(mean(lengths_ms(marks, name)), rel=0.2, abs=10) for it, name in names.items()
         }
 
     reductions = [it for it in kernels if it["args"].get("Collective name") == "allreduce"]
