@@ -64,7 +64,7 @@ accuracy: $(INSTALLED)
 	status=0; for jobs in "simulated --hta" real; do \
 	    $(BIN)/python benchmarks/accuracy.py $$jobs || status=1; done; exit $$status
 
-# GPU_PYTHON is one whose PyTorch sees the GPU. ARGS may be --quick, or --only and some checks.
+# GPU_PYTHON is one whose PyTorch sees the GPU. ARGS has further options, such as --quick.
 gpu-check: $(INSTALLED)
 	$(BIN)/ranktape gpu-check --python $(GPU_PYTHON) $(ARGS)
 

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ranktape.check.measures import clock_errors_ns
 from ranktape.check.result import Check, explained
-from ranktape.check.trials import DRIVER_JOB, TrialFailed, ask, recorded
+from ranktape.check.trials import DRIVER_JOB, Job, TrialFailed, tried
 from ranktape.diagnostics import Diagnostic
 from ranktape.errors import RanktapeError
 from ranktape.record.filesystems import filesystem_type, spool_root_for
@@ -21,9 +22,11 @@ from ranktape.record.recorder import CudaOptions, Sources, find_recorder, has_gp
 TRACING = "GPU tracing"
 
 _LITTLE_SPACE_BYTES = 1 << 30
+_FOUND = "CUPTI", "ok"
 _PROBE_KERNELS = 10
 _NOTABLE_CLOCK_ERROR_NS = 1_000_000
 _QUICK_S = 20
+_PATIENCE_S = 120
 _OUTPUT_PATIENCE_S = 5
 _CLOCK_SOURCE = Path("/sys/devices/system/clocksource/clocksource0/current_clocksource")
 _CHEAP_CLOCKS = ("tsc", "arch_sys_counter", "kvm-clock", "hyperv_clocksource_tsc_page")
@@ -43,11 +46,17 @@ class Environment:
     def can_trace_gpu(self) -> bool:
         return any((check.name, check.status) == (TRACING, "ok") for check in self.checks)
 
+    @property
+    def cupti(self) -> str:
+        """The path of the libcupti that the job's Python would use, if there is one."""
+        return next((it.summary for it in self.checks if (it.name, it.status) == _FOUND), "")
+
 
 def survey_gpus() -> dict[str, Any]:
     """See survey.py. A `failure` is a diagnostic's code and detail."""
     try:
-        return ask([sys.executable, "-P", "-m", "ranktape.check.survey"], patience_s=_QUICK_S)
+        with tried(Job([sys.executable, "-P", "-m", "ranktape.check.survey"]), _QUICK_S) as trial:
+            return trial.answer
     except TrialFailed as failure:
         return {"failure": ("gpu_metrics_failed", f"NVML: {failure}")}
 
@@ -84,8 +93,11 @@ def _gpu_checks(nvml: dict[str, Any], python: str, recorder: Path) -> Iterator[C
         yield _gpus(nvml)
     yield _permissions()
     yield (cupti := _cupti(python, recorder))
-    is_missing = cupti.code == "cupti_missing"
-    yield Check(TRACING, "skipped", "It needs CUPTI") if is_missing else _tracing(python)
+    if cupti.code == "cupti_missing":
+        yield Check(TRACING, "skipped", "It needs CUPTI")
+    else:
+        found = {"RANKTAPE_CUPTI": cupti.summary} if cupti.status == "ok" else {}
+        yield _tracing(python, found)
     if failure:
         yield explained("GPU metrics", "warning", failure)
     elif "activity" in nvml:
@@ -127,7 +139,8 @@ def _permissions() -> Check:
 
 def _cupti(python: str, recorder: Path) -> Check:
     try:
-        answer = ask([python, DRIVER_JOB, "find_cupti", recorder])
+        with tried(Job([python, DRIVER_JOB, "find_cupti", recorder]), _PATIENCE_S) as trial:
+            answer = trial.answer
     except TrialFailed as failure:
         return explained("CUPTI", "failed", Diagnostic("cupti_failed", f"on loading, {failure}"))
     if "path" in answer:
@@ -135,19 +148,17 @@ def _cupti(python: str, recorder: Path) -> Check:
     return explained("CUPTI", "failed", Diagnostic("cupti_missing", answer.get("failure", "")))
 
 
-def _tracing(python: str) -> Check:
+def _tracing(python: str, variables: dict[str, str]) -> Check:
     """Only kernels that arrive prove it: in some sandboxes every call succeeds and none does."""
     for note in Sources(nvtx=False, cuda=CudaOptions()).shortfalls(os.environ):
         return explained(TRACING, "failed", note)
+    command = [python, DRIVER_JOB, "basics", _PROBE_KERNELS, 1000]
     try:
-        with recorded([python, DRIVER_JOB, "basics", _PROBE_KERNELS, 1000], "-t", "cuda") as trial:
+        with tried(Job(command, ["--trace=cuda"], variables=variables), _PATIENCE_S) as trial:
             kernels = trial.value("select count(end_ns) from kernels")
             version = trial.value("select max(cupti_version) from processes")
             trouble = trial.trouble()
-            early_ns = trial.value(
-                """select max(call.start_ns - kernel.start_ns) from kernels as kernel
-                   join ranges as call using (process_id, correlation_id)"""
-            )
+            errors_ns = clock_errors_ns(trial)
     except TrialFailed as failure:
         if code := _DRIVER_ERRORS.get(failure.answer.get("result", 0)):
             return explained(TRACING, "failed", Diagnostic(code, str(failure)))
@@ -155,8 +166,9 @@ def _tracing(python: str) -> Check:
         return Check(TRACING, "failed", f"The trial failed: {failure}", remedy)
     if kernels == _PROBE_KERNELS:
         summary = f"{kernels} kernels were launched and timed, with CUPTI API version {version}"
-        if (early_ns or 0) > _NOTABLE_CLOCK_ERROR_NS:
-            summary += f", but the GPU's clock is {early_ns / 1e6:.1f} ms behind"
+        for direction, error_ns in errors_ns.items():
+            if error_ns > _NOTABLE_CLOCK_ERROR_NS:
+                summary += f", but the GPU's clock is {error_ns / 1e6:.1f} ms {direction}"
         return Check(TRACING, "ok", summary)
     return explained(TRACING, "failed", trouble or Diagnostic("cuda_not_started"))
 

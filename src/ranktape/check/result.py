@@ -1,5 +1,6 @@
 """The outcome of one check."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -29,3 +30,15 @@ class Outcome:
     passed: bool | None  # None if it does not apply here
     summary: str
     figures: dict[str, object] = field(default_factory=dict)
+
+
+def judged(summary: str, conditions: Mapping[str, object], **figures: object) -> Outcome:
+    """Passes if all the conditions are true, and otherwise names those that are not."""
+    wrong = [name for name, holds in conditions.items() if not holds]
+    return Outcome(
+        not wrong, f"Wrong: {', '.join(wrong)}. {summary}" if wrong else summary, figures
+    )
+
+
+def is_near(value: float | None, expected: float, tolerance: float) -> bool:
+    return value is not None and abs(value - expected) <= tolerance

@@ -1,28 +1,32 @@
 """Runs the checks' jobs, each in a process of its own: a GPU's libraries may crash or hang."""
 
 import contextlib
+import functools
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
-import tempfile
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ranktape.diagnostics import Diagnostic
 from ranktape.errors import RanktapeError
-from ranktape.scratch import temporary_folder
+from ranktape.record.family import with_descendants
+from ranktape.scratch import Scratch, temporary_folder
 from ranktape.store.run import Run
 
-DRIVER_JOB, TORCH_JOB = (
-    Path(__file__).with_name("jobs") / f"{it}_job.py" for it in ("driver", "torch")
+DRIVER_JOB, TORCH_JOB, TIMED_JOB, JAX_JOB = (
+    Path(__file__).with_name("jobs") / f"{it}_job.py" for it in ("driver", "torch", "timed", "jax")
 )
+RUN, STDOUT, STDERR, FAILURE = "run.ranktape", "stdout.txt", "stderr.txt", "failure.txt"
 
-_PATIENCE_S = 120
 _LAST_WORDS = 300
+_POLL_S = 0.02
 
 
 class TrialFailed(Exception):
@@ -32,16 +36,63 @@ class TrialFailed(Exception):
 
 
 @dataclass(frozen=True)
+class Job:
+    command: Sequence[object]
+    flags: Sequence[str] | None = None  # of `ranktape profile`; None runs it without ranktape
+    status: int | None = 0  # the right exit status; None accepts any
+    variables: Mapping[str, str] = field(default_factory=dict)
+    prints_report: bool = False
+
+    def words(self) -> list[str]:
+        profile = []
+        if self.flags is not None:
+            profile = [sys.executable, "-m", "ranktape", "profile", "-o", "run", *self.flags]
+            # Where nobody reads the report or the page, opening the run converts the tapes.
+            profile += ["--"] if self.prints_report else ["--finish-timeout=0", "--"]
+        return [*profile, *map(str, self.command)]
+
+
 class Trial:
-    answer: dict[str, Any]
-    run: Run
-    folder: Path
+    """What a job left in its folder. Reading that of one that failed raises TrialFailed."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @functools.cached_property
+    def answer(self) -> dict[str, Any]:
+        self.require_success()
+        return _answer_in(self.folder)
+
+    @functools.cached_property
+    def run(self) -> Run:
+        from ranktape.analysis.opening import open_for_analysis
+
+        self.require_success()
+        return open_for_analysis([self.folder / RUN])
+
+    @functools.cached_property
+    def report(self) -> Mapping[str, Any]:
+        from ranktape.analysis.report import build_report
+
+        return build_report(self.run)
+
+    def require_success(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            raise TrialFailed((self.folder / FAILURE).read_text(), _answer_in(self.folder))
+
+    def close(self) -> None:
+        if "run" in vars(self):
+            self.run.close()
 
     def row(self, query: str, *parameters: object) -> tuple[Any, ...]:
         return self.run.sql(query, parameters or None).fetchall()[0]
 
     def value(self, query: str, *parameters: object) -> Any:
         return self.row(query, *parameters)[0]
+
+    def codes(self) -> list[str]:
+        """Of all the run's diagnostics."""
+        return self.value("select list(distinct code order by code) from diagnostics") or []
 
     def trouble(self) -> Diagnostic | None:
         """The worst diagnostic, if it is more than information."""
@@ -53,76 +104,86 @@ class Trial:
         return None
 
 
-def ask(
-    command: Sequence[object],
-    *,
-    status: int | None = 0,
-    patience_s: float = _PATIENCE_S,
-    folder: Path | None = None,
-    variables: Mapping[str, str] | None = None,
-) -> dict[str, Any]:
-    """The JSON on the command's last line, if it ends with that status. None accepts any."""
-    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
-        try:
-            process = subprocess.Popen(
-                list(map(str, command)),
-                stdin=subprocess.DEVNULL,
-                stdout=out,
-                stderr=errors,
-                cwd=folder,
-                env={**os.environ, **(variables or {})},
-                start_new_session=True,
-            )
-        except OSError as error:
-            raise TrialFailed(f"cannot run {command[0]}: {error.strerror}") from None
-        try:
-            ended = process.wait(patience_s)
-        except BaseException as error:
-            with contextlib.suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL)
-            if isinstance(error, subprocess.TimeoutExpired):
-                raise TrialFailed(f"no answer in {patience_s:g} s") from None
-            raise
-        out.seek(0)
-        errors.seek(0)
-        answer, said = _last_answer(out.read()), errors.read().decode(errors="replace")
-    if status in (None, ended):
-        return answer
-    if "failed_call" in answer:
-        raise TrialFailed("{failed_call} gave CUDA error {result}".format(**answer), answer)
-    how = f"died of signal {-ended}" if ended < 0 else f"ended with status {ended}"
-    lines = [line for line in said.splitlines() if "To finish, run: ranktape" not in line]
-    lines = [line for line in lines if "Error" in line] or lines[:1]
-    raise TrialFailed(": ".join([f"the job {how}", *(line[:_LAST_WORDS] for line in lines[-1:])]))
-
-
-def _last_answer(printed: bytes) -> dict[str, Any]:
-    for line in reversed(printed.splitlines()):
-        with contextlib.suppress(ValueError):
-            if isinstance(answer := json.loads(line), dict):
-                return answer
-    return {}
-
-
-@contextlib.contextmanager
-def scratch_folder() -> Iterator[Path]:
+def run_jobs(jobs: Mapping[Path, Job], patience_s: float) -> bool:
+    """Runs them at the same time, each in its folder. False if one had to be killed."""
+    deadline = time.monotonic() + patience_s
+    running: dict[Path, subprocess.Popen[bytes]] = {}
     try:
-        folder = temporary_folder()
+        for folder, job in jobs.items():
+            # This stays if the job does not end, or if its caller is killed first.
+            (folder / FAILURE).write_text(f"no answer in {patience_s:.0f} s")
+            try:
+                running[folder] = _start(job, folder)
+            except OSError as error:
+                (folder / FAILURE).write_text(f"cannot run {job.command[0]}: {error.strerror}")
+        while running and time.monotonic() < deadline:
+            time.sleep(_POLL_S)
+            for folder in [it for it in running if running[it].poll() is not None]:
+                status = running.pop(folder).returncode
+                if jobs[folder].status in (None, status):
+                    (folder / FAILURE).unlink()
+                else:
+                    (folder / FAILURE).write_text(_explain(status, folder))
+        return not running
+    finally:
+        for process in running.values():
+            kill_tree(process.pid)
+
+
+def kill_tree(pid: int) -> None:
+    """torchrun's ranks have process groups of their own. `pid` is an unreaped child's."""
+    for each in with_descendants([pid]) or [pid]:
+        for kill in (os.killpg, os.kill):
+            with contextlib.suppress(OSError):
+                kill(each, signal.SIGKILL)
+
+
+def _start(job: Job, folder: Path) -> "subprocess.Popen[bytes]":
+    settings = [f"{name}={value}" for name, value in job.variables.items()]
+    (folder / "command.txt").write_bytes(os.fsencode(shlex.join(settings + job.words()) + "\n"))
+    with (folder / STDOUT).open("ab") as out, (folder / STDERR).open("ab") as errors:
+        return subprocess.Popen(
+            job.words(),
+            stdin=subprocess.DEVNULL,
+            stdout=out,
+            stderr=errors,
+            cwd=folder,
+            env={**os.environ, "PYTHONFAULTHANDLER": "1", **job.variables},
+            start_new_session=True,
+        )
+
+
+def _explain(status: int, folder: Path) -> str:
+    if "failed_call" in (answer := _answer_in(folder)):
+        return "{failed_call} gave CUDA error {result}".format(**answer)
+    how = f"died of signal {-status}" if status < 0 else f"ended with status {status}"
+    said = (folder / STDERR).read_text(errors="replace")
+    lines = [line for line in said.splitlines() if "To finish, run: ranktape" not in line]
+    # torchrun ends with an error of its own, which says only that a rank failed.
+    lines = [it for it in lines if "Error" in it and "ChildFailedError" not in it] or lines[:1]
+    return ": ".join([f"the job {how}", *(line[:_LAST_WORDS] for line in lines[-1:])])
+
+
+def _answer_in(folder: Path) -> dict[str, Any]:
+    """The lines of JSON that the job's processes printed, merged."""
+    answer: dict[str, Any] = {}
+    for line in (folder / STDOUT).read_bytes().splitlines():
+        with contextlib.suppress(ValueError):
+            if isinstance(part := json.loads(line), dict):
+                answer |= part
+    return answer
+
+
+def scratch_folder() -> Scratch:
+    try:
+        return temporary_folder()
     except OSError as error:
         raise RanktapeError(f"no temporary folder: {error}. Set TMPDIR to one.") from None
-    with folder as path:
-        yield path
 
 
 @contextlib.contextmanager
-def recorded(command: Sequence[object], *flags: object, **options: Any) -> Iterator[Trial]:
-    """Runs a job just as a user would, and opens its run. `options` are those of `ask`."""
-    from ranktape.ingest.inputs import open_inputs
-
-    with scratch_folder() as folder:
-        profile: list[object] = [sys.executable, "-m", "ranktape", "profile", "-o", "run"]
-        # Nobody reads its report or its page, and opening the run converts the tapes.
-        profile += ["--finish-timeout=0", *flags, "--"]
-        answer = ask([*profile, *command], folder=folder, **options)
-        with open_inputs([folder / "run.ranktape"]) as run:
-            yield Trial(answer, run, folder)
+def tried(job: Job, patience_s: float) -> Iterator[Trial]:
+    """Runs one job, in a folder that is then removed."""
+    with scratch_folder() as folder, contextlib.closing(Trial(folder)) as trial:
+        run_jobs({folder: job}, patience_s)
+        yield trial

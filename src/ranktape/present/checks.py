@@ -15,11 +15,11 @@ _NAME_WIDTH = 13
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": "dim"}
 
 
-def write_checks(checks: Iterable[Check], out: TextIO) -> None:
+def write_checks(checks: Iterable[Check], out: TextIO, name_width: int = _NAME_WIDTH) -> None:
     console = Console(file=out, width=None if out.isatty() else _LOG_WIDTH, highlight=False)
     for check in checks:
         line = Table.grid(padding=(0, 2))
-        line.add_column(width=_NAME_WIDTH)
+        line.add_column(width=name_width)
         line.add_column(width=max(map(len, _STYLES)))
         line.add_column(overflow="fold")
         text = f"{check.summary}. {check.remedy}" if check.remedy else check.summary

@@ -1,86 +1,106 @@
-"""Small PyTorch jobs, in the Python that has PyTorch. Each prints a line of JSON."""
+"""Small PyTorch jobs whose kernels are known in advance. Each prints a line of JSON."""
 
 import json
 import os
 import signal
-import statistics
 import sys
 import threading
 import time
-from typing import Any, Callable, Dict
+from typing import Any, Callable, Dict, List
 
 torch: Any = __import__("torch")
 
-WARM_UP_STEPS = 10
+WORKERS = 2
+BATCHES = 4  # in an epoch
 
 Answer = Dict[str, Any]
 
 
-def launch_bound_step(device: str) -> Callable[[], None]:
-    """Its kernels are so small that the GPU waits for the host: the worst case for a tracer."""
-    torch.manual_seed(0)
-    layers = [it for _ in range(24) for it in (torch.nn.Linear(64, 64), torch.nn.ReLU())]
-    model = torch.nn.Sequential(*layers).to(device)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-    batch = torch.randn(16, 64, device=device)
-
-    def step() -> None:
-        optimizer.zero_grad()
-        loss = model(batch).square().mean()
-        loss.backward()
-        optimizer.step()
-        loss.item()
-
-    for _ in range(WARM_UP_STEPS):
-        step()
-    return step
-
-
-def describe(device: str) -> Answer:
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    return {"version": torch.__version__, "gpus": gpus}
-
-
-def timed(device: str, steps: str) -> Answer:
-    step, times = launch_bound_step(device), []
-    for _ in range(int(steps)):
-        began = time.perf_counter()
-        step()
-        times.append(time.perf_counter() - began)
-    return {"step_ms": 1e3 * statistics.median(times)}
-
-
-def _repeat(step: Callable[[], None], steps: str) -> Answer:
-    """The pauses keep other steps' kernels out of the interval, whatever the clocks' error."""
-    time.sleep(0.1)
+def interval_of(work: Callable[[], None]) -> List[int]:
+    """The pauses keep other kernels out of the interval, whatever the clocks' error."""
+    torch.cuda.synchronize()
+    time.sleep(0.05)
     start_ns = time.time_ns()
-    time.sleep(0.1)
-    for _ in range(int(steps)):
-        step()
-    time.sleep(0.1)
-    return {"start_ns": start_ns, "end_ns": time.time_ns()}
+    time.sleep(0.05)
+    work()
+    torch.cuda.synchronize()
+    time.sleep(0.05)
+    return [start_ns, time.time_ns()]
 
 
-def plain(device: str, steps: str) -> Answer:
-    return _repeat(launch_bound_step(device), steps)
+def additions(kernels: int) -> Callable[[], None]:
+    values = torch.zeros(1024).to("cuda")
+
+    def work() -> None:
+        for _ in range(kernels):
+            values.add_(values)
+
+    return work
 
 
-def profiled(device: str, steps: str) -> Answer:
-    """The same steps inside torch.profiler, and then after it."""
-    step = launch_bound_step(device)
-    with torch.profiler.profile() as profiler:
-        _repeat(step, steps)
-    profiler.export_chrome_trace("trace.json")
-    return _repeat(step, steps)
+def profiled(order: str, kernels: str) -> Answer:
+    """`order` is that of torch.profiler's two sessions, such as cpu-cuda."""
+    work, kinds = additions(int(kernels)), torch.profiler.ProfilerActivity
+    intervals = [interval_of(work)]
+    for session in order.split("-"):
+        activities = [kinds.CPU, kinds.CUDA] if session == "cuda" else [kinds.CPU]
+        with torch.profiler.profile(activities=activities) as profiler:
+            interval_of(work)
+        profiler.export_chrome_trace(f"trace-{session}.json")
+        intervals.append(interval_of(work))
+    return {"intervals": intervals}
 
 
-def nccl_hang(device: str, collectives: str, seconds: str) -> None:
+def proton(kernels: str) -> Answer:
+    profiler = __import__("triton.profiler").profiler
+    work = additions(int(kernels))
+    before = interval_of(work)
+    profiler.start("proton", backend="cupti")
+    with profiler.scope("work"):
+        interval_of(work)
+    profiler.finalize()
+    return {"intervals": [before, interval_of(work)]}
+
+
+def loader_forks(epochs: str) -> Answer:
+    """Each epoch forks its workers anew, and each batch makes one kernel."""
+    total = torch.zeros(1).to("cuda")
+    loader = torch.utils.data.DataLoader(
+        [torch.ones(1)] * BATCHES,
+        batch_size=None,
+        num_workers=WORKERS,
+        multiprocessing_context="fork",
+        timeout=20,
+    )
+
+    def work() -> None:
+        for _ in range(int(epochs)):
+            for batch in loader:
+                total.add_(batch.to("cuda"))
+
+    return {
+        "interval": interval_of(work),
+        "sum": total.item(),
+        "batches": int(epochs) * BATCHES,
+        "forks": int(epochs) * WORKERS,
+    }
+
+
+def products() -> Answer:
+    """PyTorch gives the first to cuBLAS, and the second, with its bias, to cuBLASLt."""
+    matrix, bias = torch.ones(64, 64).to("cuda"), torch.ones(64).to("cuda")
+    torch.mm(matrix, matrix)
+    torch.nn.functional.linear(matrix, matrix, bias)
+    torch.cuda.synchronize()
+    return {}
+
+
+def nccl_hang(collectives: str, seconds: str) -> Answer:
     """Rank 1 never enters the last all-reduce."""
     rank = int(os.environ["RANK"])
-    if device == "cuda":
-        torch.cuda.set_device(rank)
-    torch.distributed.init_process_group("nccl" if device == "cuda" else "gloo")
-    values = torch.ones(1024, device=device)
+    torch.cuda.set_device(rank)
+    torch.distributed.init_process_group("nccl")
+    values = torch.ones(1024).to("cuda")
     for _ in range(int(collectives)):
         torch.distributed.all_reduce(values)
     values.sum().item()
@@ -88,6 +108,7 @@ def nccl_hang(device: str, collectives: str, seconds: str) -> None:
     if rank == 0:
         torch.distributed.all_reduce(values)
         values.sum().item()
+    return {}
 
 
 if __name__ == "__main__":

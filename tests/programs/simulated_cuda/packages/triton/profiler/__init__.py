@@ -1,0 +1,3 @@
+from .profile import finalize, scope, start
+
+__all__ = ["finalize", "scope", "start"]
