@@ -17,6 +17,7 @@ add_library(ranktape SHARED
   control/page.cpp
   control/triggers.cpp
   control/window.cpp
+  cuda/activities.cpp
   cuda/buffers.cpp
   cuda/calls.cpp
   cuda/cupti.cpp

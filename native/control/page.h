@@ -41,6 +41,9 @@ struct ControlPage {
     char part[PATH_MAX];
     char spool[PATH_MAX];
 
+    // Set while the supervisor knows of no hang, so that a long wait forces no flush of CUPTI.
+    uint64_t is_healthy;
+
     // Counts steps and collectives, so that the supervisor notices a stall. It is last, to stay
     // out of the cache line that every event reads.
     uint64_t progress;

@@ -4,6 +4,7 @@
 
 #include "base/hash.h"
 #include "control/triggers.h"
+#include "cuda/activities.h"
 #include "cuda/correlation.h"
 #include "cuda/cupti.h"
 #include "cuda/devices.h"
@@ -15,73 +16,13 @@
 namespace ranktape::cuda {
 namespace {
 
-// From `begin_capture` on, a function is followed outside windows too.
-enum class Role : uint8_t {
-    plain,
-    launch,
-    graph_launch,
-    begin_capture,
-    end_capture,
-    teardown,
-    profiler_start,
-    profiler_stop
-};
-
-struct Function {
-    const char* symbol;  // CUPTI's constant, such as "cudaLaunchKernel_v7000"
-    uint64_t hash;
-    Role role;
-};
-
 Function driver_functions[kMostFunctions];
 Function runtime_functions[kMostFunctions];
 
 Subscriber subscriber;
+ThreadIds other_thread_ids;  // as the other profiler left them
 bool launched;
 int captures;
-
-// Frameworks make these calls several times for each launch, and they take no time.
-// clang-format off
-constexpr const char* kChatty[] = {
-    "cudaGetDevice", "cudaSetDevice", "cudaGetDeviceCount", "cudaDeviceGetAttribute",
-    "cudaGetLastError", "cudaPeekAtLastError", "cudaGetErrorString", "cudaPointerGetAttributes",
-    "cuCtxGetCurrent", "cuCtxSetCurrent", "cuCtxPushCurrent", "cuCtxPopCurrent", "cuCtxGetDevice",
-    "cuDeviceGet", "cuDeviceGetCount", "cuDeviceGetAttribute", "cuDevicePrimaryCtxGetState",
-    "cuPointerGetAttribute", "cuPointerGetAttributes"};
-
-// By name, since each release of CUDA adds versions of these under new numbers.
-constexpr struct { const char* name; Role role; } kRoles[] = {
-    {"LaunchKernel", Role::launch}, {"LaunchKernelEx", Role::launch},
-    {"LaunchKernelExC", Role::launch}, {"LaunchCooperativeKernel", Role::launch},
-    {"GraphLaunch", Role::graph_launch},
-    {"StreamBeginCapture", Role::begin_capture}, {"StreamBeginCaptureToGraph", Role::begin_capture},
-    {"StreamBeginRecaptureToGraph", Role::begin_capture}, {"StreamEndCapture", Role::end_capture},
-    {"DeviceReset", Role::teardown}, {"DevicePrimaryCtxReset", Role::teardown},
-    {"CtxDestroy", Role::teardown},
-    {"ProfilerStart", Role::profiler_start}, {"ProfilerStop", Role::profiler_stop}};
-// clang-format on
-
-// Versions and per-thread variants follow an underscore.
-bool is_version_of(const char* symbol, const char* name) {
-    const size_t size = strlen(name);
-    return !strncmp(symbol, name, size) && (!symbol[size] || symbol[size] == '_');
-}
-
-bool is_chatty(const char* symbol) {
-    for (const char* name : kChatty) {
-        if (is_version_of(symbol, name)) return true;
-    }
-    return symbol[0] == '_';  // the compiler's own, such as __cudaPushCallConfiguration
-}
-
-Role role_of(const char* symbol) {
-    if (strncmp(symbol, "cu", 2)) return Role::plain;
-    const char* bare = symbol + (strncmp(symbol, "cuda", 4) ? 2 : 4);
-    for (const auto& known : kRoles) {
-        if (is_version_of(bare, known.name)) return known.role;
-    }
-    return Role::plain;
-}
 
 // As in nsys's tables, only a version of four digits is taken off the name.
 size_t size_of_name(const char* symbol) {
@@ -104,17 +45,19 @@ void enter(CallbackDomain domain, const Function& function, const CallbackData& 
     if (__builtin_expect(!window, false)) return follow_window();
     Recording log(window);
     if (!log || is_inside_runtime(log, domain, call)) return;
-    const bool launches = function.role == Role::launch || function.role == Role::graph_launch;
-    const bool captured = launches && is_capturing();
+    const bool is_launch = launches(function.role);
+    // A capture belongs to some streams only, so the reader checks whether this launch ran.
+    const bool captured = is_launch && is_capturing();
     const char* kernel = function.role == Role::launch ? call.kernel : nullptr;
-    if (launches && !captured && !__atomic_load_n(&launched, __ATOMIC_RELAXED)) {
+    if (is_launch && activities::is_fragile()) activities::note_launch(call.correlation);
+    if (is_launch && !captured && !__atomic_load_n(&launched, __ATOMIC_RELAXED)) {
         __atomic_store_n(&launched, true, __ATOMIC_RELAXED);
     }
     const auto describe = [&](Text& text) {
         text.add("cuda_api").next_field().add(function.symbol, size_of_name(function.symbol));
         text.next_field().add(domain == CallbackDomain::driver ? "driver" : "runtime");
         text.next_field().add(function.symbol).next_field().next_field().next_field().next_field();
-        if (launches) text.add(captured ? "captured" : "launch");
+        if (is_launch) text.add(captured ? "captured" : "launch");
         text.next_field().next_field();
         if (kernel) add_within_limit(text, kernel);
     };
@@ -133,22 +76,20 @@ void leave(CallbackDomain domain, const CallbackData& call, uint32_t result) {
     log->pop(kCudaLane, &values, token_of(domain, call));
 }
 
-// Only the driver's calls count, or the runtime's would count twice. A capture that went wrong
-// ends all the same, with an error.
-RANKTAPE_RARE void count_captures(Role role, uint32_t result) {
-    if (role == Role::begin_capture && !result) __atomic_add_fetch(&captures, 1, __ATOMIC_RELAXED);
-    if (role == Role::end_capture && is_capturing()) {
-        __atomic_sub_fetch(&captures, 1, __ATOMIC_RELAXED);
+// Only the driver's calls count as captures, or the runtime's would count twice.
+RANKTAPE_RARE void before_special(Role role, bool is_driver) {
+    if (role == Role::begin_capture && is_driver) {
+        __atomic_add_fetch(&captures, 1, __ATOMIC_SEQ_CST);
+        flusher::await_flush();
     }
-}
-
-RANKTAPE_RARE void before_special(Role role) {
     if (role == Role::teardown) flusher::flush_now();
     if (role == Role::profiler_stop) triggers::on_profiler_stop();
 }
 
-RANKTAPE_RARE void after_special(Role role, bool is_driver, uint32_t result) {
-    if (is_driver) count_captures(role, result);
+// A capture that went wrong ends all the same, with an error.
+RANKTAPE_RARE void after_special(Role role, bool is_driver, bool has_failed) {
+    const bool ends = role == Role::end_capture || (role == Role::begin_capture && has_failed);
+    if (ends && is_driver && is_capturing()) __atomic_sub_fetch(&captures, 1, __ATOMIC_SEQ_CST);
     if (role == Role::profiler_start) triggers::on_profiler_start();
 }
 
@@ -172,7 +113,7 @@ RANKTAPE_HOT void on_callback(void*, CallbackDomain domain, uint32_t id, const v
     const auto& call = *static_cast<const CallbackData*>(data);
     const bool is_special = __builtin_expect(function.role >= Role::begin_capture, false);
     if (call.site == kOnEntry) {
-        if (is_special) before_special(function.role);
+        if (is_special) before_special(function.role, is_driver);
         return enter(domain, function, call);
     }
     const uint32_t result = call.result ? *call.result : 0;
@@ -188,8 +129,9 @@ void name_functions(CallbackDomain domain, Function* functions) {
         if (!functions[id].symbol) {
             functions[id] = {symbol, salted(hash_string(symbol), kCudaLane), role_of(symbol)};
         }
-        if (functions[id].role >= Role::begin_capture)
+        if (subscriber && functions[id].role >= Role::begin_capture) {
             cupti.cuptiEnableCallback(1, subscriber, domain, id);
+        }
     }
 }
 
@@ -204,36 +146,77 @@ Result set_callbacks(CallbackDomain domain, const Function* functions, bool is_o
     return failure;
 }
 
+Result set_records(CallbackDomain domain, const Function* functions, bool is_on) {
+    const bool is_driver = domain == CallbackDomain::driver;
+    const Activity kind = is_driver ? Activity::driver_call : Activity::runtime_call;
+    if (!is_on) return cupti.cuptiActivityDisable(kind);
+    const Result result = cupti.cuptiActivityEnable(kind);
+    const auto enable =
+        is_driver ? cupti.cuptiActivityEnableDriverApi : cupti.cuptiActivityEnableRuntimeApi;
+    for (uint32_t id = 1; enable && id < kMostFunctions; ++id) {
+        const char* symbol = nullptr;
+        const bool is_muted = !functions[id].symbol &&
+                              cupti.cuptiGetCallbackName(domain, id, &symbol) == kSuccess && symbol;
+        if (is_muted) enable(id, 0);
+    }
+    return result;
+}
+
 }  // namespace
 
 Result follow_calls() {
-    if (const Result refusal = cupti.cuptiSubscribe(&subscriber, on_callback, nullptr)) {
-        subscriber = nullptr;
-        return refusal;
+    Subscriber given = nullptr;
+    const Result result = cupti.cuptiSubscribe(&given, on_callback, nullptr);
+    if (result != kSuccess && result != kAlreadySubscribed) return result;
+    if (result == kSuccess) {
+        __atomic_store_n(&subscriber, given, __ATOMIC_RELAXED);
+        // Older CUPTI has no such domain, and refuses it.
+        cupti.cuptiEnableCallback(1, subscriber, CallbackDomain::state, kFatalErrorCallback);
     }
-    // Older CUPTI has no such domain, and refuses it.
-    cupti.cuptiEnableCallback(1, subscriber, CallbackDomain::state, kFatalErrorCallback);
     name_functions(CallbackDomain::runtime, runtime_functions);
     name_functions(CallbackDomain::driver, driver_functions);
-    return kSuccess;
+    return result;
 }
 
+bool is_subscribed() { return __atomic_load_n(&subscriber, __ATOMIC_RELAXED); }
+
 void record_calls(bool is_on) {
-    if (!subscriber) return;
-    succeeded(set_callbacks(CallbackDomain::runtime, runtime_functions, is_on),
-              "cuptiEnableCallback", "runtime calls");
-    succeeded(set_callbacks(CallbackDomain::driver, driver_functions, is_on), "cuptiEnableCallback",
-              "driver calls");
+    const auto set = subscriber ? set_callbacks : set_records;
+    const char* call = subscriber ? "cuptiEnableCallback" : "cuptiActivityEnable";
+    if (!subscriber && is_on) {
+        cupti.cuptiGetThreadIdType(&other_thread_ids);
+        cupti.cuptiSetThreadIdType(ThreadIds::system);
+    }
+    succeeded(set(CallbackDomain::runtime, runtime_functions, is_on), call, "runtime calls");
+    succeeded(set(CallbackDomain::driver, driver_functions, is_on), call, "driver calls");
+    if (!subscriber && !is_on) cupti.cuptiSetThreadIdType(other_thread_ids);
 }
 
 void stop_following_calls() {
     if (subscriber) cupti.cuptiUnsubscribe(subscriber);
-    subscriber = nullptr;
+    __atomic_store_n(&subscriber, nullptr, __ATOMIC_RELAXED);
     __atomic_store_n(&captures, 0, __ATOMIC_RELAXED);
+}
+
+const Function* function_of(CallbackDomain domain, uint32_t id) {
+    const Function* functions =
+        domain == CallbackDomain::driver ? driver_functions : runtime_functions;
+    return id < kMostFunctions && functions[id].symbol ? &functions[id] : nullptr;
 }
 
 bool take_launched() { return __atomic_exchange_n(&launched, false, __ATOMIC_RELAXED); }
 
-bool is_capturing() { return __atomic_load_n(&captures, __ATOMIC_RELAXED) > 0; }
+bool is_capturing() { return __atomic_load_n(&captures, __ATOMIC_SEQ_CST) > 0; }
 
 }  // namespace ranktape::cuda
+
+using namespace ranktape;
+
+// With no subscription, the agent tells of the calls that cannot wait for a buffer.
+RANKTAPE_EXPORT void ranktape_before_cuda_call(const char* name) {
+    if (!cuda::is_subscribed()) cuda::before_special(cuda::role_of(name), true);
+}
+
+RANKTAPE_EXPORT void ranktape_after_cuda_call(const char* name, int has_failed) {
+    if (!cuda::is_subscribed()) cuda::after_special(cuda::role_of(name), true, has_failed);
+}

@@ -14,11 +14,12 @@ namespace {
 
 // The first symbol that the library lacks, or null.
 const char* bind_functions(void* library) {
-#define RANKTAPE_BIND(symbol, ...)                                                    \
-    cupti.symbol = reinterpret_cast<decltype(cupti.symbol)>(dlsym(library, #symbol)); \
-    if (!cupti.symbol) return #symbol;
-    RANKTAPE_CUPTI_FUNCTIONS(RANKTAPE_BIND)
-#undef RANKTAPE_BIND
+#define RANKTAPE_REQUIRE(symbol, ...) \
+    if (!RANKTAPE_LOOK_UP(cupti, symbol)) return #symbol;
+#define RANKTAPE_BIND(symbol, ...) RANKTAPE_LOOK_UP(cupti, symbol);
+    RANKTAPE_CUPTI_FUNCTIONS(RANKTAPE_REQUIRE)
+    RANKTAPE_NEWER_CUPTI_FUNCTIONS(RANKTAPE_BIND)
+    dlerror();  // the job may be about to ask for an error of its own
     return nullptr;
 }
 
@@ -27,13 +28,15 @@ bool refuse(const char* code, const Text& detail) {
     return false;
 }
 
-void write_started(const Text& path, uint32_t version) {
+void write_started(const Text& path) {
     Text fact(2 * PATH_MAX);
     fact.add("cuda").next_field().add("cupti=").add(path.data());
-    tape::write_fact(fact.next_field().add("version=").add_unsigned(version));
+    fact.next_field().add("version=").add_unsigned(cupti.version);
+    tape::write_fact(fact.next_field().add("driver_major=").add_signed(driver_major()));
 }
 
-bool bind_and_check(void* library, Text& path, uint32_t& version) {
+bool bind_and_check(void* library, Text& path) {
+    uint32_t& version = cupti.version;
     if (const char* lacking = bind_functions(library)) {
         return refuse("cupti_unsupported", path.add(" has no ").add(lacking));
     }
@@ -46,11 +49,10 @@ bool bind_and_check(void* library, Text& path, uint32_t& version) {
 
 bool load_cupti() {
     Text found(PATH_MAX), detail(2 * PATH_MAX);
-    uint32_t version = 0;
     void* library = open_cupti(found, detail);
-    const bool usable = library ? bind_and_check(library, detail.add(found.data()), version)
+    const bool usable = library ? bind_and_check(library, detail.add(found.data()))
                                 : refuse("cupti_missing", detail);
-    write_started(found, version);
+    write_started(found);
     return usable;
 }
 

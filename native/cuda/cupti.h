@@ -8,6 +8,8 @@ namespace ranktape::cuda {
 
 struct Cupti {
     RANKTAPE_CUPTI_FUNCTIONS(RANKTAPE_POINTER_TO)
+    RANKTAPE_NEWER_CUPTI_FUNCTIONS(RANKTAPE_POINTER_TO)
+    uint32_t version;
 };
 
 extern Cupti cupti;

@@ -9,7 +9,7 @@ namespace ranktape::cuda::flusher {
 bool start();
 // Turns the periodic flush on or off.
 void set_active(bool active);
-// From now on it never calls CUPTI again. Safe in the child of a fork.
+// From now on it never calls CUPTI again, as in the child of a fork.
 void abandon();
 bool is_abandoned();
 
@@ -18,7 +18,12 @@ bool run(void (*errand)());
 
 // For errands. A forced flush also brings the work that has not ended, which never comes again.
 void flush(bool forced);
+// For errands. Gives the queued work some seconds to end, and forces a flush only of what has not.
+void drain();
+
 // For the job's threads.
 RANKTAPE_RARE void flush_now();
+// Waits briefly for a periodic flush that is under way.
+RANKTAPE_RARE void await_flush();
 
 }  // namespace ranktape::cuda::flusher

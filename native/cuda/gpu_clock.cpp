@@ -57,6 +57,8 @@ void GpuClock::restart(bool measure_rate) {
     const double rate = rate_since_first(after);
     current = GpuClock();
     current.rate_ = rate > 0.99 && rate < 1.01 ? 0 : rate;
+    const int64_t born_ns = clock_origin().monotonic_ns;
+    current.earliest_ns_ = born_ns > kSlackNs ? born_ns - kSlackNs : 0;
     current.anchor_stamp_ = after.stamp;
     current.anchor_ns_ = current.read_at_ns_ = after.ns;
 }
@@ -74,7 +76,8 @@ GpuClock GpuClock::now() {
         if (current.rate_) {
             current.rate_ = rate_since_first(reading);
         } else if (beyond_jitter > kSmallestStepNs) {
-            stepped = true;
+            // CUPTI's clock may move as CUDA starts, which is no step of the wall clock.
+            stepped = current.has_settled_;
             current.step_ns_ = error;
             current.unstepped_at_ns_ = current.read_at_ns_;
             current.stepped_at_ns_ = reading.ns;
@@ -85,6 +88,7 @@ GpuClock GpuClock::now() {
             current.anchor_ns_ = reading.ns;
         }
         current.read_at_ns_ = reading.ns;
+        current.has_settled_ = true;
         clock = current;
     }
     if (stepped) {

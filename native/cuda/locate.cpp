@@ -99,6 +99,12 @@ void* open_major(const Clues& clues, int major, Text& path) {
 
 }  // namespace
 
+int driver_major() {
+    Clues clues;
+    dl_iterate_phdr(look_at_library, &clues);
+    return clues.driver_major;
+}
+
 void* open_cupti(Text& path, Text& failure) {
     Clues clues;
     dl_iterate_phdr(look_at_library, &clues);

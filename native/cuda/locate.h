@@ -8,4 +8,7 @@ namespace ranktape::cuda {
 // Otherwise returns null, and says why.
 void* open_cupti(Text& path, Text& failure);
 
+// The newest major release of CUDA that the driver serves, or the newest known if it does not say.
+int driver_major();
+
 }  // namespace ranktape::cuda

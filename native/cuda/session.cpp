@@ -9,8 +9,10 @@
 #include <string.h>
 
 #include "control/triggers.h"
+#include "cuda/activities.h"
 #include "cuda/buffers.h"
 #include "cuda/calls.h"
+#include "cuda/correlation.h"
 #include "cuda/cupti.h"
 #include "cuda/devices.h"
 #include "cuda/flusher.h"
@@ -26,20 +28,9 @@ namespace {
 bool is_switching;
 bool has_cupti;  // our buffers are registered
 bool is_on;
-bool was_lent;
 
 int borrowers;  // other profilers in the process that are using CUPTI now
-
-template <class Visit>
-void for_each_activity(Visit visit) {
-    visit(Activity::kernel, "kernels");
-    visit(Activity::copy, "copies");
-    visit(Activity::peer_copy, "copies between GPUs");
-    visit(Activity::memset, "memsets");
-    visit(Activity::synchronization, "synchronisation");
-    if (settings().cuda_allocations) visit(Activity::allocation, "allocations");
-    if (settings().cuda_whole_graphs) visit(Activity::graph, "graphs as a whole");
-}
+bool was_lent;  // perhaps before CUDA started
 
 bool try_to_switch() { return !__atomic_exchange_n(&is_switching, true, __ATOMIC_ACQUIRE); }
 void end_switch() { __atomic_store_n(&is_switching, false, __ATOMIC_RELEASE); }
@@ -53,29 +44,18 @@ void switching() {
 
 void turn_off() {
     record_calls(false);
-    for_each_activity([](Activity kind, const char*) { cupti.cuptiActivityDisable(kind); });
+    activities::turn_off();
     is_on = false;
 }
 
 void turn_on() {
-    // A failure that hits every kind is one failure.
-    struct {
-        Result result = kSuccess;
-        Text lost{256};
-    } failed;
-    for_each_activity([&failed](Activity kind, const char* what) {
-        const Result result = cupti.cuptiActivityEnable(kind);
-        if (result == kSuccess) return;
-        failed.lost.add(failed.result ? ", " : "").add(what);
-        if (!failed.result) failed.result = result;
-    });
-    succeeded(failed.result, "cuptiActivityEnable", failed.lost.data());
+    activities::turn_on();
     record_calls(true);
     is_on = true;
 }
 
 void trace_gpu_work() {
-    GpuClock::restart(was_lent);
+    GpuClock::restart(__atomic_load_n(&was_lent, __ATOMIC_RELAXED));
     has_cupti = succeeded(cupti.cuptiActivityRegisterCallbacks(buffers::lend, buffers::take_back),
                           "cuptiActivityRegisterCallbacks", "all of CUDA");
     if (has_cupti && window::current()) turn_on();
@@ -85,23 +65,28 @@ void trace_gpu_work() {
 void lend_cupti() {
     flusher::set_active(false);
     if (is_on) turn_off();
-    if (has_cupti) flusher::flush(true);
+    if (has_cupti) flusher::drain();
     stop_following_calls();
     has_cupti = false;
-    was_lent = true;
     tape::write_diagnostic("cupti_lent");
 }
 
-// Until 2026 torch.profiler never gave up its subscription, but GPU work can be had without one.
 void reclaim_cupti() {
-    // With this set, it finalises CUPTI at some later call, and a flush beside that would crash.
+    // With this set, Kineto finalises CUPTI at some later call, and a flush beside that would
+    // crash.
     const char* teardown = variable("TEARDOWN_CUPTI");
     if (teardown && strcmp(teardown, "0")) {
         return tape::write_diagnostic("cupti_not_returned",
                                       "all of CUDA, as TEARDOWN_CUPTI is set");
     }
-    if (follow_calls() != kSuccess) {
-        tape::write_diagnostic("cupti_not_returned", "CUDA calls, though not the GPU's work");
+    restart_correlation();
+    // Until 2026 Kineto never gave up its subscription, but activity records need none.
+    if (const Result result = follow_calls(); result == kAlreadySubscribed) {
+        static bool is_said;
+        if (!is_said) tape::write_diagnostic("cuda_calls_buffered");
+        is_said = true;
+    } else if (!succeeded(result, "cuptiSubscribe", "all of CUDA from then on")) {
+        return;
     }
     trace_gpu_work();
 }
@@ -109,18 +94,19 @@ void reclaim_cupti() {
 void start() {
     if (!load_cupti()) return;
     bind_driver();
-    was_lent = __atomic_load_n(&borrowers, __ATOMIC_ACQUIRE) > 0;
-    if (was_lent) {
+    if (activities::is_fragile()) tape::write_diagnostic("cupti_fragile");
+    if (__atomic_load_n(&borrowers, __ATOMIC_ACQUIRE) > 0) {
         tape::write_diagnostic("cupti_lent");
+    } else if (__atomic_load_n(&was_lent, __ATOMIC_RELAXED)) {
+        switching<reclaim_cupti>();
     } else {
         if (!succeeded(follow_calls(), "cuptiSubscribe", "all of CUDA")) return;
         switching<trace_gpu_work>();
     }
     triggers::add_follower(follow_window);
-    // CUDA does not survive a fork, and the child has no flusher.
-    pthread_atfork(nullptr, nullptr, flusher::abandon);
-    if (!flusher::start())
+    if (!flusher::start()) {
         tape::write_diagnostic("cupti_flush_stuck", "no thread could be started");
+    }
     // Registered during cuInit, this runs before the driver's own teardown. CUPTI is never
     // finalised, since that races with the job's other threads.
     atexit(finish);
@@ -133,6 +119,7 @@ void start() {
 void follow_window() {
     if (flusher::is_abandoned() || !try_to_switch()) return;
     if (has_cupti && is_on != bool(window::current())) is_on ? turn_off() : turn_on();
+    if (is_on) activities::limit_graph_nodes();
     end_switch();
 }
 
@@ -159,6 +146,7 @@ RANKTAPE_EXPORT int InitializeInjection() {
 
 // CUPTI serves one profiler at a time, and one that the job starts itself comes first.
 RANKTAPE_EXPORT void ranktape_lend_cupti() {
+    __atomic_store_n(&cuda::was_lent, true, __ATOMIC_RELAXED);
     if (__atomic_fetch_add(&cuda::borrowers, 1, __ATOMIC_ACQ_REL) == 0) {
         cuda::flusher::run(cuda::switching<cuda::lend_cupti>);
     }

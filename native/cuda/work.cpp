@@ -1,6 +1,8 @@
 #include "cuda/work.h"
 
 #include "base/hash.h"
+#include "cuda/activities.h"
+#include "cuda/calls.h"
 #include "cuda/correlation.h"
 #include "cuda/cupti.h"
 #include "cuda/gpu_clock.h"
@@ -13,6 +15,8 @@ constexpr uint32_t kNoDevice = UINT32_MAX;
 
 // A synchronisation names only its context. Each entry is a context's id, then its device.
 uint64_t context_devices[256];
+
+WorkCounts so_far;
 
 uint64_t& entry_of(uint32_t context) { return context_devices[context % 256]; }
 
@@ -41,6 +45,10 @@ uint64_t hash_numbers(uint64_t seed, const uint32_t (&numbers)[Count]) {
 class RecordWriter {
   public:
     RecordWriter(const Recording& log, const GpuClock& clock) : log_(log), clock_(clock) {}
+    ~RecordWriter() {
+        __atomic_add_fetch(&so_far.all, counts_.all, __ATOMIC_RELAXED);
+        __atomic_add_fetch(&so_far.graph_nodes, counts_.graph_nodes, __ATOMIC_RELAXED);
+    }
 
     // docs/tape-format.md lists each kind's numbers.
     void write(const Activity* record) {
@@ -75,6 +83,7 @@ class RecordWriter {
             case Activity::graph: {
                 const auto& it = *reinterpret_cast<const GraphRecord*>(record);
                 const uint32_t numbers[] = {it.device, it.context, it.stream, it.graph};
+                ++counts_.all;
                 return add("graph", "", numbers, it.correlation, it.start, it.end, Values());
             }
             case Activity::allocation: {
@@ -86,13 +95,28 @@ class RecordWriter {
                 values.add(ValueType::handle, it.address);
                 return add("allocation", "", numbers, it.correlation, it.time, it.time, values);
             }
+            case Activity::driver_call:
+            case Activity::runtime_call:
+                return write_call(*reinterpret_cast<const CallRecord*>(record));
             default:  // another tool in the process enabled it
                 return;
         }
     }
 
   private:
+    void write_call(const CallRecord& it) {
+        const bool is_driver = it.kind == Activity::driver_call;
+        const Function* function =
+            function_of(is_driver ? CallbackDomain::driver : CallbackDomain::runtime, it.id);
+        if (!function || is_subscribed()) return;
+        const uint32_t numbers[] = {it.thread, it.result, is_driver, launches(function->role)};
+        add("call", function->symbol, numbers, it.correlation, it.start, it.end, Values());
+    }
+
     void write_kernel(const KernelRecord& it) {
+        ++counts_.all;
+        counts_.graph_nodes += it.graph_node != 0;
+        if (activities::is_fragile() && !activities::is_wanted_kernel(it.correlation)) return;
         const uint32_t numbers[] = {it.device,
                                     it.context,
                                     it.stream,
@@ -114,6 +138,7 @@ class RecordWriter {
 
     template <class Record, size_t Count>
     void write_memory_work(const char* kind, const Record& it, const uint32_t (&numbers)[Count]) {
+        ++counts_.all;
         Values values;
         values.add(ValueType::bytes, it.bytes);
         if (it.graph_node) values.add(ValueType::graph_node, it.graph_node);
@@ -146,6 +171,7 @@ class RecordWriter {
 
     const Recording& log_;
     const GpuClock clock_;
+    WorkCounts counts_{};
     struct {
         const char* name;
         uint64_t hash;
@@ -169,6 +195,11 @@ RANKTAPE_HOT void write_records(uint8_t* buffer, size_t used) {
     if (cupti.cuptiActivityGetNumDroppedRecords(nullptr, 0, &dropped) == kSuccess && dropped) {
         log->count_problem("gpu_records_dropped", dropped);
     }
+}
+
+WorkCounts work_so_far() {
+    return {__atomic_load_n(&so_far.all, __ATOMIC_RELAXED),
+            __atomic_load_n(&so_far.graph_nodes, __ATOMIC_RELAXED)};
 }
 
 }  // namespace ranktape::cuda

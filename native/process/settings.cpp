@@ -48,6 +48,7 @@ void read_settings() {
         current.shares_tapes = lists(trace, "shared");
         current.cuda_allocations = lists(trace, "cuda-allocations");
         current.cuda_whole_graphs = lists(trace, "cuda-whole-graphs");
+        current.cuda_graph_nodes = lists(trace, "cuda-graph-nodes");
         current.cuda_all_calls = lists(trace, "cuda-all-calls");
     }
     read_number("RANKTAPE_CUDA_FLUSH_MS", 1, current.cuda_flush_ms);

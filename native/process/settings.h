@@ -16,6 +16,7 @@ struct Settings {
     bool shares_tapes = false;  // with a sidecar, which may be another user
     bool cuda_allocations = false;
     bool cuda_whole_graphs = false;
+    bool cuda_graph_nodes = false;  // asked for by name, so whatever CUPTI makes of it
     bool cuda_all_calls = false;
     int64_t cuda_flush_ms = 100;
     int64_t cuda_stall_ms = 30000;  // 0: never force a flush while the job runs

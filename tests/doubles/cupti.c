@@ -401,7 +401,7 @@ CUptiResult cuptiActivityFlushAll(uint32_t flag) {
     static long long flushes;
     check_caller();
     forbid(in_buffer_callback, "a flush from a buffer's callback");
-    forbid(!__atomic_load_n(&machine.has_started, __ATOMIC_ACQUIRE), "a flush during cuInit");
+    forbid(__atomic_load_n(&machine.is_starting, __ATOMIC_ACQUIRE), "a flush during cuInit");
     forbid(faults.most_flushes && ++flushes > faults.most_flushes, "a flush that crashed");
     while (faults.block_flush) pause();
     if (!__atomic_load_n(&complete, __ATOMIC_ACQUIRE)) return CUPTI_ERROR_INVALID_OPERATION;

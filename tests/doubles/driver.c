@@ -113,6 +113,7 @@ static void wait_for_gpu(CUpti_ActivitySynchronizationType type, CUstream stream
 
 static void inject(void) {
     owner_pid = getpid();
+    __atomic_store_n(&machine.is_starting, true, __ATOMIC_RELEASE);
     const char* visible = getenv("CUDA_VISIBLE_DEVICES");
     first_visible = visible ? atoi(visible) : 0;
     const char* path = getenv("CUDA_INJECTION64_PATH");
@@ -122,6 +123,7 @@ static void inject(void) {
     if (initialise) forbid(initialise() != 1, "an injection that fails");
     injecting = false;
     sleep_ns((uint64_t)setting("FAKE_DRIVER", "init_ms") * 1000000);
+    __atomic_store_n(&machine.is_starting, false, __ATOMIC_RELEASE);
     __atomic_store_n(&machine.has_started, true, __ATOMIC_RELEASE);
 }
 
@@ -203,6 +205,16 @@ CUresult cuCtxSetCurrent(CUcontext context) {
     BEGIN(cuCtxSetCurrent);
     device = (uint32_t)(uintptr_t)context - 1;
     return END();
+}
+
+CUresult cuCtxGetCurrent(CUcontext* context) {
+    *context = (CUcontext)(uintptr_t)(device + 1);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetDevice(CUdevice* current) {
+    *current = (CUdevice)device;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {

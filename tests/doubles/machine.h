@@ -33,7 +33,7 @@ typedef struct {
 typedef struct {
     void (*on_call)(const Call*, CUpti_ApiCallbackSite);
     void (*on_work)(const Work*);
-    bool has_started;  // cuInit has returned
+    bool is_starting, has_started;  // inside cuInit, and after it
     bool traces_whole_graphs;
     int flushes;          // under way
     uint64_t tool_bytes;  // the GPU memory that CUPTI has taken

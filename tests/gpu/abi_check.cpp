@@ -73,6 +73,11 @@ PLACE(GraphRecord, GraphTrace);
 TIMES(GraphRecord, GraphTrace);
 SAME_FIELD(GraphRecord, device, GraphTrace, deviceId);
 SAME_FIELD(GraphRecord, graph, GraphTrace, graphId);
+TIMES(CallRecord, CUpti_ActivityAPI);
+SAME_FIELD(CallRecord, id, CUpti_ActivityAPI, cbid);
+SAME_FIELD(CallRecord, thread, CUpti_ActivityAPI, threadId);
+SAME_FIELD(CallRecord, correlation, CUpti_ActivityAPI, correlationId);
+SAME_FIELD(CallRecord, result, CUpti_ActivityAPI, returnValue);
 
 SAME_FIELD(CallbackData, site, CUpti_CallbackData, callbackSite);
 SAME_FIELD(CallbackData, result, CUpti_CallbackData, functionReturnValue);
@@ -85,6 +90,12 @@ static_assert(kOldestCupti <= CUPTI_API_VERSION && CUPTI_API_VERSION < kUnknownC
 SAME(kSuccess, CUPTI_SUCCESS);
 SAME(kSuccess, CUDA_SUCCESS);
 SAME(kNoMoreRecords, CUPTI_ERROR_MAX_LIMIT_REACHED);
+SAME(kAlreadySubscribed, CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED);
+SAME(ThreadIds::pthread, CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT);
+SAME(ThreadIds::system, CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM);
+SAME(Attribute::pool_limit, CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_POOL_LIMIT);
+SAME(Activity::driver_call, CUPTI_ACTIVITY_KIND_DRIVER);
+SAME(Activity::runtime_call, CUPTI_ACTIVITY_KIND_RUNTIME);
 SAME(kOnEntry, CUPTI_API_ENTER);
 SAME(kForcedFlush, CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
 SAME(Activity::copy, CUPTI_ACTIVITY_KIND_MEMCPY);
@@ -124,6 +135,9 @@ struct Alike<Activity, CUpti_Activity> : std::bool_constant<offsetof(CUpti_Activ
 #define CHECK(symbol, ...) static_assert(Alike<Result(__VA_ARGS__), decltype(symbol)>::value);
 RANKTAPE_CUPTI_FUNCTIONS(CHECK)
 RANKTAPE_DRIVER_FUNCTIONS(CHECK)
+#if CUPTI_API_VERSION >= 26
+RANKTAPE_NEWER_CUPTI_FUNCTIONS(CHECK)
+#endif
 
 // What the reader takes these numbers to mean.
 #include "reader_numbers.h"

@@ -14,7 +14,7 @@ from ranktape.ingest.tape.gpu_work import CUPTI_MEMORY_KINDS, OPERATIONS
 
 CHECK = Path(__file__).with_name("abi_check.cpp")
 ERRORS = {
-    "NOT_INITIALIZED": "gpu_driver_too_old",
+    "NOT_INITIALIZED": "cupti_not_initialized",
     "HARDWARE_BUSY": "gpu_counters_busy",
     "INSUFFICIENT_PRIVILEGES": "gpu_no_permission",
     "VIRTUALIZED_DEVICE_NOT_SUPPORTED": "gpu_virtual",
@@ -79,7 +79,7 @@ def test_errors_mean_what_the_header_says():
 
 
 def test_the_functions_that_are_named_in_the_recorder_exist():
-    source = (ROOT / "native" / "cuda" / "calls.cpp").read_text()
+    source = (ROOT / "native" / "cuda" / "functions.h").read_text()
     named = source[source.index("kChatty[]") : source.index("clang-format on")].split('"')[1::2]
     known = {name.partition("_")[0] for name in callback_ids("13.5")}
 

@@ -3,6 +3,10 @@
 from ranktape.diagnostics.explanation import Explanation
 
 _CHECK = "`ranktape status` checks this before a job."
+_SANDBOX = (
+    "In a gVisor sandbox, give runsc --nvproxy-allowed-driver-capabilities=all,profiling, or run "
+    "outside it."
+)
 
 GPU: dict[str, Explanation] = {
     # The machine
@@ -85,14 +89,40 @@ GPU: dict[str, Explanation] = {
     ),
     "cupti_lent": Explanation(
         "warning",
-        "The script started torch.profiler, which held CUPTI while it ran; the CUDA calls and GPU "
-        "work of that time are in its trace, and not in this one",
-        "`ranktape report` reads its trace too. To have everything here, turn it off.",
+        "The script started a profiler of its own, which held CUPTI while it ran; this trace lacks "
+        "the CUDA calls and GPU work of that time",
+        "To have everything here, turn it off: torch.profiler takes CUPTI even for the CPU alone. "
+        "`ranktape report` reads PyTorch's traces too.",
+    ),
+    "cuda_calls_buffered": Explanation(
+        "info",
+        "torch.profiler kept CUPTI's callbacks, so later CUDA calls were written only with the "
+        "GPU's work; a kill loses the last of them, and one that never returned is missing",
+        "To have each call at once, turn torch.profiler off.",
     ),
     "cupti_not_returned": Explanation(
         "warning",
         "torch.profiler kept CUPTI after it stopped, and from then on this is missing",
-        "Turn torch.profiler off, or take CUDA out of its activities.",
+        "Turn torch.profiler off, or unset TEARDOWN_CUPTI.",
+    ),
+    "cupti_not_initialized": Explanation(
+        "error",
+        "CUPTI could not start its work with the driver",
+        f"{_SANDBOX} If the driver was just upgraded, restart the machine. Otherwise set "
+        "RANKTAPE_CUPTI to the libcupti of the CUDA release that `nvidia-smi` names.",
+    ),
+    "cupti_fragile": Explanation(
+        "warning",
+        "CUPTI 13.0.48 may deadlock or crash, so it was seldom flushed, and once on it traced "
+        "kernels between windows too; a kill loses the timings of some hundred more kernels",
+        "Run `pip install --no-deps nvidia-cuda-cupti==13.0.85` in the job's Python.",
+    ),
+    "graph_nodes_limited": Explanation(
+        "warning",
+        "CUPTI 13.0 keeps GPU memory for each kernel in a graph, so after a million of them "
+        "graphs were traced as a whole",
+        "To see the kernels of later steps, record a window with --steps. "
+        "--cuda-graph-trace=node lifts the limit, at about 40 MB for each million.",
     ),
     "cupti_failed": Explanation("error", "CUPTI failed", f"{_CHECK} Try a newer driver or CUPTI."),
     "cupti_flush_stuck": Explanation(
@@ -112,16 +142,20 @@ GPU: dict[str, Explanation] = {
     ),
     "gpu_work_unfinished": Explanation(
         "warning",
-        "GPU work was running when its process exited, stalled or lent CUPTI; its end is null",
-        "Query `kernels` where `end_ns is null`. If the wait was no fault, raise "
-        "--cuda-stall-timeout.",
+        "GPU work was running when its process exited, hung or lent CUPTI; its end is null",
+        "Query `kernels` where `end_ns is null`.",
+    ),
+    "gpu_times_estimated": Explanation(
+        "info",
+        "GPU work outlasted the stall timeout, and its end is the first sign that the GPU went on",
+        "Take its length as an upper bound.",
     ),
     "gpu_times_missing": Explanation(
         "warning",
         "GPU work has no valid times, and is in no statistics: it was queued behind unfinished "
         "work, or CUPTI could not time it",
-        "If the queue was only slow, raise --cuda-stall-timeout. Otherwise leave the job some GPU "
-        "memory, or try a newer CUPTI.",
+        "Its launches are there. If nothing stalled, leave the job some GPU memory, or try a newer "
+        "CUPTI.",
     ),
     "gpu_clock_stepped": Explanation(
         "info",
@@ -137,7 +171,7 @@ GPU: dict[str, Explanation] = {
     "launches_without_kernels": Explanation(
         "error",
         "Kernels were launched, but CUPTI gave no record of them",
-        "Turn off any other profiler in the process. In a sandbox such as gVisor, run outside it.",
+        f"Turn off any other profiler in the process. {_SANDBOX}",
     ),
     "launches_failed": Explanation(
         "warning",
@@ -179,8 +213,9 @@ GPU: dict[str, Explanation] = {
 }
 
 _CUPTI_ERRORS = {
-    **dict.fromkeys((15, 34), "gpu_driver_too_old"),
+    15: "cupti_not_initialized",
     26: "gpu_counters_busy",
+    34: "gpu_driver_too_old",
     35: "gpu_no_permission",
     **dict.fromkeys((33, 40), "gpu_virtual"),
     39: "cupti_taken",
@@ -198,8 +233,15 @@ _NVML_ERRORS = {
 }
 
 
-def cupti_code(result: int) -> str:
-    return _CUPTI_ERRORS.get(result, "cupti_failed")
+def cupti_code(result: int, version: int | None = None, driver_major: int | None = None) -> str:
+    """`version` is of CUPTI's API, and `driver_major` the newest CUDA that the driver serves."""
+    code = _CUPTI_ERRORS.get(result, "cupti_failed")
+    # The API's versions were counted one by one until CUDA 13. CUDA 12.0 has 19.
+    major = version and (version // 10_000 or (12 if version >= 19 else 11))
+    is_vague = code in ("cupti_not_initialized", "cupti_failed")
+    if is_vague and major and driver_major and driver_major < major:
+        return "gpu_driver_too_old"
+    return code
 
 
 def nvml_code(result: int) -> str:

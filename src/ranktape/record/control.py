@@ -37,7 +37,7 @@ class _Page(ctypes.Structure):
         ("keep_ns", c_int64),
         *((name, c_uint32) for name in ("writers", "destination")),
         *((name, c_char * _PATH_BYTES) for name in ("part", "spool")),
-        ("progress", c_uint64),
+        *((name, c_uint64) for name in ("is_healthy", "progress")),
     )
 
 

@@ -124,3 +124,4 @@ class Plan:
     finish_timeout_s: float = 60
     stall_after_s: float | None = None  # None follows the job's own pauses
     converts_early: bool = True
+    puts_off_gpu_flush: bool = True  # the forced one, during a wait that is no hang

@@ -36,7 +36,7 @@ _LIBRARY_VARIABLES = {
 class CudaOptions:
     is_named: bool = False  # by -t; otherwise a job with no GPU hears nothing of CUDA
     allocations: bool = False
-    whole_graphs: bool = False
+    graph_level: str | None = None  # "node" or "graph"; by default nodes, while that is safe
     all_calls: bool = False
     flush_ms: int = 100
     stall_ms: int = 30_000
@@ -147,7 +147,8 @@ def _trace_variables(sources: Sources, environ: Mapping[str, str]) -> dict[str, 
     }
     if cuda := sources.cuda:
         words += ["cuda-allocations"] * cuda.allocations + ["cuda-all-calls"] * cuda.all_calls
-        words += ["cuda-whole-graphs"] * cuda.whole_graphs
+        words += ["cuda-whole-graphs"] * (cuda.graph_level == "graph")
+        words += ["cuda-graph-nodes"] * (cuda.graph_level == "node")
         variables["RANKTAPE_CUDA_FLUSH_MS"] = str(cuda.flush_ms)
         variables["RANKTAPE_CUDA_STALL_MS"] = str(cuda.stall_ms)
     if sources.osrt_threshold_ns is not None:

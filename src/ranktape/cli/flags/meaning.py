@@ -28,13 +28,16 @@ def sources_from(options: argparse.Namespace) -> Sources:
         or options.cuda_memory_usage
         or options.capture_range == "cudaprofilerapi"
     )
+    stall_s = options.cuda_stall_timeout
     cuda = CudaOptions(
         is_named=bool({"cuda", "nccl", *libraries} & set(options.trace or ())),
         allocations=options.cuda_memory_usage,
-        whole_graphs=options.cuda_graph_trace == "graph",
+        graph_level=options.cuda_graph_trace,
         all_calls=options.cuda_trace_all_apis,
         flush_ms=min(options.cuda_flush_interval, _LONGEST_MS) or CudaOptions.flush_ms,
-        stall_ms=math.ceil(min(1000 * options.cuda_stall_timeout, _LONGEST_MS)),
+        stall_ms=CudaOptions.stall_ms
+        if stall_s is None
+        else math.ceil(min(1000 * stall_s, _LONGEST_MS)),
     )
     return Sources(
         nvtx="nvtx" in trace or bool(options.nvtx_capture),
@@ -137,4 +140,5 @@ def plan_from(options: argparse.Namespace, collecting: Collecting) -> Plan:
         options.finish_timeout,
         options.stall_after,
         options.convert_early,
+        puts_off_gpu_flush=options.cuda_stall_timeout is None,
     )

@@ -339,9 +339,10 @@ HONOURED: dict[str, list[Flag]] = {
         _flag(
             "--cuda-graph-trace",
             "node|graph",
-            "Records each kernel in a graph, or each graph as a whole",
+            "Records each kernel in a graph, or each graph as a whole. Unless it is given, node, "
+            "but CUPTI 13.0 turns to graph after a million kernels",
             values.graph_level,
-            "node",
+            None,
             LOADING,
         ),
         _switch("--cuda-memory-usage", "Records allocations and frees", commands=LOADING),
@@ -361,9 +362,10 @@ HONOURED: dict[str, list[Flag]] = {
         _flag(
             "--cuda-stall-timeout",
             "SECONDS",
-            "After a stall this long, unfinished GPU work is written too; 0 is never",
+            "After a stall this long, unfinished GPU work is written too; 0 is never. Unless it is "
+            "given, 30, but not while the wait is for a rank that is rightly busy",
             seconds,
-            "30",
+            None,
             LOADING,
         ),
         _switch(
