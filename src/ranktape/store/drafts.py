@@ -60,6 +60,12 @@ class Draft:
             shutil.copyfile(finished, self.file(name))
         self._adopted.append(name)
 
+    def remove(self, name: str) -> None:
+        """Of a finished file."""
+        self.file(name).unlink()
+        if not self._writers.pop(name, None):
+            self._adopted.remove(name)
+
     def finish_files(self) -> dict[str, int]:
         """Makes the files written so far readable, and gives their sizes. Others may follow."""
         self._files.close()

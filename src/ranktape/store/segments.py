@@ -1,7 +1,7 @@
 """Segments: the immutable folders of Parquet tables that tapes are converted into."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -115,7 +115,7 @@ def _read_segment(path: Path) -> Segment:
 class TableWriter:
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
-        self._adopted = 0
+        self._further = 0  # the sets of files beside the first
 
     def write(self, table: Table, rows: pa.Table) -> None:
         if rows.num_rows:
@@ -127,8 +127,17 @@ class TableWriter:
     def adopt(self, files: Mapping[str, Path]) -> None:
         """Takes in files that hold more rows of these tables."""
         for table, path in files.items():
-            self._draft.adopt(f"{table}.{self._adopted:06}", path)
-        self._adopted += 1
+            self._draft.adopt(f"{table}.{self._further:06}", path)
+        self._further += 1
+
+    def append(self, table: Table, batches: Iterable[pa.Table]) -> None:
+        """Writes more rows of a table whose file is finished."""
+        for rows in batches:
+            self._draft.write(f"{table.name}.{self._further:06}", rows)
+        self._further += 1
+
+    def remove(self, file: TableFile) -> None:
+        self._draft.remove(file.path.stem)
 
     def finished_files(self) -> list[TableFile]:
         """Closes the tables written so far, so that they can be queried. Others may follow."""
@@ -147,7 +156,7 @@ class SegmentWriter(TableWriter):
         rows = [asdict(process) for process in processes]
         self._draft.write(_PROCESSES, pa.Table.from_pylist(rows, _PROCESS_SCHEMA))
         stored_sources = {name: asdict(source) for name, source in sources.items()}
-        version = FORMAT_VERSION if self._adopted else 1  # so that older readers can still open it
+        version = FORMAT_VERSION if self._further else 1  # so that older readers can still open it
         return self._draft.publish(f"{number:06}", {"version": version, "sources": stored_sources})
 
     def close(self) -> None:

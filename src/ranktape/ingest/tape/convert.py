@@ -11,12 +11,13 @@ import pyarrow.compute as pc
 from ranktape.ingest.columns import replace_column
 from ranktape.ingest.tape.chunks import Chunk, ChunkIndex
 from ranktape.ingest.tape.coverage import covered_intervals, last_lost_sequence, stale_sequences
+from ranktape.ingest.tape.deferred import split_deferred
 from ranktape.ingest.tape.events import ROW_SCHEMA, STORED_COLUMNS, Batch
 from ranktape.ingest.tape.facts import Tape, read_facts
 from ranktape.ingest.tape.files import TapeFile
 from ranktape.ingest.tape.gpu_work import gpu_tables
 from ranktape.ingest.tape.instalments import Instalment, Instalments, Tally
-from ranktape.ingest.tape.joins import joining
+from ranktape.ingest.tape.joins import complete_deferred, joining
 from ranktape.ingest.tape.keeping import keep_newest
 from ranktape.ingest.tape.pieces import Pieces
 from ranktape.ingest.tape.slots import Slots
@@ -176,13 +177,17 @@ class Conversion:
         self._ranges_written += ranges.num_rows
 
         def write() -> None:
-            self._writer.write(schema.RANGES, ranges)
+            self._write_or_defer(schema.RANGES, ranges)
             for table, its_rows in others:
                 # A kernel may end before its launch returns, and must not be parted from it.
                 grace_ns = _KERNEL_GRACE_NS if table is schema.KERNELS else 0
-                self._writer.write(table, self._within_horizons(its_rows, grace_ns))
+                self._write_or_defer(table, self._within_horizons(its_rows, grace_ns))
 
         self._writing = self._background.submit(write)
+
+    def _write_or_defer(self, table: schema.Table, rows: pa.Table) -> None:
+        for destination, its_rows in split_deferred(table, rows):
+            self._writer.write(destination, its_rows)
 
     def _within_horizons(self, rows: pa.Table, grace_ns: int = 0) -> pa.Table:
         """A quiet thread's old chunk outlives a busy one's, and would be taken for the whole."""
@@ -215,6 +220,7 @@ class Conversion:
         self._write_joined()
         self._await_writing()
         write_tallies(self._writer, self._ranges_written)
+        complete_deferred(self._writer, self._by_id)
         for row in pc.value_counts(self._pieces.never_started()["process_id"]).to_pylist():
             if not (tape := self._by_id[row["values"]]).windows.is_partial:
                 tape.problems["range_end_without_start"] += row["counts"]

@@ -46,6 +46,8 @@ class Tape:
     groups: list[Group] = field(default_factory=list)
     devices: dict[int, dict[str, str | int | None]] = field(default_factory=dict)
     cupti_failed: bool = False
+    driver_major: int | None = None  # the newest release of CUDA that the driver serves
+    gpu_stalls_ns: list[int] = field(default_factory=list)  # when a flush was forced
     stopped_ns: int | None = None
     keep_ns: int = 0
     skipped_records: int = 0
@@ -187,10 +189,14 @@ def _apply(tape: Tape, ticks: int, subject: str, values: dict[str, str]) -> None
         tape.groups.append(Group(values.get("name", ""), size, _expand(values.get("ranks", ""))))
     elif subject == "cuda":
         process.cupti_version = _integer(values, "version") or 0
+        tape.driver_major = _integer(values, "driver_major")
+    elif subject == "gpu_stall":
+        tape.gpu_stalls_ns.append(tape.clock.time_of(ticks))
     elif subject == "cupti_error":
         result = _integer(values, "result") or 0
         cause = f"{values.get('call')}: CUPTI error {result}"
-        process.note(cupti_code(result), without(values.get("lost", ""), cause))
+        code = cupti_code(result, process.cupti_version, tape.driver_major)
+        process.note(code, without(values.get("lost", ""), cause))
         tape.cupti_failed = True
     elif subject == "device":
         tape.devices[_integer(values, "device") or 0] = {

@@ -1,5 +1,6 @@
 """Decodes the GPU's records and the sampled metrics in a batch of chunks."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,9 +10,11 @@ import pyarrow.compute as pc
 from ranktape.ingest.columns import for_each_distinct
 from ranktape.ingest.kernel_names import demangled, short_name
 from ranktape.ingest.nsys.codes import COPY_KINDS, MEMORY_KINDS, SYNC_KINDS
+from ranktape.ingest.tape.deferred import DEFERRED
+from ranktape.ingest.tape.events import STORED_COLUMNS
 from ranktape.ingest.tape.labels import Indexes
 from ranktape.ingest.tape.slots import Positions, Slots
-from ranktape.record.tape_format import Kind, ValueType
+from ranktape.record.tape_format import SLOT_BITS, Kind, ValueType
 from ranktape.store import schema
 from ranktape.store.schema import Table
 
@@ -22,7 +25,7 @@ CUPTI_MEMORY_KINDS = (MEMORY_KINDS[-1], *MEMORY_KINDS[:-1])  # its "unknown" com
 OPERATIONS = ("unknown", "allocate", "free")
 _PLACE = ("device", "context", "stream")
 # What follows the place in each kind's numbers.
-_NUMBERS = {
+_AFTER_PLACE = {
     "kernel": (
         *(f"{size}_{axis}" for size in ("grid", "block") for axis in "xyz"),
         *("registers", "static_shared_bytes", "dynamic_shared_bytes", "local_bytes"),
@@ -32,6 +35,9 @@ _NUMBERS = {
     "sync": ("type",),
     "graph": ("graph_id",),
     "allocation": ("memory", "operation"),
+}
+_NUMBERS = {kind: (*_PLACE, *names) for kind, names in _AFTER_PLACE.items()} | {
+    "call": ("tid", "result", "is_driver", "is_launch")
 }
 
 
@@ -51,7 +57,10 @@ def gpu_tables(slots: Slots) -> Iterator[tuple[Table, pa.Table]]:
         if (chosen := kind_of_event == index).any():
             columns = _common(slots, events[chosen], ends[chosen])
             columns |= _numbers(slots, kind, numbers[chosen])
-            yield _filled(*_particular(slots, kind, events[chosen], columns))
+            if kind == "call":
+                yield _calls(slots, events[chosen], columns)
+            else:
+                yield _filled(*_particular(slots, kind, events[chosen], columns))
 
 
 def _filled(table: Table, columns: Columns) -> tuple[Table, pa.Table]:
@@ -85,7 +94,7 @@ def _common(slots: Slots, events: Positions, ends: Positions) -> Columns:
 
 def _numbers(slots: Slots, kind: str, labels: Indexes) -> Columns:
     """Each distinct label is parsed once."""
-    names = (*_PLACE, *_NUMBERS[kind])
+    names = _NUMBERS[kind]
     distinct, of_event = np.unique(labels, return_inverse=True)
     texts = slots.labels.field("name").take(distinct)
     parts = pc.split_pattern(pc.binary_join_element_wise(texts, "," * len(names), ""), ",")
@@ -116,6 +125,35 @@ def _constant(text: str, count: int) -> pa.Array:
     return pa.DictionaryArray.from_arrays(np.zeros(count, np.int32), [text])
 
 
+def _symbols(slots: Slots, events: Positions) -> pa.Array:
+    distinct, of_event = np.unique(slots.label_at(events), return_inverse=True)
+    return slots.labels.field("name").take(distinct).dictionary_encode().take(of_event)
+
+
+def _calls(slots: Slots, events: Positions, columns: Columns) -> tuple[Table, pa.Table]:
+    """CUDA calls that came as activity records, in the form of those that came from callbacks."""
+    count, chunks, symbols = len(events), slots.chunk_of[events], _symbols(slots, events)
+    is_launch = pc.equal(columns["is_launch"], 1)
+    more = {
+        "kind": _constant("cuda_api", count),
+        "name": for_each_distinct(symbols, lambda it: re.sub(r"_v\d{4}$", "", it)),
+        "detail": symbols,
+        "domain": _named(columns["is_driver"], ("runtime", "driver")),
+        "style": _constant("pushpop", count),
+        "depth": pa.array(np.zeros(count, np.int32)),
+        "range_id": pa.array(
+            (slots.sequences[chunks] << SLOT_BITS) + events - slots.starts[chunks]
+        ),
+        "category_name": pc.if_else(is_launch, "launch", None).dictionary_encode(),
+    }
+    # A forced flush may take a call before it returns, which is no sign that it never did.
+    is_cut = pc.and_(pc.is_valid(columns["start_ns"]), pc.is_null(columns["end_ns"]))
+    for tape, cut in slots.count_by_tape(events[is_cut.to_numpy(zero_copy_only=False)]):
+        tape.problems["gpu_times_missing"] += cut
+    table, rows = _filled(DEFERRED[schema.RANGES.name], columns | more)
+    return table, rows.select(STORED_COLUMNS).filter(pc.is_valid(rows["end_ns"]))
+
+
 def _particular(
     slots: Slots, kind: str, events: Positions, columns: Columns
 ) -> tuple[Table, Columns]:
@@ -123,8 +161,7 @@ def _particular(
         columns[name] = _named(columns[name], CUPTI_MEMORY_KINDS)
     columns["kind"] = _constant(kind, len(events))
     if kind == "kernel":
-        distinct, of_event = np.unique(slots.label_at(events), return_inverse=True)
-        symbols = slots.labels.field("name").take(distinct).dictionary_encode().take(of_event)
+        symbols = _symbols(slots, events)
         names = for_each_distinct(symbols, demangled)
         more = {
             "name": names,

@@ -8,14 +8,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ranktape.ingest.kernel_names import short_name
+from ranktape.ingest.tape.deferred import DEFERRED, GPU_WORK
 from ranktape.ingest.tape.facts import Group, Tape
 from ranktape.ingest.training.inferred import kernel_collectives
 from ranktape.queries import load_query
 from ranktape.scratch import temporary_folder
 from ranktape.store import database, schema
 from ranktape.store.layout import TableFile
+from ranktape.store.segments import TableWriter
 
 _MEMORY_LIMIT = "512MB"  # past it, the joins spill to the disk
+_ROWS_PER_GROUP = 1 << 16
 _FROM_GPU = ["communicator", "gpu_start_ns", "correlation_id", "group_peer"]
 # Launches that go unanswered for longer than this were not merely still in the queue.
 _LONGEST_QUEUE_NS = 60 * 10**9
@@ -30,14 +33,40 @@ _SETUP = """
 """
 
 
-def _query(name: str) -> str:
-    return load_query("ingest.tape", name)
+def _query(name: str, **values: str) -> str:
+    return load_query("ingest.tape", name, **values)
 
 
 class Joins:
     def __init__(self, sql: duckdb.DuckDBPyConnection, tapes: dict[int, Tape]) -> None:
         self._sql = sql
         self._tapes = tapes
+
+    def complete(self, table: schema.Table, writer: TableWriter) -> None:
+        """Writes the table's deferred rows."""
+        if table is schema.RANGES:
+            writer.append(table, self._batches(_query("completed_calls"), table))
+            return
+        stalls = [(key, ns) for key, tape in self._tapes.items() for ns in tape.gpu_stalls_ns]
+        columns = {
+            name: pa.array([it[index] for it in stalls], pa.int64())
+            for index, name in enumerate(("process_id", "stall_ns"))
+        }
+        self._sql.register("stalls", pa.table(columns))
+        self._sql.execute(f"create table completed as {_query('completed_work', table=table.name)}")
+        estimated = "select process_id, count(end_ns) from completed group by all"
+        for process_id, count in self._sql.sql(estimated).fetchall():
+            self._tapes[process_id].problems["gpu_times_estimated"] += count
+        writer.append(table, self._batches("from completed order by process_id, start_ns", table))
+        if table is schema.KERNELS:
+            marks = self._batches(_query("queued_kernels"), schema.GPU_RANGES)
+            writer.append(schema.GPU_RANGES, marks)
+
+    def _batches(self, query: str, table: schema.Table) -> Iterator[pa.Table]:
+        """The query's rows as the table stores them. A column that it lacks is null."""
+        rows = self._sql.sql(f"from {table.name} where false union all by name ({query})")
+        for batch in rows.to_arrow_reader(_ROWS_PER_GROUP):
+            yield pa.Table.from_batches([batch]).cast(table.arrow)
 
     def used_devices(self) -> pa.Table:
         rows = [
@@ -114,7 +143,7 @@ def joining(files: list[TableFile], tapes: dict[int, Tape]) -> Iterator[Joins]:
         temporary_folder() as scratch,
         database.connect_empty(scratch, memory_limit=_MEMORY_LIMIT, threads="2") as sql,
     ):
-        for table in schema.TABLES:
+        for table in (*schema.TABLES, *DEFERRED.values()):
             if table.per_process:
                 rows = database.stored_rows(table, files, scratch)
                 sql.execute(f"create view {table.name} as {rows}")
@@ -122,3 +151,15 @@ def joining(files: list[TableFile], tapes: dict[int, Tape]) -> Iterator[Joins]:
             yield Joins(sql, tapes)
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
             raise OSError(str(error)) from None
+
+
+def complete_deferred(writer: TableWriter, tapes: dict[int, Tape]) -> None:
+    """Moves the deferred rows into their tables: the calls first, since they tell of the work."""
+    for table in (schema.RANGES, *GPU_WORK):
+        files = writer.finished_files()
+        if not (own := [it for it in files if it.table == DEFERRED[table.name].name]):
+            continue
+        with joining(files, tapes) as joins:
+            joins.complete(table, writer)
+        for file in own:
+            writer.remove(file)

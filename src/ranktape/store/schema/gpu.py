@@ -69,7 +69,11 @@ GPU_RANGES = Table(
     "Other intervals on a GPU's streams",
     (
         PROCESS,
-        repeated("kind", "`graph` (one traced as a whole), `sync` or `annotation`"),
+        repeated(
+            "kind",
+            "`graph` (one traced as a whole), `sync`, `annotation`, or `queued`: the end of the "
+            "long wait behind which a kernel lost its times",
+        ),
         repeated("name", "The graph, the kind of synchronisation, or the annotation's text"),
         _GPU_START,
         END,

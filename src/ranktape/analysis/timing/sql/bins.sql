@@ -5,7 +5,7 @@ with events as (
     union all select start_ns, end_ns, correlation_id, 'work' from kernels where $condition
     union all select start_ns, end_ns, correlation_id, 'work' from memops where $condition
     union all select start_ns, end_ns, correlation_id, 'work' from gpu_ranges
-    where kind = 'graph' and $condition
+    where kind in ('graph', 'queued') and $condition
 )
 select start_ns >> $shift as bin,
     count(*) filter (kind <> 'work') as ranges,

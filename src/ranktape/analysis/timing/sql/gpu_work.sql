@@ -9,7 +9,7 @@ from (
     from kernels
     union all
     select process_id, device, 0, correlation_id, null, start_ns, end_ns, false, false from gpu_ranges
-    where kind = 'graph'
+    where kind in ('graph', 'queued')
     union all
     select process_id, device, 2, correlation_id, graph_node_id, start_ns, end_ns,
         coalesce(target_memory = 'Pageable', false),

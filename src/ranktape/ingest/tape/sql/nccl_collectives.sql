@@ -1,8 +1,9 @@
 -- The whole `collectives` table: PyTorch's calls with what NCCL and the GPU add to them, and then
 -- NCCL's calls that PyTorch did not make.
 with counted as (
-    select *, sum(case name when 'ncclGroupStart' then 1 when 'ncclGroupEnd' then -1 else 0 end)
-        over so_far as balance
+    select *,
+        sum((name = 'ncclGroupStart')::int - (name in ('ncclGroupEnd', 'ncclGroupSimulateEnd'))::int)
+            over so_far as balance
     from nccl_ranges
     window so_far as (partition by process_id, tid order by start_ns, range_id)
 ),
@@ -12,14 +13,16 @@ grouped as (
     window so_far as (partition by process_id, tid order by start_ns, range_id)
 ),
 -- A call's kernels are launched in its `window`: the call itself, or the end of its group.
+-- A group that ends in a simulation runs nothing.
 nccl_calls as (
     select process_id, tid, range_id, start_ns, end_ns, payload, collective,
-        communicator_in(payload) as communicator, window_id
+        communicator_in(payload) as communicator, window_id,
+        coalesce(window_name = 'ncclGroupSimulateEnd', false) as is_simulated
     from (
-        select *, last_value(if(in_group, null, range_id) ignore nulls) over (
-            partition by process_id, tid order by start_ns desc, range_id desc
-        ) as window_id
+        select *, last_value(if(in_group, null, range_id) ignore nulls) over later as window_id,
+            last_value(if(in_group, null, name) ignore nulls) over later as window_name
         from grouped
+        window later as (partition by process_id, tid order by start_ns desc, range_id desc)
     )
     join (values
         ('ncclAllReduce', 'all_reduce'), ('ncclAllGather', 'all_gather'),
@@ -40,7 +43,7 @@ owned_calls as materialized (
 -- Where NCCL's ranges are turned off, PyTorch's call is the window.
 parts as materialized (
     select process_id, coalesce(pytorch_id, range_id) as row_id, window_id, communicator
-    from owned_calls
+    from owned_calls where not is_simulated
     union all
     select process_id, range_id, range_id, null
     from pytorch_collectives
@@ -78,11 +81,30 @@ placed_launches as (
     anti join launches as own on own.process_id = latest.process_id and own.window_id = latest.window_id
     where launch.tid <> latest.tid
 ),
+-- On each stream, the latest call up to which all is known to be done. A null stream stands for all.
+done as materialized (
+    select process_id, context, stream, max(correlation_id) as done_id
+    from (
+        select process_id, context, stream, correlation_id from kernels where end_ns is not null
+        union all
+        select process_id, context, if(name = 'Context sync', null, stream), correlation_id
+        from gpu_ranges where name in ('Context sync', 'Stream sync') and end_ns is not null
+    )
+    group by all
+),
+-- A kernel that is done and has no times says nothing of its collective, least of all that it hangs.
+untimed as (
+    select process_id, correlation_id from kernels
+    semi join done on done.process_id = kernels.process_id and done.context = kernels.context
+        and coalesce(done.stream = kernels.stream, true) and done_id > correlation_id
+    where end_ns is null
+),
 window_times as (
     select process_id, window_id, min(correlation_id) as correlation_id,
         min(kernel.start_ns) as gpu_start_ns, max(kernel.end_ns) as gpu_end_ns,
         bool_and(kernel.end_ns is not null) as has_ended
     from placed_launches
+    anti join untimed using (process_id, correlation_id)
     left join kernels as kernel using (process_id, correlation_id)
     -- Where CUPTI gave no kernel at all, a missing one is no sign of a hang.
     semi join (select distinct process_id from kernels) using (process_id)
@@ -107,7 +129,7 @@ own_calls as (
             order by start_ns, range_id
         ) - 1) // if(collective in ('send', 'recv'), 1, coalesce(local_ranks, 1)) as seq
     from owned_calls left join communicators using (process_id, communicator)
-    where pytorch_id is null
+    where pytorch_id is null and not is_simulated
 )
 select
     calls.* replace (
@@ -117,4 +139,6 @@ select
     communicator, gpu_start_ns, correlation_id
 from (from pytorch_collectives union all by name from own_calls) as calls
 left join found using (process_id, range_id)
+anti join (select process_id, pytorch_id as range_id from owned_calls where is_simulated)
+    using (process_id, range_id)
 order by process_id, start_ns
