@@ -7,7 +7,7 @@ import duckdb
 import pytest
 
 from ranktape.analysis.stops import find_stops
-from ranktape.record.stalls import StallWatch
+from ranktape.record.stalls import Stall, StallWatch
 from ranktape.store.run import Run
 from ranktape.store.schema import FROM_PROCESS, TABLES
 
@@ -95,6 +95,15 @@ def test_the_rank_whose_kernel_never_started_is_the_culprit_though_its_host_ran_
     )
 
     assert job.gist() == [("hang", [2], "kernel_not_started")]
+
+
+def test_a_rank_whose_kernels_were_not_flushed_is_not_said_to_have_started_none():
+    job = Job().change(
+        f"update collectives set gpu_start_ns = null where rank = 2 and seq = {STEPS}",
+        "insert into diagnostics (process_id, code) values (3, 'kernels_not_observed')",
+    )
+
+    assert job.gist() == [("hang", [], "all_entered")]
 
 
 def test_a_server_is_idle_though_its_workers_are_caught_inside_a_collective():
@@ -230,7 +239,7 @@ def test_the_watch_backs_off_while_there_is_no_fault_and_rests_after_one(tmp_pat
     def explain():
         with checks.open("a") as file:
             file.write(f"{now} ")
-        return now > 50
+        return Stall.FAULT if now > 50 else Stall.HEALTHY
 
     for now in range(300):
         watch.tick(now, 0 if now < 20 else 1, explain)

@@ -25,6 +25,7 @@ from ranktape.record.recorder import find_recorder
 
 if TYPE_CHECKING:
     from ranktape.record.collection import Recording
+    from ranktape.record.stalls import Stall
 
 _LEFT_TO_THE_JOB_BYTES = 1 << 30
 
@@ -84,10 +85,10 @@ def _run_name(recording: "Recording") -> str:
     return shlex.quote(as_typed(recording.part.parents[1]))
 
 
-def _explain_stall(recording: "Recording") -> bool:
+def _explain_stall(recording: "Recording", still_s: float) -> "Stall":
     from ranktape.cli.stall import explain_stall
 
-    return explain_stall(recording.part, _run_name(recording))
+    return explain_stall(recording.part, _run_name(recording), still_s)
 
 
 def _follow(recording: "Recording") -> None:

@@ -7,42 +7,55 @@ from pathlib import Path
 
 from ranktape.cli.options import say
 from ranktape.record.part import END_FILE, Part, list_parts
+from ranktape.record.stalls import Stall
 
 _TURN_S = 10
 _GPU_FLUSH_S = 35  # a stuck kernel's start is written only after 30 s with no launch
+_RIGHTLY_BUSY = ("checkpoint", "warm_up", "evaluation", "busy")
 
 
-def explain_stall(part_path: Path, run_name: str) -> bool:
-    """True if there is a fault, which this wrapper or another has then printed."""
-    part = Part(part_path)
-    parts = list_parts(part.run)
-    if not _takes_turn(next(it.path for it in parts if not (it.path / END_FILE).exists())):
-        return False
+def explain_stall(part_path: Path, run_name: str, still_s: float) -> Stall:
+    parts = list_parts(Part(part_path).run)
+    folder = next(it.path for it in parts if not (it.path / END_FILE).exists())
+    # Through this file, the wrappers that do not look learn that their GPUs should be flushed.
+    mark = folder / "stall-unexplained"
+    if not _takes_turn(folder):
+        is_marked = mark.exists() and mark.stat().st_mtime > time.time() - still_s
+        return Stall.UNEXPLAINED if is_marked else Stall.HEALTHY
+    stall = _look(parts, part_path, run_name)
+    if stall != Stall.HEALTHY:
+        with contextlib.suppress(OSError):
+            mark.touch()
+    return stall
 
+
+def _look(parts: list[Part], part_path: Path, run_name: str) -> Stall:
     from ranktape.analysis.stops import find_stops
     from ranktape.ingest.inputs import Loaded
     from ranktape.progress import Progress
 
     loaded = Loaded(parts, Progress())
     if not (job := loaded.job_of(part_path)):
-        return False
+        return Stall.UNEXPLAINED
     with loaded.open(job) as run:
+        # A GPU's first buffer may still be out, so there may be no row in `devices` yet.
         [(attempt, gpus)] = run.sql(
-            "select max(attempt), (select count(*) from devices) from ranks"
+            "select max(attempt), (select count(cupti_version) from processes) from ranks"
         )
-        fault = next((it for it in find_stops(run, attempt or 0) if it.is_fault), None)
-    if not fault:
-        return False
+        findings = find_stops(run, attempt or 0)
+    if not (fault := next((it for it in findings if it.is_fault), None)):
+        is_busy = any(it.kind in _RIGHTLY_BUSY for it in findings)
+        return Stall.HEALTHY if is_busy else Stall.UNEXPLAINED
     details = fault.details
     if gpus and details["reason"] == "all_entered" and details["seconds"] < _GPU_FLUSH_S:
-        return False
+        return Stall.UNEXPLAINED
     subject = repr((attempt, fault.kind, fault.ranks, details.get("collective")))
     mark = f"stall-said-{hashlib.sha256(subject.encode()).hexdigest()[:16]}"
     if _is_first(min(it.part.path for it in job.launches) / mark):
         lines = [f"steps have stalled. {fault.summary}", *fault.evidence, fault.advice]
         lines.append(f"The job is left alone. To look again: ranktape report {run_name}")
         say("\n  ".join(lines))
-    return True
+    return Stall.FAULT
 
 
 def _takes_turn(folder: Path) -> bool:

@@ -23,10 +23,10 @@ from ranktape.record.plan import DEFAULT_OUTPUT, INSTALMENT_BYTES, Collecting, P
 from ranktape.record.recorder import GPU_METRICS, has_gpu_driver
 from ranktape.record.schedule import Schedule
 from ranktape.record.sessions import Mailbox, Message
-from ranktape.record.stalls import StallWatch
+from ranktape.record.stalls import Stall, StallWatch
 
 Conclude = Callable[[Recording], None]
-ExplainStall = Callable[[Recording], bool]  # true if it found a fault
+ExplainStall = Callable[[Recording, float], Stall]  # given for how many seconds it has lasted
 
 _SHORT_JOB_S = 1.0  # one that ends sooner is spared the start of helpers
 _GPU_FLUSH_S = 0.25
@@ -158,8 +158,10 @@ class Session:
     def _watch_for_stalls(self, now: float, control: Control) -> None:
         collection, explain_stall, explain = self.collection, self._explain_stall, None
         if collection and explain_stall and control.is_open:
-            explain = partial(explain_stall, self._recording(collection))
+            explain = partial(explain_stall, self._recording(collection), self._stalls.still_s(now))
         self._stalls.tick(now, control.page.progress, explain)
+        is_watched = explain is not None and self._plan.puts_off_gpu_flush
+        control.page.is_healthy = is_watched and self._stalls.is_healthy
 
     def _publish(self) -> None:
         if self.mailbox and not self._is_shut_down:

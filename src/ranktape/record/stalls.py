@@ -1,6 +1,8 @@
 """Notices that a job's steps and collectives have ceased, and has a child find out why."""
 
 import contextlib
+import enum
+import math
 import mmap
 import os
 import signal
@@ -18,6 +20,14 @@ _LONGEST_BACK_OFF_S = 600
 _PAUSE_S = 2  # a shorter gap says nothing about how long this job may pause
 
 
+class Stall(enum.IntEnum):
+    """What a look found."""
+
+    HEALTHY = 0  # ranks wait for one that is rightly busy, or another wrapper is still looking
+    FAULT = 1  # which has been printed
+    UNEXPLAINED = 2
+
+
 class StallWatch:
     """It only ever reads the job's progress, and never signals the job."""
 
@@ -29,11 +39,23 @@ class StallWatch:
         self._moved_at = 0.0
         self._due_after_s = float("inf")  # a job that has made no step may never mean to
         self._check: Background | None = None
-        self._explained = mmap.mmap(-1, 8)  # by the child: the progress at which it found a fault
+        self._finding = mmap.mmap(-1, 9)  # by the child: the progress, and its `Stall`
 
-    def tick(self, now: float, progress: int, explain: Callable[[], bool] | None) -> None:
-        """`explain` runs in a child, and says if it found a fault. It is None outside a window."""
-        still_s = now - self._moved_at
+    @property
+    def is_healthy(self) -> bool:
+        """Whether a stall would be looked into, and none is known that may be a hang."""
+        return math.isfinite(self._due_after_s) and self._stall() == Stall.HEALTHY
+
+    def still_s(self, now: float) -> float:
+        return now - self._moved_at
+
+    def _stall(self) -> Stall:
+        is_current = self._finding[:8] == _as_bytes(self._progress)
+        return Stall(self._finding[8]) if is_current else Stall.HEALTHY
+
+    def tick(self, now: float, progress: int, explain: Callable[[], Stall] | None) -> None:
+        """`explain` runs in a child. It is None outside a window."""
+        still_s = self.still_s(now)
         if progress != self._progress:
             if self._progress and still_s > _PAUSE_S:
                 self._pauses.append(still_s)
@@ -43,7 +65,7 @@ class StallWatch:
         if self._check and self._check.is_done():
             self._check = None
         is_due = now - self._moved_at > self._due_after_s
-        if explain and is_due and not self._check and self._explained[:] != _as_bytes(progress):
+        if explain and is_due and not self._check and self._stall() != Stall.FAULT:
             self._due_after_s = still_s + min(max(still_s, 1), _LONGEST_BACK_OFF_S)
             with contextlib.suppress(OSError):
                 self._check = Background(lambda: self._run(explain), keep_stderr=True)
@@ -55,15 +77,16 @@ class StallWatch:
         usual_s = statistics.median_low(self._pauses) if len(self._pauses) > 1 else 0
         return max(_LEAST_PATIENCE_S, 2 * usual_s)
 
-    def _run(self, explain: Callable[[], bool]) -> None:
+    def _run(self, explain: Callable[[], Stall]) -> None:
         os.nice(10)  # the job may go on
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+        stall = Stall.UNEXPLAINED
         # A live run's tables are large, and must not be left behind when the check is called off.
         with contextlib.suppress(Exception), temporary_folder() as scratch:
             tempfile.tempdir = str(scratch)
-            if explain():
-                self._explained[:] = _as_bytes(self._progress)
+            stall = explain()
+        self._finding[:] = _as_bytes(self._progress) + bytes([stall])
 
     def close(self) -> None:
         if self._check:

@@ -50,6 +50,7 @@ class Rank:
     last_range: str | None
     has_run_forward: bool
     is_cut: bool  # its recording broke off, so its silence says nothing
+    lacks_kernels: bool  # CUPTI has not given the records of all that it launched
     node: str | None
     pod: str | None
     is_server: bool  # TensorFlow's parameter server

@@ -106,9 +106,10 @@ def _is_in_call(scene: Scene, rank: Rank) -> bool:
 def _awaited_though_entered(
     scene: Scene, waiters: Collection[int], on_gpu: set[int], unknown: list[int]
 ) -> tuple[list[int], str]:
-    if on_gpu and (unstarted := [it for it in waiters if it not in on_gpu]):
-        return unstarted, "kernel_not_started"
     ranks = [scene.ranks[it] for it in waiters]
+    unstarted = [it.rank for it in ranks if it.rank not in on_gpu and not it.lacks_kernels]
+    if on_gpu and unstarted:
+        return unstarted, "kernel_not_started"
     # Python's sampler stops with its process, or while C code keeps the interpreter's lock.
     if any(it.sampled_ns > it.active_ns + 2 * _FROZEN_NS for it in ranks) and (
         frozen := [it.rank for it in ranks if 0 < it.sampled_ns < it.active_ns + _FROZEN_NS]

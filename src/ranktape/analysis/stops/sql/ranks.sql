@@ -43,6 +43,10 @@ select coalesce(own.rank, -1) as rank, process_id, own.host, own.state, own.exit
     coalesce(has_run_forward, false) as has_run_forward,
     process_id not in (select process_id from coverage)
         or process_id in (from cut where process_id is not null) as is_cut,
+    coalesce(process_id in (
+        select process_id from diagnostics
+        where code in ('kernels_not_observed', 'launches_without_kernels')
+    ), false) as lacks_kernels,
     own.node, own.pod,
     -- With a window of steps, a server leaves no tape that would name its task.
     coalesce(own.task like 'ps %', has_tf_config, false) as is_server,
