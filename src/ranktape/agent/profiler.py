@@ -1,42 +1,130 @@
-"""Lends CUPTI, which serves one profiler at a time, to a torch.profiler that the job starts."""
+"""Lends CUPTI, which serves one profiler at a time, to a profiler that the job starts itself.
 
+Otherwise that profiler would get no GPU work, or would raise, as Proton and JAX's PGLE do.
+"""
+
+import ctypes
 import functools
-from typing import Any
+from typing import Any, Callable, Set
 
 from .recorder import Recorder
 
 
-def share_cupti(torch: Any, recorder: Recorder) -> None:
+class _Loan:
+    """Lasts while any session of one profiler does."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._lend, self._reclaim = map(recorder.blocking, ("lend_cupti", "reclaim_cupti"))
+        self._sessions: Set[object] = set()
+
+    def begin(
+        self, start: Callable[[], Any], name: Callable[[Any], object] = lambda _: None
+    ) -> Any:
+        """`name` tells the session from what `start` returns."""
+        if not self._sessions:
+            self._lend()
+        try:
+            started = start()
+            self._sessions.add(name(started))
+            return started
+        finally:
+            if not self._sessions:
+                self._reclaim()
+
+    def end(self, stop: Callable[[], Any], session: object = None) -> Any:
+        """None ends them all."""
+        try:
+            return stop()
+        finally:
+            was_lent = bool(self._sessions)
+            self._sessions -= self._sessions if session is None else {session}
+            if was_lent and not self._sessions:
+                self._reclaim()
+
+
+def _around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """`wrapper` gets the call, and then its positional arguments."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(functools.partial(original, *args, **kwargs), *args)
+
+    setattr(owner, name, wrapped)
+
+
+def share_with_pytorch(torch: Any, recorder: Recorder) -> None:
     module = torch.autograd.profiler
     if not hasattr(module, "_prepare_profiler"):
         return  # before 1.9, or built without Kineto
-    prepare, disable = module._prepare_profiler, module._disable_profiler
-    lend, reclaim = recorder.function("lend_cupti", None), recorder.function("reclaim_cupti", None)
-    is_lent = False
+    loan, was_lent = _Loan(recorder), False
 
-    def give_back() -> None:
-        nonlocal is_lent
-        if is_lent:
-            is_lent = False
-            reclaim()
+    def prepare(call: Callable[[], Any], _config: Any = None, activities: Any = (), *_: Any) -> Any:
+        nonlocal was_lent
+        # In a CUDA build Kineto takes CUPTI whatever the activities are.
+        if not torch.version.cuda and all(getattr(it, "name", "") != "CUDA" for it in activities):
+            return call()
+        if not was_lent:
+            was_lent = True
+            _announce_cuda_calls(torch, recorder)
+        return loan.begin(call)
 
-    @functools.wraps(prepare)
-    def _prepare_profiler(config: Any, activities: Any, *args: Any, **kwargs: Any) -> Any:
-        nonlocal is_lent
-        if not is_lent and any(getattr(it, "name", "") == "CUDA" for it in activities):
-            is_lent = True
-            lend()
+    _around(module, "_prepare_profiler", prepare)
+    _around(module, "_disable_profiler", lambda call, *_: loan.end(call))
+
+
+def _announce_cuda_calls(torch: Any, recorder: Recorder) -> None:
+    """Kineto keeps CUPTI's callbacks, and the recorder must hear of these calls as they happen."""
+    before = recorder.blocking("before_cuda_call", ctypes.c_char_p)
+    after = recorder.blocking("after_cuda_call", ctypes.c_char_p, ctypes.c_int)
+
+    def announce(symbol: bytes, call: Callable[[], Any], *_: Any) -> Any:
+        before(symbol)
+        has_failed = True
         try:
-            return prepare(config, activities, *args, **kwargs)
-        except BaseException:
-            give_back()
-            raise
-
-    @functools.wraps(disable)
-    def _disable_profiler(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return disable(*args, **kwargs)
+            result, has_failed = call(), False
+            return result
         finally:
-            give_back()
+            after(symbol, has_failed)
 
-    module._prepare_profiler, module._disable_profiler = _prepare_profiler, _disable_profiler
+    graph, runtime = getattr(torch.cuda, "CUDAGraph", None), getattr(torch._C, "_cudart", None)
+    for owner, name, symbol in (
+        (graph, "capture_begin", b"cudaStreamBeginCapture"),
+        (graph, "capture_end", b"cudaStreamEndCapture"),
+        (runtime, "cudaProfilerStart", b"cudaProfilerStart"),
+        (runtime, "cudaProfilerStop", b"cudaProfilerStop"),
+    ):
+        if hasattr(owner, name):
+            _around(owner, name, functools.partial(announce, symbol))
+
+
+def share_with_proton(module: Any, recorder: Recorder) -> None:
+    """`module` is triton.profiler.profile."""
+    loan, library = _Loan(recorder), module.libproton
+
+    def start(call: Callable[[], Any], *arguments: Any) -> Any:
+        return loan.begin(call, lambda session: session) if "cupti" in arguments else call()
+
+    _around(library, "start", start)
+    _around(library, "finalize", lambda call, session, *_: loan.end(call, session))
+    _around(library, "finalize_all", lambda call, *_: loan.end(call))
+
+
+def share_with_jax(module: Any, recorder: Recorder) -> None:
+    """`module` is jax._src.profiler, whose traces and PGLE both make such a session."""
+    loan, base = _Loan(recorder), module._profiler.ProfilerSession
+
+    # A subclass, since calling the native class passes over an __init__ that is set on it.
+    session = type(base.__name__, (base,), {"__module__": base.__module__})
+    _around(session, "__init__", lambda call, *_: loan.begin(call))
+    for name in dir(base):
+        if name.startswith("stop"):
+            _around(session, name, lambda call, *_: loan.end(call))
+    module._profiler.ProfilerSession = session
+
+
+def share_with_tensorflow(module: Any, recorder: Recorder) -> None:
+    """`module` is tensorflow.python.profiler.profiler_v2."""
+    loan = _Loan(recorder)
+    _around(module, "start", lambda call, *_: loan.begin(call))
+    _around(module, "stop", lambda call, *_: loan.end(call))

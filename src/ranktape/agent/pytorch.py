@@ -33,7 +33,7 @@ def attach(torch: Any, library: str, with_operators: bool) -> None:
         "ranks": collectives.record_rank,
         "collectives": collectives.record_collectives,
         "child processes": children.record_child_ends,
-        "torch.profiler": profiler.share_cupti,
+        "torch.profiler": profiler.share_with_pytorch,
     }
     for subject, hook in hooks.items():
         try:

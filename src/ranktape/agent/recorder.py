@@ -64,6 +64,10 @@ class Recorder:
             function.argtypes = arguments
         return function
 
+    def blocking(self, name: str, *arguments: Any) -> Any:
+        """A function that may wait for the GPU, and so lets the job's other threads run."""
+        return ctypes.CFUNCTYPE(None, *arguments)(("ranktape_" + name, self._library))
+
     def gate(self) -> Any:
         """Its `value` is odd while a window is open, and is far cheaper than a call."""
         return ctypes.c_uint32.from_address(self.function("gate", ctypes.c_void_p)())

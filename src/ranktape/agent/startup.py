@@ -11,6 +11,13 @@ if TYPE_CHECKING:
 # A Python that imports none of these is some tool of the job's, and gets no thread of ours.
 _FRAMEWORKS = "torch tensorflow jax mxnet paddle cupy mpi4py nvtx"
 
+# Besides PyTorch's, the profilers that use CUPTI, by the module that starts them.
+_PROFILERS = {
+    "triton.profiler.profile": "share_with_proton",
+    "jax._src.profiler": "share_with_jax",
+    "tensorflow.python.profiler.profiler_v2": "share_with_tensorflow",
+}
+
 _is_loadable: "Optional[bool]" = None
 
 
@@ -116,6 +123,15 @@ def install() -> None:
 
             stacks.sample_stacks(library, rate_hz)
 
+    def share_cupti(module: "Any") -> None:
+        if _can_load(library):
+            from . import profiler, recorder
+
+            getattr(profiler, _PROFILERS[module.__name__])(module, recorder.Recorder(library))
+
+    if os.environ.get("CUDA_INJECTION64_PATH") == library:
+        for name in _PROFILERS:
+            after_import(name, share_cupti)
     if level != "none":
         after_import("torch", attach)
         after_import("tensorflow", attach_tensorflow)
