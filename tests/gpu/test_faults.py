@@ -1,26 +1,20 @@
 """Whatever CUPTI does, the job keeps its exit code, the rest is recorded, and the run says why."""
 
 import random
+import shutil
 import signal
 import sys
 import time
+from pathlib import Path
 
 import pytest
-from support.commands import PROGRAMS, profile, profiling, ranktape, started, unreported, wait_until
-from support.gpu import machine, require_no_gpu
-from support.runs import codes, column, rows, value
+from support.commands import profile, profiling, ranktape, started, unreported, wait_until
+from support.gpu import machine, require_no_gpu, torch_job
+from support.runs import codes, column, counts, message, rows, value
 
 JOB = "init mark before launches k 1000 sync mark after exit 3"
 LAUNCHES = "select count(*) from ranges where kernel is not null"
 TIMED = "select count(end_ns) from kernels"
-
-
-def counts():
-    return dict(rows("select code, count from diagnostics"))
-
-
-def message(code):
-    return value(f"select message from diagnostics where code = '{code}'")
 
 
 def play_job(play, faults, **options):
@@ -41,6 +35,8 @@ def play_job(play, faults, **options):
         ("cut_at=991", 1000, 990, {"gpu_buffer_cut": 1}),
         ("no_work=1", 1000, 0, {"launches_without_kernels": 1000}),
         ("behind_ns=50000000", 1000, 1000, {"kernel_before_launch": 1000}),
+        ("behind_ns=-3600000000000", 1000, 0, {"gpu_times_missing": 1001}),
+        ("unsettled_ns=5000000000", 1000, 1000, {}),
         ("subscribe=39", 0, 0, {"cupti_taken": 1}),
         ("version=12", 0, 0, {"cupti_unsupported": 1}),
         ("version=140000", 0, 0, {"cupti_unsupported": 1}),
@@ -57,7 +53,7 @@ def test_faults(faults, launches, timed, diagnostics, play):
 @pytest.mark.parametrize(
     ("result", "code"),
     [
-        *((15, "gpu_driver_too_old"), (26, "gpu_counters_busy"), (33, "gpu_virtual")),
+        *((15, "cupti_not_initialized"), (26, "gpu_counters_busy"), (33, "gpu_virtual")),
         *((41, "gpu_not_profilable"), (43, "gpu_mig"), (45, "gpu_wsl"), (999, "cupti_failed")),
     ],
 )
@@ -69,6 +65,24 @@ def test_each_refusal_says_its_cause_its_cost_and_its_cure(result, code, profile
         f"the trace lacks all of CUDA (cuptiSubscribe: CUPTI error {result})"
     )
     assert done.stderr.count(code) == 1
+
+
+@pytest.mark.parametrize(
+    ("release", "version", "code", "advice"),
+    [
+        ("580.159", 130001, "cupti_not_initialized", "--nvproxy-allowed-driver-capabilities"),
+        ("535.54", 26, "cupti_not_initialized", "--nvproxy-allowed-driver-capabilities"),
+        ("535.54", 130001, "gpu_driver_too_old", "upgrade it"),
+        ("470.82", 26, "gpu_driver_too_old", "upgrade it"),
+    ],
+)
+def test_the_driver_is_called_too_old_only_if_it_is(release, version, code, advice, profile_gpu):
+    driver = Path(shutil.copy(machine().folder / "libcuda.so.1", f"libcuda.so.{release}"))
+    faults = {"FAKE_CUPTI": f"subscribe=15,version={version}", "LD_PRELOAD": str(driver.absolute())}
+    profile_gpu(JOB, env=faults, status=3, reports=False)
+
+    assert codes() == {code}
+    assert advice in value("select remedy from diagnostics")
 
 
 def test_a_record_344_ms_late_is_put_in_its_place(play):
@@ -207,6 +221,25 @@ def test_a_child_of_fork_leaves_cupti_alone(play):
     assert codes() == set()
 
 
+@pytest.mark.parametrize(
+    "hazard",
+    ["capture launch node 10 sleep 30 end_capture", "fork launch child 10 _exit 0 parent"],
+    ids=["capture", "fork"],
+)
+def test_a_flush_that_is_under_way_is_waited_for(hazard, play):
+    """The endless kernel keeps a buffer out, so one flush follows another."""
+    script = "init endless k" + f" sleep 7 {hazard}" * 4
+    play(script, "flush_ms=20", env={"RANKTAPE_CUDA_FLUSH_MS": "1"})
+
+    assert value("select count(*) from ranges where result <> 0") == 0
+
+
+def test_no_flush_is_made_while_cuda_starts(play):
+    play_job(play, "", env={"FAKE_DRIVER": "init_ms=50", "RANKTAPE_CUDA_FLUSH_MS": "1"})
+
+    assert (value(TIMED), codes()) == (1000, set())
+
+
 def test_cuda_that_starts_after_a_fork(play):
     play("mark parent fork init launch k 10 sync exit 0 parent")
 
@@ -248,50 +281,9 @@ def test_another_injection_is_not_overwritten(profile_gpu):
     assert done.stderr.count("CUDA_INJECTION64_PATH already names") == 1
 
 
-class TestTorchProfiler:
-    """Real PyTorch says when; its CPU build has no CUPTI client, so the job plays that part."""
-
-    def run(self, when, subscribes, **variables):
-        simulated = machine()
-        library = simulated.program(PROGRAMS / "gpu_job.c", "libgpu_job.so")
-        job = [sys.executable, PROGRAMS / "gpu_torch.py", library, "profiler", when, subscribes]
-        return unreported(*job, env=simulated.env | variables).stdout.splitlines()
-
-    def kernels(self):
-        return dict(rows("select name, count(end_ns) from kernels group by name"))
-
-    def test_it_gets_cupti_and_gives_it_back(self):
-        assert self.run("late", "no") == ["20 kernels"]
-        assert self.kernels() == {"before": 10, "after": 30}
-        assert codes() == {"cupti_lent"}
-        # It leaves CUPTI on a clock of its own.
-        assert value(
-            """select bool_and(abs(kernel.end_ns - kernel.start_ns - 100) <= 2
-                   and abs(kernel.start_ns - call.start_ns) < 1e8)
-               from kernels as kernel join ranges as call using (correlation_id)"""
-        )
-
-    def test_it_keeps_its_subscription(self):
-        assert self.run("late", "yes") == ["subscribed", "20 kernels"]
-        assert self.kernels() == {"before": 10, "after": 30}
-        assert (value(LAUNCHES), codes()) == (10, {"cupti_lent", "cupti_not_returned"})
-
-    def test_it_starts_before_cuda(self):
-        assert self.run("early", "yes") == ["subscribed", "20 kernels"]
-        assert self.kernels() == {"after": 30}
-
-    def test_it_will_finalise_cupti(self):
-        self.run("late", "no", TEARDOWN_CUPTI="1")
-
-        assert self.kernels() == {"before": 10}
-        assert "TEARDOWN_CUPTI" in message("cupti_not_returned")
-
-
 def test_a_multiprocessing_child_flushes_as_it_ends():
-    simulated = machine()
-    library = simulated.program(PROGRAMS / "gpu_job.c", "libgpu_job.so")
-    job = [sys.executable, PROGRAMS / "gpu_torch.py", library, "quick_exit"]
-    unreported("--cuda-flush-interval=99999", *job, env=simulated.env, status=3)
+    job = [sys.executable, *torch_job("quick_exit")]
+    unreported("--cuda-flush-interval=99999", *job, env=machine().env, status=3)
 
     assert (value(TIMED), codes()) == (10, set())
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 from support.commands import PROGRAMS, profile, unreported
-from support.gpu import machine, wheel_file
+from support.gpu import call, group, machine, wheel_file
 from support.runs import codes, column, rows, value
 
 REAL = [sys.executable, PROGRAMS / "nvidia_libraries.py"]
@@ -86,19 +86,6 @@ def test_a_call_through_pytorch_counts_once():
     ]
 
 
-def call(name, kernel_ns=None, communicator=10, peer=-1):
-    launch = f"driver_launch ncclDevKernel_{name} {kernel_ns}" if kernel_ns else ""
-    return f"nccl nccl{name} {communicator} 64 {peer} {launch} nccl_pop"
-
-
-def group(*calls, kernel_ns=None):
-    launch = f"driver_launch ncclDevKernel_Fused {kernel_ns}" if kernel_ns else ""
-    return (
-        f"nccl_push ncclGroupStart nccl_pop {' '.join(calls)} "
-        f"nccl_push ncclGroupEnd {launch} nccl_pop"
-    )
-
-
 TIMES = "select name, timing, end_ns - gpu_start_ns from collectives order by start_ns"
 
 
@@ -140,6 +127,26 @@ def test_a_captured_collective_takes_no_other_kernel(play):
 
     captured, replayed = ("all_reduce", "enqueue", None), ("all_reduce", "kernel", 500)
     assert rows(TIMES) == [captured, replayed, ("all_gather", "kernel", 700)]
+
+
+def test_a_simulated_group_is_no_collective_and_hides_no_later_one(play):
+    simulated = group(call("AllGather")).replace("ncclGroupEnd", "ncclGroupSimulateEnd")
+    play(f"init {call('AllReduce', 500)} {simulated} {call('AllReduce', 700)} sync")
+
+    assert rows(TIMES) == [("all_reduce", "kernel", 500), ("all_reduce", "kernel", 700)]
+    assert column("select seq from collectives order by start_ns") == [0, 1]
+
+
+def test_another_threads_capture_takes_no_kernel_from_a_collective(play):
+    other_thread = f"threads 1 stream 1 {call('AllReduce', 500)} join"
+    play(f"init capture launch node 10 {other_thread} end_capture replay sync")
+
+    assert rows(TIMES) == [("all_reduce", "kernel", 500)]
+    assert rows("select kernel, category_name from ranges where kernel is not null order by 1") == [
+        ("ncclDevKernel_AllReduce", "launch"),
+        ("node", "captured"),
+    ]
+    assert codes() == set()
 
 
 def test_one_process_with_two_gpus_numbers_each_collective_once(play):

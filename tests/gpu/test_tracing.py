@@ -150,9 +150,13 @@ def test_a_failed_launch_keeps_its_error_and_is_owed_no_kernel(play):
 
 
 def test_trivial_calls_only_when_asked(profile_gpu):
-    profile_gpu("init launch k 10 sync", "--cuda-trace-all-apis", "true", reports=False)
+    script = "init is_capturing launch k 10 sync"
+    profile_gpu(script, reports=False)
+    assert [it[0] for it in rows(CALLS)] == ["cudaLaunchKernel", "cudaDeviceSynchronize"]
+    profile_gpu(script, "--cuda-trace-all-apis", "true", "-f", "true", reports=False)
 
     assert [it[0] for it in rows(CALLS)] == [
+        "cudaStreamIsCapturing_v10000",
         "cudaGetDevice",
         "cudaLaunchKernel",
         "cudaDeviceSynchronize",

@@ -127,6 +127,26 @@ def machine(version=NEWEST, sanitizers=""):
     return Machine(version, sanitizers)
 
 
+def call(name, kernel_ns=None, communicator=10, peer=-1):
+    """The script of gpu_job.c for a call of NCCL's."""
+    launch = f"driver_launch ncclDevKernel_{name} {kernel_ns}" if kernel_ns else ""
+    return f"nccl nccl{name} {communicator} 64 {peer} {launch} nccl_pop"
+
+
+def group(*calls, kernel_ns=None):
+    launch = f"driver_launch ncclDevKernel_Fused {kernel_ns}" if kernel_ns else ""
+    return (
+        f"nccl_push ncclGroupStart nccl_pop {' '.join(calls)} "
+        f"nccl_push ncclGroupEnd {launch} nccl_pop"
+    )
+
+
+def torch_job(*arguments):
+    """The arguments of a Python that runs tests/programs/gpu_torch.py."""
+    library = machine().program(PROGRAMS / "gpu_job.c", "libgpu_job.so")
+    return [PROGRAMS / "gpu_torch.py", library, *arguments]
+
+
 def require_no_gpu():
     if has_gpu_driver():
         pytest.skip("this is about a machine with no GPU")

@@ -22,6 +22,14 @@ def codes(run="run", **options):
     return set(column("select code from diagnostics", run, **options))
 
 
+def counts():
+    return dict(rows("select code, count from diagnostics"))
+
+
+def message(code):
+    return value(f"select message from diagnostics where code = '{code}'")
+
+
 def tapes(run="run"):
     return sorted(Path(f"{run}.ranktape").glob("parts/*/tapes/*.tape"))
 

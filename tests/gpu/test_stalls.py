@@ -1,0 +1,119 @@
+"""A GPU that stands still: a hang is written out, and a long wait keeps its end."""
+
+import signal
+
+import pytest
+from support.commands import forked, profile, profiling, report, run, wait_until
+from support.gpu import call, machine, torch_job
+from support.runs import codes, counts, rows, value
+
+FOR_EVER = 2**64 - 1
+SOON = {"RANKTAPE_CUDA_STALL_MS": "100", "RANKTAPE_CUDA_FLUSH_MS": "40"}
+WAIT_NS = 700_000_000
+LATEST_NS = 200_000_000  # for a thread to notice, on a busy machine
+COLLECTIVES = "select timing, end_ns - gpu_start_ns from collectives order by seq"
+
+
+@pytest.mark.parametrize("version", ["12.1", "13.5"])
+def test_a_watchdog_that_polls_does_not_hide_a_hang(version):
+    simulated = machine(version)
+    finished = f"{call('AllReduce', 500)} " * 5
+    script = f"init {finished} {call('AllReduce', FOR_EVER)} poll sleep 1000 kill"
+    variables = simulated.recording() | SOON | {"RANKTAPE_TRACE": "nccl,cuda-all-calls"}
+    run(simulated.job, *script.split(), env=variables, status=-9)
+
+    assert rows(COLLECTIVES) == [("kernel", 500)] * 5 + [("kernel", None)]
+    assert counts()["gpu_work_unfinished"] == 1
+
+
+def test_polling_an_unfinished_event_is_no_synchronisation(play):
+    play("init endless stuck poll sleep 100")
+
+    assert value("select count(*) from gpu_ranges") == 0
+
+
+@pytest.mark.parametrize(
+    "waiting",
+    ["sync", "stream_sync", "stream 0 item", "sleep 400 sync", "sleep 700 launch next 10 sync"],
+)
+def test_a_long_wait_keeps_its_end(waiting, play):
+    play(f"init stream 1 {call('AllReduce', WAIT_NS)} poll {waiting}", env=SOON)
+
+    [(timing, waited_ns)] = rows(COLLECTIVES)
+    assert timing == "kernel"
+    assert WAIT_NS - 10_000 < waited_ns < WAIT_NS + LATEST_NS
+    assert value("select max(end_ns - start_ns) from kernels") == waited_ns
+    assert "gpu_times_estimated" in codes()
+    assert "gpu_work_unfinished" not in codes()
+
+
+def test_a_collective_that_was_queued_behind_a_long_wait_is_not_left_open(play):
+    queued = call("AllReduce", 500, communicator=11)
+    play(f"init {call('AllReduce', WAIT_NS)} {queued} sync sleep 100 kill", env=SOON, status=-9)
+
+    assert rows("select timing, end_ns is null from collectives order by start_ns") == [
+        ("kernel", False),
+        ("enqueue", False),
+    ]
+
+
+def test_work_on_another_stream_gives_a_hung_kernel_no_end(play):
+    play("init endless stuck sleep 400 stream 1 launch other 10 stream_sync", env=SOON)
+
+    assert rows("select name from kernels where end_ns is null") == [("stuck",)]
+    assert codes() == {"gpu_work_unfinished"}
+
+
+def two_ranks(pause, seconds):
+    """The default timeout is shortened behind the supervisor's back."""
+    python, *launcher = forked(2)
+    job = ["env", "RANKTAPE_CUDA_STALL_MS=1500", python, *launcher]
+    return ["--stall-after=1", *job, *torch_job("long_wait", pause, seconds)]
+
+
+LONGEST_WAIT = """select max(end_ns - gpu_start_ns) / 1e9 from collectives
+                  where rank = 1 and name = 'all_reduce'"""
+TIMED = "select rank, count(*), count(end_ns) from kernels group by rank order by rank"
+
+
+def test_a_wait_behind_a_checkpoint_loses_nothing():
+    done = profile(*two_ranks("save", 6), env=machine().env)
+
+    assert rows(TIMED) == [(0, 264, 264), (1, 264, 264)]
+    assert value(LONGEST_WAIT) == pytest.approx(6, abs=0.3)
+    assert not {"gpu_times_estimated", "gpu_times_missing", "gpu_work_unfinished"} & codes()
+    assert "hang" not in done.stderr
+
+
+@pytest.mark.slow
+def test_a_wait_behind_a_checkpoint_loses_nothing_under_the_defaults():
+    done = profile(*forked(2), *torch_job("long_wait", "save", 40), env=machine().env)
+
+    assert rows(TIMED) == [(0, 264, 264), (1, 264, 264)]
+    assert value(LONGEST_WAIT) == pytest.approx(40, abs=0.3)
+    assert "hang" not in done.stderr
+
+
+def test_a_wait_that_outlasts_a_given_timeout_stays_in_its_step():
+    job = [*forked(2), *torch_job("long_wait", "sleep", 3)]
+    profile("--cuda-stall-timeout=1.5", *job, env=machine().env)
+    [finding] = [it for it in report()["notes"] if it["kind"] != "warm_up"]
+
+    assert rows(TIMED) == [(0, 264, 264), (1, 264, 244)]
+    assert value(LONGEST_WAIT) == pytest.approx(3, abs=0.3)
+    assert value("select arg_max((rank, step), wait_ns) from step_times") == (1, 6)
+    assert (finding["kind"], finding["ranks"]) == ("long_step", [0])
+
+
+def test_a_hang_is_still_flushed_and_explained():
+    with profiling(*two_ranks("sleep", 600), env=machine().env) as job:
+        wait_until(lambda: job.poll() is not None or "steps have stalled" in job.stderr.readline())
+        wait_until(lambda: "gpu_work_unfinished" in codes())
+        [finding] = [it for it in report()["findings"] if it["kind"] == "hang"]
+        job.send_signal(signal.SIGKILL)
+
+    assert (finding["ranks"], finding["details"]["collective"]["name"]) == ([0], "all_reduce")
+    assert rows(
+        """select count(*), count(end_ns) from collectives
+           where rank = 1 and name = 'all_reduce'"""
+    ) == [(7, 6)]
