@@ -19,6 +19,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses auto
 
 slow-test: $(INSTALLED)
+	.ci/install-peers jax triton
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses auto -m slow
 

@@ -1,10 +1,10 @@
 """gpu-check's checks pass on the doubles, and each fails on a fault that it is there to find."""
 
-import importlib.util
 import os
 
 import pytest
 from support.gpu_check import bare_python, checked, not_ok, simulating_python
+from support.peers import peer
 
 from ranktape.check.overhead_checks import _within
 
@@ -162,8 +162,7 @@ def test_a_slow_recorder_fails_but_a_step_that_waits_for_the_host_has_no_limit()
 
 @slow
 def test_a_recorder_that_starves_the_gpu_fails():
-    settings = "recorder_us=1500,element_ns=200"
-    checks = checked(simulating_python(), ["gpu-bound"], SIMULATED_CUDA=settings)
+    checks = checked(simulating_python(), ["gpu-bound"], SIMULATED_CUDA="recorder_waits=3")
 
     assert wrong(checks)["gpu-bound"].endswith("the limit is 2%")
 
@@ -181,8 +180,20 @@ def test_nccl_hang_fails_where_collectives_have_no_kernels():
 
 
 @slow
-def test_jax_is_checked_where_it_is_installed():
-    checks = checked(simulating_python(), ["jax", "beside-jax"])
-    expected = "ok" if importlib.util.find_spec("jax") else "skipped"
+def test_jax_passes_and_fails_on_faults():
+    python, names = simulating_python(peer("jax", "python")), ["jax", "beside-jax"]
 
-    assert [it["status"] for it in checks.values()] == [expected] * 2, checks
+    assert not_ok(checked(python, names)) == {}
+    found = wrong(checked(python, names, FAKE_CUPTI="zero_each=25", SIMULATED_CUDA="never_lent=1"))
+    assert "kernel times" in found["jax"]
+    assert "its kernels" in found["beside-jax"]
+
+
+@slow
+def test_a_library_that_is_missing_or_broken_is_skipped():
+    broken = """[ "$2" = installed ] && { echo '{"installed": true}'; exit; }"""
+    [missing] = checked(bare_python(), ["jax"]).values()
+    [failing] = checked(bare_python(broken), ["jax"]).values()
+
+    assert (missing["status"], missing["summary"]) == ("skipped", "JAX is not installed")
+    assert (failing["status"], "without ranktape either" in failing["summary"]) == ("skipped", True)

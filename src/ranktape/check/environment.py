@@ -22,6 +22,7 @@ from ranktape.record.recorder import CudaOptions, Sources, find_recorder, has_gp
 TRACING = "GPU tracing"
 
 _LITTLE_SPACE_BYTES = 1 << 30
+_ENDLESS_BYTES = 1 << 61  # gVisor's overlay gives the largest number that it can
 _FOUND = "CUPTI", "ok"
 _PROBE_KERNELS = 10
 _NOTABLE_CLOCK_ERROR_NS = 1_000_000
@@ -196,6 +197,12 @@ def _output(output: Path) -> Check:
         return Check("Output", "warning", f"{output} does not answer", remedy)
 
 
+def _room(free_bytes: int) -> str:
+    return (
+        "no stated limit" if free_bytes > _ENDLESS_BYTES else f"{free_bytes / 2**30:,.1f} GiB free"
+    )
+
+
 def _look_at_output(output: Path) -> Check:
     from ranktape.record.output import prove_writable, refusing
 
@@ -209,9 +216,9 @@ def _look_at_output(output: Path) -> Check:
     except RanktapeError as error:
         return Check("Output", "failed", str(error).rstrip("."))
     kind = filesystem_type(folder)
-    summary = f"{folder} is on {kind or 'an unknown filesystem'}, with {free / 2**30:,.1f} GiB free"
+    summary = f"{folder} is on {kind or 'an unknown filesystem'}, with {_room(free)}"
     if spool:
-        summary += f"; tapes are spooled in {spool}, with {spool_free / 2**30:,.1f} GiB free"
+        summary += f"; tapes are spooled in {spool}, with {_room(spool_free)}"
     figures: dict[str, object] = {"filesystem": kind, "free_bytes": free}
     if min(free, spool_free) < _LITTLE_SPACE_BYTES:
         return Check(

@@ -4,7 +4,6 @@ The report is compared with what the job measured itself, by its clock and by CU
 with torch.profiler's trace of the same loop in another process.
 """
 
-import os
 import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -139,10 +138,9 @@ def two_ranks(runner: Runner) -> Outcome:
         [*runner.torchrun(2, port), *_loop("eager", batch, f"0,{delay_ms}", tool)]
         for port, tool in zip(free_ports(), ("none", "profiler"), strict=True)
     )
-    loopback = {"GLOO_SOCKET_IFNAME": os.environ.get("GLOO_SOCKET_IFNAME", "lo")}
     jobs = {
-        "two-ranks": Job(recorded, [], variables=loopback, prints_report=True),
-        "two-ranks-reference": Job(reference, variables=loopback),
+        "two-ranks": Job(recorded, [], prints_report=True),
+        "two-ranks-reference": Job(reference),
     }
     trial, profiled = runner.together(jobs, 25)
     found, report = _compare(trial, profiled, 2), trial.report

@@ -11,6 +11,7 @@ SETTINGS = {
     for name, _, value in (it.partition("=") for it in os.getenv("SIMULATED_CUDA", "").split(","))
     if name
 }
+IS_RECORDED = "RANKTAPE_RECORDER" in os.environ
 FUNCTION_HANDLES = {}  # the double takes a kernel's name for its handle
 CALLBACK = ctypes.CFUNCTYPE(None)(lambda: None)
 
@@ -27,10 +28,11 @@ def driver():
     return library
 
 
-@functools.cache
-def added_cost_ns():
-    """As a recorder that is too slow would add to each launch."""
-    return 1e3 * SETTINGS.get("recorder_us", 0) if "RANKTAPE_RECORDER" in os.environ else 0
+def added_cost_ns(kernel_ns):
+    """As a faulty recorder would add to a launch: a fixed time, or a wait for the kernel."""
+    if not IS_RECORDED:
+        return 0
+    return 1e3 * SETTINGS.get("recorder_us", 0) + kernel_ns * SETTINGS.get("recorder_waits", 0)
 
 
 def launch(name, ns):
@@ -44,7 +46,7 @@ def launch(name, ns):
     busy_until_ns = max(busy_until_ns, now_ns) + ns
     for kernels in listeners:
         kernels.append((name, ns))
-    while time.monotonic_ns() < now_ns + added_cost_ns():
+    while time.monotonic_ns() < now_ns + added_cost_ns(ns):
         pass
 
 
@@ -75,7 +77,7 @@ class Profiler:
         driver()
         self._cupti, self._handle = ctypes.CDLL(os.environ["RANKTAPE_CUPTI"]), c_void_p()
         self.refusal = self._cupti.cuptiSubscribe(byref(self._handle), CALLBACK, None)
-        if SETTINGS.get("never_lent") and "RANKTAPE_RECORDER" in os.environ:
+        if SETTINGS.get("never_lent") and IS_RECORDED:
             self.refusal = 39
 
     def start(self):
