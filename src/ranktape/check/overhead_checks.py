@@ -55,7 +55,7 @@ class _Timings:
     """Launch-bound steps, run in several ways. A way's time is that of its best round."""
 
     def __init__(self, runner: Runner, name: str, ways: Mapping[str, _Way]) -> None:
-        rounds, steps = (3, 30) if runner.quick else (7, 100)
+        rounds, steps = (5, 16) if runner.quick else (10, 50)
         self.steps = rounds * steps
         jobs = {}
         for label, way in ways.items():

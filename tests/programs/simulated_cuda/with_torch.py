@@ -73,6 +73,9 @@ class Launching(TorchDispatchMode):
         return result
 
 
+LAUNCHING = Launching()  # PyTorch 2.9 does not keep a mode alive
+
+
 def sending(to):
     def to_device(tensor, *args, **kwargs):
         if not args or str(args[0]) != "cuda":
@@ -149,4 +152,4 @@ def install():
     cuda.max_memory_allocated = lambda: device.SETTINGS.get("allocated_gib", 80) * 2**30
     cuda.profiler.start = lambda: device.driver().cuProfilerStart()
     cuda.profiler.stop = lambda: device.driver().cuProfilerStop()
-    Launching().__enter__()
+    LAUNCHING.__enter__()

@@ -23,7 +23,7 @@ fcntl.flock(TURNS, fcntl.LOCK_SH)
 torch: Any = __import__("torch")
 
 VOCABULARY, WIDTH, LAYERS, LENGTH = 512, 256, 2, 64
-LARGE_STEPS = 4  # in a round
+LARGE_STEPS = 3  # in a round
 
 Answer = Dict[str, Any]
 
