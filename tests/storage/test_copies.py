@@ -1,4 +1,7 @@
+import hashlib
+import itertools
 import json
+import os
 import struct
 from pathlib import Path
 
@@ -6,7 +9,7 @@ import pytest
 from support.commands import profile, ranktape, run, started, wait_until
 from support.native import program
 from support.runs import codes, column, recording, rows, value
-from support.storage import BUCKET, ObjectServer
+from support.storage import BUCKET, ObjectServer, faulty_proxy
 
 from ranktape.transfer.bucket import BucketSource
 from ranktape.transfer.copying import copy_parts
@@ -106,6 +109,82 @@ def test_while_the_server_is_down_commands_say_so_and_afterwards_they_work(emit,
     ranktape("copy", "run", url)
 
     assert value("select count(*) from ranges", url) == 300_000
+
+
+def round_trip_through_faults(server, url):
+    """Two of every three requests fail. Returns the sizes of the files that were compared."""
+    answers, refused = itertools.cycle([500, 503, None]), set()
+
+    def fault(method, _):
+        refused.add((method, status := next(answers)))
+        return status
+
+    def files(run):
+        found = [*Path(run).glob("parts/*/tables/*/*"), *Path(run).glob("parts/*/tapes/*")]
+        return {
+            it.relative_to(run): (it.stat().st_size, hashlib.sha256(it.read_bytes()).digest())
+            for it in found
+        }
+
+    with faulty_proxy(server.variables["AWS_ENDPOINT_URL"], fault) as endpoint:
+        ranktape("copy", "run", url, env={"AWS_ENDPOINT_URL": endpoint})
+        ranktape("copy", url, "back", env={"AWS_ENDPOINT_URL": endpoint})
+
+    assert refused >= set(itertools.product(["GET", "PUT", "POST"], [500, 503]))
+    assert files("back.ranktape") == files("run.ranktape")
+    return [size for size, _ in files("back.ranktape").values()]
+
+
+def large_segment(size):
+    """A copy never looks into a table."""
+    segment = Path("run.ranktape/parts/node/tables/000000")
+    segment.mkdir(parents=True)
+    (segment / "ranges.parquet").write_bytes(os.urandom(size))
+    (segment / "manifest.json").write_text('{"sources": {}}')
+    return segment
+
+
+def test_a_large_object_goes_up_and_back_through_server_errors(server, url):
+    large_segment(17 << 20)
+
+    assert max(round_trip_through_faults(server, url)) == 17 << 20
+
+
+@pytest.mark.slow
+def test_a_run_of_100_mb_goes_up_and_back_through_server_errors(emit, server, url):
+    run(emit, "ranges", 12_000_000, env=recording())
+    assert value("select count(*) from ranges") == 12_000_000
+    run(emit, "ranges", 5_500_000, env=recording())
+    sizes = round_trip_through_faults(server, url)
+
+    assert sum(sizes) > 100e6
+    total = "select count(*), sum(start_ns), sum(end_ns) from ranges"
+    assert rows(total, "back") == rows(total)
+
+
+def test_credentials_that_may_not_list_can_upload(emit, server, url):
+    run(emit, "ranges", 5, env=recording())
+    real = server.variables["AWS_ENDPOINT_URL"]
+    with faulty_proxy(real, lambda method, _: 403 if method in ("GET", "HEAD") else None) as way:
+        ranktape("copy", "run", url, env={"AWS_ENDPOINT_URL": way})
+
+    assert value("select count(*) from ranges", url) == 5
+
+
+def test_a_file_that_goes_during_its_upload_leaves_no_unfinished_upload(url):
+    table = large_segment(17 << 20) / "ranges.parquet"
+
+    class Vanishing(FolderSource):
+        def read(self, item, piece):
+            if piece.offset > 8 << 20:
+                table.unlink()
+            return super().read(item, piece)
+
+    copy_parts(Vanishing(lambda: [Path("run.ranktape")]), open_target(url))
+
+    storage = Storage(url)
+    assert storage.system.list_multipart_uploads(BUCKET) == []
+    assert [it.rpartition("/")[2] for it in storage.list_below(storage.path)] == ["manifest.json"]
 
 
 def test_other_profilers_files_are_read_by_url_and_again_when_they_change(url):

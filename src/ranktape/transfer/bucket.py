@@ -12,7 +12,15 @@ from collections.abc import Iterable
 
 from ranktape.record.tape_format import COPY_SUFFIX, TAPE_SUFFIX
 from ranktape.transfer.items import MANIFEST, Item, Piece, even_pieces
-from ranktape.transfer.storage import Listing, Storage, tag_of, time_of
+from ranktape.transfer.storage import (
+    Forbidden,
+    Listing,
+    Storage,
+    StorageError,
+    shown,
+    tag_of,
+    time_of,
+)
 from ranktape.transfer.tapes import converted_tapes
 
 _PIECES, _FINAL = ".pieces", "final"
@@ -82,7 +90,14 @@ class BucketSource:
                 return bytes(system.cat_file(f"{path}/{piece.offset}"))
             if len(item.pieces) == 1:
                 return bytes(system.cat_file(path))
-            return bytes(system.cat_file(path, piece.offset, piece.offset + piece.size))
+            # By name: in s3fs the second argument is a version.
+            data = bytes(system.cat_file(path, start=piece.offset, end=piece.offset + piece.size))
+        if len(data) != piece.size:
+            raise StorageError(
+                f"cannot read {shown(self._storage.url)}: {item.name} gave {len(data):,} bytes in "
+                f"place of {piece.size:,}. If it was being replaced, run this again."
+            )
+        return data
 
 
 def _tape(name: str, objects: Listing) -> Item:
@@ -105,8 +120,7 @@ class BucketTarget:
 
     def lacks(self, item: Item) -> list[Piece] | None:
         if item.part not in self._found:
-            part = f"{self._storage.path}/parts/{item.part}"
-            self._found[item.part] = self._storage.list_below(part)
+            self._found[item.part] = self._list(item.part)
         # What never changes need not be sent again by a copy that is resumed.
         found, path = self._found[item.part], self._path(item)
         if f"{path}/{_FINAL}" in found or ("/tables/" in item.name and path in found):
@@ -135,6 +149,13 @@ class BucketTarget:
                 self._remove(f"{self._storage.path}/parts/{item.part}/tapes/{name}{_PIECES}")
         self._sent |= {(item.name, it.offset): it.tag for it in item.pieces}
 
+    def _list(self, part: str) -> Listing:
+        """Credentials may allow only writing, and then everything is sent."""
+        try:
+            return self._storage.list_below(f"{self._storage.path}/parts/{part}")
+        except Forbidden:
+            return {}
+
     def _make_folder(self, path: str) -> None:
         if "file" in self._system.protocol or "sftp" in self._system.protocol:
             self._system.makedirs(path.rpartition("/")[0], exist_ok=True)
@@ -145,13 +166,26 @@ class BucketTarget:
             self._system.pipe_file(path, data)
 
     def _stream(self, path: str, blocks: Iterable[bytes]) -> None:
-        """The object appears only if all of it was sent."""
+        """The object appears only if all of it was sent, and a failure leaves no parts to pay for.
+
+        The source's errors pass as they are, so that a file that has gone is listed again.
+        """
         with self._storage.explained("write"):
             self._make_folder(path)
-            with self._system.open(path, "wb", autocommit=False, block_size=8 << 20) as file:
-                for block in blocks:
+            file = self._system.open(path, "wb", autocommit=False, block_size=8 << 20)
+        try:
+            for block in blocks:
+                with self._storage.explained("write"):
                     file.write(block)
-            file.commit()
+            with self._storage.explained("write"):
+                file.close()
+                file.commit()
+        except BaseException:
+            with contextlib.suppress(Exception):
+                file.discard()
+            with contextlib.suppress(Exception):
+                file.close()  # or it would be sent when it is collected
+            raise
 
     def _remove(self, folder: str) -> None:
         # Readers pass over a converted tape, so a bucket that forbids deleting only costs space.

@@ -9,5 +9,5 @@ from ranktape.transfer.items import Target
 from ranktape.transfer.storage import Storage
 
 
-def open_target(run: str) -> Target:
-    return BucketTarget(Storage(run)) if is_url(run) else FolderTarget(Path(run))
+def open_target(run: str, afresh: bool = False) -> Target:
+    return BucketTarget(Storage(run, afresh)) if is_url(run) else FolderTarget(Path(run))

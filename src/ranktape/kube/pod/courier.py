@@ -28,13 +28,15 @@ def deliver(output: str, say: Say) -> None:
     while True:
         was_over, began_ns, before = OVER.exists(), time.time_ns(), last_delivery()
         try:
-            target = target or open_target(output)
+            target = target or open_target(output, afresh=True)
             mark_delivered(whole_parts(copy_parts(source, target)))
             now = {"delivered_ns": began_ns, "error": ""}
         except OSError as error:
             now = before | {"error": _refusal(output, error)}
         except RanktapeError as error:
             now = before | {"error": str(error)}
+            if not before.get("delivered_ns"):
+                target = None  # its credentials may not have been ready when it was opened
         if bool(now["error"]) != bool(before.get("error")):
             say(f"{now['error']} Trying again." if now["error"] else "the output answers again.")
         with contextlib.suppress(OSError):
