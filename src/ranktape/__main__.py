@@ -1,5 +1,14 @@
 import sys
 
-from ranktape.cli.main import main
+from ranktape.startup import set_apart_from_job
 
-sys.exit(main())
+
+def main() -> int:
+    set_apart_from_job()
+    from ranktape.cli import main as command  # only now is it safe to import anything
+
+    return command.main()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

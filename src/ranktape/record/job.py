@@ -17,6 +17,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from ranktape.record.family import has_own_proc, start_helper, with_descendants
+from ranktape.record.signal_state import ignored_before_python, signals_in_status
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
@@ -69,6 +70,7 @@ class Job:
         self._status: int | None = None
         if adopts_orphans:
             ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        ignored = ignored_before_python()
         reader, self._gate = os.pipe()
         self._failure, failure = os.pipe()  # a successful exec closes it
         child_disposition = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -78,7 +80,7 @@ class Job:
             try:
                 os.close(self._gate)
                 signal.signal(signal.SIGCHLD, child_disposition)
-                _restore_signals(mask)
+                _restore_signals(mask, ignored)
                 with open(reader, "rb") as gate:
                     environ = pickle.load(gate)
                 status = _exec(command, environ, shows_output)
@@ -177,7 +179,7 @@ class _Witness:
     def _start() -> "subprocess.Popen[bytes] | None":
         pipe = subprocess.PIPE
         try:
-            if has_own_proc() and _shown_pending(os.getpid()) is not None:
+            if has_own_proc() and signals_in_status(os.getpid(), "ShdPnd") is not None:
                 program = shutil.which("cat", path=os.defpath) or "cat"
                 return start_helper([program], stdin=pipe, env={})
             command = [os.path.realpath(sys.executable), "-IS", "-c", _TELL_PENDING]
@@ -211,7 +213,7 @@ class _Witness:
             return None
         questions, answers = self._process.stdin, self._process.stdout
         if not questions or not answers:
-            return _shown_pending(self._process.pid)
+            return signals_in_status(self._process.pid, "ShdPnd")
         with contextlib.suppress(OSError):
             os.write(questions.fileno(), b"?")
             is_ready = select.select([answers], [], [], _ANSWER_S)[0]
@@ -225,17 +227,10 @@ class _Witness:
             self._process.communicate()
 
 
-def _shown_pending(pid: int) -> set[int] | None:
-    with contextlib.suppress(OSError):
-        if found := re.search(rb"\nShdPnd:\t(\w+)", Path(f"/proc/{pid}/status").read_bytes()):
-            return {number for number in range(1, 65) if int(found[1], 16) >> (number - 1) & 1}
-    return None
-
-
-def _restore_signals(mask: set[int | signal.Signals]) -> None:
+def _restore_signals(mask: set[int | signal.Signals], ignored: set[int]) -> None:
     """Undoes what Python does at its start, which would otherwise outlast the exec."""
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_IGN if number in ignored else signal.SIG_DFL)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -11,6 +11,7 @@ from typing import Any
 
 import loky
 
+from ranktape.startup import helper_variables
 from ranktape.workers.mapping import OutOfReach, Task
 
 _WATCH_S = 0.2
@@ -21,6 +22,7 @@ class LocalPool:
     def __init__(self, size: int) -> None:
         self.width = 2 * size
         self._executor = None
+        os.environ.update(helper_variables)  # loky's `env` does not reach its resource tracker
         with contextlib.suppress(OSError, NotImplementedError):  # no /dev/shm for its locks
             self._executor = loky.ProcessPoolExecutor(
                 size, initializer=_follow, initargs=(os.getpid(),), env=_ONE_THREAD

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
 from ranktape.record.family import start_helper
+from ranktape.startup import helper_variables
 
 HIGHEST_RATE_HZ = 10.0  # NVML's own values change no faster
 ASSIGNMENT_VARIABLE = "RANKTAPE_SAMPLER"
@@ -41,7 +42,12 @@ class SamplerProcess:
         """In a session of its own, so that the job's signals pass it by. It ends with the job."""
         self._process = start_helper(
             [sys.executable, "-P", "-m", f"{__package__}.{module}"],
-            env={**os.environ, **recording, ASSIGNMENT_VARIABLE: json.dumps(asdict(assignment))},
+            env={
+                **os.environ,
+                **helper_variables,
+                **recording,
+                ASSIGNMENT_VARIABLE: json.dumps(asdict(assignment)),
+            },
             stdin=subprocess.DEVNULL,
             start_new_session=True,
         )
