@@ -103,7 +103,7 @@ def read_chunk(file: io.FileIO, placed: Placed, still_written: bool) -> Chunk | 
 def was_written_over(file: io.FileIO, placed: Placed) -> bool:
     """Since the index was made, by a bounded tape's live writer."""
     now = tf.parse_header(_read_at(file, placed.offset, tf.HEADER_BYTES))
-    return now is not None and now.sequence > placed.header.sequence
+    return now is not None and now.replaced >= placed.header.sequence
 
 
 def _verified(header: ChunkHeader, data: bytes) -> Chunk | None:
