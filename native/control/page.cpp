@@ -34,6 +34,8 @@ ControlPage* map_page(const char* path) {
 
 ControlPage* control = &private_page;
 
+bool is_supervised() { return control != &private_page; }
+
 // No lock, since a process may be killed while it holds one.
 void ControlPage::change(Change how) {
     uint64_t before = __atomic_load_n(&state, __ATOMIC_ACQUIRE), after;
@@ -62,6 +64,7 @@ Attachment attach_control() {
     }
     private_page.state = 1;
     private_page.most_bytes = uint64_t(settings().most_bytes);
+    private_page.room_ppm = uint64_t(settings().room_ppm);
     private_page.keep_ns = settings().keep_ms * 1000000;
     return path ? Attachment::unreachable : Attachment::none_given;
 }

@@ -34,6 +34,7 @@ struct ControlPage {
     uint64_t most_bytes;
     uint64_t used_bytes;
     int64_t keep_ns;
+    uint64_t room_ppm;  // their most, of the space that they and the job share. 0 is no bound.
     uint32_t writers;
 
     // Where tapes go. At 0 the variables say; later an empty `part` means nowhere.
@@ -63,6 +64,7 @@ struct ControlPage {
 
 // The supervisor's page, or else a private one whose window is always open.
 extern ControlPage* control;
+bool is_supervised();
 
 enum class Attachment { none_given, attached, unreachable };
 Attachment attach_control();

@@ -17,13 +17,17 @@ class Ring {
     enum class Advice { grow, reuse, wait };
 
     // For a chunk that would be `wanted` bytes, and must be `least`.
-    Advice advise(uint32_t wanted, uint32_t least, uint64_t tape_bytes, int64_t now_ns);
+    Advice advise(uint32_t wanted, uint32_t least, uint64_t tape_bytes, uint64_t most_bytes,
+                  int64_t now_ns);
+    const Entry* oldest() const { return first_ < end_ ? &entries_[first_] : nullptr; }
     Entry take_oldest();
     void add(const Entry& entry);
     void clear() { first_ = end_ = 0; }
 
+    // The cap, or less while the disk of `fd` is short of room.
+    static uint64_t most_bytes(int fd);
     static bool has_room_for(uint32_t bytes);
-    static void count(uint32_t bytes);
+    static void count(int64_t bytes);
 
   private:
     Entry* entries_ = nullptr;

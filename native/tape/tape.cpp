@@ -26,6 +26,7 @@ constexpr size_t kRoomForLastFacts = 160;
 constexpr size_t kRoomForClock = Chunk::kRoomForEvent + sizeof(Slot);
 constexpr uint32_t kRoomForNewTape = 16 << 10;
 constexpr uint32_t kLargestFactsChunk = 32 << 10;
+constexpr uint64_t kWorthWatchingBytes = 1 << 20;
 constexpr double kLongestClockGapNs = 10e9;
 constexpr double kShortestClockGapNs = 100e3;
 
@@ -33,6 +34,8 @@ TapeFile file;
 Chunk first_chunk;  // stays mapped, for the extent and to keep the file's lock
 Chunk facts;
 Ring ring;
+Ring emptied;  // chunks whose room was given back to the job
+bool has_room_watch = false;
 bool has_waited = false;
 uint32_t tapes_closed = 0;
 uint64_t tape_id = 0;
@@ -141,7 +144,8 @@ int open_tape() {
     add_fact(facts, process.data(), process.size());
     add_clock(clock_origin());
     if (int error = file.publish()) return error;
-    ensure_copier();
+    ensure_copier(control->room_ppm);
+    if (is_supervised()) send_to_supervisor(file.path());
     return 0;
 }
 
@@ -188,12 +192,42 @@ void describe_new_tape() {
     }
 }
 
+// The supervisor counts again whenever room is given back. Without one, the writer finds out here.
+Ring::Advice advise(uint32_t size, uint32_t least) {
+    const int64_t now_ns = clock_ns(CLOCK_MONOTONIC);
+    while (true) {
+        const uint64_t most_bytes = Ring::most_bytes(file.fd());
+        const Ring::Advice advice = ring.advise(size, least, file.size(), most_bytes, now_ns);
+        if (advice != Ring::Advice::reuse || !file.was_emptied(ring.oldest()->offset))
+            return advice;
+        const Ring::Entry place = ring.take_oldest();
+        if (!is_supervised()) Ring::count(-int64_t(place.size));
+        if (place.size == kMaxChunkBytes) emptied.add(place);
+    }
+}
+
+int grow_by_chunk(Chunk& chunk, uint32_t size) {
+    if (!is_supervised() && control->room_ppm && file.size() > kWorthWatchingBytes &&
+        !has_room_watch) {
+        has_room_watch = true;
+        ensure_room_watch(control->room_ppm);
+    }
+    if (size != kMaxChunkBytes || !emptied.oldest())
+        return append_chunk(chunk, ChunkRole::events, size);
+    const Ring::Entry place = emptied.take_oldest();
+    if (int error = file.refill(place.offset, size)) return error;
+    Ring::count(size);
+    return begin_chunk(chunk, ChunkRole::events, place);
+}
+
 void let_go_of_file() {
     tape_id = 0;
     first_chunk.unmap();
     facts.unmap();
     file.abandon();
     ring.clear();
+    emptied.clear();
+    has_room_watch = false;
     has_waited = false;
 }
 
@@ -220,14 +254,17 @@ void close() {
 }
 
 bool replace_chunk(const TapeLock& lock, Chunk& chunk, uint32_t size, uint32_t least) {
-    if (!ensure_open(lock)) return false;
-    const Ring::Advice advice = ring.advise(size, least, file.size(), clock_ns(CLOCK_MONOTONIC));
-    if (advice == Ring::Advice::grow)
-        return succeeded(append_chunk(chunk, ChunkRole::events, size));
-    if (advice == Ring::Advice::reuse) {
-        return succeeded(file.reopen_if_closed()) &&
-               succeeded(begin_chunk(chunk, ChunkRole::events, ring.take_oldest()));
+    if (!ensure_open(lock) || !succeeded(file.reopen_if_closed())) return false;
+    Ring::Advice advice = Ring::has_room_for(size) ? Ring::Advice::grow : Ring::Advice::wait;
+    int error = 0;
+    if (file.try_lock_chunks()) {
+        advice = advise(size, least);
+        if (advice == Ring::Advice::reuse)
+            error = begin_chunk(chunk, ChunkRole::events, ring.take_oldest());
+        file.unlock_chunks();
     }
+    if (advice == Ring::Advice::grow) error = grow_by_chunk(chunk, size);
+    if (advice != Ring::Advice::wait) return succeeded(error);
     constexpr char kStarved[] = "diagnostic\0code=size_cap_starved";
     if (!has_waited) add_fact_if_room(kStarved, sizeof kStarved - 1);
     has_waited = true;
@@ -256,6 +293,7 @@ void write_exit(int status) {
     write_clock();
     TapeLock lock;
     add_last_fact("exit", "status", status & 0xff);
+    if (!is_supervised() && !has_spool()) file.restore_if_removed();
 }
 
 void write_clock() {

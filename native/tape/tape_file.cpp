@@ -5,7 +5,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/resource.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -20,6 +22,8 @@ constexpr int kSetOpenFileLock = 37;  // F_OFD_SETLK, which old headers lack
 constexpr size_t kLongestSuffix = 16;
 // Clear of the standard streams, and of the low numbers that programs dup2 onto.
 constexpr int kLowestFd = 200;
+constexpr int kLockTries = 20;
+constexpr unsigned kLockPauseUs = 50;
 
 char zeros[kMaxChunkBytes];
 
@@ -72,14 +76,55 @@ int TapeFile::reopen_if_closed() {
 int TapeFile::reserve(uint32_t size) {
     if (int error = reopen_if_closed()) return error;
     if (exceeds_size_limit(size_ + size)) return EFBIG;
-    // Writing zeros reserves space on every filesystem, and faults in faster than fallocate's.
+    if (int error = write_zeros(size_, size)) return error;
+    size_ += size;
+    return 0;
+}
+
+// Writing zeros reserves space on every filesystem, and faults in faster than fallocate's.
+int TapeFile::write_zeros(uint64_t offset, uint32_t size) {
     for (uint32_t done = 0; done < size;) {
-        const ssize_t written = pwrite(fd_, zeros, size - done, off_t(size_ + done));
+        const ssize_t written = pwrite(fd_, zeros, size - done, off_t(offset + done));
         if (written <= 0) return written < 0 ? errno : ENOSPC;
         done += uint32_t(written);
     }
-    size_ += size;
     return 0;
+}
+
+// The wait is bounded, since the holder may have been stopped.
+bool TapeFile::try_lock_chunks() {
+    for (int tries = 0; tries < kLockTries; ++tries) {
+        if (flock(fd_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return true;
+        usleep(kLockPauseUs);
+    }
+    return false;
+}
+
+void TapeFile::unlock_chunks() { flock(fd_, LOCK_UN); }
+
+bool TapeFile::was_emptied(uint64_t offset) const {
+    ChunkHeader header;
+    return pread(fd_, &header, sizeof header, off_t(offset)) == sizeof header &&
+           header.replaced == header.sequence;
+}
+
+int TapeFile::refill(uint64_t offset, uint32_t size) {
+    if (exceeds_size_limit(offset + size)) return EFBIG;
+    return write_zeros(offset + sizeof(ChunkHeader), size - uint32_t(sizeof(ChunkHeader)));
+}
+
+void TapeFile::restore_if_removed() {
+    if (!fd_is_ours() || access(path_, F_OK) == 0 || errno != ENOENT) return;
+    char draft[PATH_MAX];
+    if (exceeds_size_limit(size_) || make_tape_folder(draft, sizeof draft)) return;
+    strcpy(draft, path_);
+    strcpy(draft + stem_size_, ".new");
+    const int copy = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (copy < 0) return;
+    off_t offset = 0;
+    while (sendfile(copy, fd_, &offset, size_ - uint64_t(offset)) > 0) continue;
+    close(copy);
+    rename(draft, path_);  // readers keep what they can of one that a full disk cut short
 }
 
 void TapeFile::unlock() {

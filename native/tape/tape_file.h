@@ -20,6 +20,15 @@ class TapeFile {
     int reopen_if_closed();
     // Allocates `size` more bytes, so that a store into their mapping cannot raise SIGBUS.
     int reserve(uint32_t size);
+    // Another process may empty a sealed chunk, to give its room back to the job. It holds this
+    // lock meanwhile, as the writer must while it reuses one.
+    bool try_lock_chunks();
+    void unlock_chunks();
+    bool was_emptied(uint64_t offset) const;
+    // Allocates an emptied chunk again.
+    int refill(uint64_t offset, uint32_t size);
+    // Copies the file back to its path, if the job has removed or renamed a folder above it.
+    void restore_if_removed();
     void abandon();
     // Tells readers that it is finished, though idle threads may keep their mappings for long.
     void unlock();
@@ -30,6 +39,7 @@ class TapeFile {
 
   private:
     int adopt(int fd);
+    int write_zeros(uint64_t offset, uint32_t size);
     bool fd_is_ours() const;
     int rename_to(const char* suffix);
 

@@ -1,5 +1,7 @@
 import contextlib
+import fcntl
 import json
+import os
 import sqlite3
 import sys
 from pathlib import Path
@@ -74,7 +76,7 @@ def test_open_mpi(emit, place):
     assert codes() == set()
 
 
-def test_a_rank_that_fails_is_reported_before_mpirun_kills_the_rest(emit):
+def test_a_rank_that_fails_is_reported_though_mpirun_kills_the_rest(emit):
     mpirun = [installed("mpirun"), "--allow-run-as-root", "--oversubscribe", "-n", 3]
     Path("task.sh").write_text(f"""
         [ $OMPI_COMM_WORLD_RANK = 0 ] && exec {emit} mark m pid pause >started
@@ -86,6 +88,21 @@ def test_a_rank_that_fails_is_reported_before_mpirun_kills_the_rest(emit):
     assert done.stderr.count(" on 1 host, ") == 1
     assert "died first, with exit code 3" in done.stderr
     assert Path("run.ranktape/report.html").exists()
+
+
+@pytest.mark.parametrize("variables", [SLURM, TORCHRUN], ids=["slurm", "torchrun"])
+def test_a_failed_ranks_status_does_not_wait_for_the_report(emit, variables):
+    """Its stderr is full, so no report can be printed until the status has been taken."""
+    reader, writer = os.pipe()
+    fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096)
+    os.write(writer, bytes(4096 - 150))
+    with profiling(emit, "mark", "m", "exit", 3, env=variables, stderr=writer) as wrapper:
+        os.close(writer)
+        assert wrapper.wait() == 3
+
+    with open(reader) as said:
+        assert said.read().count("died first, with exit code 3") == 1
+    assert value("select exit_code from processes") == 3
 
 
 def test_the_last_rank_renews_the_exports_of_an_early_report(emit):

@@ -1,6 +1,7 @@
 """Where the run goes, and what happens when that place is full, stalled or forbidden."""
 
 import os
+import shutil
 import signal
 import socket
 from pathlib import Path
@@ -150,6 +151,16 @@ def test_a_network_output_gets_the_trace_of_a_killed_job_and_supervisor(emit, se
     assert value("select count(*) from ranges", "behind/run") == 5000
 
 
+def test_a_container_that_ends_with_the_command_has_its_spool_copied_first(emit):
+    require_namespaces()
+    wrapper = [*RANKTAPE, "profile", "-o", "run", "--finish-timeout", 0]
+    container = ["unshare", "--pid", "--fork", "--mount-proc"]
+    run(*container, *wrapper, emit, "ranges", 5000, env={"RANKTAPE_SPOOL": "spool"})
+    shutil.rmtree("spool")
+
+    assert (value("select count(*) from ranges"), codes()) == (5000, set())
+
+
 def test_a_network_output_with_no_supervisor(emit, server):
     run("sh", "-c", f'eval "$({" ".join(RANKTAPE)} env -o net/run)"; {emit} ranges 5000')
 
@@ -169,8 +180,10 @@ def test_sources(emit):
     assert "ucx, opengl" in profile("-t", "ucx,nvtx,opengl", emit, "mark", "m").stderr
     assert (value("select name from ranges"), codes()) == ("m", {"source_unavailable"})
 
-    profile("-f", "true", "-t", "none", emit, "mark", "m")
+    shutil.rmtree("run.ranktape")
+    profile("-t", "none", emit, "mark", "m")
     assert codes() == {"no_events"}
 
-    profile("-f", "true", emit, "mark", "m", env={"NVTX_INJECTION64_PATH": "/other/tool.so"})
+    shutil.rmtree("run.ranktape")
+    profile(emit, "mark", "m", env={"NVTX_INJECTION64_PATH": "/other/tool.so"})
     assert codes() == {"no_events", "nvtx_taken"}

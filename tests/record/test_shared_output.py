@@ -1,6 +1,7 @@
 """Many wrappers and many jobs on one -o."""
 
 import contextlib
+import re
 from pathlib import Path
 
 import pytest
@@ -74,6 +75,23 @@ def test_a_typo_does_not_overwrite(emit):
 
     profile("-f", "true", "sh", "absent.sh", status=None)
     assert column(NAMES, job=1) == ["good"]
+
+
+@pytest.mark.parametrize("start", ["echo usage", "{} mark begun raise 9"])
+def test_a_job_that_did_no_work_overwrites_nothing(emit, start):
+    unreported(emit, "mark", "good")
+    said = profile("-f", "true", "sh", "-c", "exec " + start.format(emit), status=None).stderr
+
+    assert "the earlier ones stay" in said
+    assert column(NAMES, job=1) == ["good"]
+
+
+def test_a_job_that_worked_overwrites_though_it_was_killed_and_says_what(emit):
+    unreported(emit, "mark", "good")
+    said = profile("-f", "true", emit, "ranges", 1000, "raise", 9, status=-9).stderr
+
+    assert re.search("-f removed the job of .* mark good", said)
+    assert column(NAMES, job=1) == ["range"]
 
 
 def test_a_command_that_cannot_run_leaves_nothing():

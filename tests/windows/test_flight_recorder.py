@@ -61,15 +61,15 @@ def test_a_killed_ranks_full_tape_stays_while_its_peer_lives(emit):
     assert sorted(column("select name from ranges where name != 'range'")) == ["died", "lived"]
 
 
-def test_nodes_share_a_quarter_of_a_servers_free_space():
+def test_nodes_share_a_twentieth_of_a_servers_free_space():
     here, job = (
         Path(),
         {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "64", "LOCAL_WORLD_SIZE": "8"},
     )
-    quarter = shutil.disk_usage(here).free / 4
+    share = shutil.disk_usage(here).free / 20
 
-    assert default_cap(job, here, None) == pytest.approx(quarter, rel=0.1)
-    assert default_cap(job, here, here) == pytest.approx(quarter / 8, rel=0.1)
+    assert default_cap(job, here, None) == pytest.approx(share, rel=0.1)
+    assert default_cap(job, here, here) == pytest.approx(share / 8, rel=0.1)
 
 
 def test_only_ranges_that_never_ended_are_left_open(emit):

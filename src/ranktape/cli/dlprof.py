@@ -18,7 +18,6 @@ from ranktape.cli import profile
 from ranktape.cli.dlprof_outputs import FILE_NAMES, Outputs
 from ranktape.cli.options import add_rules, boolean, count, say, seconds
 from ranktape.cli.resources import add_resource_options
-from ranktape.errors import RanktapeError
 from ranktape.record.naming import OutputPattern, run_folder
 from ranktape.record.recorder import refuse_if_only_reading
 
@@ -140,7 +139,9 @@ def _expand_names(options: argparse.Namespace) -> None:
 
 
 def _around(command: list[str], options: argparse.Namespace, outputs: Outputs) -> int:
+    from ranktape.record.bounded import cause_of
     from ranktape.record.job import exit_like
+    from ranktape.workers import memory
 
     try:
         flags = shlex.split(options.nsys_opts)
@@ -167,10 +168,11 @@ def _around(command: list[str], options: argparse.Namespace, outputs: Outputs) -
         options.parser.error(f"--nsys_opts holds {recording_options.command[0]}, which is no flag")
     status, finished = profile.record(recording_options)
     if finished:
+        memory.fit_address_limit()
         try:
             outputs.write([str(finished)], is_reported=True)
-        except RanktapeError as error:
+        except Exception as error:
             kept = shlex.quote(profile.as_typed(finished))
-            say(f"{error}\nThe trace is kept. To try again, use --database {kept}")
+            say(f"{cause_of(error)}.\nThe trace is kept. To try again, use --database {kept}")
             status = status or 1
     return exit_like(status)

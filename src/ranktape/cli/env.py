@@ -15,7 +15,7 @@ from ranktape.cli.flags.meaning import sources_from
 from ranktape.cli.options import say
 from ranktape.record.filesystems import spool_root_for
 from ranktape.record.identity import identify
-from ranktape.record.limits import default_cap, limit_variables, tapes_share
+from ranktape.record.limits import default_cap, limit_variables, room_ppm, tapes_share
 from ranktape.record.naming import OutputPattern
 from ranktape.record.output import create_run, prove_writable, refusing
 from ranktape.record.part import Part, part_name, spool_folder
@@ -53,7 +53,9 @@ def run(options: argparse.Namespace) -> int:
     cap = options.max_size
     if cap is None:
         cap = default_cap(os.environ, folder, spool_root)
-    variables |= limit_variables(tapes_share(cap, os.environ), options.keep or 0)
+    variables |= limit_variables(
+        tapes_share(cap, os.environ), options.keep or 0, room_ppm(options.max_size, os.environ)
+    )
     if options.job_id:
         variables["RANKTAPE_JOB_ID"] = options.job_id
     lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]

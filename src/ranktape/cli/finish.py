@@ -12,7 +12,9 @@ from ranktape.cli.profile import as_typed
 from ranktape.cli.wrappers import Duty, Wrappers, is_one_of_many
 from ranktape.errors import RanktapeError
 from ranktape.record import copier
+from ranktape.record.bounded import cause_of
 from ranktape.record.collection import Recording
+from ranktape.record.limits import SHARE_OF_FREE_SPACE
 from ranktape.record.part import Part, list_parts
 from ranktape.record.plan import Collecting
 from ranktape.scratch import temporary_folder
@@ -25,11 +27,17 @@ if TYPE_CHECKING:
 PAGE_FILE = "report.html"
 
 
+class TraceLost(RanktapeError):
+    pass
+
+
 def finish(recording: Recording, patience_s: float) -> Duty:
     """Runs in a child of the supervisor, which abandons it after `patience_s`."""
     if recording.spool:
         copier.flush(recording.spool, recording.part)
     part = Part(recording.part)
+    if not part.path.is_dir() and not (recording.spool and recording.spool.is_dir()):
+        raise TraceLost(f"the trace is lost: {as_typed(part.run)} was removed.")
     if not _wraps_one_rank(part) and not recording.was_reported:
         _report(recording, part, prints=True)
         return Duty.REPORT
@@ -57,11 +65,10 @@ def _convert(part: Part) -> None:
 
 def _report(recording: Recording, part: Part, prints: bool) -> None:
     from ranktape.analysis.report import report_on, survey_of
+    from ranktape.cli.overwriting import overwrite_with
     from ranktape.ingest.inputs import Loaded
     from ranktape.present.progress import ShownProgress
     from ranktape.present.report_text import write_report
-    from ranktape.store.folders import remove_parts
-    from ranktape.store.jobs import replaced_parts
     from ranktape.workers import Resources, Workers
 
     # While the job goes on, the cores and the memory are its own.
@@ -71,10 +78,7 @@ def _report(recording: Recording, part: Part, prints: bool) -> None:
         loaded = Loaded(list_parts(part.run), progress, workers)
         job = loaded.job_of(part.path)
         if overwrite and job:
-            replaced = replaced_parts(loaded.jobs, job)
-            with contextlib.suppress(OSError):  # they stay, and the report mentions them
-                remove_parts(replaced, by=part)
-                loaded.jobs = [j for j in loaded.jobs if j.launches[0].part not in replaced]
+            overwrite = overwrite_with(loaded, job, part)
         progress.begin("Summarising", 0)
         run = loaded.open(job)
         survey = survey_of(run)
@@ -114,11 +118,14 @@ def _write_page(
         page = report_page(run, survey, report).encode(errors="backslashreplace")
         if cap_bytes and _size_of(part.path) + len(page) > cap_bytes:
             raise RanktapeError("--max-size leaves no room for it")
+        disk = shutil.disk_usage(part.run)
+        if cap_bytes is None and disk.total and len(page) > SHARE_OF_FREE_SPACE * disk.free:
+            raise RanktapeError("cannot write it in ranktape's share of the disk's free space")
         with replacing(path, drafts=part.path) as draft:
             draft.write_bytes(page)
     except Exception as error:
         again = f"ranktape report {shlex.quote(as_typed(part.run))} -o {PAGE_FILE}"
-        say(f"the page was not written ({error}). To make it, run: {again}")
+        say(f"the page was not written ({cause_of(error)}). To make it, run: {again}")
     else:
         say(f"to see this as a page, open {as_typed(path)}")
 

@@ -37,6 +37,7 @@ from ranktape.cli import (
 from ranktape.cli.flags.grammar import Parser, apart_from_job, normalised
 from ranktape.cli.options import say
 from ranktape.errors import RanktapeError
+from ranktape.workers import memory
 
 _COMMANDS = (
     *(profile, report, view, diff, stats, analyze, sql, export, dlprof),
@@ -138,12 +139,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return 1
         # The supervisor has its own way with signals.
         supervises = options.run in (profile.run, launch.run, dlprof.run) and options.command
+        if options.run not in (profile.run, launch.run, dlprof.run, status.run, gpu_check.run):
+            memory.fit_address_limit()  # its variables must reach no job
         with contextlib.nullcontext() if supervises else _ended_like_ctrl_c(signals):
             exit_code: int = options.run(options)
         if sys.stdout is not None:
             sys.stdout.flush()
     except RanktapeError as error:
         say(str(error))
+        return 1
+    except MemoryError:
+        say(f"out of memory{memory.address_limit_note()}. Allow more, or give --memory-limit.")
         return 1
     except KeyboardInterrupt:
         return 128 + (signals[0] if signals else signal.SIGINT)

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from ranktape.record.stalls import Stall
 
 _LEFT_TO_THE_JOB_BYTES = 1 << 30
+_LAST_COPY_S, _URGENT_COPY_S = 5, 2  # the longest waits for a server, before the report's own
+_AVOID_LOSS = "Give -o, and TMPDIR, folders that the job leaves alone."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -124,25 +126,43 @@ def _speaks_for_job() -> bool:
 
 def _conclude_early(recording: "Recording") -> None:
     """In a child of the supervisor, when the last window has ended."""
-    from ranktape.cli.finish import finish
+    from ranktape.cli.finish import TraceLost, finish
+    from ranktape.record.bounded import cause_of
 
     try:
         finish(recording, patience_s=0)
-    except (RanktapeError, OSError) as error:
-        say(str(error))
+    except TraceLost as error:
+        say(f"the window has ended, and {error}")
+        return
+    except Exception as error:
+        say(f"the report was not ready: {cause_of(error)}.")
     if _speaks_for_job():
         say(f"the window has ended. Its trace is ready: ranktape report {_run_name(recording)}")
 
 
 def _conclude(recording: "Recording", patience_s: float) -> bool:
-    """False if the run is left to another wrapper."""
-    from ranktape.cli.finish import finish
+    """False if the run is left to another process, or lost."""
+    from ranktape.cli.finish import TraceLost, finish
     from ranktape.cli.wrappers import Duty
-    from ranktape.record.bounded import Abandoned, run_bounded
+    from ranktape.record.bounded import Abandoned, cause_of, run_bounded
+    from ranktape.record.detaching import detach
+    from ranktape.record.identity import identify
     from ranktape.record.job import ENDING_SIGNALS
+    from ranktape.record.supervisor import is_awaited
 
     run_name, exports = _run_name(recording), recording.options.exports
     next_command = f"ranktape report {run_name}"
+    if recording.lost:
+        say(f"the trace is not whole: {recording.lost}. {_AVOID_LOSS}")
+        return False
+    is_urgent = is_awaited(identify(os.environ), recording.status)
+    is_copied = _empty_spool(recording, _URGENT_COPY_S if is_urgent else _LAST_COPY_S)
+    where = "" if is_copied else f" (in {recording.spool} until it is copied)"
+    if is_urgent and patience_s and detach() is False:
+        # The launcher may kill the one that was to report.
+        if recording.status > 0 or _speaks_for_job():
+            say(f"the trace is kept{where}. If no report follows, run: {next_command}")
+        return False
     try:
         duty = run_bounded(
             lambda: finish(recording, patience_s),
@@ -150,15 +170,16 @@ def _conclude(recording: "Recording", patience_s: float) -> bool:
             keep_stderr=True,
             stop_on=ENDING_SIGNALS,
         )
+    except TraceLost as error:
+        say(f"{error} {_AVOID_LOSS}")
+        return False
     except (Abandoned, RanktapeError, OSError) as error:
-        where = f" (in {recording.spool} until it is copied)" if recording.spool else ""
         for type_ in exports:
             next_command += f"; ranktape export -t {type_} -f true {run_name}"
-        cause = (
-            str(error) or f"the {'export' if exports else 'report, or its page,'} was not ready."
-        )
+        unready = f"the {'export' if exports else 'report, or its page,'} was not ready"
         if _speaks_for_job() or signal.sigpending().isdisjoint(ENDING_SIGNALS):
-            say(f"{cause} The trace is kept{where}. To finish, run: {next_command}")
+            kept = f"The trace is kept{where}. To finish, run: {next_command}"
+            say(f"{unready}: {cause_of(error)}. {kept}")
         return True
     if duty is Duty.REPORT:
         say(f"the trace is kept. To see this again: {next_command}")
@@ -169,6 +190,18 @@ def _conclude(recording: "Recording", patience_s: float) -> bool:
     elif recording.was_reported and _speaks_for_job():
         say(f"the trace is kept. To see its report: {next_command}")
     return duty in (Duty.REPORT, Duty.RENEW) or recording.was_reported
+
+
+def _empty_spool(recording: "Recording", patience_s: float) -> bool:
+    """Whatever --finish-timeout says, since a container that ends takes the spool with it."""
+    from ranktape.record import copier
+    from ranktape.record.bounded import Abandoned, run_bounded
+
+    if not (spool := recording.spool):
+        return True
+    with contextlib.suppress(Abandoned, OSError):
+        return run_bounded(lambda: copier.flush(spool, recording.part), patience_s)
+    return False
 
 
 def as_typed(path: Path) -> str:

@@ -68,9 +68,12 @@ class Wrappers:
                 if not is_last and not _wait_for(self._are_all_done, _PEERS_PATIENCE_S):
                     self._claim(_EARLY)
                 return Duty.REPORT
-            # To leave with a failure now would have the launcher kill the one that reports.
-            _wait_for(lambda: self._has(_REPORTED), 0.8 * patience_s)
-            renews = is_last and not status and self._has(_EARLY) and self._claim(_RENEWING)
+            if status:
+                return Duty.NONE
+            # A launcher that sees its last rank end may kill the process that reports.
+            if not _wait_for(lambda: self._has(_REPORTED), 0.8 * patience_s):
+                return Duty.HINT
+            renews = self._has(_EARLY) and self._claim(_RENEWING)
             return Duty.RENEW if renews else Duty.NONE
         return Duty.HINT if not self._has(_REPORTING) and self._claim(_HINTED) else Duty.NONE
 

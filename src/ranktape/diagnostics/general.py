@@ -14,6 +14,22 @@ GENERAL: dict[str, Explanation] = {
         "The tape could not be written, so recording stopped while the job went on",
         "Check that the job may write to the output, and its limits on file size and open files.",
     ),
+    "output_restored": Explanation(
+        "info",
+        "The run's folder was removed or renamed during the job, so its trace was written again",
+        "Earlier jobs went with the folder. To keep those, give -o a folder that the job leaves "
+        "alone.",
+    ),
+    "output_lost": Explanation(
+        "error",
+        "The run's folder was removed or renamed during the job, and some of the trace with it",
+        "Give -o a folder that the job leaves alone.",
+    ),
+    "stall_watch_failed": Explanation(
+        "warning",
+        "Steps stalled while the job ran, and ranktape failed to look into why",
+        "The trace is unaffected, and this report covers the stall.",
+    ),
     "source_unavailable": Explanation(
         "info",
         "This version of ranktape cannot record some of what -t asked for",
@@ -82,8 +98,8 @@ GENERAL: dict[str, Explanation] = {
     "oldest_dropped": Explanation(
         "warning",
         "The size cap was reached, so the oldest events were dropped",
-        "The `coverage` table says from when all are here. To keep more, raise --max-size, or "
-        "record less with --pytorch phases.",
+        "The `coverage` table says from when all are here. To keep more, give --max-size, whose "
+        "default shrinks with the free space, or record less with --pytorch phases.",
     ),
     "tapes_dropped": Explanation(
         "warning",

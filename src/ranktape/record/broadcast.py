@@ -43,10 +43,13 @@ class Member:
         )
         self._file = self._folder / f"member-{self._name}"
         self._announced = -_HEARTBEAT_S - 1.0
+        self._is_missing = False
         self._obeyed: set[str] = set()
 
     def serve(self) -> None:
-        if not self._file.exists() or time.monotonic() - self._announced > _HEARTBEAT_S:
+        # Not at the first miss: a new file would fail a job that is removing the run's folder.
+        was_missing, self._is_missing = self._is_missing, not self._file.exists()
+        if (was_missing and self._is_missing) or time.monotonic() - self._announced > _HEARTBEAT_S:
             self._folder.mkdir(exist_ok=True)
             write_json(self._file, {"who": self._who}, mode=0o644)
             self._announced = time.monotonic()

@@ -4,23 +4,25 @@ import contextlib
 import os
 import secrets
 import shutil
+import signal
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from ranktape.errors import RanktapeError
 from ranktape.record import copier
-from ranktape.record.bounded import Abandoned, run_bounded
+from ranktape.record.bounded import Abandoned, Background, cause_of, run_bounded
 from ranktape.record.files import hold_as_alive, write_json
 from ranktape.record.filesystems import spool_root_for
-from ranktape.record.limits import default_cap, tapes_share
+from ranktape.record.limits import default_cap, room_ppm, tapes_share
 from ranktape.record.metrics.request import Assignment, SamplerProcess
 from ranktape.record.naming import OutputPattern
 from ranktape.record.output import create_run, prove_writable, refusing
 from ranktape.record.part import (
     END_FILE,
     FACTS_FILE,
+    HEARTBEAT_FILE,
     LOCK_FILE,
     Part,
     PartEnd,
@@ -29,10 +31,13 @@ from ranktape.record.part import (
     spool_folder,
 )
 from ranktape.record.plan import Collecting
+from ranktape.record.rescue import HeldTapes, restored_facts
 
 Say = Callable[[str], None]
 
 _OUTPUT_PATIENCE_S = 5
+_CHECK_S = 1.0
+_LEFT_TO_THE_JOB_S = 2.0  # to finish removing a folder, and to make it anew
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ class Recording:
     said: tuple[str, ...] = ()  # the diagnostics that were printed before the job
     options: Collecting = Collecting()  # noqa: RUF009 (frozen)
     was_reported: bool = False  # at the end of its last window
+    lost: str = ""  # why the trace is not in its place
 
 
 class Collection:
@@ -65,9 +71,17 @@ class Collection:
         )
         self._environ = environ
         self._samplers: dict[str, SamplerProcess | None] = {}
+        self.held, self.lost = HeldTapes(self.part.path), ""
+        self.is_guarded = False  # against the job's removing its folder
+        self._rescuer: Background | None = None
+        self._checked_at = self._in_place_at = time.monotonic()
         if self.spool:
             with contextlib.suppress(OSError):  # the recorder starts one too
-                copier.start_copier(self.spool, self.part.path)
+                copier.start_copier(self.spool, self.part.path, self.room_ppm)
+
+    @property
+    def room_ppm(self) -> int:
+        return room_ppm(self.options.most_bytes, self._environ)
 
     @property
     def most_bytes(self) -> int:
@@ -133,13 +147,75 @@ class Collection:
             except OSError as error:
                 self._say(f"cannot start sampling: {error.strerror}. The job goes on.")
 
-    def end(self, end: PartEnd) -> None:
+    def note(self, code: str, detail: str) -> None:
+        """Leaves a diagnostic in the part."""
+        if code not in self.facts.diagnostics:
+            self.facts = replace(self.facts, diagnostics=self.facts.diagnostics | {code: detail})
+            with contextlib.suppress(OSError):
+                write_json((self.spool or self.part.path) / FACTS_FILE, asdict(self.facts))
+
+    def _is_in_place(self) -> bool:
+        with contextlib.suppress(OSError):
+            lock = ((self.spool or self.part.path) / LOCK_FILE).stat()
+            has_facts = bool(self.spool) or (self.part.path / FACTS_FILE).exists()
+            return has_facts and os.path.samestat(lock, os.fstat(self._lock))
+        return False
+
+    def keep_in_place(self, now: float) -> None:
+        """While the job runs, it never finds a folder of its own made again, or half removed."""
+        if not self.is_guarded or self.spool or now < self._checked_at + _CHECK_S:
+            return  # a spool's copier does this for it
+        self._checked_at = now
+        with contextlib.suppress(OSError):
+            if self._is_in_place():
+                self._in_place_at = now
+                self.held.add_unsent()
+                if not self._rescuer or self._rescuer.is_done():
+                    self.held.prune()
+            elif now > self._in_place_at + _LEFT_TO_THE_JOB_S and self.part.run.parent.is_dir():
+                self._restore()
+
+    def _restore(self) -> None:
+        def copy_back() -> None:
+            os.setsid()  # so as to outlive the job's whole group
+            self.held.copy_back()
+
+        if self._rescuer:
+            self._rescuer.signal(signal.SIGKILL)
+        self.facts = restored_facts(self.facts, self.held)
+        self.part.create(self.facts, None)
+        former, self._lock = self._lock, hold_as_alive(self.part.path / LOCK_FILE)
+        os.close(former)
+        self._rescuer = Background(copy_back, kept=list(self.held.fds.values()))
+
+    def _put_in_place(self) -> None:
+        """At the end. Sets `lost` if it cannot."""
+        if self.spool:
+            if not self._is_in_place():
+                self.lost = f"the job removed {self.spool}, with what had not been copied yet"
+            return
+        try:
+            if not self._is_in_place():
+                self._restore()
+            while self._rescuer and not self._rescuer.is_done(0.01) and self.held.lacking():
+                pass
+            # The heartbeat goes when the last tape is back.
+            has_ended = self._rescuer and self._rescuer.is_done()
+            if has_ended and (self.part.path / HEARTBEAT_FILE).exists():
+                self.note("output_lost", "it could not all be copied back, as on a full disk")
+        except OSError as error:
+            self.lost = f"the job removed its folder, which cannot be made again: {cause_of(error)}"
+
+    def end(self, end: PartEnd, waits_for_samplers: bool = True) -> None:
         for module, sampler in self._samplers.items():
-            # One that sees the job end has its last samples to write.
-            if sampler:
+            # One that sees the job end has its last samples to write, and then ends by itself.
+            if sampler and waits_for_samplers:
                 sampler.end(
                     at_once=end.job_goes_on or (module != "sampler" and not self.options.cpu_hz)
                 )
+        if self.is_guarded:
+            self._put_in_place()
+        self.held.close()
         with contextlib.suppress(OSError):  # on a full disk, the tapes still say how it ended
             write_json((self.spool or self.part.path) / END_FILE, asdict(end))
         if end.job_goes_on:

@@ -35,6 +35,7 @@ class _Page(ctypes.Structure):
         ("range_domain", c_char * (LONGEST_DOMAIN + 1)),
         *((name, c_uint64) for name in ("most_bytes", "used_bytes")),
         ("keep_ns", c_int64),
+        ("room_ppm", c_uint64),
         *((name, c_uint32) for name in ("writers", "destination")),
         *((name, c_char * _PATH_BYTES) for name in ("part", "spool")),
         *((name, c_uint64) for name in ("is_healthy", "progress")),
@@ -90,7 +91,8 @@ class Control:
         is_due = trigger.kind == "steps" and not trigger.steps[0] and not trigger.range_name
         self._change(_Change.OPEN if is_due else _Change.ANNOUNCE)
 
-    def limit(self, most_bytes: int, keep_s: float) -> None:
+    def limit(self, most_bytes: int, keep_s: float, room_ppm: int = 0) -> None:
+        self.page.room_ppm = room_ppm
         self.page.most_bytes, self.page.keep_ns = most_bytes, int(keep_s * 1e9)
 
     def count_bytes(self, added: int) -> None:

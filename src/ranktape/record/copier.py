@@ -1,7 +1,7 @@
 """Copies a spool's tapes to the output, so that no thread of the job ever waits for a server.
 
 One copier serves a spool. It outlives the job and the supervisor if it must, and ends when the
-spool is empty.
+spool is empty. It also gives room back to the job, in the spool and in the output.
 """
 
 import contextlib
@@ -12,18 +12,16 @@ import signal
 import subprocess
 import sys
 import time
-import zlib
+from dataclasses import asdict
 from pathlib import Path
 
-from ranktape.record.files import is_held
-from ranktape.record.part import END_FILE, FACTS_FILE, LOCK_FILE, Part
-from ranktape.record.tape_format import (
-    COPY_SUFFIX,
-    FAILED_SUFFIX,
-    HEADER_BYTES,
-    TAPE_SUFFIX,
-    parse_header,
-)
+from ranktape.record.files import is_held, write_json
+from ranktape.record.limits import nodes_of_job
+from ranktape.record.part import END_FILE, FACTS_FILE, LOCK_FILE, Part, PartFacts
+from ranktape.record.rescue import HeldTapes, restored_facts
+from ranktape.record.room import Room, watch_while_written
+from ranktape.record.tape_copy import TapeCopy
+from ranktape.record.tape_format import FAILED_SUFFIX, TAPE_SUFFIX
 
 SCRIPT = Path(__file__).with_name("run_copier.py")
 INTERVAL_S = 2.0
@@ -33,89 +31,55 @@ _POLL_S = 0.05
 _GIVE_UP_AFTER_S = 3600
 
 
-def start_copier(spool: Path, part: Path) -> None:
+def start_copier(spool: Path, part: Path, room_ppm: int = 0) -> None:
     """A second copier for one spool ends at once."""
-    command = [sys.executable, "-I", str(SCRIPT), str(spool), str(part)]
+    command = [sys.executable, "-I", str(SCRIPT), str(spool), str(part), str(room_ppm)]
     null = subprocess.DEVNULL
     subprocess.run(
         command, stdin=null, stdout=null, stderr=null, start_new_session=True, check=False
     )
 
 
-def flush(spool: Path, part: Path) -> None:
-    """Returns once all that the spool holds now has been copied, however long that takes."""
+def flush(spool: Path, part: Path) -> bool:
+    """Waits for a whole pass, however long that takes. True if it left no ended tape behind."""
     request = spool / _FLUSH_FILE
-    request.touch()
-    start_copier(spool, part)
+    try:
+        request.touch()
+        os.close(_serve(spool))
+        start_copier(spool, part)
+    except BlockingIOError:
+        pass  # its copier is running
+    except FileNotFoundError:
+        return True  # its copier has finished
     while request.exists():
         time.sleep(_POLL_S)
+    return not (spool / END_FILE).exists() and all(map(is_held, spool.glob("*" + TAPE_SUFFIX)))
 
 
-class _TapeCopy:
-    def __init__(self, source: Path, folder: Path) -> None:
-        self._source = source
-        self._target = folder / (source.stem + COPY_SUFFIX)
-        self._scanned = 0
-        self._open_chunks: dict[int, int | None] = {}  # offset: checksum as last copied
-        self._sealed_headers: dict[int, bytes] = {}  # a bounded tape writes over its old chunks
-
-    def update(self) -> None:
-        """Copies new chunks, and open ones that changed."""
-        with contextlib.ExitStack() as stack:
-            source = stack.enter_context(self._source.open("rb", buffering=0)).fileno()
-            target = os.open(self._target, os.O_WRONLY | os.O_CREAT, 0o666)
-            stack.callback(os.close, target)
-            if os.fstat(target).st_size < self._scanned:  # removed or cut meanwhile
-                self._scanned = 0
-            first_header = os.pread(source, HEADER_BYTES, 0)
-            while header := parse_header(os.pread(source, HEADER_BYTES, self._scanned)):
-                self._open_chunks[self._scanned] = None
-                self._scanned += header.size
-            for offset, copied in list(self._sealed_headers.items()):
-                if os.pread(source, HEADER_BYTES, offset) != copied:
-                    self._open_chunks[offset] = None
-                    del self._sealed_headers[offset]
-            for offset in list(self._open_chunks):
-                self._copy_chunk(source, target, offset, first_header)
-            # This header gives the tape's length, so it must not run ahead of the chunks.
-            _write_all(target, first_header, 0)
-            os.fsync(target)
-
-    def _copy_chunk(self, source: int, target: int, offset: int, first_header: bytes) -> None:
-        # The header is read first and written last, so it never promises what is not there.
-        raw_header = os.pread(source, HEADER_BYTES, offset) if offset else first_header
-        header = parse_header(raw_header)
-        if header is None:
-            return
-        body = os.pread(source, header.size - HEADER_BYTES, offset + HEADER_BYTES)
-        checksum = zlib.crc32(body, zlib.crc32(raw_header))
-        if checksum != self._open_chunks[offset]:
-            _write_all(target, body, offset + HEADER_BYTES)
-            if offset:
-                _write_all(target, raw_header, offset)
-            self._open_chunks[offset] = checksum
-        if header.sealed:
-            del self._open_chunks[offset]
-            if offset:
-                self._sealed_headers[offset] = raw_header
-
-    def finish(self) -> None:
-        self._target.rename(self._target.with_suffix(TAPE_SUFFIX))
-        self._source.unlink()
-
-
-def _write_all(fd: int, data: bytes, offset: int) -> None:
-    while data:
-        written = os.pwrite(fd, data, offset)
-        data, offset = data[written:], offset + written
+def _serve(folder: Path) -> int:
+    """Takes the lock by which a folder has one copier."""
+    fd = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        os.close(fd)
+        raise
+    return fd
 
 
 class _Copier:
-    def __init__(self, spool: Path, part: Part) -> None:
+    def __init__(self, spool: Path, part: Part, room_ppm: int) -> None:
         self._spool = spool
         self._part = part
         self._tapes = part.path / "tapes"
-        self._copies: dict[Path, _TapeCopy] = {}
+        self._copies: dict[Path, TapeCopy] = {}
+        self._rooms = {
+            Room(spool): room_ppm,
+            Room(self._tapes): -(-room_ppm // nodes_of_job(os.environ)),
+        }
+        self._held = HeldTapes(part.path)
+        self._facts: PartFacts | None = None
+        self._has_seen_part = False
         self._last_progress = time.monotonic()
 
     def run(self) -> None:
@@ -123,7 +87,7 @@ class _Copier:
         while time.monotonic() - self._last_progress < _GIVE_UP_AFTER_S:
             asked = request.exists()
             try:
-                self._copy_all()
+                self._copy_all(asked)
                 self._last_progress = time.monotonic()
             except OSError:
                 self._copies.clear()  # what a failed write left behind is unknown
@@ -131,16 +95,34 @@ class _Copier:
                 request.unlink(missing_ok=True)
             deadline = time.monotonic() + INTERVAL_S
             while time.monotonic() < deadline and not request.exists():
-                time.sleep(_POLL_S)
+                for room, share_ppm in self._rooms.items():
+                    room.tick(share_ppm)
+                time.sleep(min(_POLL_S, *(room.pause_s for room in self._rooms)))
             # This fails if a recorder has just added a tape, so none is ever left behind.
             with contextlib.suppress(OSError):
                 self._spool.rmdir()
             if not self._spool.exists():
                 return
 
-    def _copy_all(self) -> None:
+    def _mend_part(self, is_urgent: bool) -> bool:
+        """After the job has removed the part. False while it may yet make the folder anew."""
+        path = self._part.path
+        if path.exists() and (not self._facts or (path / FACTS_FILE).exists()):
+            self._facts, self._has_seen_part = self._facts or Part(path).facts, True
+            self._held.prune()
+        elif self._has_seen_part:
+            is_written = any(map(is_held, self._spool.glob("*" + TAPE_SUFFIX)))
+            if is_written and not is_urgent and not self._part.run.parent.exists():
+                return False
+            path.mkdir(parents=True, exist_ok=True)
+            self._held.copy_back()
+            if self._facts:
+                write_json(path / FACTS_FILE, asdict(restored_facts(self._facts, self._held)))
+        return True
+
+    def _copy_all(self, is_urgent: bool) -> None:
         entries = sorted(self._spool.iterdir())
-        if not entries:
+        if not entries or not self._mend_part(is_urgent):
             return
         if any(entry.suffix in (TAPE_SUFFIX, FAILED_SUFFIX, ".json") for entry in entries):
             self._tapes.mkdir(parents=True, exist_ok=True)
@@ -158,10 +140,12 @@ class _Copier:
 
     def _copy_tape(self, tape: Path) -> None:
         writer_is_dead = not is_held(tape)
-        copy = self._copies.setdefault(tape, _TapeCopy(tape, self._tapes))
+        copy = self._copies.setdefault(tape, TapeCopy(tape, self._tapes / tape.name))
         copy.update()
         if writer_is_dead:
             self._copies.pop(tape).finish()
+            self._held.add(tape.name, os.open(tape, os.O_RDONLY))
+            tape.unlink()
 
     @staticmethod
     def _move(source: Path, folder: Path) -> None:
@@ -179,20 +163,27 @@ class _Copier:
                 entry.unlink()
 
 
-def main(spool: str, part: str) -> None:
-    """Lets go of the caller's files, so as not to hold up whoever reads them to their end."""
+def main(spool: str, part: str, room_ppm: str = "0") -> None:
+    """Lets go of the caller's files, so as not to hold up whoever reads them to their end.
+
+    With no spool there is nothing to copy, and it only gives room back.
+    """
     os.closerange(3, os.sysconf("SC_OPEN_MAX"))
     os.chdir("/")
     null = os.open(os.devnull, os.O_RDWR)
     for stream in range(3):
         os.dup2(null, stream)
     try:
-        fcntl.flock(os.open(spool, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        _serve(Path(spool) if spool else Path(part, "tapes"))
     except OSError:
+        return
+    if not spool:
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        watch_while_written(Path(part, "tapes"), int(room_ppm))
         return
     # A scheduler ends a job with SIGTERM to every process. That is when copying matters most.
     signal.signal(signal.SIGTERM, lambda *_: Path(spool, _FLUSH_FILE).touch())
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     if os.fork() == 0:
-        _Copier(Path(spool), Part(Path(part))).run()
+        _Copier(Path(spool), Part(Path(part)), int(room_ppm)).run()

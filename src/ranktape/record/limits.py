@@ -1,6 +1,7 @@
 """How much of a disk a node's tapes may take."""
 
 import contextlib
+import math
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +10,7 @@ from ranktape.record.identity import identify
 
 LEAST_CAP_BYTES = 4 << 20
 
-_SHARE_OF_FREE_SPACE = 0.25  # checkpoints must still fit
+SHARE_OF_FREE_SPACE = 0.05  # the rest is the job's, for its checkpoints
 _SHARE_FOR_TAPES = 0.8  # the rest is for the tables, while both exist
 # How many ranks a launcher put on this node, each beside the variable that makes this one of them.
 _LOCAL_SIZES = (
@@ -30,7 +31,7 @@ def _wrappers_here(environ: Mapping[str, str]) -> int:
     return _count(next((environ.get(size, "") for it, size in _LOCAL_SIZES if it in environ), ""))
 
 
-def _nodes(environ: Mapping[str, str]) -> int:
+def nodes_of_job(environ: Mapping[str, str]) -> int:
     ranks = identify(environ).world_size or 1
     named = (_count(environ.get(name, "")) for name in _NODE_COUNTS)
     return max(ranks // _wrappers_here(environ), *named)
@@ -39,13 +40,11 @@ def _nodes(environ: Mapping[str, str]) -> int:
 def default_cap(environ: Mapping[str, str], run: Path | None, spool: Path | None) -> int:
     """With a spool, the run is on a server whose free space every node of the job counts on."""
     free = []
-    for folder, sharers in ((run, _nodes(environ) if spool else 1), (spool, 1)):
+    for folder, sharers in ((run, nodes_of_job(environ) if spool else 1), (spool, 1)):
         with contextlib.suppress(OSError):
             free.append(shutil.disk_usage(folder).free // sharers if folder else 0)
     # Some network filesystems report no space at all.
-    return max(
-        int(min(filter(None, free), default=1 << 40) * _SHARE_OF_FREE_SPACE), LEAST_CAP_BYTES
-    )
+    return max(int(min(filter(None, free), default=1 << 40) * SHARE_OF_FREE_SPACE), LEAST_CAP_BYTES)
 
 
 def tapes_share(node_bytes: int, environ: Mapping[str, str]) -> int:
@@ -54,9 +53,16 @@ def tapes_share(node_bytes: int, environ: Mapping[str, str]) -> int:
     return int(max(share, LEAST_CAP_BYTES) * _SHARE_FOR_TAPES) if node_bytes else 0
 
 
-def limit_variables(most_bytes: int, keep_s: float) -> dict[str, str]:
+def room_ppm(asked_bytes: int | None, environ: Mapping[str, str]) -> int:
+    """One wrapper's share of the free space as it changes. A cap that was asked for is fixed."""
+    share = SHARE_OF_FREE_SPACE * _SHARE_FOR_TAPES / _wrappers_here(environ)
+    return math.ceil(1e6 * share) if asked_bytes is None else 0
+
+
+def limit_variables(most_bytes: int, keep_s: float, room_ppm: int = 0) -> dict[str, str]:
     """For a process that has no control page, and so is bounded by itself."""
     return {
         "RANKTAPE_MOST_KIB": str(most_bytes // 1024),
+        "RANKTAPE_ROOM_PPM": str(room_ppm),
         "RANKTAPE_KEEP_MS": str(int(1000 * keep_s)),
     }

@@ -21,6 +21,8 @@ from ranktape.record.naming import OutputPattern
 from ranktape.record.part import PartEnd, PartFacts
 from ranktape.record.plan import DEFAULT_OUTPUT, INSTALMENT_BYTES, Collecting, Plan
 from ranktape.record.recorder import GPU_METRICS, has_gpu_driver
+from ranktape.record.rescue import Inbox
+from ranktape.record.room import LEAST_BYTES
 from ranktape.record.schedule import Schedule
 from ranktape.record.sessions import Mailbox, Message
 from ranktape.record.stalls import Stall, StallWatch
@@ -69,6 +71,7 @@ class Session:
         self.collection: Collection | None = None
         self.mailbox: Mailbox | None = None
         self.control: Control | None = None
+        self._inbox: Inbox | None = None
         self._schedule: Schedule | None = None
         self._steward: Background | None = None
         self._follow = follow if plan.converts_early else None
@@ -90,10 +93,21 @@ class Session:
             self._collect(self._plan.collecting, self._facts)
 
     def _make_control(self, mailbox: Mailbox) -> Control:
+        with contextlib.suppress(OSError):  # tapes are then held once they are seen
+            self._inbox = Inbox(mailbox.folder)
         return Control(mailbox.folder / "control", self._plan.collecting.begins_open)
 
     def _make_collection(self, options: Collecting, facts: PartFacts) -> Collection:
-        return Collection(options, facts, self._environ, self._say)
+        collection = Collection(options, facts, self._environ, self._say)
+        collection.is_guarded = self._job.pid != 0  # a sidecar's folder is no job's own
+        return collection
+
+    def _hold_new_tapes(self) -> None:
+        for path, fd in self._inbox.take() if self._inbox else ():
+            if self.collection and path.parent == self.collection.part.path / "tapes":
+                self.collection.held.add(path.name, fd)
+            else:
+                os.close(fd)
 
     def _open_mailbox(self) -> None:
         first, name = self._plan.collecting, self._plan.session_name
@@ -120,7 +134,7 @@ class Session:
         facts = replace(facts, has_gpu_driver=not facts.gpu_sources or has_gpu_driver())
         self.collection = collection = self._make_collection(options, facts)
         if self.control:
-            self.control.limit(collection.most_bytes, options.keep_s)
+            self.control.limit(collection.most_bytes, options.keep_s, collection.room_ppm)
             if self.recording_variables:  # the job is running, and looks elsewhere
                 self.control.direct(collection.part.path, collection.spool)
             self._schedule, self._let_go_at = Schedule(options, self.control), None
@@ -128,7 +142,9 @@ class Session:
 
     def tick(self) -> None:
         now = time.monotonic()
+        self._hold_new_tapes()
         if self.collection:
+            self.collection.keep_in_place(now)
             self._start_helpers(self.collection, is_due=now > self._began + _SHORT_JOB_S)
         if not self.mailbox or not self.control:
             return
@@ -160,6 +176,8 @@ class Session:
         if collection and explain_stall and control.is_open:
             explain = partial(explain_stall, self._recording(collection), self._stalls.still_s(now))
         self._stalls.tick(now, control.page.progress, explain)
+        if collection and self._stalls.fault:
+            collection.note("stall_watch_failed", self._stalls.fault)
         is_watched = explain is not None and self._plan.puts_off_gpu_flush
         control.page.is_healthy = is_watched and self._stalls.is_healthy
 
@@ -178,7 +196,9 @@ class Session:
         self._start_samplers(collection, is_due)
         self._start_follower(collection)
         is_awaited = self._plan.collecting.starts_later or self._plan.session_name
-        if self.mailbox and self.control and not self._steward and (is_due or is_awaited):
+        takes_room = self.control and self.control.page.used_bytes > LEAST_BYTES // 2
+        is_needed = is_due or is_awaited or takes_room
+        if self.mailbox and self.control and not self._steward and is_needed:
             run, control = collection.part.run, self.control
             member = Member(run, self.mailbox.facts.id, self._facts.identity.rank)
             with contextlib.suppress(OSError):
@@ -248,6 +268,8 @@ class Session:
                     report if collection.options.exports and "is_broadcast" not in request else None
                 )
                 said, wait_s = f"the trace is in {collection.part.run}", _GPU_FLUSH_S
+                if collection.lost:
+                    said = f"the trace is not whole: {collection.lost}"
         self._pending.append(_Pending(token, said, work, time.monotonic() + wait_s))
         if verb == "shutdown" and self.mailbox:
             self._is_shut_down = True
@@ -268,7 +290,7 @@ class Session:
             ).folder(1)
             if named in (None, current.part.run) and not schedule.has_opened:
                 current.options = options = options.over(current.options)
-                self.control.limit(current.most_bytes, options.keep_s)
+                self.control.limit(current.most_bytes, options.keep_s, current.room_ppm)
                 schedule.start_now(options)
                 return current.part.run
         # The part that a launch named goes on being the default.
@@ -286,6 +308,7 @@ class Session:
         unopened = self._schedule.unopened_because()
         self.control.close()
         self._end_follower()
+        self._hold_new_tapes()
         self.collection.end(PartEnd(time.time_ns(), 0, True, unopened, int(keep_s * 1e9)))
         self.collection, self._let_go_at = None, time.monotonic() + _LAST_RECORDS_S
 
@@ -308,18 +331,25 @@ class Session:
             self.collection and self._schedule and self._schedule.seconds_left > 0
         )
 
-    def end(self, status: int, could_start: bool) -> Recording | None:
-        """After the job. None if nothing was being recorded."""
-        self._stalls.close()
+    def end(self, status: int, could_start: bool, at_once: bool = False) -> Recording | None:
+        """After the job. None if nothing was being recorded.
+
+        `at_once` leaves the samplers and the work in the background to end by themselves.
+        """
+        self._stalls.close(0 if at_once else 1)
         self._end_follower()
+        self._hold_new_tapes()
         recording, schedule = None, self._schedule
         if collection := self.collection:
             unopened = schedule.unopened_because() if schedule and could_start else ""
-            collection.end(PartEnd(time.time_ns(), status, False, unopened))
+            if self._stalls.fault:
+                collection.note("stall_watch_failed", self._stalls.fault)
+            collection.end(PartEnd(time.time_ns(), status, False, unopened), not at_once)
             recording = self._recording(collection, status, could_start)
-            recording = replace(recording, was_reported=bool(schedule and schedule.was_reported))
+            was_reported = bool(schedule and schedule.was_reported)
+            recording = replace(recording, was_reported=was_reported, lost=collection.lost)
         deadline = time.monotonic() + self._plan.finish_timeout_s
-        for work in self._working:
+        for work in () if at_once else self._working:
             work.wait(deadline - time.monotonic(), ENDING_SIGNALS)
         for it in self._pending if self.mailbox else ():
             assert self.mailbox
@@ -328,6 +358,8 @@ class Session:
         return recording
 
     def close(self) -> None:
+        if self._inbox:
+            self._inbox.close()
         if self.mailbox:
             self.mailbox.remove()
         if self._steward:

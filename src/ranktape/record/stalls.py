@@ -1,6 +1,5 @@
 """Notices that a job's steps and collectives have ceased, and has a child find out why."""
 
-import contextlib
 import enum
 import math
 import mmap
@@ -12,11 +11,12 @@ import tempfile
 from collections import deque
 from collections.abc import Callable
 
-from ranktape.record.bounded import Background
+from ranktape.record.bounded import Background, cause_of
 from ranktape.scratch import temporary_folder
 
 _LEAST_PATIENCE_S = 15
 _LONGEST_BACK_OFF_S = 600
+_LONGEST_CAUSE = 500
 _PAUSE_S = 2  # a shorter gap says nothing about how long this job may pause
 
 
@@ -40,6 +40,10 @@ class StallWatch:
         self._due_after_s = float("inf")  # a job that has made no step may never mean to
         self._check: Background | None = None
         self._finding = mmap.mmap(-1, 9)  # by the child: the progress, and its `Stall`
+        # Why a look failed. It is written before the look, since the child may be killed.
+        self._fault = mmap.mmap(-1, _LONGEST_CAUSE)
+        self.fault = ""
+        self._is_called_off = False
 
     @property
     def is_healthy(self) -> bool:
@@ -62,13 +66,24 @@ class StallWatch:
             self._progress, self._moved_at, self._due_after_s = progress, now, self._patience_s()
             if self._check:
                 self._check.signal(signal.SIGTERM)
-        if self._check and self._check.is_done():
-            self._check = None
+        self._collect()
         is_due = now - self._moved_at > self._due_after_s
         if explain and is_due and not self._check and self._stall() != Stall.FAULT:
             self._due_after_s = still_s + min(max(still_s, 1), _LONGEST_BACK_OFF_S)
-            with contextlib.suppress(OSError):
+            try:
                 self._check = Background(lambda: self._run(explain), keep_stderr=True)
+            except OSError as error:
+                self.fault = f"cannot start a process: {error.strerror}"
+
+    def _collect(self) -> None:
+        if self._check and self._check.is_done():
+            self._check = None
+            self.fault = self.fault or self._fault[:].rstrip(b"\0").decode(errors="replace")
+
+    def _set_fault(self, cause: str) -> None:
+        self._fault[:] = cause.encode(errors="replace")[:_LONGEST_CAUSE].ljust(
+            _LONGEST_CAUSE, b"\0"
+        )
 
     def _patience_s(self) -> float:
         if self._fixed_s is not None:
@@ -79,19 +94,30 @@ class StallWatch:
 
     def _run(self, explain: Callable[[], Stall]) -> None:
         os.nice(10)  # the job may go on
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        signal.signal(signal.SIGTERM, self._stop)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         stall = Stall.UNEXPLAINED
-        # A live run's tables are large, and must not be left behind when the check is called off.
-        with contextlib.suppress(Exception), temporary_folder() as scratch:
-            tempfile.tempdir = str(scratch)
-            stall = explain()
+        self._set_fault("its process died, perhaps for lack of memory")
+        try:
+            # A live run's tables are large, and must not stay when the look is called off.
+            with temporary_folder() as scratch:
+                tempfile.tempdir = str(scratch)
+                stall = explain()
+            self._set_fault("")
+        except Exception as error:  # DuckDB turns the call to stop into one
+            self._set_fault("" if self._is_called_off else cause_of(error))
         self._finding[:] = _as_bytes(self._progress) + bytes([stall])
 
-    def close(self) -> None:
+    def _stop(self, *_: object) -> None:
+        self._is_called_off = True
+        self._set_fault("")
+        sys.exit()
+
+    def close(self, patience_s: float = 1) -> None:
+        self._collect()
         if self._check:
             self._check.signal(signal.SIGTERM)
-            self._check.wait(1)
+            self._check.wait(patience_s)
 
 
 def _as_bytes(progress: int) -> bytes:

@@ -1,9 +1,11 @@
 """What the supervisor needs done in the output while the job runs. It is a child's work, since the
-output may stall: hearing other nodes' commands, and keeping dead processes' tapes within the cap.
+output may stall: hearing other nodes' commands, keeping dead processes' tapes within the cap, and
+giving room back to the job.
 """
 
 import contextlib
 import os
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -11,8 +13,9 @@ from pathlib import Path
 from ranktape.record.broadcast import Member
 from ranktape.record.control import Control
 from ranktape.record.files import is_held
-from ranktape.record.part import DROPPED_FILE
-from ranktape.record.tape_format import HEADER_BYTES, TAPE_SUFFIX, parse_header
+from ranktape.record.part import DROPPED_FILE, INSTALMENTS_FOLDER
+from ranktape.record.room import Room, bytes_on_disk
+from ranktape.record.tape_format import COPY_SUFFIX, HEADER_BYTES, TAPE_SUFFIX, parse_header
 
 WAKE_SIGNAL = signal.SIGUSR1
 
@@ -25,21 +28,30 @@ _NEWCOMER_BYTES = 256 << 10
 
 def serve(member: Member, control: Control, first: tuple[Path, Path | None]) -> None:
     """Until the session's page or its supervisor is gone."""
-    supervisor, counted_at = os.getppid(), 0.0
+    supervisor, counted_at, served_at = os.getppid(), 0.0, 0.0
+    room, page = Room(first[0] / "tapes"), control.page
     while control.path.exists() and os.getppid() == supervisor:
-        with contextlib.suppress(OSError):
-            member.serve()
-        page = control.page
-        # Far from the cap, the recorders' own count will do.
-        filled = page.used_bytes / page.most_bytes if page.most_bytes else 0
-        if filled > 0.5 and time.monotonic() > counted_at + _RECOUNT_S * (filled < _CROWDED):
-            counted_at = time.monotonic()
-            given = [Path(os.fsdecode(it)) if it else None for it in (page.part, page.spool)]
-            part, spool = given if page.destination else first
+        if time.monotonic() >= served_at + _POLL_S:
+            served_at = time.monotonic()
             with contextlib.suppress(OSError):
-                if part:
-                    _make_room(control, part, spool)
-        signal.sigtimedwait({WAKE_SIGNAL}, _CROWDED_POLL_S if filled > _CROWDED else _POLL_S)
+                member.serve()
+        given = [Path(os.fsdecode(it)) if it else None for it in (page.part, page.spool)]
+        part, spool = given if page.destination else first
+        if part and room.folder != part / "tapes":
+            room = Room(part / "tapes")
+        # A spool's copier gives back for it.
+        gave_back = room.tick(page.room_ppm if part and not spool else 0)
+        if part and gave_back:  # instalments hold the events that were just dropped
+            shutil.rmtree(part / INSTALMENTS_FOLDER, ignore_errors=True)
+        most = min(page.most_bytes, room.share_bytes or page.most_bytes)
+        # Far from the cap, the recorders' own count will do.
+        filled = page.used_bytes / most if most else 0
+        pause_s = _RECOUNT_S if filled < _CROWDED else _CROWDED_POLL_S
+        if part and (gave_back or (filled > 0.5 and time.monotonic() > counted_at + pause_s)):
+            counted_at = time.monotonic()
+            with contextlib.suppress(OSError):
+                _make_room(control, most, part, spool)
+        signal.sigtimedwait({WAKE_SIGNAL}, min(pause_s, _POLL_S, room.pause_s))
     member.leave()
 
 
@@ -49,27 +61,27 @@ def _born_ns(tape: Path) -> int:
     return header.opened_wall_ns if header else 0
 
 
-def _make_room(control: Control, part: Path, spool: Path | None) -> None:
+def _make_room(control: Control, most: int, part: Path, spool: Path | None) -> None:
     """A live process writes over its own oldest events. A dead one's go whole, oldest first."""
-    most, before = control.page.most_bytes, control.page.used_bytes
+    before = control.page.used_bytes
     tapes = [
         *(part / "tapes").glob("*" + TAPE_SUFFIX),
-        *(spool.glob("*" + TAPE_SUFFIX) if spool else ()),
+        *(spool.glob("*" + TAPE_SUFFIX) if spool else part.glob(f"tapes/*{COPY_SUFFIX}")),
     ]
-    sizes = {tape: tape.stat() for tape in tapes}
-    dead = [it for it in tapes if it.parent != spool and not is_held(it)]
-    used = sum(status.st_size for status in sizes.values())
+    sizes = {tape: bytes_on_disk(tape) for tape in tapes}
+    dead = [it for it in tapes if it.parent != spool and it.suffix == TAPE_SUFFIX]
+    dead = [it for it in dead if not is_held(it)]
+    used = sum(sizes.values())
     control.page.writers = len(tapes) - len(dead)
     if dead and used > most * _CROWDED:
         born = {tape: _born_ns(tape) for tape in tapes}
-        for tape in sorted(dead, key=lambda it: sizes[it].st_mtime):
+        for ended_ns, tape in sorted((it.stat().st_mtime_ns, it) for it in dead):
             # A killed rank's tape is what explains the job, so it never gives way to its peers.
-            ended_ns = sizes[tape].st_mtime_ns
-            newer = sum(sizes[it].st_size for it in tapes if it != tape and born[it] > ended_ns)
+            newer = sum(sizes[it] for it in tapes if it != tape and born[it] > ended_ns)
             if used <= most * 0.75 or newer < min(most // 64, _NEWCOMER_BYTES):
                 break
             tape.unlink()
-            used -= sizes[tape].st_size
+            used -= sizes[tape]
             with (part / DROPPED_FILE).open("ab") as count:
                 count.write(b".")
     control.count_bytes(used - before)

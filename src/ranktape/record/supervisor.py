@@ -10,7 +10,7 @@ from ranktape.diagnostics import Diagnostic
 from ranktape.errors import RanktapeError
 from ranktape.record.collection import Recording, Say
 from ranktape.record.family import stat_fields
-from ranktape.record.identity import identify
+from ranktape.record.identity import Identity, identify
 from ranktape.record.job import ENDING_SIGNALS, Job, job_environment
 from ranktape.record.limits import limit_variables
 from ranktape.record.part import PartFacts
@@ -25,7 +25,7 @@ from ranktape.record.recorder import (
 from ranktape.record.session import Conclude, ExplainStall, Session
 from ranktape.record.sessions import SESSION_VARIABLE
 
-__all__ = ["ENDING_SIGNALS", "Recording", "run_session", "supervise"]
+__all__ = ["ENDING_SIGNALS", "Recording", "is_awaited", "run_session", "supervise"]
 
 
 def supervise(
@@ -94,7 +94,14 @@ def run_session(
     job.release(environ)
 
     status = job.wait(session.tick, lambda: session.outlasts_job)
-    return status, session.end(status, job.could_start())
+    return status, session.end(status, job.could_start(), is_awaited(facts.identity, status))
+
+
+def is_awaited(identity: Identity, status: int) -> bool:
+    """Whether a launcher needs this status at once, to stop the other ranks or to restart them."""
+    has_launcher = identity.rank is not None and not identity.is_batch_script
+    has_peers = identity.world_size != 1 or identity.source == "torchrun"
+    return status != 0 and has_launcher and has_peers
 
 
 def _say_notes(notes: list[Diagnostic], plan: Plan, environ: Mapping[str, str], say: Say) -> None:
@@ -121,7 +128,9 @@ def _variables(
     variables = recording_variables(environ, sources, run, spool and spool.parent)
     if collection:
         variables["RANKTAPE_PART"] = collection.part.path.name
-        variables |= limit_variables(collection.most_bytes, plan.collecting.keep_s)
+        variables |= limit_variables(
+            collection.most_bytes, plan.collecting.keep_s, collection.room_ppm
+        )
     if session.mailbox and session.control:
         variables["RANKTAPE_CONTROL"] = str(session.control.path)
         variables[SESSION_VARIABLE] = str(session.mailbox.facts.id)

@@ -99,6 +99,11 @@ class ChunkHeader(NamedTuple):
         return bool(self.commit >> 31 & 1)
 
     @property
+    def is_emptied(self) -> bool:
+        """Its room was given back to the job."""
+        return self.replaced == self.sequence
+
+    @property
     def extent(self) -> int | None:
         """The tape's length, which its first chunk holds; None if that word is damaged."""
         value = self.extent_word & STILL_OPEN
@@ -119,6 +124,14 @@ def header_sum(data: bytes) -> int:
 
 def commit_word(counts: int, checksum: int) -> int:
     return counts | (checksum + counts) * 0x9E3779B97F4A7C15 & 0xFFFFFFFF00000000
+
+
+def emptied_header(header: ChunkHeader) -> bytes:
+    """That of a sealed chunk with no records, which was written over itself."""
+    header = header._replace(replaced=header.sequence)
+    checksum = header_sum(_HEADER.pack(*header))
+    commit = commit_word(HEADER_SLOTS | 1 << 31, checksum)
+    return _HEADER.pack(*header._replace(header_sum=checksum, commit=commit))
 
 
 def parse_header(data: bytes) -> ChunkHeader | None:

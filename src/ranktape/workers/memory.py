@@ -3,14 +3,16 @@
 import contextlib
 import os
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 _ASSUMED_BYTES = 8 << 30
+_M_ARENA_MAX = -8
 
 
 def total_bytes() -> int:
-    sizes = [limit for limit, _ in _cgroups()]
+    sizes = [limit for limit, _ in _cgroups()] + list(filter(None, [address_limit_bytes()]))
     with contextlib.suppress(AttributeError, ValueError, OSError):
         sizes.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
     return min(sizes, default=_ASSUMED_BYTES)
@@ -22,6 +24,36 @@ def free_bytes() -> int:
     with contextlib.suppress(OSError):
         sizes.append(_sum_of("MemAvailable:", Path("/proc/meminfo")) << 10)
     return min(sizes, default=_ASSUMED_BYTES)
+
+
+def address_limit_bytes() -> int | None:
+    """What `ulimit -v` allows each process."""
+    if sys.platform != "linux":
+        return None
+    import resource
+
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    return None if limit == resource.RLIM_INFINITY else limit
+
+
+def address_limit_note() -> str:
+    limit = address_limit_bytes()
+    return f", with memory limited to {limit >> 20:,} MiB by `ulimit -v`" if limit else ""
+
+
+def fit_address_limit() -> None:
+    """Before the large libraries load. Each reserves addresses by the gigabyte, or by the core."""
+    if address_limit_bytes():
+        import ctypes
+
+        os.environ.update(
+            ARROW_DEFAULT_MEMORY_POOL="system",
+            MALLOC_ARENA_MAX="1",
+            OMP_NUM_THREADS="1",
+            OPENBLAS_NUM_THREADS="1",
+        )
+        with contextlib.suppress(AttributeError):  # only glibc has it
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _cgroups() -> Iterator[tuple[int, int]]:

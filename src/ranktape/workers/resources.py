@@ -11,6 +11,7 @@ WORKER_BYTES = 512 << 20  # what one takes at most, whatever the size of its par
 LEAST_MEMORY_BYTES = WORKER_BYTES
 
 _MOST_WORKERS = 32  # unless more are asked for
+_ADDRESSES_FOR_A_THREAD = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Resources:
     def threads(self) -> int:
         """For a query, each of whose threads has buffers of its own."""
         most = self.query_bytes // (128 << 20) if self.query_bytes else usable_cores()
+        if limit := memory.address_limit_bytes():
+            most = min(most, max(limit // _ADDRESSES_FOR_A_THREAD, 1))
         return min(self.workers or usable_cores(), usable_cores(), most)
 
     @property

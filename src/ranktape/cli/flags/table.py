@@ -112,7 +112,7 @@ HONOURED: dict[str, list[Flag]] = {
             "--max-size",
             "SIZE",
             "The most that a node's tapes take, such as 500M, or none. "
-            "Unless it is given, a quarter of the free space",
+            "Unless it is given, a twentieth of the free space, as that changes",
             values.size,
             None,
             EVERY,

@@ -1,0 +1,158 @@
+"""Keeps tapes through the removal of their folder, as by a job that empties its own output.
+
+An open file outlives its name. So each tape is held open, and copied back if its part has gone.
+"""
+
+import contextlib
+import os
+import resource
+import shutil
+import socket
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from ranktape.record.files import is_held
+from ranktape.record.part import HEARTBEAT_FILE, PartFacts
+from ranktape.record.tape_copy import TapeCopy
+from ranktape.record.tape_format import TAPE_SUFFIX
+
+_SOCKET = "tapes"  # beside the control page, as in native/process/destination.cpp
+_COPY_S, _POLL_S = 2.0, 0.05
+_SPARE_DESCRIPTORS = 128
+_SHARE_OF_FREE_SPACE = 0.02  # for tapes that have no name any more
+
+
+class Inbox:
+    """Each recorder sends its tape here before its first event, so no removal comes too soon."""
+
+    def __init__(self, folder: Path) -> None:
+        self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+        self._callers: list[socket.socket] = []
+        fd = os.open(folder, os.O_PATH)
+        try:
+            self._listener.bind(f"/proc/self/fd/{fd}/{_SOCKET}")  # an address holds 108 bytes
+        finally:
+            os.close(fd)
+        self._listener.listen(socket.SOMAXCONN)
+
+    def take(self) -> Iterator[tuple[Path, int]]:
+        """Each tape's path, and a descriptor that is now the caller's."""
+        while True:
+            try:
+                self._callers.append(self._listener.accept()[0])
+            except OSError:
+                break
+            yield from self._read()
+        yield from self._read()
+
+    def _read(self) -> Iterator[tuple[Path, int]]:
+        for caller in list(self._callers):
+            caller.setblocking(False)
+            with contextlib.suppress(OSError):
+                try:
+                    path, fds, _, _ = socket.recv_fds(caller, 4096, 1)
+                except BlockingIOError:
+                    continue
+                yield from ((Path(os.fsdecode(path)), fd) for fd in fds)
+            self._callers.remove(caller)
+            caller.close()
+
+    def close(self) -> None:
+        for it in (self._listener, *self._callers):
+            it.close()
+
+
+class HeldTapes:
+    """Of one part."""
+
+    def __init__(self, part: Path) -> None:
+        self._part, self._folder = part, part / "tapes"
+        self.fds: dict[str, int] = {}
+        self.is_complete = True  # false once it has had to let one go
+        self._missed: set[str] = set()
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 1 << 14), most))
+        self._most = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_DESCRIPTORS
+
+    def add(self, name: str, fd: int) -> None:
+        if name in self.fds or len(self.fds) >= self._most:
+            self.is_complete &= name in self.fds
+            os.close(fd)
+        else:
+            self.fds[name] = fd
+
+    def add_unsent(self) -> None:
+        """A process in a container may see the output, and not the inbox."""
+        for tape in self._folder.glob("*" + TAPE_SUFFIX):
+            with contextlib.suppress(OSError):
+                if tape.name not in self.fds:
+                    self.add(tape.name, os.open(tape, os.O_RDONLY))
+
+    def prune(self) -> None:
+        """While the part is in place: lets go of what the cap deleted, so that its room is free."""
+        missed = set(self.fds)
+        with contextlib.suppress(FileNotFoundError):
+            missed -= {Path(it).stem + TAPE_SUFFIX for it in os.listdir(self._folder)}
+        # Only at the second look, since the job may be in the middle of removing the part.
+        gone, self._missed = missed & self._missed, missed
+        if gone:
+            manifests = b"".join(map(Path.read_bytes, self._part.glob("tables/[0-9]*/*.json")))
+            for name in gone:
+                if os.fsencode(name.removesuffix(TAPE_SUFFIX)) not in manifests:
+                    os.close(self.fds.pop(name))
+        self._give_way()
+
+    def _give_way(self) -> None:
+        """A tape that the output has, as a copy or as tables, is held while there is room."""
+        nameless = {
+            name: status.st_size
+            for name, fd in self.fds.items()
+            if not (status := os.fstat(fd)).st_nlink and not self._is_written(name)
+        }
+        if nameless:
+            free = shutil.disk_usage(self._source(next(iter(nameless)))).free
+            if sum(nameless.values()) > _SHARE_OF_FREE_SPACE * free:
+                for name in nameless:
+                    os.close(self.fds.pop(name))
+                self.is_complete = False
+
+    def _source(self, name: str) -> Path:
+        return Path(f"/proc/self/fd/{self.fds[name]}")
+
+    def _is_written(self, name: str) -> bool:
+        return is_held(self._source(name))
+
+    def lacking(self) -> list[str]:
+        """Those whose writers have ended, and that are not in their place."""
+        absent = (it for it in self.fds if not (self._folder / it).exists())
+        return [it for it in absent if not self._is_written(it)]
+
+    def copy_back(self) -> None:
+        """Returns when all are in their place. A live one is a copy that is kept up until then."""
+        self._folder.mkdir(exist_ok=True)
+        absent = (it for it in self.fds if not (self._folder / it).exists())
+        copies = {it: TapeCopy(self._source(it), self._folder / it) for it in absent}
+        heartbeat, copied_at = self._part / HEARTBEAT_FILE, 0.0
+        while copies:
+            if is_due := time.monotonic() > copied_at + _COPY_S:
+                copied_at = time.monotonic()
+                heartbeat.touch()
+            for name, copy in list(copies.items()):
+                if (is_dead := not self._is_written(name)) or is_due:
+                    copy.update()
+                if is_dead:
+                    copies.pop(name).finish()
+            time.sleep(_POLL_S * bool(copies))
+        heartbeat.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        while self.fds:
+            os.close(self.fds.popitem()[1])
+
+
+def restored_facts(facts: PartFacts, held: HeldTapes) -> PartFacts:
+    code = "output_restored" if held.is_complete else "output_lost"
+    return replace(facts, diagnostics=facts.diagnostics | {code: ""})
