@@ -16,7 +16,7 @@ from ranktape.transfer.storage import Listing, Storage, run_url, shown, tag_of
 
 URL_FILE = ".url"
 
-_CAPTURE = re.compile(r"\.(nsys-rep|qdrep|qdstrm|sqlite3?|json)(\.gz)?$", re.I)
+_CAPTURE = re.compile(r"\.(nsys-rep|qdrep|qdstrm|sqlite3?|json)(\.gz|\.zstd?)?$", re.I)
 
 
 def find_stored(url: str) -> tuple[Storage, Listing]:
