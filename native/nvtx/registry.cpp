@@ -12,12 +12,43 @@ Domain default_domain;
 
 namespace {
 
-constexpr size_t kBuckets = 16384;
+// Python's nvtx registers every name, so there may be millions. Unused buckets take no memory.
+constexpr size_t kBuckets = 1 << 19;
+constexpr size_t kBlockBytes = 256 << 10;
+
+// Strings are packed into blocks, which takes less than half the memory of separate allocations.
+struct Block {
+    Block* next;
+    size_t size;
+    size_t used;
+    char* bytes() { return reinterpret_cast<char*>(this + 1); }
+};
+
 String* strings[kBuckets];
-String::Handle* handles[kBuckets];
+Block* blocks;
 Domain* domains;
 
-String::Handle*& bucket_of(uint64_t handle) { return handles[hash_word(0, handle) % kBuckets]; }
+char* take_bytes(size_t size) {
+    size = (size + alignof(String) - 1) / alignof(String) * alignof(String);
+    if (Block* block = first_published(blocks)) {
+        const size_t at = __atomic_fetch_add(&block->used, size, __ATOMIC_RELAXED);
+        if (at + size <= block->size) return block->bytes() + at;
+    }
+    const size_t capacity = size > kBlockBytes ? size : kBlockBytes;
+    void* memory = allocate(sizeof(Block) + capacity);
+    if (!memory) return nullptr;
+    auto* block = new (memory) Block{nullptr, capacity, size};
+    publish(blocks, block);
+    return block->bytes();
+}
+
+bool is_in_block(uint64_t address) {
+    for (Block* block = first_published(blocks); block; block = block->next) {
+        const uint64_t offset = address - reinterpret_cast<uintptr_t>(block->bytes());
+        if (offset <= block->size - sizeof(String)) return offset % alignof(String) == 0;
+    }
+    return false;
+}
 
 bool lists(const char* domains_list, const char* name) {
     Text line(kMaxNameBytes);
@@ -47,21 +78,21 @@ const String* intern_string(const char* text) {
     for (const String* known = first_published(bucket); known; known = known->next) {
         if (known->hash == hash && !strcmp(known->text, text)) return known;
     }
-    auto* string = create<String>();
-    if (!string || !(string->text = copy_of(text, strlen(text)))) {
-        release(string);
-        return nullptr;
-    }
-    string->hash = hash;
-    string->handle.string = string;
-    publish(bucket_of(reinterpret_cast<uintptr_t>(string)), &string->handle);
+    const size_t size = strlen(text) + 1;
+    char* memory = take_bytes(sizeof(String) + size);
+    if (!memory) return nullptr;
+    auto* string = new (memory) String{nullptr, hash, memory + sizeof(String)};
+    memcpy(string->text, text, size);
     publish(bucket, string);
     return string;
 }
 
 const String* find_string(uint64_t handle) {
-    for (const auto* known = first_published(bucket_of(handle)); known; known = known->next) {
-        if (reinterpret_cast<uintptr_t>(known->string) == handle) return known->string;
+    if (!is_in_block(handle)) return nullptr;
+    const auto* wanted = reinterpret_cast<const String*>(handle);
+    String*& bucket = strings[wanted->hash % kBuckets];
+    for (const String* known = first_published(bucket); known; known = known->next) {
+        if (known == wanted) return known;
     }
     return nullptr;
 }

@@ -12,10 +12,6 @@ struct String {
     String* next;
     uint64_t hash;
     char* text;
-    struct Handle {
-        Handle* next;
-        const String* string;
-    } handle;
 };
 
 struct Category {
