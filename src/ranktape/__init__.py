@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
+import warnings
 from typing import TYPE_CHECKING
 
-from ranktape.errors import RanktapeError
+from ranktape.errors import RanktapeError, RanktapeWarning
 from ranktape.steering import Range, start, stop
 
 if TYPE_CHECKING:
     from ranktape.store.run import Run
 
-__all__ = ["RanktapeError", "open", "start", "stop"]  # not `range`, which would hide Python's
+# Not `range`, which would hide Python's.
+__all__ = ["RanktapeError", "RanktapeWarning", "open", "start", "stop"]
 
 range = Range
 
@@ -30,14 +32,19 @@ def open(
     several jobs the newest is taken, unless `job` gives the number or key of another. `step_range`
     names the range that marks each step. `memory_limit` is in bytes; `workers` bounds the local
     processes, and `scheduler` is the address of a Dask cluster to use in their place.
+
+    Each kind of event that is dropped, damaged or unfinished gives a `RanktapeWarning`.
     """
     # Imported late, so that `ranktape profile` starts the job without loading Arrow or DuckDB.
     from ranktape.analysis.opening import open_for_analysis
+    from ranktape.store.caveats import caveats_of
     from ranktape.workers import Resources, Workers
 
     resources = Resources(memory_limit, workers, scheduler)
     run = open_for_analysis(inputs, job, step_range, workers=Workers(resources))
     run.summarise_with(_summary_html)
+    for caveat in caveats_of(run):
+        warnings.warn(f"in {os.fspath(inputs[0])}: {caveat}", RanktapeWarning, stacklevel=2)
     return run
 
 

@@ -1,6 +1,5 @@
 """How large an input may be. docs/limits.md says what happens past each limit."""
 
-import codecs
 import contextlib
 import json
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 NAME_BYTES = 32 << 10  # as in native/tape/label.h
 NESTING = 100
 RECORD_BYTES = 64 << 20
-GZIP_RATIO = 250
+GZIP_RATIO = 250  # for zstd too
 GZIP_ALLOWANCE_BYTES = 64 << 20  # what any file may unpack to
 TYPED_FILE_BYTES = 1 << 20  # rules, or a command file
 FLAGS = 1000  # argparse's time grows with their square
@@ -50,8 +49,15 @@ def read_json(path: Path) -> Any:
     return parse_json(_read_bounded(path, RECORD_BYTES))
 
 
+def encoding_of(head: bytes) -> str:
+    """Of any text that a user gives: UTF-8, or the UTF-16 that PowerShell saves."""
+    return json.detect_encoding(head)
+
+
+def text_of(content: bytes, errors: str = "strict") -> str:
+    return content.decode(encoding_of(content), errors)
+
+
 def read_typed_file(path: Path, errors: str) -> str:
-    """As any editor saved it. Raises OSError or ValueError."""
-    content = _read_bounded(path, TYPED_FILE_BYTES)
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return content.decode("utf-16" if is_wide else "utf-8-sig", errors)
+    """Raises OSError or ValueError."""
+    return text_of(_read_bounded(path, TYPED_FILE_BYTES), errors)

@@ -30,7 +30,7 @@ _DRAFT_LIFETIME_S = 3600
 class Scratch:
     """Lasts until it is cleaned up, renamed or collected."""
 
-    def __init__(self, parent: Path, prefix: str, mode: int = 0o777) -> None:
+    def __init__(self, parent: Path, prefix: str, mode: int = 0o700) -> None:
         while True:
             self.path = parent / f"{prefix}{_place(parent)}.{secrets.token_hex(6)}"
             self.path.mkdir(mode)
@@ -61,13 +61,16 @@ def temporary_folder() -> Scratch:
     """Private, in TMPDIR. It may lie unused for days, so its age never counts against it."""
     parent = Path(tempfile.gettempdir())
     remove_abandoned(parent, _TEMPORARY_PREFIX, lifetime_s=None)
-    return Scratch(parent, _TEMPORARY_PREFIX, 0o700)
+    return Scratch(parent, _TEMPORARY_PREFIX)
 
 
-def draft_folder(parent: Path, prefix: str) -> Scratch:
-    """For what is to be renamed into its place, on the same file system."""
+def draft_folder(parent: Path, prefix: str, mode: int = 0o700) -> Scratch:
+    """For what is to be renamed into its place, on the same file system.
+
+    A folder that is itself renamed needs the `mode` that it is to keep.
+    """
     remove_abandoned(parent, prefix)
-    return Scratch(parent, prefix)
+    return Scratch(parent, prefix, mode)
 
 
 def remove_abandoned(parent: Path, prefix: str, lifetime_s: int | None = _DRAFT_LIFETIME_S) -> None:

@@ -1,5 +1,6 @@
 """Gathers what `ranktape report` says. The result is the JSON report itself."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
@@ -21,9 +22,22 @@ from ranktape.store.schema import PHASES
 Row = dict[str, Any]
 Report = dict[str, Any]
 
+NAMES_ON_PAGE = 300
+
 
 def query(run: Run, name: str, **parameters: object) -> list[Row]:
     return run.sql(load_query("analysis", name), parameters or None).to_pylist()
+
+
+def top_names(survey: Survey, most: int) -> list[Row]:
+    """So many each of operators, kernels and ranges."""
+    counts: Counter[str] = Counter()
+    rows = []
+    for row in survey.totals:
+        counts[table := row["kind"] if row["kind"] in ("op", "kernel") else "range"] += 1
+        if counts[table] <= most:
+            rows.append(dict(row))
+    return rows
 
 
 def build_report(
@@ -62,7 +76,8 @@ def _report_on(run: Run, survey: Survey, most: int, rules: Rules | None) -> Repo
     verdict = reach_verdict(run, survey, grid)
     sample = take_sample(run, survey, grid, rules or load_rules())
     means = summaries.step_means(survey, grid) if grid else {}
-    top = query(run, "top", attempt=attempt, most=most)
+    survey.totals = query(run, "top", attempt=attempt, most=max(most, NAMES_ON_PAGE))
+    top = top_names(survey, most)
     return {
         "job": job and {**job, "attempt": attempt},
         "verdict": {"state": verdict.state, "summary": verdict.summary, "advice": verdict.advice},

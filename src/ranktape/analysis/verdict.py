@@ -12,6 +12,7 @@ from ranktape.analysis.stragglers.suspects import LEAST_DELAY
 from ranktape.analysis.summaries import phase_columns
 from ranktape.analysis.timing.grid import Grid
 from ranktape.analysis.timing.survey import Survey
+from ranktape.diagnostics import CATALOG
 from ranktape.queries import load_query
 from ranktape.store.overview import as_runs
 from ranktape.store.run import Run
@@ -46,6 +47,7 @@ class _Recording:
     ranks: int
     has_only_calls: bool  # collectives, of which it is not known when they ended
     has_whole_graphs: bool
+    ambiguity: str | None  # why it may be several jobs
 
 
 def reach_verdict(run: Run, survey: Survey, grid: Grid | None) -> Verdict:
@@ -80,7 +82,25 @@ def _missing(recording: _Recording) -> Verdict:
     )
 
 
+def _doubt(recording: _Recording, survey: Survey, grid: Grid | None) -> str | None:
+    """Why these may not be one job. Collectives that end together show that they are."""
+    if grid is None:
+        return recording.ambiguity
+    error_ns = survey.clock_error_ns
+    are_linked = bool((survey.exchanges.collective >= 0).any())
+    if are_linked and error_ns and error_ns < LEAST_DELAY * np.median(grid.step_ns):
+        return None
+    owners = {lane.process_id for lane in grid.lanes}
+    are_strangers = not are_linked and all(lane.rank is None for lane in grid.lanes)
+    if are_strangers and len(owners) > 1 and not recording.ambiguity:
+        return f"{len(owners)} processes take steps, but state no rank and share no collective"
+    return recording.ambiguity
+
+
 def _obstacle(recording: _Recording, survey: Survey, grid: Grid | None) -> Verdict | None:
+    if (doubt := _doubt(recording, survey, grid)) is not None:
+        summary = f"{doubt}. So the data cannot tell which is slow."
+        return Verdict("unknown", summary, CATALOG["jobs_ambiguous"].remedy)
     if len(recording.missing) > recording.ranks / 2:
         return _missing(recording)
     if grid is None and recording.ranks < 2 and len(survey.gpus) < 2:

@@ -21,9 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ranktape.ingest.capture.cache import list_entries
+    from ranktape.ingest.eviction import list_entries
     from ranktape.present.rows import WRITERS
-    from ranktape.store.layout import cache_folder
+    from ranktape.store.cache import cache_folder
 
     entries = [it for it in list_entries() if not options.stale or it.state in ("changed", "gone")]
     summary = f"{sum(it.size for it in entries) / 1e6:,.1f} MB in {cache_folder()}"

@@ -7,6 +7,7 @@ examples:
 """
 
 import argparse
+import contextlib
 import math
 import sys
 
@@ -15,6 +16,7 @@ from ranktape.cli.options import (
     add_step_range,
     count,
     say,
+    say_caveats,
     wants_page,
     write_answer,
     write_page,
@@ -58,13 +60,15 @@ def run(options: argparse.Namespace) -> int:
     from ranktape.present.progress import ShownProgress
 
     workers = workers_from(options)
-    with (
-        ShownProgress(sys.stderr) as progress,
-        open_for_analysis([options.before], None, options.step_range, progress, workers) as before,
-        open_for_analysis([options.after], None, options.step_range, progress, workers) as after,
-    ):
-        progress.begin("Comparing", 0)
-        a, b = side_of(options.before, before), side_of(options.after, after)
+    with contextlib.ExitStack() as stack:
+        runs = []
+        for given in (options.before, options.after):
+            with ShownProgress(sys.stderr) as progress:
+                opened = open_for_analysis([given], None, options.step_range, progress, workers)
+            runs.append(stack.enter_context(opened))
+            say_caveats(opened, f"in {given}: ")
+        stack.enter_context(ShownProgress(sys.stderr)).begin("Comparing", 0)
+        a, b = side_of(options.before, runs[0]), side_of(options.after, runs[1])
         diff = diff_of(a, b, sys.maxsize if wants_page(options) else options.top)
     if wants_page(options):
         from ranktape.present.web.diff_page import diff_page

@@ -1,12 +1,12 @@
 """Reads `profile`'s flags from the text of an annotation or of the chart's values."""
 
 import argparse
-import shlex
 from dataclasses import replace
 from typing import NoReturn
 
 from ranktape.cli.flags.grammar import Parser, add_flags, typed_flags
 from ranktape.cli.flags.meaning import collecting_from, sources_from
+from ranktape.cli.flags.words import split_words
 from ranktape.errors import RanktapeError
 from ranktape.kube.settings import Asked
 from ranktape.record.plan import Collecting
@@ -21,7 +21,7 @@ def read_flags(text: str) -> Asked:
     """The text may begin with `profile` or `launch`, as NVIDIA's injector has it."""
     parser = _Parser()
     try:
-        words = shlex.split(text.replace("\xa0", " ").replace("\\\n", " "))
+        words = split_words(text)
     except ValueError as error:
         parser.error(str(error).lower())
     words = words[1:] if words[:1] in (["nsys"], ["ranktape"]) else words

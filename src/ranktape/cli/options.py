@@ -24,21 +24,11 @@ def say(message: str) -> None:
         os.write(2, f"ranktape: {lines}\n".encode(errors="backslashreplace"))
 
 
-def say_caveats(run: "Run") -> None:
-    """An answer looks whole even when it is not, so these are said beside it."""
-    for message, remedy, count in run.sql(
-        """select min(message), min(remedy), count(distinct message) from diagnostics
-           where severity = 'error' and code <> 'nsys_error'
-               or code in (
-                   'other_jobs', 'rank_repeated', 'events_unreadable', 'names_missing',
-                   'end_missing', 'gpu_work_unfinished', 'gpu_times_missing',
-                   'kernels_not_observed',
-                   'gpu_records_dropped', 'gpu_buffer_cut', 'cupti_lent', 'cupti_flush_stuck'
-               )
-           group by code order by code"""
-    ):
-        more = f" `ranktape report` lists {count - 1} more." if count > 1 else ""
-        say(f"{message}. {remedy}{more}")
+def say_caveats(run: "Run", prefix: str = "") -> None:
+    from ranktape.store.caveats import caveats_of
+
+    for caveat in caveats_of(run):
+        say(prefix + caveat)
 
 
 def seconds(text: str) -> float:

@@ -38,6 +38,7 @@ class Printer:
     filters: Sequence[str] = ()  # nsys puts them in the names of files
     status: int = 0
     _has_printed: bool = False
+    _pending_note: str = ""  # said once the progress bar is gone
 
     def prepare(
         self, run: Run, order: Order, scope: Scope, progress: Progress
@@ -47,11 +48,15 @@ class Printer:
             return None
         progress.begin(f"Working out {request.kind.name}", 0)
         found = answer(run, request, scope)
+        self._pending_note = f"{request.kind.name}: {found.note}." if found and found.note else ""
         on_terminal = order.output == "-" and self.console.isatty()
         return lines_of(run, found, order.style, _title(request), on_terminal) if found else None
 
     def deliver(self, order: Order, lines: Iterator[str] | None) -> None:
         request, kind, file = order.request, order.request.kind, self._file_of(order)
+        if self._pending_note:
+            self._note(self._pending_note)
+            self._pending_note = ""
         if kind is None:
             say(f"SKIPPED {request.typed}: ranktape does not have this report of nsys's.")
             if file and not file.exists():

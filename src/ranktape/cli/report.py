@@ -15,6 +15,7 @@ from ranktape.cli.options import (
     add_rules,
     add_step_range,
     count,
+    say_caveats,
     wants_page,
     write_answer,
     write_page,
@@ -46,19 +47,21 @@ def run(options: argparse.Namespace) -> int:
     from ranktape.present.report_text import write_report
 
     rules = load_rules(options.rules)
-    with (
-        ShownProgress(sys.stderr) as progress,
-        open_for_analysis(
+    with ShownProgress(sys.stderr) as progress:
+        opened = open_for_analysis(
             options.inputs, options.job, options.step_range, progress, workers=workers_from(options)
-        ) as opened,
-    ):
-        progress.begin("Summarising", 0)
-        survey = survey_of(opened, options.attempt)
-        report, page = report_on(opened, survey, options.top, rules), None
-        if wants_page(options):
-            from ranktape.present.web.report_page import report_page
+        )
+    with opened:
+        with ShownProgress(sys.stderr) as progress:
+            progress.begin("Summarising", 0)
+            survey = survey_of(opened, options.attempt)
+            report, page = report_on(opened, survey, options.top, rules), None
+            if wants_page(options):
+                from ranktape.present.web.report_page import report_page
 
-            page = report_page(opened, survey, report, rules)
+                page = report_page(opened, survey, report, rules)
+        if options.output not in (None, "-") or options.format in ("json", "html"):
+            say_caveats(opened)  # the text has them, where it is seen
 
     if page:
         write_page(options.output, page, beside=options.inputs[0])

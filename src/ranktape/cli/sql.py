@@ -28,7 +28,7 @@ def run(options: argparse.Namespace) -> int:
     from ranktape.present.progress import ShownProgress
     from ranktape.present.rows import WRITERS
 
-    query = options.query.lstrip("\ufeff")
+    query = options.query.removeprefix("\ufeff")  # as from "$(cat query.sql)"
     if not query.strip():
         options.parser.error("the query is empty")
     if os.path.exists(query) and not os.path.exists(options.inputs[-1]):

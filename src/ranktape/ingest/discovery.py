@@ -15,9 +15,9 @@ from ranktape.store.folders import reading
 
 _DEEPEST_FOLDER = 3
 # In a folder, a file with the first kind of name is surely meant, and one with the second may be.
-_SURELY_CAPTURE = re.compile(r"\.(nsys-rep|qdrep|qdstrm|sqlite|trace\.json)(\.gz)?$", re.I)
-_MAYBE_CAPTURE = re.compile(r"\.(json|sqlite3|gz)$", re.I)
-_SUFFIXES = re.compile(r"(\.(nsys-rep|qdrep|qdstrm|sqlite3?|json|ranktape))?(\.gz)?$", re.I)
+_SURELY_CAPTURE = re.compile(r"\.(nsys-rep|qdrep|qdstrm|sqlite|trace\.json)(\.gz|\.zstd?)?$", re.I)
+_MAYBE_CAPTURE = re.compile(r"\.(json|sqlite3|gz|zstd?)$", re.I)
+_SUFFIXES = re.compile(r"(\.(nsys-rep|qdrep|qdstrm|sqlite3?|json|ranktape))?(\.gz|\.zstd?)?$", re.I)
 
 
 @dataclass

@@ -1,6 +1,8 @@
 """Opens what the user names as one `Run`."""
 
+import contextlib
 import os
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,16 +12,20 @@ from ranktape.errors import RanktapeError
 from ranktape.ingest.capture.facts import Capture
 from ranktape.ingest.capture.job import join_captures, without_copies
 from ranktape.ingest.capture.load import load_captures
+from ranktape.ingest.capture.sorting import sort_into_jobs
 from ranktape.ingest.discovery import find_inputs
+from ranktape.ingest.eviction import evict
 from ranktape.progress import Progress
 from ranktape.record.naming import is_url
 from ranktape.record.part import Part
 from ranktape.scratch import temporary_folder
 from ranktape.store import database
+from ranktape.store.ambiguity import doubts_about
 from ranktape.store.attempts import assign_attempts
+from ranktape.store.cache import Lease, cache_folder, entry_of, make_private_folder
 from ranktape.store.folders import find_parts, replaced_names
 from ranktape.store.jobs import Job, group_into_jobs, launches_of
-from ranktape.store.layout import Origin, cache_folder
+from ranktape.store.layout import Origin, TableFile
 from ranktape.store.overview import overview_tables
 from ranktape.store.run import Run
 from ranktape.store.schema import COLLECTIVES
@@ -52,12 +58,17 @@ class Loaded:
         )
         self._captures: list[Capture] = []
         self._failures: list[str] = []
+        # The jobs that are made only of captures, with those and what is to be said of them.
+        self._captured: dict[Job, tuple[list[Capture], list[Diagnostic]]] = {}
         self.jobs = group_into_jobs(
             [launch for it in self._contents for launch in launches_of(it.part, it.processes)]
         )
 
     def add_captures(self, wanted: list[list[Path]], progress: Progress, afresh: bool) -> None:
-        """They join whichever job is opened. One that cannot be read costs only itself."""
+        """Beside runs, the newest job's captures join whichever job of those is opened.
+
+        One that cannot be read costs only itself.
+        """
         scratch = Path(self._scratch.name)
         self._captures, self._failures = load_captures(
             wanted, scratch, progress, afresh, self._workers
@@ -66,25 +77,38 @@ class Loaded:
             others = len(self._failures) - 1
             more = f" The other {others} cannot be read either." if others else ""
             raise RanktapeError(f"{self._failures[0]}.{more}")
-        if self._captures and not self.jobs:
-            self.jobs.append(Job())
+        groups = sort_into_jobs(self._captures)
+        self._captures = groups.pop() if groups and self.jobs else []
+        for group in groups:
+            launch, notes = join_captures(captures := without_copies(group, []), [])
+            self._captured[Job([launch])] = captures, notes
+        self.jobs = [*self._captured, *self.jobs]
+
+    @property
+    def files(self) -> list[TableFile]:
+        """Of all jobs."""
+        captures = [it for group, _ in self._captured.values() for it in group] + self._captures
+        files = [file for it in self._contents for file in it.files]
+        return files + [file for it in captures for file in it.files]
 
     def job_of(self, part: Path) -> Job | None:
         return next((j for j in self.jobs if any(it.part.path == part for it in j.launches)), None)
 
-    def open(self, job: Job | None) -> Run:
+    def open(self, job: Job | None, lease: Lease | None = None) -> Run:
         """None opens empty tables."""
         job = job or Job()
-        assign_attempts(job)
+        if job not in self._captured:
+            assign_attempts(job)
         # A part that left only a diagnostic may be of any job, so each job mentions it.
         parts = {launch.part for launch in job.launches}
         own = [it for it in self._contents if it.part in parts or not it.processes]
         notes = [note for it in own for note in it.diagnostics]
         notes += [Diagnostic("capture_unreadable", failure) for failure in self._failures]
-        if captures := without_copies(self._captures, job.processes):
+        captures, capture_notes = self._captured.get(job, ([], []))
+        if not captures and (captures := without_copies(self._captures, job.processes)):
             launch, capture_notes = join_captures(captures, job.processes)
             job.add(launch)
-            notes += capture_notes
+        notes += [*capture_notes, *doubts_about(job)]
         files = [file for it in own for file in it.files]
         files += [file for capture in captures for file in capture.files]
         samplers = [process for it in own for process in it.samplers]
@@ -103,7 +127,7 @@ class Loaded:
             _align if has_clocks else None,
             **self._workers.resources.query_settings,
         )
-        return Run(connection, self._scratch, Origin(files, self._mirrors), self._workers)
+        return Run(connection, self._scratch, Origin(files, self._mirrors), self._workers, lease)
 
 
 def _align(processes: database.Rows, connection: "DuckDBPyConnection") -> database.Rows:
@@ -145,10 +169,24 @@ def open_inputs(
         raise RanktapeError("each input must be a path. For a list of them, call open(*paths).")
     progress, workers = progress or Progress(), workers or Workers()
     mirrors: dict[Path, str] = {}
-    found = find_inputs([_fetched(os.fspath(it), progress, workers, mirrors) for it in inputs])
+    lease, began_s = Lease(), time.time()
+    fetched = [_fetched(os.fspath(it), progress, workers, mirrors) for it in inputs]
+    found = find_inputs(fetched)
     loaded = Loaded(find_parts(found.runs), progress, workers, mirrors)
     loaded.add_captures(found.captures, progress, afresh)
-    return loaded.open(_choose(loaded.jobs, job))
+    downloads = {it for it in fetched if isinstance(it, Path)}
+    folders = {file.path.parent for file in loaded.files} | downloads
+    entries = set(filter(None, map(entry_of, folders)))
+    lease.cover(entries)
+    evict(has_grown=bool(downloads) or any(_is_new(it, began_s) for it in entries))
+    return loaded.open(_choose(loaded.jobs, job), lease)
+
+
+def _is_new(entry: Path, since_s: float) -> bool:
+    with contextlib.suppress(OSError):
+        # A file's time comes from a coarser clock.
+        return any(it.stat().st_mtime > since_s - 1 for it in entry.iterdir())
+    return False
 
 
 def _fetched(
@@ -158,12 +196,15 @@ def _fetched(
         return given
     from ranktape.transfer.fetching import fetch
 
+    downloads = cache_folder() / "urls"
+    with contextlib.suppress(OSError):  # `fetch` says why
+        make_private_folder(downloads)
     if not workers.are_remote:
-        return fetch(given, cache_folder() / "urls", progress)
+        return fetch(given, downloads, progress)
     from ranktape.ingest.in_storage import convert_in_storage, segment_urls
 
     convert_in_storage(given, progress, workers)
-    folder = fetch(given, cache_folder() / "urls", progress)
+    folder = fetch(given, downloads, progress)
     mirrors |= segment_urls(given, folder)
     return folder
 

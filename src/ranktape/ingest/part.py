@@ -16,8 +16,8 @@ from ranktape.ingest.tape.instalments import Instalments
 from ranktape.progress import Progress
 from ranktape.record.part import Part
 from ranktape.record.tape_format import FAILED_SUFFIX
+from ranktape.store.cache import cache_folder
 from ranktape.store.contents import PartContents, read_contents
-from ranktape.store.layout import cache_folder
 from ranktape.store.segments import Segment, SegmentWriter, list_segments
 from ranktape.workers import OutOfReach, Workers
 
@@ -84,6 +84,7 @@ def load_part(part: Part, scratch: Path, progress: Progress, *, live: bool = Tru
     own_scratch = scratch / part.path.name
     writable = [*_table_folders(part), own_scratch]
     live_segments: list[Segment] | None = None if live else []
+    damaged: set[Path] | None = None
     while True:
         try:
             # Tapes before segments: one that is deleted in between is in a segment by then.
@@ -93,7 +94,9 @@ def load_part(part: Part, scratch: Path, progress: Progress, *, live: bool = Tru
             note = Diagnostic("part_damaged", f"{error.filename} ({error.strerror})")
             return PartContents(part, diagnostics=[note])
         segments = [segment for found, _, _ in listed.values() for segment in found]
-        outstanding = _outstanding(tapes, segments)
+        if damaged is None:  # only once, in case the disk damages whatever is written
+            damaged = {it.path for it in segments if tapes and it.damaged_tables}
+        outstanding = _outstanding(tapes, [it for it in segments if it.path not in damaged])
         try:
             if dead := [tape for tape in outstanding if not tape.alive]:
                 _convert(part, dead, writable[0], listed[writable[0]][2], progress)
@@ -115,7 +118,7 @@ def load_part(part: Part, scratch: Path, progress: Progress, *, live: bool = Tru
 
     unreadable += [reason for _, reasons, _ in listed.values() for reason in reasons]
     notes = [Diagnostic("part_damaged", reason) for reason in unreadable] + _failed_tapes(part)
-    contents = read_contents(part, segments + (live_segments or []), notes)
+    contents = read_contents(part, segments + (live_segments or []), notes, own_scratch)
     _delete_converted(tapes, listed[part.path / "tables"][0], contents)
     Instalments(part).keep_only(_outstanding(tapes, segments))
     return contents
@@ -175,7 +178,7 @@ def _delete_converted(
     safe = {
         name
         for segment in segments
-        if tapes and not segment.cut_tables()
+        if tapes and not segment.damaged_tables
         for name, source in segment.sources.items()
         if source.whole and source.process_id in local
     }

@@ -1,5 +1,8 @@
 """Reads YAML as people save it, and finds the pods' templates in any kind of object."""
 
+import contextlib
+import json
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -9,14 +12,23 @@ import yaml
 
 from ranktape.errors import RanktapeError
 from ranktape.kube.objects import Object
+from ranktape.limits import text_of
 
 LARGEST_MANIFEST = 16 << 20
 
 _MOST_VALUES = 1_000_000  # a few aliases can stand for billions
+_NO_BREAK_INDENT = re.compile(r"^ *+(?:[\w./-]*+:|-)?\xa0", re.MULTILINE)
 
 
 class _Loader(yaml.SafeLoader):
     """To Kubernetes a date or a time is text, which must come out as it went in."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        """Text that is pasted from a web page may be indented with no-break spaces."""
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value.startswith("\xa0") and not key.style:
+                raise yaml.MarkedYAMLError(None, None, "a key is not indented", key.start_mark)
+        return super().construct_mapping(node, deep)
 
 
 class _Dumper(yaml.SafeDumper):
@@ -26,6 +38,10 @@ class _Dumper(yaml.SafeDumper):
 
 def _whole_number(loader: _Loader, node: yaml.ScalarNode) -> int | str:
     return node.value if ":" in node.value else loader.construct_yaml_int(node)
+
+
+def _fraction(loader: _Loader, node: yaml.ScalarNode) -> float | str:
+    return node.value if ":" in node.value else loader.construct_yaml_float(node)
 
 
 def _text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
@@ -48,6 +64,7 @@ def _is_number(text: str) -> bool:
 for _kind in ("timestamp", "value"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", lambda _, node: node.value)
 _Loader.add_constructor("tag:yaml.org,2002:int", _whole_number)
+_Loader.add_constructor("tag:yaml.org,2002:float", _fraction)
 _Dumper.add_representer(str, _text)
 
 
@@ -58,11 +75,7 @@ def read_objects(path: str) -> list[Object]:
             content = file.read(LARGEST_MANIFEST + 1)
         if len(content) > LARGEST_MANIFEST:
             raise ValueError(f"it is over {LARGEST_MANIFEST >> 20} MiB")
-        is_wide = content[:2] in (b"\xff\xfe", b"\xfe\xff")
-        text = content.decode("utf-16" if is_wide else "utf-8-sig").replace("\xa0", " ")
-        if text.lstrip().startswith("{"):
-            text = text.replace("\t", " ")
-        objects = [it for it in yaml.load_all(text, _Loader) if it is not None]
+        objects = [it for it in _documents(text_of(content)) if it is not None]
         if not all(isinstance(it, dict) for it in objects):
             raise ValueError("it holds something other than objects")
         _count_values(objects)
@@ -73,10 +86,23 @@ def read_objects(path: str) -> list[Object]:
     return objects
 
 
+def _documents(text: str) -> list[Any]:
+    """PyYAML cannot read all JSON: not its tabs, and not its surrogate pairs."""
+    with contextlib.suppress(json.JSONDecodeError):
+        return [json.loads(text)]
+    return list(yaml.load_all(text, _Loader))
+
+
 def _cause(error: Exception) -> str:
+    if isinstance(error, UnicodeDecodeError):
+        line = error.object.count(b"\n", 0, error.start) + 1
+        return f"line {line} is not {error.encoding.upper()}. Save the file as UTF-8"
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
         has_tab = "'\\t'" in str(error.problem)
         problem = "YAML is indented with spaces, not tabs" if has_tab else error.problem
+        if found := _NO_BREAK_INDENT.search(error.problem_mark.buffer or ""):
+            line = found.string.count("\n", 0, found.end()) + 1
+            problem = f"{problem}. Line {line} has a no-break space, where YAML needs a plain one"
         return f"line {error.problem_mark.line + 1}: {problem}"
     if isinstance(error, RecursionError):
         return "it is nested too deeply"

@@ -1,15 +1,21 @@
-"""Kubernetes' quantities, such as 500m, 4Gi and 1e9."""
+"""Kubernetes' quantities, such as 500m, 4Gi and 1E9."""
 
 import re
 from fractions import Fraction
 
-_QUANTITY = re.compile(r"(\d{1,20}(?:\.\d{0,9})?|\.\d{1,9})(?:(e\d\d?)|(m)|([kKMGTP])(i?))?")
+_SCALES = {
+    **{it: Fraction(1000) ** power for power, it in enumerate([*"num", "", *"kMGTPE"], -3)},
+    **{f"{prefix}i": Fraction(1024) ** power for power, prefix in enumerate("KMGTPE", 1)},
+}
+# The grammar of k8s.io/apimachinery/pkg/api/resource, with bounds on the digits.
+_QUANTITY = re.compile(
+    r"([+-]?(?:\d{1,99}(?:\.\d{0,99})?|\.\d{1,99}))(?:([eE][+-]?\d{1,3})|([a-zA-Z]*))", re.ASCII
+)
 
 
 def amount(quantity: object) -> Fraction:
     """0 if it is none."""
-    if not (found := _QUANTITY.fullmatch(str(quantity))):
+    if not (found := _QUANTITY.fullmatch(str(quantity).strip())):
         return Fraction(0)
-    number, exponent, milli, prefix, binary = found.groups("")
-    scale: int = (1024 if binary else 1000) ** " KMGTP".index(prefix.upper() or " ")
-    return Fraction(number + exponent) * scale / (1000 if milli else 1)
+    number, exponent, suffix = found.groups("")
+    return Fraction(number + exponent) * _SCALES.get(suffix, 0)

@@ -1,11 +1,10 @@
 """What comes before a verdict that was reached on part of the events."""
 
 from ranktape.analysis.report import Report
+from ranktape.store.caveats import DAMAGE_CODES
 
 DAMAGE_WARNING = "Some of the input is damaged, so this may be wrong. See Diagnostics."
 
-_CODES = ("tape_damaged", "part_damaged", "capture_unreadable", "capture_cut")
-
 
 def is_damaged(report: Report) -> bool:
-    return any(it["code"] in _CODES for it in report["diagnostics"])
+    return any(it["code"] in DAMAGE_CODES for it in report["diagnostics"])

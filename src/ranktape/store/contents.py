@@ -5,19 +5,24 @@ import difflib
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import pyarrow as pa
 
 from ranktape.diagnostics import Diagnostic
 from ranktape.record.part import DROPPED_FILE, Part, PartFacts
 from ranktape.record.recorder import GPU_METRICS
+from ranktape.store.drafts import Draft
 from ranktape.store.layout import TableFile
 from ranktape.store.pods import add_container_ends
 from ranktape.store.process import Process, Recorded
 from ranktape.store.ranks import ancestors, assign_ranks
-from ranktape.store.segments import Segment
+from ranktape.store.salvage import salvage
+from ranktape.store.segments import Segment, columns_of
+from ranktape.store.tallies import LANDMARKS, TALLIES
 
 _MOST_NAMES = 20
+_UNREADABLE = (OSError, pa.ArrowException, ValueError, TypeError, KeyError)
 
 
 @dataclass
@@ -33,18 +38,23 @@ class PartContents:
         return [it for it in self.samplers if it.recorded.samples == "gpu"]
 
 
-def read_contents(part: Part, segments: list[Segment], notes: list[Diagnostic]) -> PartContents:
-    """`segments` come oldest first. Where two hold one tape, a whole or else later one wins."""
+def read_contents(
+    part: Part, segments: list[Segment], notes: list[Diagnostic], scratch: Path
+) -> PartContents:
+    """`segments` come oldest first. Where two hold one tape, a whole or else later one wins.
+
+    What is intact of damaged tables is copied into `scratch`.
+    """
     contents = PartContents(part, diagnostics=list(notes))
+    held = list(map(_held_by, segments))
     best: dict[int, tuple[bool, int]] = {}
+    for index, processes in enumerate(held):
+        for process_id, is_whole in processes.items():
+            best[process_id] = max(best.get(process_id, (False, 0)), (is_whole, index))
     for index, segment in enumerate(segments):
-        for source in segment.sources.values():
-            best[source.process_id] = max(
-                best.get(source.process_id, (False, 0)), (source.whole, index)
-            )
-    for index, segment in enumerate(segments):
-        held = {source.process_id for source in segment.sources.values()}
-        _add_segment(contents, segment, frozenset(p for p in held if best[p][1] != index))
+        superseded = frozenset(it for it in held[index] if best[it][1] != index)
+        if not superseded or len(superseded) < len(held[index]):
+            _add_segment(contents, segment, superseded, scratch / f"salvaged-{index}")
 
     assign_ranks(contents.processes)
     _add_child_ends(contents.processes)
@@ -54,10 +64,22 @@ def read_contents(part: Part, segments: list[Segment], notes: list[Diagnostic]) 
     return contents
 
 
-def _add_segment(contents: PartContents, segment: Segment, superseded: frozenset[int]) -> None:
+def _held_by(segment: Segment) -> dict[int, bool]:
+    """Whether it has all of each process. With no manifest, only its table names them."""
+    if segment.sources:
+        is_sound = not segment.damaged_tables
+        return {it.process_id: it.whole and is_sound for it in segment.sources.values()}
+    with contextlib.suppress(*_UNREADABLE):
+        return {it.process_id: False for it in segment.processes()}
+    return {}
+
+
+def _add_segment(
+    contents: PartContents, segment: Segment, superseded: frozenset[int], scratch: Path
+) -> None:
     try:
         recorded = segment.processes()
-    except (OSError, pa.ArrowException, ValueError, TypeError, KeyError) as error:
+    except _UNREADABLE as error:
         contents.diagnostics.append(Diagnostic("part_damaged", f"{segment.path} ({error})"))
         return
     name = contents.part.path.name
@@ -66,14 +88,26 @@ def _add_segment(contents: PartContents, segment: Segment, superseded: frozenset
     contents.samplers += [
         Process(it, name, role="sampler") for it in kept if it.samples is not None
     ]
-    cut = segment.cut_tables()
-    contents.diagnostics += [Diagnostic("part_damaged", str(segment.file(table))) for table in cut]
     owners = frozenset(it.process_id for it in kept)
-    contents.files += [
-        TableFile(name.partition(".")[0], segment.file(name), superseded, owners)
-        for name in segment.sizes
-        if name not in cut
-    ]
+    for stem in segment.sizes:
+        file: Path | None = segment.file(stem)
+        if stem in segment.damaged_tables:
+            file, note = _salvaged(segment.file(stem), scratch)
+            contents.diagnostics.append(note)
+        if file:
+            contents.files.append(TableFile(stem.partition(".")[0], file, superseded, owners))
+
+
+def _salvaged(file: Path, scratch: Path) -> tuple[Path | None, Diagnostic]:
+    """Tallies and landmarks are left out whole, so that queries read the ranges."""
+    columns = columns_of(file.stem)
+    if columns is not None and not file.name.startswith((TALLIES.name, LANDMARKS.name)):
+        with contextlib.suppress(OSError), contextlib.closing(Draft(scratch)) as draft:
+            kept, stated = salvage(file, columns, draft)
+            if kept and draft.publish(file.stem, {}):
+                detail = f"{file}, with {kept:,} of its {stated:,} rows"
+                return scratch / file.stem / file.name, Diagnostic("table_damaged", detail)
+    return None, Diagnostic("part_damaged", str(file))
 
 
 def _add_child_ends(processes: list[Process]) -> None:

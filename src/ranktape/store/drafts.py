@@ -1,7 +1,6 @@
 """A folder of Parquet files that appears whole, by one rename, or not at all."""
 
 import contextlib
-import json
 import os
 import shutil
 from pathlib import Path
@@ -11,7 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ranktape.scratch import draft_folder
-from ranktape.store.layout import DRAFT_PREFIX, MANIFEST
+from ranktape.store.cache import is_in_cache, make_private, make_private_folder
+from ranktape.store.checksums import write_manifest
+from ranktape.store.layout import DRAFT_PREFIX
 
 _GROWING_COLUMNS = (
     *("start_ns", "end_ns", "enqueued_ns", "range_id", "sequence_nr", "seq", "step"),
@@ -22,8 +23,11 @@ _FILTERED_COLUMNS = ("process_id", "kind", "start_ns", "end_ns")
 
 class Draft:
     def __init__(self, folder: Path) -> None:
+        self._is_private = is_in_cache(folder)
+        if self._is_private:
+            make_private_folder(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        self._folder = draft_folder(folder, DRAFT_PREFIX)
+        self._folder = draft_folder(folder, DRAFT_PREFIX, 0o700 if self._is_private else 0o777)
         self.path = self._folder.path
         self._files = contextlib.ExitStack()
         self._writers: dict[str, pq.ParquetWriter] = {}
@@ -73,7 +77,9 @@ class Draft:
 
     def publish(self, name: str, manifest: dict[str, Any]) -> bool:
         """False if another reader took that name first."""
-        (self.path / MANIFEST).write_text(json.dumps({**manifest, "sizes": self.finish_files()}))
+        write_manifest(self.path, {**manifest, "sizes": self.finish_files()})
+        if self._is_private:
+            make_private(self.path)
         for path in (*self.path.iterdir(), self.path):
             _sync(path)
         target = self.path.with_name(name)

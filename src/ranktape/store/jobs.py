@@ -1,5 +1,6 @@
 """Sorts what was written to one output into jobs, and says which earlier ones may be removed."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -37,6 +38,7 @@ class Launch:
 class Job:
     launches: list[Launch] = field(default_factory=list)
     ranks: dict[int, int] = field(default_factory=dict)
+    may_be_mixed: bool = False  # with another that ran at once, and that nothing tells from it
 
     @property
     def identity(self) -> Identity:
@@ -170,6 +172,9 @@ def _split(launches: list[Launch]) -> list[Job]:
             jobs = [job for group in by_trait.values() for job in _in_turn(group)]
             if len(by_trait) > 1 and all(job.is_complete for job in jobs):
                 return jobs
+    for job, later in itertools.pairwise(in_turn):
+        if any(it.overlaps(later.launches[0]) for it in job.launches):
+            job.may_be_mixed = later.may_be_mixed = True
     return in_turn
 
 

@@ -28,10 +28,6 @@ class Origin:
         return f"{url}/{table.name}" if url else None
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ranktape")
-
-
 def is_intact(file: Path, size: int) -> bool:
     try:
         return file.stat().st_size == size and os.access(file, os.R_OK)

@@ -12,6 +12,7 @@ import duckdb
 
 from ranktape.errors import RanktapeError
 from ranktape.scratch import Scratch
+from ranktape.store.cache import Lease
 from ranktape.store.layout import Origin
 from ranktape.store.preview import MOST_ROWS, rows_html
 from ranktape.store.schema import DERIVED_TABLES, OPERATOR_TABLES, TABLES, Table
@@ -67,10 +68,12 @@ class Run:
         scratch: Scratch,
         origin: Origin | None = None,
         workers: Workers | None = None,
+        lease: Lease | None = None,
     ) -> None:
         self.origin, self.workers = origin or Origin(), workers or Workers()
         self._connection = connection
         self._scratch = scratch  # holds the tables of processes that are still running
+        self._lease = lease
         self._underived: dict[str, Callable[[Run], None]] = {}  # by a pattern for their names
         self._summarise: Callable[[Run], str] | None = None
         self._summary: str | None = None
@@ -171,6 +174,8 @@ class Run:
         self._is_closed = True
         self._connection.close()
         self._scratch.cleanup()
+        if self._lease:
+            self._lease.release()
 
     def __enter__(self) -> "Run":
         return self

@@ -1,22 +1,25 @@
 """Segments: the immutable folders of Parquet tables that tapes are converted into."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ranktape.diagnostics import Diagnostic
 from ranktape.errors import RanktapeError
-from ranktape.limits import read_json
 from ranktape.scratch import remove_abandoned
+from ranktape.store.checksums import has_checksum, passes, read_manifest
 from ranktape.store.drafts import Draft
 from ranktape.store.layout import DRAFT_PREFIX, MANIFEST, TableFile, is_intact
 from ranktape.store.process import ChildEnd, Recorded
-from ranktape.store.schema import Table
+from ranktape.store.salvage import is_consistent, read_checked
+from ranktape.store.schema import TABLES, Table
+from ranktape.store.tallies import LANDMARKS, TALLIES
 
 FORMAT_VERSION = 2  # in which a table may have several files
 
@@ -57,16 +60,33 @@ class Segment:
     path: Path
     sources: dict[str, Source]  # by the tape's name, less its suffix
     sizes: dict[str, int]  # of each table's file
+    checksums: dict[str, int] = field(default_factory=dict)  # by file name
 
     def file(self, table: str) -> Path:
         return self.path / f"{table}.parquet"
 
-    def cut_tables(self) -> list[str]:
-        return [name for name, size in self.sizes.items() if not is_intact(self.file(name), size)]
+    @cached_property
+    def damaged_tables(self) -> list[str]:
+        return [name for name in self.sizes if not self._is_sound(name)]
+
+    def _is_sound(self, table: str) -> bool:
+        file = self.file(table)
+        if not is_intact(file, self.sizes[table]):
+            return False
+        if file.name in self.checksums:
+            return has_checksum(file, self.checksums[file.name])
+        columns = columns_of(table)
+        return columns is None or passes(file, lambda: is_consistent(file, columns))
 
     def processes(self) -> list[Recorded]:
-        with self.file(_PROCESSES).open("rb") as file:
-            return _read_processes(pq.ParquetFile(file).read(use_threads=False))
+        return _read_processes(read_checked(self.file(_PROCESSES)))
+
+
+def columns_of(file_stem: str) -> pa.Schema | None:
+    """None for a table that only a newer release knows."""
+    name = file_stem.partition(".")[0]
+    known = (it.arrow for it in (*TABLES, TALLIES, LANDMARKS) if it.name == name)
+    return _PROCESS_SCHEMA if name == _PROCESSES else next(known, None)
 
 
 def _read_processes(table: pa.Table) -> list[Recorded]:
@@ -84,7 +104,7 @@ def _read_processes(table: pa.Table) -> list[Recorded]:
 
 
 def list_segments(folder: Path) -> tuple[list[Segment], list[str], int]:
-    """The readable segments, oldest first; why others are not; and the next free number."""
+    """The segments, oldest first; which manifests are damaged; and the next free number."""
     try:
         listed = os.listdir(folder)
     except (FileNotFoundError, NotADirectoryError):
@@ -98,18 +118,24 @@ def list_segments(folder: Path) -> tuple[list[Segment], list[str], int]:
             segments.append(_read_segment(folder / name))
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             unreadable.append(f"{folder / name / MANIFEST} ({error})")
+            with contextlib.suppress(OSError):
+                segments.append(Segment(folder / name, {}, _sizes_in(folder / name)))
     return segments, unreadable, int(names[-1]) + 1 if names else 0
 
 
+def _sizes_in(path: Path) -> dict[str, int]:
+    return {file.stem: file.stat().st_size for file in sorted(path.glob("*.parquet"))}
+
+
 def _read_segment(path: Path) -> Segment:
-    manifest = read_json(path / MANIFEST)
+    manifest = read_manifest(path)
     if manifest["version"] > FORMAT_VERSION:
         raise RanktapeError(f"{path} was written by a newer ranktape. Upgrade ranktape to open it.")
     sources = {
         name: Source(**{key: source[key] for key in Source.__dataclass_fields__})
         for name, source in manifest["sources"].items()
     }
-    return Segment(path, sources, dict(manifest["sizes"]))
+    return Segment(path, sources, dict(manifest["sizes"]), dict(manifest.get("checksums", {})))
 
 
 class TableWriter:

@@ -17,6 +17,7 @@ from ranktape.analysis.timing.survey import Survey, take_survey
 from ranktape.errors import RanktapeError
 from ranktape.ingest.alignment.calls import NAMES
 from ranktape.ingest.arrays import Reals
+from ranktape.store.caveats import DAMAGE_CODES
 from ranktape.store.run import Run
 
 Row = dict[str, Any]
@@ -121,6 +122,9 @@ def _endings(a: Side, b: Side) -> Iterator[str]:
             numbers = {it["rank"] for it in ended} - {None}
             who = named_ranks(numbers) if numbers else "it"
             yield f"{letter} did not finish: {who} failed or got killed. Its report says why."
+        codes = (code for (code,) in side.run.sql("select distinct code from diagnostics"))
+        if not DAMAGE_CODES.isdisjoint(codes):
+            yield f"Some of {letter} is damaged, so this may be wrong. Its report says what."
 
 
 def _are_guessed_apart(a: Grid, b: Grid) -> bool:

@@ -28,6 +28,7 @@ class Scope:
 class Answer:
     query: str  # its rows are in order
     columns: dict[str, str]  # those to show, with DuckDB's types
+    note: str = ""
 
 
 def _query(name: str, **fragments: object) -> str:
@@ -81,6 +82,7 @@ def answer(run: Run, request: Request, scope: Scope) -> Answer | None:
     # nsys ends an open range at the last event that the report at hand has looked at.
     seen = "true" if is_nvtx_summary else f"style in ({styles})"
     seen += f" and {filters['in_window']} and {filters['on_thread']}"
+    unfinished = _count_unfinished(run) if uses_nvtx else 0
     sources = _query(
         "sources",
         **filters,
@@ -88,7 +90,7 @@ def answer(run: Run, request: Request, scope: Scope) -> Answer | None:
         origin=f"{origin}::bigint",
         id_mask=ID_MASK,
         part="rank" if scope.per_rank else "null::integer",
-        nvtx_end=f"{_nvtx_end(run, seen, origin) if uses_nvtx else 0}::bigint",
+        nvtx_end=_nvtx_end(run, seen, origin, is_nvtx_summary) if unfinished else "null::bigint",
         kernel_name=kernel_name,
         kernels="prefixed_kernels" if "nvtx-name" in flags else "plain_kernels",
         nested_styles=styles,
@@ -110,7 +112,7 @@ def answer(run: Run, request: Request, scope: Scope) -> Answer | None:
         for name, type_ in run.column_types(query).items()
         if not name.startswith("_") and (scope.per_rank or name != "Rank")
     }
-    return Answer(query, types)
+    return Answer(query, types, _about_unfinished(run, unfinished, is_nvtx_summary))
 
 
 def _nest(run: Run, report: str, sources: str) -> None:
@@ -144,12 +146,50 @@ def _nest(run: Run, report: str, sources: str) -> None:
         run.add_table("innermost", containment.innermost(ranges, launches))
 
 
-def _nvtx_end(run: Run, seen: str, origin: int) -> int:
-    """Looked for only if some range has no end, which the files' statistics tell at once."""
-    if not run.sql(f"select 1 from ({as_nvtx()}) where end_ns is null limit 1").fetchone():
-        return 0
-    [(end_ns,)] = run.sql(f"select max(greatest(start_ns, end_ns)) from ({as_nvtx()}) where {seen}")
-    return int(end_ns or origin) - origin
+def _count_unfinished(run: Run) -> int:
+    """Where there is none, the files' statistics tell it at once."""
+    [(count,)] = run.sql(
+        f"select count(*) from ({as_nvtx()}) where end_ns is null and style <> 'mark'"
+    )
+    return int(count)
+
+
+def _is_from_nsys(run: Run) -> bool:
+    [(is_from_nsys,)] = run.sql("select bool_and(format = 'nsys') from processes")
+    return bool(is_from_nsys)
+
+
+def _nvtx_end(run: Run, seen: str, origin: int, is_summary: bool) -> str:
+    """An expression for the end of a range that has none.
+
+    Its length is unknown, so a summary leaves it out, except that nsys's files get nsys's answers.
+    Other reports keep it for the sake of what it contains.
+    """
+    if _is_from_nsys(run):
+        [(end_ns,)] = run.sql(
+            f"select max(greatest(start_ns, end_ns)) from ({as_nvtx()}) where {seen}"
+        )
+        return f"{int(end_ns or origin) - origin}::bigint"
+    if is_summary:
+        return "null::bigint"
+    last_signs = run.sql(
+        """select process_id, greatest(max(greatest(ranges.start_ns, ranges.end_ns)), max(p.end_ns))
+           from ranges join processes as p using (process_id)
+           group by process_id having count(ranges.end_ns) < count(*)"""
+    )
+    cases = " ".join(f"when {key} then {end_ns - origin}::bigint" for key, end_ns in last_signs)
+    return f"case process_id {cases} end"
+
+
+def _about_unfinished(run: Run, count: int, is_summary: bool) -> str:
+    if not count:
+        return ""
+    subject = f"unfinished ranges ({count:,})"
+    if _is_from_nsys(run):
+        return f"{subject} count until the last NVTX event, as in nsys, unless that leaves 0 ns"
+    if is_summary:
+        return f"{subject} are left out"
+    return f"{subject} count until their process was last seen"
 
 
 def _filters(run: Run, scope: Scope, origin: int) -> dict[str, str]:

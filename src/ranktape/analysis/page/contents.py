@@ -6,16 +6,14 @@ from ranktape.analysis.page.lateness import lateness_map, step_curve
 from ranktape.analysis.page.metrics import metric_charts
 from ranktape.analysis.page.model import model_times
 from ranktape.analysis.page.ranks import culprits_of, gpu_rows, rank_rows
-from ranktape.analysis.report import Report, Row, query
+from ranktape.analysis.report import NAMES_ON_PAGE, Report, Row, top_names
 from ranktape.analysis.timing.grid import lay_grid
 from ranktape.analysis.timing.survey import Survey
 from ranktape.store.run import Run
 
-MOST_NAMES = 300
-
 
 def gather_contents(run: Run, survey: Survey, report: Report, rules: Rules) -> Row:
-    """`report` is `report_on` this run and survey, whose sample of operators is used again."""
+    """`report` is `report_on` this run and survey, whose totals and sample are used again."""
     grid = lay_grid(survey)
     culprits = culprits_of(report)
     [(origin_ns,)] = run.sql("select coalesce(min(start_ns), 0) from processes")
@@ -26,15 +24,15 @@ def gather_contents(run: Run, survey: Survey, report: Report, rules: Rules) -> R
         "steps": grid and step_curve(grid),
         "lateness": grid and lateness_map(survey, grid, culprits, origin_ns),
         "model": model_times(run, survey, grid, report, rules),
-        "totals": _totals(run, survey.attempt),
+        "totals": _totals(survey),
         "collectives": report["collectives"],
         "metrics": metric_charts(run, survey.attempt, culprits, origin_ns),
     }
 
 
-def _totals(run: Run, attempt: int) -> dict[str, list[Row]]:
+def _totals(survey: Survey) -> dict[str, list[Row]]:
     totals: dict[str, list[Row]] = {"operators": [], "kernels": [], "ranges": []}
-    for row in query(run, "top", attempt=attempt, most=MOST_NAMES):
+    for row in top_names(survey, NAMES_ON_PAGE):
         kind, domain, name = row.pop("kind"), row.pop("domain"), row["name"] or ""
         table = {"op": "operators", "kernel": "kernels"}.get(kind, "ranges")
         name = f"{domain}:{name}" if domain and table == "ranges" else name

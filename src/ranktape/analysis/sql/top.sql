@@ -20,10 +20,12 @@ totals as (
     from events
     where total_ns is not null and (attempt = $attempt or rank is null)
     group by all
+),
+-- A heap for each list spares sorting all the names. DuckDB's holds under a million.
+lists as (
+    select min_by(totals, (-total_ms, name, domain), least($most, 999999)) as rows
+    from totals
+    group by kind = 'op', kind = 'kernel'
 )
-select *
-from totals
-qualify row_number() over (
-    partition by kind = 'op', kind = 'kernel' order by total_ms desc, name, domain
-) <= $most
-order by total_ms desc, name
+from (select unnest(rows, recursive := true) from lists)
+order by total_ms desc, name, domain

@@ -16,6 +16,7 @@ Row = dict[str, Any]
 
 _MOST_ROWS = 90_000  # in all the places; about 3 MB
 _MOST_EVENTS = 1_000_000  # that are read for one
+_MOST_NAMES = 50_000  # each costs far more than an event
 _MOST_RANKS = 1024
 _MOST_IN_FULL = 8
 _FINEST_PIXELS = 1 << 17
@@ -32,7 +33,7 @@ def take_excerpts(run: Run, survey: Survey, report: Row) -> Row | None:
 
 def _excerpt(run: Run, place: Place, attempt: int, most_rows: int) -> Row:
     with contextlib.closing(Timeline(run, (place.start_ns, place.end_ns))) as timeline:
-        if (share := _MOST_EVENTS / max([1, *timeline.sizes.values()])) < 1:
+        if (share := _share_that_fits(timeline)) < 1:
             return _excerpt(run, _shortened(place, share / 2), attempt, most_rows)
         own = [it for it in timeline.processes if it["attempt"] == attempt]
         ranks = [it for it in own if it["role"] == "main"]
@@ -60,6 +61,13 @@ def _excerpt(run: Run, place: Place, attempt: int, most_rows: int) -> Row:
             "outline": {**timeline.outline(), "start": start, "end": end},
             "picture": timeline.picture(ids, rows[:most_rows]),
         }
+
+
+def _share_that_fits(timeline: Timeline) -> float:
+    share = _MOST_EVENTS / max([1, *timeline.sizes.values()])
+    if share < 1 or sum(timeline.sizes.values()) <= _MOST_NAMES:
+        return share
+    return _MOST_NAMES / max(timeline.count_names(), 1)
 
 
 def _shortened(place: Place, share: float) -> Place:

@@ -75,6 +75,16 @@ class Timeline:
     def close(self) -> None:
         self._index.close()
 
+    def count_names(self) -> int:
+        """Roughly, of the process whose ranges have the most."""
+        [(count,)] = self.run.sql(
+            f"""select coalesce(max(names), 0) from (
+                    select approx_count_distinct(without_arguments(name)) as names
+                    from ranges where {self._within} and end_ns is not null group by process_id
+                )"""
+        )
+        return int(count)
+
     def outline(self) -> Row:
         shown = ("rank", "attempt", "pid", "host", "role", "state")
         return {

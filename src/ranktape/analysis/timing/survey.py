@@ -39,6 +39,7 @@ class Survey:
     lanes: list[Lane] = field(default_factory=list)
     gpus: list[GpuTime] = field(default_factory=list)
     fetching: dict[int, Fetching] = field(default_factory=dict)  # by process
+    totals: list[Row] = field(default_factory=list)  # by name; the report leaves them for its page
 
     @property
     def clock_error_ns(self) -> int | None:

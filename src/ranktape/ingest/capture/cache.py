@@ -4,16 +4,15 @@ import contextlib
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from ranktape.ingest.capture.facts import Capture, CaptureFacts
-from ranktape.limits import read_json
-from ranktape.store.layout import DRAFT_PREFIX, MANIFEST, TableFile, cache_folder, is_intact
+from ranktape.store.cache import cache_folder, mark_used
+from ranktape.store.checksums import are_all_sound, read_manifest
+from ranktape.store.layout import MANIFEST, TableFile
 
 # Raise this when a reader's output changes: what is cached is then converted again.
-_READERS_VERSION = 7
+_READERS_VERSION = 8
 
 
 def captures_folder() -> Path:
@@ -39,13 +38,14 @@ def entry_name(path: Path) -> str:
 
 def read_entry(entry: Path, path: Path) -> Capture | None:
     """None if it is absent or damaged."""
+    mark_used(entry)
     try:
-        manifest = read_json(entry / MANIFEST)
-        files = {entry / f"{name}.parquet": size for name, size in manifest["sizes"].items()}
+        manifest = read_manifest(entry)
+        if not are_all_sound(entry, manifest):
+            return None
+        files = [entry / f"{name}.parquet" for name in manifest["sizes"]]
         facts = CaptureFacts.from_json(manifest["facts"])
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
-        return None
-    if not all(is_intact(file, size) for file, size in files.items()):
         return None
     owners = frozenset(it.process_id for it in facts.processes)
     tables = [TableFile(file.name.partition(".")[0], file, owners=owners) for file in files]
@@ -65,33 +65,3 @@ def make_room(entry: Path, path: Path, afresh: bool) -> None:
     for other in entry.parent.glob(path_key(path) + "-*"):
         if afresh or other != entry or read_entry(other, path) is None:
             shutil.rmtree(other, ignore_errors=True)
-
-
-@dataclass(frozen=True)
-class Entry:
-    folder: Path
-    source: str
-    state: str  # current, changed, gone or unfinished
-    size: int
-
-
-def list_entries() -> Iterator[Entry]:
-    """The captures, and the tables of runs that could not be written to."""
-    for folder in sorted(captures_folder().glob("*")):
-        source, state = "", "unfinished"
-        if not folder.name.startswith(DRAFT_PREFIX):
-            with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-                source = str(read_json(folder / MANIFEST)["source"])
-                state = "gone"
-                state = "current" if entry_name(Path(source)) == folder.name else "changed"
-        yield Entry(folder, source, state, _size_of(folder))
-    for folder in sorted(cache_folder().glob("parts/*")):
-        yield Entry(folder, "(a part of a read-only run)", "current", _size_of(folder))
-    for note in sorted(cache_folder().glob("urls/*/.url")):
-        yield Entry(note.parent, note.read_text(), "current", _size_of(note.parent))
-
-
-def _size_of(folder: Path) -> int:
-    with contextlib.suppress(OSError):
-        return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-    return 0

@@ -9,7 +9,7 @@ import duckdb
 import pyarrow as pa
 
 from ranktape.ingest.capture.cache import edition_of, make_room, path_key
-from ranktape.ingest.capture.formats import CutOff, Format, Unreadable, is_gzipped, pieces_of
+from ranktape.ingest.capture.formats import CutOff, Format, Unreadable, is_compressed, pieces_of
 from ranktape.ingest.capture.sink import Sink
 from ranktape.ingest.kineto.convert import convert_trace
 from ranktape.ingest.nsys.convert import convert_export
@@ -55,7 +55,7 @@ def _as_plain_file(path: Path, sink: Sink) -> Path:
     copy = sink.scratch / "input"
     journal = path.with_name(path.name + "-wal")
     has_journal = journal.is_file() and journal.stat().st_size > 0
-    if not has_journal and not is_gzipped(path):
+    if not has_journal and not is_compressed(path):
         return path
     try:
         with copy.open("wb") as out:

@@ -1,13 +1,13 @@
-"""Tells what a file is by its content, and reads it whether or not it is gzipped."""
+"""Tells what a file is by its content, and reads it whether or not it is compressed."""
 
 import contextlib
 import enum
 import gzip
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 from ranktape import limits
 from ranktape.progress import Progress
@@ -17,6 +17,8 @@ APPLICATION_ID = b"rktp"
 
 _APPLICATION_ID_AT = 68
 _GZIP_MAGIC = b"\x1f\x8b"
+_ZSTD_MAGIC = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")  # or a skippable frame's
+_ZSTD_PIECE_BYTES = 1 << 16  # Arrow gives nothing of a piece in which it meets an error
 _HEAD_BYTES = 1 << 16
 _PIECE_BYTES = 1 << 20
 _TRACE_KEY = re.compile(r'"(traceEvents|deviceProperties|distributedInfo|baseTimeNanoseconds)"')
@@ -37,28 +39,49 @@ class Unreadable(Exception):
 
 
 class CutOff(Exception):
-    """A gzip stream ended early, or is damaged from here on."""
+    """A compressed stream ended early, or is damaged from here on."""
 
 
-def is_gzipped(path: Path) -> bool:
+def is_compressed(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(2) == _GZIP_MAGIC
+        magic = file.read(4)
+    return magic.startswith(_GZIP_MAGIC) or bool(_ZSTD_MAGIC.match(magic))
+
+
+def _piece_reader(raw: BufferedReader) -> Callable[[], bytes]:
+    magic = raw.peek(4)
+    if not _ZSTD_MAGIC.match(magic):
+        source = gzip.GzipFile(fileobj=raw) if magic.startswith(_GZIP_MAGIC) else raw
+        # Unlike `read`, `read1` hands over what came before an error.
+        return lambda: source.read1(_PIECE_BYTES)
+    import pyarrow as pa
+
+    stream = pa.CompressedInputStream(raw, "zstd")
+
+    def read() -> bytes:
+        try:
+            return bytes(stream.read(_ZSTD_PIECE_BYTES))
+        except OSError as error:
+            if error.errno:
+                raise
+            raise CutOff(str(error)) from None
+
+    return read
 
 
 def pieces_of(path: Path, progress: Progress) -> Iterator[bytes]:
     """All that can be read of the content. Progress counts the file's own bytes."""
     with path.open("rb") as raw:
-        source: BinaryIO | gzip.GzipFile = gzip.GzipFile(fileobj=raw) if is_gzipped(path) else raw
+        read_piece = _piece_reader(raw)
         counted = given = 0
         try:
-            # Unlike `read`, `read1` hands over what came before an error.
-            while piece := source.read1(_PIECE_BYTES):  # type: ignore[union-attr]
+            while piece := read_piece():
                 progress.advance(raw.tell() - counted)
                 counted, given = raw.tell(), given + len(piece)
                 if given > max(limits.GZIP_ALLOWANCE_BYTES, counted * limits.GZIP_RATIO):
                     raise Unreadable(
                         f"unpacks to more than the limit of {limits.GZIP_RATIO} times its size. "
-                        "If it is a trace, unpack it with `gunzip`, and give the result"
+                        "If it is a trace, unpack it with `gunzip` or `unzstd`, and give the result"
                     )
                 yield piece
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -75,26 +98,19 @@ def head_of(path: Path) -> bytes:
     return head[:_HEAD_BYTES]
 
 
-def encoding_of(head: bytes) -> str:
-    """PowerShell saves text as UTF-16."""
-    if head.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return "utf-16"
-    if b"\0" in head[:2]:
-        return "utf-16-be" if head[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
-
-
 def identify_format(path: Path) -> Format:
     if not path.is_file():
         raise Unreadable("is not a regular file. Save it as one first")
     head = head_of(path)
+    if not head and is_compressed(path):
+        raise Unreadable("is compressed, and empty or damaged from its start. Copy it again")
     if head.startswith(b"SQLite format 3\0"):
         return Format.SQLITE
     if head.startswith(b"NVIDIA Tegra Profiler Report"):
         return Format.REPORT
     if b"NVIDIA Nsight Systems Stream" in head[:64]:
         return Format.STREAM
-    text = head.decode(encoding_of(head), errors="replace")
+    text = limits.text_of(head, errors="replace")
     if (text.lstrip().startswith("{") and _TRACE_KEY.search(text)) or _BARE_EVENTS.match(text):
         return Format.KINETO
     # Old versions of nsys wrote other headers; whether they are readable is for nsys to say.

@@ -12,6 +12,7 @@ from ranktape.ingest.capture.facts import Capture
 from ranktape.ingest.capture.formats import Unreadable, identify_format
 from ranktape.progress import Progress
 from ranktape.scratch import draft_folder
+from ranktape.store.cache import make_private_folder
 from ranktape.store.layout import DRAFT_PREFIX
 from ranktape.workers import OutOfReach, Workers
 
@@ -74,7 +75,7 @@ def _convert_elsewhere(paths: list[Path], progress: Progress, workers: Workers) 
         return
     folder = cache.captures_folder().absolute()
     with contextlib.suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
+        make_private_folder(folder)
         with draft_folder(folder, DRAFT_PREFIX) as sign:
             tasks = [(it.absolute(), cache.entry_name(it), sign) for it in paths]
             for size in workers.map(_convert_beside, tasks, len(tasks), 0, here=lambda _: 0):

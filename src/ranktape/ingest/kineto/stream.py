@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ranktape import limits
-from ranktape.ingest.capture.formats import CutOff, Unreadable, encoding_of, head_of, pieces_of
+from ranktape.ingest.capture.formats import CutOff, Unreadable, head_of, pieces_of
 from ranktape.ingest.capture.sink import Sink
 from ranktape.ingest.kineto.depth import too_deep
 from ranktape.ingest.kineto.mending import Incomplete, as_json, decode_event, decode_text
@@ -57,7 +57,7 @@ class EventStream:
 
     def _read_blocks(self, path: Path) -> Iterator[bytes]:
         pieces: Iterable[bytes] = pieces_of(path, self._sink.progress)
-        if (encoding := encoding_of(head_of(path))) != "utf-8-sig":
+        if not (encoding := limits.encoding_of(head_of(path))).startswith("utf-8"):
             pieces = (it.encode() for it in codecs.iterdecode(pieces, encoding, "replace"))
         block = bytearray()
         try:

@@ -14,10 +14,9 @@ import pyarrow as pa
 from pyarrow import feather
 
 from ranktape.ingest.tape.files import TapeFile
-from ranktape.limits import read_json
 from ranktape.record.part import Part
+from ranktape.store.checksums import are_all_sound, read_manifest
 from ranktape.store.drafts import Draft
-from ranktape.store.layout import MANIFEST, is_intact
 
 _VERSION = 1  # one of another is converted again
 
@@ -45,17 +44,15 @@ class Instalments:
         """Each builds on those before it, so they end at the first that is damaged."""
         for folder in self._folders(tape):
             try:
-                manifest = read_json(folder / MANIFEST)
-                sizes = {folder / f"{name}.parquet": it for name, it in manifest["sizes"].items()}
-                if manifest["version"] != _VERSION or not all(
-                    map(is_intact, sizes, sizes.values())
-                ):
+                manifest = read_manifest(folder)
+                tables = {name: folder / f"{name}.parquet" for name in manifest["sizes"]}
+                if manifest["version"] != _VERSION or not are_all_sound(folder, manifest):
                     return
                 carried = {it: _read(folder / f"{it}.arrow") for it in manifest["carried"]}
                 tally = Tally(**manifest["tally"])
             except (OSError, ValueError, KeyError, TypeError, AttributeError, pa.ArrowException):
                 return
-            yield Instalment(tally, carried, {it.stem: it for it in sizes})
+            yield Instalment(tally, carried, tables)
 
     def _folders(self, tape: TapeFile) -> Iterator[Path]:
         number = 0

@@ -21,6 +21,7 @@ FIELDS = (
     "kernel",
     "arguments",
 )
+_FIRST_FIELDS = 2
 
 Indexes = NDArray[np.int32]
 
@@ -38,29 +39,47 @@ class Labels:
         self.numbers: Indexes = np.empty(len(starts), np.int32)  # of each label given
         self.numbers[order] = encoded.indices.to_numpy()[1:]
         texts, self.repaired = as_utf8(encoded.dictionary)
-        padded = pc.binary_join_element_wise(texts, "\0" * len(FIELDS), "")
-        self._fields = pc.split_pattern(padded, "\0", max_splits=len(FIELDS))
+        *self._first_fields, rest = _split(texts, _FIRST_FIELDS)
+        # Labels that each have a name of their own mostly share the rest, which is split once.
+        rests = rest.dictionary_encode()
+        self._rest_of = rests.indices.to_numpy()
+        self._other_fields = _split(rests.dictionary, len(FIELDS) - _FIRST_FIELDS)
         self.cut = pc.greater(pc.binary_length(self.field("name")), NAME_BYTES)
         self.cut = pc.and_(self.cut, pc.ends_with(self.field("name"), "…")).to_numpy(False)
 
     def field(self, name: str) -> pa.Array:
-        return pc.list_element(self._fields, FIELDS.index(name))
+        if (place := FIELDS.index(name)) < _FIRST_FIELDS:
+            return self._first_fields[place]
+        return self._other_fields[place - _FIRST_FIELDS].take(self._rest_of)
+
+    def _values(self, name: str, labels: Indexes) -> tuple[pa.Array, Indexes]:
+        """A field's values, and the place among them for each label."""
+        if (place := FIELDS.index(name)) < _FIRST_FIELDS:
+            return self._first_fields[place], labels
+        return self._other_fields[place - _FIRST_FIELDS], self._rest_of[labels]
 
     def names(self, name: str, labels: Indexes) -> pa.Array:
         """A dictionary column. An empty field is null, except for a name."""
-        field = self.field(name)
+        field, places = self._values(name, labels)
         if name != "name":
             field = pc.if_else(pc.equal(field, ""), None, field)
         encoded = field.dictionary_encode()
         if encoded.null_count == len(encoded):
             return pa.nulls(len(labels), encoded.type)
         return pa.DictionaryArray.from_arrays(
-            encoded.indices.take(labels), encoded.dictionary, safe=False
+            encoded.indices.take(places), encoded.dictionary, safe=False
         )
 
     def integers(self, name: str, labels: Indexes) -> pa.Array:
-        field = self.field(name)
+        field, places = self._values(name, labels)
         numbers = pc.if_else(pc.match_substring_regex(field, r"^\d{1,10}$"), field, None)
         if numbers.null_count == len(numbers):
             return pa.nulls(len(labels), pa.int64())
-        return numbers.cast(pa.int64()).take(labels)
+        return numbers.cast(pa.int64()).take(places)
+
+
+def _split(texts: pa.Array, count: int) -> list[pa.Array]:
+    """So many fields, of which missing ones are empty, and then whatever follows them."""
+    padded = pc.binary_join_element_wise(texts, "\0" * count, "")
+    pieces = pc.split_pattern(padded, "\0", max_splits=count).flatten()
+    return [pieces.take(np.arange(it, len(pieces), count + 1)) for it in range(count + 1)]

@@ -57,7 +57,9 @@ def marked_steps(
     found = load_query(
         "ingest.training", "repeated_names", condition=condition, any_kind=bool(name)
     )
-    names = list(itertools.starmap(_Candidate, sql.sql(found).fetchall()))
+    kept = [name, _NUMBER.sub("", name)] if name else ["ProfilerStep"]
+    kept = [it.encode(errors="backslashreplace").decode() for it in kept]
+    names = list(itertools.starmap(_Candidate, sql.execute(found, {"kept": kept}).fetchall()))
     tried = [
         choice
         for _, own in itertools.groupby(names, lambda it: it.process_id)

@@ -7,13 +7,14 @@ nvtx_events as not materialized (
     from ($as_nvtx)
     where $in_window and $on_thread
 ),
--- As in nsys, a range with no end lasts until the last NVTX event.
+-- A range with no end lasts until the time that answers.py gives, and is left out if there is none.
 nvtx_and_marks as not materialized (
     select * replace (coalesce(end_ns, $nvtx_end) as end_ns),
         coalesce(end_ns, $nvtx_end) - start_ns as duration,
         concat(domain, ':', name) as label,
         case style when 'pushpop' then 'PushPop' else 'StartEnd' end as style_name
     from nvtx_events
+    where end_ns is not null or style = 'mark' or $nvtx_end > start_ns
 ),
 nvtx as not materialized (from nvtx_and_marks where style <> 'mark'),
 all_calls as not materialized (

@@ -42,6 +42,7 @@ select coalesce(own.rank, -1) as rank, process_id, own.host, own.state, own.exit
     end_ns, last_step, last_phase, last_range,
     coalesce(has_run_forward, false) as has_run_forward,
     process_id not in (select process_id from coverage)
+        or exists (from diagnostics where code = 'table_damaged')
         or process_id in (from cut where process_id is not null) as is_cut,
     coalesce(process_id in (
         select process_id from diagnostics

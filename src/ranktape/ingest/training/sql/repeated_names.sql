@@ -16,9 +16,18 @@ bare as (
         sum(calls)::bigint as calls, min(first_ns) as first_ns, max(last_ns) as last_ns
     from counted
     group by all
+),
+-- There may be millions that come once. They count only towards the recording's extent.
+repeated as (
+    select process_id, source,
+        if(calls > 1 or list_contains($kept, name) or starts_with(name, 'Optimizer.step#'), name, null) as name,
+        max(calls) as calls, min(first_ns) as first_ns, max(last_ns) as last_ns
+    from bare
+    group by all
 )
 select process_id, source, name, calls,
     (last_ns - first_ns) / greatest(max(last_ns) over alike - min(first_ns) over alike, 1) as reach
-from bare
+from repeated
 window alike as (partition by process_id, source)
+qualify name is not null
 order by process_id, calls, last_ns desc, name

@@ -1,0 +1,18 @@
+"""What is found wrong when inputs are checked and sorted into jobs."""
+
+from ranktape.diagnostics.explanation import Explanation
+
+READING = {
+    "table_damaged": Explanation(
+        "error",
+        "A table of the run is damaged, so only its intact rows were read",
+        "If the run was copied, copy it again. If it was read from a URL, first run "
+        "`ranktape cache clear`.",
+    ),
+    "jobs_ambiguous": Explanation(
+        "warning",
+        "These may be several jobs, though they are read as one",
+        "Give each job its own -o or folder. If they are one job, set the same RANKTAPE_JOB_ID "
+        "in all its processes, and RANK in each; for captures, set the hosts' clocks.",
+    ),
+}
