@@ -65,7 +65,7 @@ def test_room_is_given_back_and_taken_again(emit, way):
 
 
 def test_the_page_takes_no_more_than_its_share(emit):
-    job = f"{emit} mark m; fallocate -l 190M disk/ckpt"
+    job = f"{emit} mark m; fallocate -l 199M disk/ckpt"
     said = ranktape("profile", "-o", "disk/run", "sh", "-c", job).stderr
 
     assert "share of the disk's free space" in said

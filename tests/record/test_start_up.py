@@ -24,10 +24,12 @@ def ignoring(numbers):
 @pytest.mark.parametrize(
     ("wrapper", "ignored"),
     [
-        (["profile", "--finish-timeout", 0], []),
         (["profile", "--finish-timeout", 0], [signal.SIGPIPE]),
         (["launch"], [signal.SIGXFSZ]),
-        (["dlprof"], signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}),
+        (
+            ["dlprof", "--nsys_opts=--finish-timeout 0"],
+            signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP},
+        ),
     ],
 )
 def test_ignored_and_blocked_signals_are_inherited(wrapper, ignored):

@@ -141,13 +141,16 @@ def _conclude_early(recording: "Recording") -> None:
 
 
 def _conclude(recording: "Recording", patience_s: float) -> bool:
-    """False if the run is left to another process, or lost."""
+    """False if the run is left to another wrapper, or lost.
+
+    Where a launcher waits for the status, this process ends here, and a detached one goes on.
+    """
     from ranktape.cli.finish import TraceLost, finish
     from ranktape.cli.wrappers import Duty
     from ranktape.record.bounded import Abandoned, cause_of, run_bounded
     from ranktape.record.detaching import detach
     from ranktape.record.identity import identify
-    from ranktape.record.job import ENDING_SIGNALS
+    from ranktape.record.job import ENDING_SIGNALS, exit_like
     from ranktape.record.supervisor import is_awaited
 
     run_name, exports = _run_name(recording), recording.options.exports
@@ -160,9 +163,9 @@ def _conclude(recording: "Recording", patience_s: float) -> bool:
     where = "" if is_copied else f" (in {recording.spool} until it is copied)"
     if is_urgent and patience_s and detach() is False:
         # The launcher may kill the one that was to report.
-        if recording.status > 0 or _speaks_for_job():
+        if -recording.status not in ENDING_SIGNALS or _speaks_for_job():
             say(f"the trace is kept{where}. If no report follows, run: {next_command}")
-        return False
+        os._exit(exit_like(recording.status))  # Python's own exit would take as long as all else
     try:
         duty = run_bounded(
             lambda: finish(recording, patience_s),

@@ -216,8 +216,9 @@ class _Witness:
             return signals_in_status(self._process.pid, "ShdPnd")
         with contextlib.suppress(OSError):
             os.write(questions.fileno(), b"?")
-            is_ready = select.select([answers], [], [], _ANSWER_S)[0]
-            if is_ready and (answer := os.read(answers.fileno(), 4096)):
+            waiting = select.poll()
+            waiting.register(answers, select.POLLIN)
+            if waiting.poll(1000 * _ANSWER_S) and (answer := os.read(answers.fileno(), 4096)):
                 return set(map(int, answer.split()))
         return None
 

@@ -6,7 +6,9 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from ranktape.record.filesystems import filesystem_type
 from ranktape.record.identity import identify
+from ranktape.workers import memory
 
 LEAST_CAP_BYTES = 4 << 20
 
@@ -43,6 +45,9 @@ def default_cap(environ: Mapping[str, str], run: Path | None, spool: Path | None
     for folder, sharers in ((run, nodes_of_job(environ) if spool else 1), (spool, 1)):
         with contextlib.suppress(OSError):
             free.append(shutil.disk_usage(folder).free // sharers if folder else 0)
+        # Files there count against the job's limit on memory, which their free space ignores.
+        if folder and filesystem_type(folder.resolve()) in ("tmpfs", "ramfs"):
+            free.append(memory.free_bytes())
     # Some network filesystems report no space at all.
     return max(int(min(filter(None, free), default=1 << 40) * SHARE_OF_FREE_SPACE), LEAST_CAP_BYTES)
 

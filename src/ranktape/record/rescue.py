@@ -72,9 +72,9 @@ class HeldTapes:
         self.fds: dict[str, int] = {}
         self.is_complete = True  # false once it has had to let one go
         self._missed: set[str] = set()
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        given, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         with contextlib.suppress(OSError, ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 1 << 14), most))
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(min(most, 1 << 14), given), most))
         self._most = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_DESCRIPTORS
 
     def add(self, name: str, fd: int) -> None:

@@ -14,7 +14,7 @@ from ranktape.record.broadcast import Member
 from ranktape.record.control import Control
 from ranktape.record.files import is_held
 from ranktape.record.part import DROPPED_FILE, INSTALMENTS_FOLDER
-from ranktape.record.room import Room, bytes_on_disk
+from ranktape.record.room import Room, bytes_on_disk, watch_while_written
 from ranktape.record.tape_format import COPY_SUFFIX, HEADER_BYTES, TAPE_SUFFIX, parse_header
 
 WAKE_SIGNAL = signal.SIGUSR1
@@ -27,7 +27,7 @@ _NEWCOMER_BYTES = 256 << 10
 
 
 def serve(member: Member, control: Control, first: tuple[Path, Path | None]) -> None:
-    """Until the session's page or its supervisor is gone."""
+    """Until the session's page or its supervisor is gone, and then while it has room to give back."""
     supervisor, counted_at, served_at = os.getppid(), 0.0, 0.0
     room, page = Room(first[0] / "tapes"), control.page
     while control.path.exists() and os.getppid() == supervisor:
@@ -53,6 +53,8 @@ def serve(member: Member, control: Control, first: tuple[Path, Path | None]) -> 
                 _make_room(control, most, part, spool)
         signal.sigtimedwait({WAKE_SIGNAL}, min(pause_s, _POLL_S, room.pause_s))
     member.leave()
+    if os.getppid() != supervisor and page.room_ppm:  # it was killed, and the job goes on
+        watch_while_written(room.folder, page.room_ppm)
 
 
 def _born_ns(tape: Path) -> int:

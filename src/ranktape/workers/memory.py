@@ -9,6 +9,7 @@ from pathlib import Path
 
 _ASSUMED_BYTES = 8 << 30
 _M_ARENA_MAX = -8
+_THREAD_STACK_BYTES = 2 << 20
 
 
 def total_bytes() -> int:
@@ -52,8 +53,12 @@ def fit_address_limit() -> None:
             OMP_NUM_THREADS="1",
             OPENBLAS_NUM_THREADS="1",
         )
-        with contextlib.suppress(AttributeError):  # only glibc has it
-            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+        with contextlib.suppress(AttributeError):  # only glibc has these
+            libc, attributes = ctypes.CDLL(None), (ctypes.c_int64 * 16)()
+            libc.mallopt(_M_ARENA_MAX, 1)
+            libc.pthread_attr_init(attributes)
+            libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(_THREAD_STACK_BYTES))
+            libc.pthread_setattr_default_np(attributes)
 
 
 def _cgroups() -> Iterator[tuple[int, int]]:
