@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "control/window.h"
+#include "process/secrets.h"
 #include "tape/label.h"
 #include "tape/tape.h"
 
@@ -98,6 +99,7 @@ void remember_name(const char* domain, const char* name, uint64_t hash) {
         __atomic_add_fetch(&name_count, 1, __ATOMIC_RELAXED);
         Text fact(256);
         fact.add("seen").next_field().add("name=").add(name).add(*domain ? "@" : "").add(domain);
+        mask_urls(fact);
         return tape::write_fact(fact);
     }
 }

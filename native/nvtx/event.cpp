@@ -2,6 +2,7 @@
 
 #include "control/triggers.h"
 #include "nvtx/payload_json.h"
+#include "process/secrets.h"
 #include "tape/recording.h"
 
 namespace ranktape::nvtx {
@@ -70,6 +71,7 @@ void Event::set_payloads(const nvtxPayloadData_t* payloads, size_t count) {
     Text message(kMaxNameBytes);
     const PayloadTraits traits =
         write_payload_json(domain_, payloads, count, payload_json_, message);
+    if (!payload_json_.cut()) mask_urls(payload_json_);
     if (!*name_) {
         set_name(converted_name_.add(message.size() ? message.data() : traits.schema_name).data());
     }

@@ -87,7 +87,7 @@ void add_lineage(Text& fact) {
 void add_command(Text& fact) {
     char arguments[2048];
     const size_t size = read_small_file("/proc/self/cmdline", arguments, sizeof arguments);
-    SecretMasker masker;
+    CommandMasker masker;
     fact.next_field().add("command=");
     for (size_t at = 0; at < size; at += strlen(arguments + at) + 1) {
         if (at) fact.add(' ');
@@ -95,16 +95,45 @@ void add_command(Text& fact) {
     }
 }
 
+// Where the JSON member that starts here ends: at a comma or a brace outside its value.
+const char* end_of_member(const char* at) {
+    bool is_in_string = false;
+    for (int depth = 0; *at; ++at) {
+        if (is_in_string && *at == '\\' && at[1]) {
+            ++at;
+        } else if (*at == '"') {
+            is_in_string = !is_in_string;
+        } else if (!is_in_string) {
+            if (!depth && (*at == ',' || *at == '}')) break;
+            depth += (*at == '{' || *at == '[') - (*at == '}' || *at == ']');
+        }
+    }
+    return at;
+}
+
+// The rest of TF_CONFIG may carry the job's arguments.
+void add_cluster_and_task(const char* json, Text& fact) {
+    const char* separator = "";
+    fact.add('{');
+    for (const char* at = strchr(json, '{'); at && *at && *at != '}';) {
+        const char* member = at + 1 + strspn(at + 1, " \t\r\n");
+        at = end_of_member(member);
+        if (strncmp(member, "\"cluster\"", 9) && strncmp(member, "\"task\"", 6)) continue;
+        fact.add(separator).add(member, size_t(at - member));
+        separator = ",";
+    }
+    fact.add('}');
+}
+
 void add_variables(Text& fact) {
     for (const char* stored : kStoredVariables) {
         for (char** entry = environ; entry && *entry; ++entry) {
             if (strncmp(*entry, stored, strlen(stored))) continue;
             fact.next_field().add("env.");
-            // TF_CONFIG must stay valid JSON, and a host may well be called "key:2222".
             if (!strcmp(stored, "TF_CONFIG=")) {
-                fact.add(*entry);
+                add_cluster_and_task(*entry, fact.add(stored));
             } else {
-                SecretMasker().add_masked(*entry, fact);
+                add_masked_variable(*entry, fact);
             }
         }
     }

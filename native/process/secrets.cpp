@@ -1,122 +1,205 @@
 #include "process/secrets.h"
 
-#include <string.h>
-#include <strings.h>
-
 #include "base/attributes.h"
+#include "process/words.h"
 
 namespace ranktape {
 namespace {
 
 constexpr char kMask[] = "***";
-constexpr char kSpaces[] = " \t\n";
-constexpr size_t kShortestToken = 20;
+constexpr char kSpaces[] = " \t\r\n";
+constexpr char kQuotes[] = "\"'";
+constexpr char kAfterUrl[] = " \t\r\n\"'<>\\";
 
-// A name is secret if one of its parts ends so: `--hf-token` is, `--max-tokens` is not.
-constexpr const char* kSecretEndings[] = {"token",       "secret", "password",      "passwd",
-                                          "passphrase",  "pwd",    "key",           "credential",
-                                          "credentials", "auth",   "authorization", "signature"};
-constexpr const char* kTokenPrefixes[] = {"hf_",    "sk-",   "ghp_", "gho_", "github_pat_",
-                                          "glpat-", "xoxb-", "AKIA", "ASIA", "eyJ"};
+Text& add(Text& out, Word word) { return out.add(word.data, word.size); }
 
-bool is_letter(char c) { return (c | 0x20) >= 'a' && (c | 0x20) <= 'z'; }
-bool is_name_byte(char c) { return is_letter(c) || (c >= '0' && c <= '9') || c == '_' || c == '-'; }
-bool is_quote(char c) { return c == '"' || c == '\''; }
+void add_if(bool is_kept, Word word, Text& out) { is_kept ? add(out, word) : out.add(kMask); }
 
-bool ends_with(const char* text, size_t size, const char* ending) {
-    const size_t length = strlen(ending);
-    return size >= length && !strncasecmp(text + size - length, ending, length);
+// Writes each part between slashes that passes, and a mask for each other.
+void add_path(Word path, bool (*passes)(Word), Text& out) {
+    for (;; path = path.from(path.find_any("/") + 1), out.add('/')) {
+        const Word part = path.until(path.find_any("/"));
+        add_if(!part.size || passes(part), part, out);
+        if (part.size == path.size) return;
+    }
 }
 
-bool is_secret_name(const char* name, size_t size) {
-    for (size_t end = 1; end <= size; ++end) {
-        if (end < size && is_letter(name[end])) continue;
-        for (const char* ending : kSecretEndings) {
-            if (ends_with(name, end, ending)) return true;
+// Where the host begins in what follows `://`. A password may hold a slash, and a path an at sign.
+size_t find_host(Word url) {
+    const Word first = url.until(url.find_any("/"));
+    const size_t colon = first.find_any(":");
+    const Word port = first.from(colon < first.size ? colon + 1 : colon);
+    const bool may_be_password =
+        colon < first.size && !(port.size && is_harmless(first.from(colon)));
+    size_t host = 0;
+    for (size_t i = 0; i < (may_be_password ? url.size : first.size); ++i) {
+        if (url.data[i] == '@') host = i + 1;
+    }
+    return host;
+}
+
+void add_query(Word query, Text& out) {
+    while (query.size) {
+        out.add(query.data[0]);
+        query = query.from(1);
+        const Word item = query.until(query.find_any("&#;"));
+        const Word name = item.until(item.find_any("="));
+        if (name.size < item.size && is_identifier(name)) {
+            const Word value = item.from(name.size + 1);
+            add_if(!is_secret_name(name) && is_harmless(value), value, add(out, name).add('='));
+        } else {
+            add_if(is_harmless(item), item, out);
         }
+        query = query.from(item.size);
     }
-    return false;
 }
 
-// The length of the well-known kind of token that starts at `text`, or 0.
-size_t token_length(const char* text, size_t size) {
-    for (const char* prefix : kTokenPrefixes) {
-        if (size < kShortestToken || strncmp(text, prefix, strlen(prefix))) continue;
-        size_t length = 0;
-        bool has_capital = false;  // tells a token from a name such as hf_pretraining_script
-        for (; length < size && (is_name_byte(text[length]) || text[length] == '.'); ++length) {
-            has_capital |= text[length] >= 'A' && text[length] <= 'Z';
-        }
-        if (length >= kShortestToken && has_capital) return length;
+// `url` is what follows `://`.
+void add_url(Word url, bool (*is_kept)(Word part), Text& out) {
+    if (const size_t host = find_host(url)) {
+        out.add(kMask).add('@');
+        url = url.from(host);
     }
-    return 0;
+    const Word place = url.until(url.find_any("?#;"));
+    const Word host = place.until(place.find_any("/"));
+    add_path(place.from(host.size), is_kept, add(out, host));
+    add_query(url.from(place.size), out);
 }
 
-// The length of the `user:password` that starts at `text`, just after a URL's `://`, or 0.
-size_t credentials_length(const char* text, size_t size) {
-    size_t length = 0;
-    for (size_t i = 0; i < size && text[i] != '/'; ++i) {
-        if (text[i] == '@') length = i;
+bool is_path(Word word) {
+    if (word.find_any("/") == word.size) return false;
+    const bool is_rooted = word.find_any("/.~") == 0;
+    return is_rooted || word.all_parts("/", is_identifier);
+}
+
+void add_value(Word value, Text& out) {
+    const Word scheme = value.until(value.find("://"));
+    if (scheme.size < value.size && scheme.all_parts(":", is_identifier)) {
+        // On the web a path may be the whole secret, as a webhook's is.
+        const auto on_web = [](Word part) { return is_harmless(part) || is_file_name(part); };
+        add(out, scheme).add("://");
+        add_url(value.from(scheme.size + 3), scheme.starts_with("http") ? +on_web : is_identifier,
+                out);
+    } else if (is_path(value)) {
+        add_path(value, [](Word part) { return part.is("~") || is_identifier(part); }, out);
+    } else {
+        add_if(is_harmless(value) || is_file_name(value), value, out);
     }
-    return length;
+}
+
+// A short flag may have its value attached, as in -pPASSWORD.
+void add_flag(Word flag, Text& out) {
+    const bool is_long = flag.starts_with("--") || flag.from(1).find_any("-_") < flag.size - 1;
+    const auto is_plain = [flag] {
+        return is_harmless(flag.from(flag.data[1] == 'p' ? 0 : 2)) || flag.size <= 4;
+    };
+    if (flag.size <= 2 || (is_long ? is_identifier(flag) : is_plain())) {
+        add(out, flag);
+    } else {
+        add(out, flag.until(2)).add(kMask);
+    }
+}
+
+bool is_operator(Word word) {
+    return word.is("&&") || word.is("||") || word.is("|") || word.is(";") || word.is("&");
 }
 
 }  // namespace
 
-// An argument may be a whole shell command or JSON text, so it is split again.
-void SecretMasker::add_masked(const char* argument, Text& out) {
-    const size_t first_word = strcspn(argument, kSpaces);
-    const auto* equals = static_cast<const char*>(memchr(argument, '=', first_word));
-    if (next_is_secret_ && strncmp(argument, "--", 2)) {
-        next_is_secret_ = false;
-        out.add(kMask);
-        return;
-    }
-    if (argument[0] == '-' && equals && is_secret_name(argument, size_t(equals - argument))) {
-        next_is_secret_ = false;
-        out.add(argument, size_t(equals - argument) + 1).add(kMask);
-        return;
-    }
-    while (*argument) {
-        const size_t spaces = strspn(argument, kSpaces);
-        out.add(argument, spaces);
-        argument += spaces;
-        const size_t size = strcspn(argument, kSpaces);
-        if (size) add_word(argument, size, out);
-        argument += size;
+void CommandMasker::add_masked(const char* argument, Text& out) {
+    const Word whole{argument, strlen(argument)};
+    const Word first = whole.until(whole.find_any(kSpaces));
+    const bool has_spaces = first.size < whole.size;
+    const bool is_header = has_spaces && next_ != Next::secret && first.size > 1 &&
+                           argument[first.size - 1] == ':' &&
+                           is_identifier(first.until(first.size - 1));
+    if (is_header) {
+        const bool is_bearer = whole.from(first.size).starts_with(" Bearer ");
+        add(out, first).add(is_bearer ? " Bearer " : " ").add(kMask);
+        next_ = Next::anything;
+    } else if (has_spaces && (next_ == Next::script || next_ == Next::program)) {
+        // A process that changes its title makes its whole command line one argument.
+        add_script(argument, out);
+    } else {
+        add_word(whole.data, whole.size, out);
     }
 }
 
-void SecretMasker::add_word(const char* word, size_t size, Text& out) {
-    const bool is_scheme = ends_with(word, size, "bearer");
-    if (next_is_secret_ && !is_scheme && strncmp(word, "--", 2)) {
-        next_is_secret_ = false;
+// Splits as a shell does. What is in quotes belongs to its word.
+void CommandMasker::add_script(const char* script, Text& out) {
+    next_ = Next::program;
+    while (*script) {
+        const size_t spaces = strspn(script, kSpaces);
+        out.add(script, spaces);
+        script += spaces;
+        size_t size = 0;
+        for (char quote = 0; script[size] && (quote || !strchr(kSpaces, script[size])); ++size) {
+            if (strchr(kQuotes, script[size]) && (!quote || quote == script[size])) {
+                quote = quote ? '\0' : script[size];
+            }
+        }
+        const bool ends_command = size > 1 && script[size - 1] == ';';
+        if (size) add_word(script, size - ends_command, out);
+        if (ends_command) add_word(";", 1, out);
+        script += size;
+    }
+    next_ = Next::anything;
+}
+
+void CommandMasker::add_word(const char* data, size_t size, Text& out) {
+    const Word word{data, size};
+    const Next expected = next_;
+    const Word name = word.until(word.find_any("="));
+    const bool is_flag = size && data[0] == '-' && !(size > 1 && data[1] >= '0' && data[1] <= '9');
+    next_ = Next::anything;
+    if (is_operator(word)) {
+        add(out, word);
+        next_ = Next::program;
+    } else if (expected == Next::secret && !word.starts_with("--")) {
         out.add(kMask);
-        return;
+    } else if (name.size && name.size + 1 < size && data[name.size + 1] != '=' &&
+               is_identifier(name)) {
+        const Word value = word.from(name.size + 1);
+        is_flag ? add_flag(name, out) : void(add(out, name));
+        is_secret_name(name) ? void(out.add('=').add(kMask)) : add_value(value, out.add('='));
+        if (expected == Next::program) next_ = Next::program;  // after NAME=VALUE
+    } else if (is_flag) {
+        add_flag(word, out);
+        if (word.is("-p") || is_secret_name(word)) next_ = Next::secret;
+        if (word.is("-m") || word.is("--module")) next_ = Next::module;
+        if (word.is("-c") || word.is("-lc") || word.is("-ec") || word.is("--wrap"))
+            next_ = Next::script;
+    } else if ((expected == Next::program || expected == Next::module) && is_identifier(word)) {
+        add(out, word);
+    } else {
+        add_value(word, out);
+        if (is_identifier(word) && is_secret_name(word) && !is_file_name(word))
+            next_ = Next::secret;
     }
-    size_t name_start = 0;
-    for (size_t i = 0; i < size;) {
-        const bool after_scheme = i >= 3 && !strncmp(word + i - 3, "://", 3);
-        size_t hidden = after_scheme ? credentials_length(word + i, size - i) : 0;
-        if (!hidden && (i == 0 || !is_name_byte(word[i - 1]))) {
-            hidden = token_length(word + i, size - i);
-        }
-        if (hidden) {
-            out.add(kMask);
-            name_start = i += hidden;
-            continue;
-        }
-        const char byte = word[i++];
-        out.add(byte);
-        if ((byte == '=' || byte == ':') && is_secret_name(word + name_start, i - 1 - name_start)) {
-            next_is_secret_ = i == size && byte == ':';
-            if (i < size) out.add(kMask);
-            return;
-        }
-        if (!is_name_byte(byte) && !is_quote(byte) && byte != '.') name_start = i;
+}
+
+void add_masked_variable(const char* entry, Text& out) {
+    const Word name{entry, strcspn(entry, "=")};
+    if (is_secret_name(name)) return void(add(out, name).add('=').add(kMask));
+    Text masked(1 << 16);
+    mask_urls(masked.add(entry));
+    out.add(masked.data(), masked.size());
+}
+
+void mask_urls(Text& text) {
+    Word rest{text.data(), text.size()};
+    if (rest.find("://") == rest.size) return;
+    Text masked(2 * text.size() + 16);
+    for (size_t at; (at = rest.find("://")) < rest.size;) {
+        add(masked, rest.until(at + 3));
+        rest = rest.from(at + 3);
+        const Word url = rest.until(rest.find_any(kAfterUrl));
+        add_url(url, [](Word part) { return !is_random(part); }, masked);
+        rest = rest.from(url.size);
     }
-    next_is_secret_ =
-        is_scheme || (word[0] == '-' && name_start == 0 && is_secret_name(word, size));
+    add(masked, rest);
+    text.clear();
+    text.add(masked.data(), masked.size());
 }
 
 }  // namespace ranktape
@@ -126,7 +209,7 @@ void SecretMasker::add_word(const char* word, size_t size, Text& out) {
 RANKTAPE_EXPORT size_t ranktape_mask_command(const char* arguments, size_t size, char* masked,
                                              size_t capacity) {
     ranktape::Text out(capacity);
-    ranktape::SecretMasker masker;
+    ranktape::CommandMasker masker;
     for (size_t at = 0; at < size; at += strlen(arguments + at) + 1) {
         masker.add_masked(arguments + at, out);
         out.next_field();

@@ -7,6 +7,7 @@
 
 #include "base/hash.h"
 #include "base/memory.h"
+#include "process/secrets.h"
 
 namespace ranktape {
 namespace {
@@ -47,6 +48,7 @@ inline uint32_t ThreadLog::prepare(const Label& label, size_t room) {
 uint32_t ThreadLog::prepare_slowly(const Label& label, size_t room) {
     scratch_.clear();
     label.describe(label.source, scratch_);
+    mask_urls(scratch_);
     if (!make_room(Chunk::room_for_label(scratch_.size()) + room)) return 0;
     const uint32_t slot = chunk_.add_label(scratch_.data(), scratch_.size());
     find_label(label.hash) = {label.hash, chunk_.sequence(), uint16_t(slot), 0};
