@@ -38,6 +38,9 @@ add_library(ranktape SHARED
   process/destination.cpp
   process/secrets.cpp
   process/settings.cpp
+  process/words.cpp
+  python/builtins.cpp
+  python/sampler.cpp
   tape/chunk.cpp
   tape/clock.cpp
   tape/lock.cpp
@@ -110,4 +113,6 @@ if(NOT RANKTAPE_SANITIZE)
   target_link_options(ranktape PRIVATE -flto=auto)
 
   add_subdirectory(pod)
+  add_subdirectory(python)
+  add_subdirectory(launcher)
 endif()

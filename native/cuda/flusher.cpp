@@ -1,14 +1,10 @@
 #include "cuda/flusher.h"
 
 #include <errno.h>
-#include <limits.h>
-#include <linux/futex.h>
-#include <signal.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "base/mutex.h"
+#include "base/threads.h"
 #include "cuda/activities.h"
 #include "cuda/buffers.h"
 #include "cuda/calls.h"
@@ -24,6 +20,7 @@ namespace ranktape::cuda::flusher {
 
 namespace {
 
+constexpr int64_t kMs = 1000000;
 constexpr int64_t kPatienceMs = 3000;  // for an errand during which CUPTI gives no sign of life
 constexpr int64_t kLongestDrainNs = 5000000000;
 constexpr long kDrainPollNs = 2000000;
@@ -44,17 +41,6 @@ uint32_t forks;   // under way
 template <class T>
 T load(const T& shared) {
     return __atomic_load_n(&shared, __ATOMIC_SEQ_CST);
-}
-
-// Waits while `word` is `seen`. The time is relative, so setting a clock cannot stretch it.
-bool timed_out_on(const uint32_t& word, uint32_t seen, int64_t ms) {
-    const timespec span{ms / 1000, ms % 1000 * 1000000};
-    return syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, seen, &span) < 0 && errno == ETIMEDOUT;
-}
-
-void count_up(uint32_t& word) {
-    __atomic_add_fetch(&word, 1, __ATOMIC_SEQ_CST);
-    syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, INT_MAX);
 }
 
 bool has_buffers_out() {
@@ -114,7 +100,7 @@ void* keep_flushing(void*) {
         // Outside a window it has only the last buffers to collect, and looks out for the next.
         const bool is_idle = !window::current() && !has_buffers_out();
         const bool is_time = timed_out_on(errands_given, errands_done,
-                                          is_idle ? kIdlePollMs : settings().cuda_flush_ms);
+                                          kMs * (is_idle ? kIdlePollMs : settings().cuda_flush_ms));
         if (load(abandoned)) return nullptr;
         if (load(errands_given) != errands_done) {
             errand();
@@ -144,14 +130,7 @@ void after_fork_in_parent() { __atomic_sub_fetch(&forks, 1, __ATOMIC_SEQ_CST); }
 bool start() {
     // CUDA does not survive a fork, and the child has no flusher.
     pthread_atfork(before_fork, after_fork_in_parent, abandon);
-    // The thread inherits this mask, so the job's signals never land on it.
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, &before);
-    pthread_t thread;
-    const bool created = pthread_create(&thread, nullptr, keep_flushing, nullptr) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
-    if (created) pthread_detach(thread);
+    const bool created = start_thread(keep_flushing);
     __atomic_store_n(&started, created, __ATOMIC_RELEASE);
     return created;
 }
@@ -173,7 +152,7 @@ bool run(void (*wanted)()) {
     uint64_t seen = signs_of_life();
     int64_t waited_ms = 0;
     while (load(errands_done) == before && waited_ms < kPatienceMs && !load(abandoned)) {
-        if (timed_out_on(errands_done, before, kPollMs)) waited_ms += kPollMs;
+        if (timed_out_on(errands_done, before, kMs * kPollMs)) waited_ms += kPollMs;
         if (const uint64_t now = signs_of_life(); now != seen) {
             seen = now;
             waited_ms = 0;
@@ -204,7 +183,7 @@ void drain() {
         if (!has_buffers_out() || clock_ns(CLOCK_MONOTONIC) > deadline_ns) break;
         const timespec pause{0, pause_ns};
         nanosleep(&pause, nullptr);
-        if (pause_ns < kPollMs * 1000000) pause_ns *= 2;
+        if (pause_ns < kMs * kPollMs) pause_ns *= 2;
     }
     flush(true);
 }
@@ -215,7 +194,7 @@ void await_flush() {
     if (round % 2 == 0 || round == load(stuck_round) || on_flusher || load(abandoned)) return;
     const int job_errno = errno;
     while (load(rounds) == round) {
-        if (!timed_out_on(rounds, round, kLongestAwaitMs)) continue;
+        if (!timed_out_on(rounds, round, kMs * kLongestAwaitMs)) continue;
         __atomic_store_n(&stuck_round, round, __ATOMIC_RELAXED);
         break;
     }

@@ -1,42 +1,44 @@
 """Records how a launcher's children ended, since one that is killed cannot say so itself."""
 
-import functools
 import itertools
+import sys
 from typing import Any, Callable
 
 from .recorder import Recorder
 from .startup import after_import
+from .wrapping import replace
 
 _MOST_RECORDED = 1024  # a tape never lets go of a fact
 
 
 def record_child_ends(_torch: Any, recorder: Recorder) -> None:
-    count = itertools.count()
+    count, last = itertools.count(), None
 
     def record(child: Any) -> None:
-        # A child that ended well has written that on its own tape.
-        if child.returncode and next(count) < _MOST_RECORDED:
+        nonlocal last
+        # A child that ended well has written that on its own tape. `wait` may call `poll`.
+        if child.returncode and child.pid != last and next(count) < _MOST_RECORDED:
+            last = child.pid
             key = "signal" if child.returncode < 0 else "status"
             recorder.fact("child", pid=child.pid, **{key: abs(child.returncode)})
 
-    after_import("subprocess", lambda it: _after_end(it.Popen, "_handle_exitstatus", record))
-    for module in ("multiprocessing.popen_fork", "multiprocessing.popen_forkserver"):
-        after_import(module, lambda it: _after_end(it.Popen, "poll", record))
+    def follow(module: Any) -> None:
+        # Not the private method below these, which `__del__` calls too.
+        for method in {"poll", "wait"} & vars(module.Popen).keys():
+            _after_end(module.Popen, method, record)
+
+    for name in ("subprocess", "multiprocessing.popen_fork", "multiprocessing.popen_forkserver"):
+        after_import(name, follow)
 
 
 def _after_end(owner: Any, method: str, record: Callable[[Any], None]) -> None:
-    original = getattr(owner, method)
+    original, is_finalizing = getattr(owner, method), sys.is_finalizing
 
-    @functools.wraps(original)
     def watched(child: Any, *args: Any, **kwargs: Any) -> Any:
-        had_ended = getattr(child, "returncode", None) is not None
+        had_ended = child.returncode is not None
         result = original(child, *args, **kwargs)
-        # Popen.__del__ may get here while the interpreter is taken apart, when globals are gone.
-        try:
-            if not had_ended:
-                record(child)
-        except Exception:
-            pass
+        if not had_ended and not is_finalizing():  # by then the agent's globals may be gone
+            record(child)
         return result
 
-    setattr(owner, method, watched)
+    replace(owner, method, watched)

@@ -1,10 +1,10 @@
 """Records this process's rank, and each collective with its group, size and number."""
 
-import functools
 import itertools
 from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
 from .recorder import Recorder, label
+from .wrapping import raise_if_the_jobs, replace
 
 # Operator: its name in the tables, and the argument that holds this rank's share of the data.
 _OPERATORS = {
@@ -41,14 +41,13 @@ def record_rank(torch: Any, recorder: Recorder) -> None:
     c10d = torch.distributed.distributed_c10d
     update_default_group = c10d._update_default_pg
 
-    @functools.wraps(update_default_group)
     def _update_default_pg(pg: Any) -> None:
         update_default_group(pg)
         if hasattr(pg, "rank") and hasattr(pg, "size"):
             _worlds.append({})
             recorder.fact("rank", rank=pg.rank(), world_size=pg.size())
 
-    c10d._update_default_pg = _update_default_pg
+    replace(c10d, "_update_default_pg", _update_default_pg)
 
 
 def record_collectives(torch: Any, recorder: Recorder) -> None:
@@ -72,7 +71,8 @@ class _Group:
         self.counters: Dict[Any, Iterator[int]] = {}
         try:
             self.ranks: List[int] = torch.distributed.get_process_group_ranks(group)
-        except (KeyError, ValueError, RuntimeError):
+        except (KeyError, ValueError, RuntimeError) as error:
+            raise_if_the_jobs(error)
             self.ranks = []  # built by hand, so PyTorch does not know its members
         self.labels: Dict[Tuple[str, Any, Any], bytes] = {}
         recorder.fact("group", name=self.name, size=group.size(), ranks=_as_runs(self.ranks))
@@ -82,7 +82,8 @@ class _Group:
         if key not in self.labels:
             try:
                 backend = group._get_backend(tensor.device).name()
-            except (AttributeError, RuntimeError):
+            except (AttributeError, RuntimeError) as error:
+                raise_if_the_jobs(error)
                 backend = group.name()
             dtype = "" if name == "barrier" or tensor is None else str(key[2]).rpartition(".")[2]
             self.labels[key] = label(
@@ -121,6 +122,7 @@ def _make_kernel(
     peer_argument = next((arguments.index(a) for a in _PEER_ARGUMENTS if a in arguments), None)
     later_keys = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
     unbox = torch.distributed.ProcessGroup.unbox
+    unseen = torch._C.DisableTorchFunction  # by the job's modes and tensor subclasses
     failed = False
 
     def enter(args: Any) -> int:
@@ -141,8 +143,10 @@ def _make_kernel(
         nonlocal failed
         entered: Optional[int] = None
         try:
-            entered = enter(args)
+            with unseen():
+                entered = enter(args)
         except Exception as error:
+            raise_if_the_jobs(error)
             if not failed:
                 failed = True
                 recorder.diagnostic("pytorch_hook_failed", f"a call of {name}: {error!r}")

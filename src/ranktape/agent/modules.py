@@ -1,11 +1,10 @@
 """Records every call of an nn.Module under its path in the model."""
 
-import functools
-import weakref
 from typing import Any, Dict
 
 from .phases import compiling_test
 from .recorder import Recorder, label
+from .wrapping import forget_with, raise_if_the_jobs, replace
 
 
 class _KnownModule:
@@ -37,14 +36,13 @@ class _Registry:
                 self._add(path, module)
                 children = [(f"{path}.{name}", child) for name, child in module._modules.items()]
                 pending.extend(reversed(children))
-        except Exception:
-            pass  # a half-built module: the call itself will say what is wrong
+        except Exception as error:  # a half-built module: the call itself will say what is wrong
+            raise_if_the_jobs(error)
         return self.known.get(id(root), self._unnamed)
 
     def _add(self, path: str, module: Any) -> None:
-        key, known = id(module), self.known
-        reference = weakref.ref(module, lambda _: known.pop(key, None))
-        known[key] = _KnownModule(path, type(module).__name__, reference)
+        reference = forget_with(module, self.known)
+        self.known[id(module)] = _KnownModule(path, type(module).__name__, reference)
 
 
 def record_modules(torch: Any, recorder: Recorder) -> None:
@@ -57,7 +55,6 @@ def record_modules(torch: Any, recorder: Recorder) -> None:
     gate = recorder.gate()
     is_compiling, is_grad_enabled = compiling_test(torch), torch.is_grad_enabled
 
-    @functools.wraps(call)
     def _call_impl(self: Any, *args: Any, **kwargs: Any) -> Any:
         if is_compiling():
             return call(self, *args, **kwargs)
@@ -79,4 +76,4 @@ def record_modules(torch: Any, recorder: Recorder) -> None:
 
     if module_class.__call__ is call:  # before PyTorch 2.1
         module_class.__call__ = _call_impl
-    module_class._call_impl = _call_impl
+    replace(module_class, "_call_impl", _call_impl)

@@ -8,9 +8,11 @@ operators. These run no kernel, start no thread and draw no random number.
 import ctypes
 import os
 import struct
+import sys
 from typing import Any, Callable, Iterable, List
 
 from .recorder import Recorder
+from .wrapping import raise_if_the_jobs
 
 _WORD = 8
 _ARGUMENT_WORDS = 2  # a c10::IValue: its object, then its tag
@@ -60,6 +62,7 @@ def record_operators(torch: Any, recorder: Recorder, with_operators: bool) -> No
         try:
             self_test.prove_arguments()
         except Exception as error:
+            raise_if_the_jobs(error)
             layout.integer_tag = layout.boolean_tag = 0
             recorder.diagnostic("pytorch_hook_failed", f"convolutions' arguments: {error}")
     finally:
@@ -128,7 +131,8 @@ class _SelfTest:
         size = count * _WORD
         try:
             written = os.write(self._pipe[1], (ctypes.c_char * size).from_address(address))
-        except (OSError, ValueError):
+        except (OSError, ValueError) as error:
+            raise_if_the_jobs(error)
             written = 0
         data = os.read(self._pipe[0], written) if written else b""
         return list(struct.unpack(f"{count}Q", data.ljust(size, b"\0")))
@@ -141,17 +145,24 @@ class _SelfTest:
             if not outcomes:
                 try:
                     outcomes.append(look(record))
-                except Exception as error:
+                except BaseException as error:
                     outcomes.append(error)
 
-        callback = _Probe(on_record)
-        self._thread = self._probe(callback)
+        # ctypes drops what a callback raises, and a signal's handler may raise outside that `try`.
+        callback, hook, dropped = _Probe(on_record), sys.unraisablehook, []  # type: ignore[var-annotated]
         try:
+            sys.unraisablehook = dropped.append
+            self._thread = self._probe(callback)
             operation()
         finally:
+            sys.unraisablehook = hook
             self._probe(None)
+        for it in dropped:
+            if it.exc_traceback and it.exc_traceback.tb_frame.f_code is on_record.__code__:
+                raise it.exc_value
+            hook(it)
         _require(outcomes, "any operator")
-        if isinstance(outcomes[0], Exception):
+        if isinstance(outcomes[0], BaseException):
             raise outcomes[0]
         return outcomes[0]
 

@@ -1,16 +1,15 @@
 """Records the phases of a step other than forward. Steps are derived from them when read."""
 
-import atexit
-import functools
+import ctypes
 import gc
 import itertools
 import sys
 import threading
-import weakref
 from typing import Any, Callable, Dict, List, Set, Tuple
 
 from .recorder import Recorder, label
 from .startup import after_import
+from .wrapping import forget_with, replace
 
 
 def compiling_test(torch: Any) -> Callable[[], bool]:
@@ -29,7 +28,6 @@ def _wrap(
     original = getattr(owner, name)
     is_compiling = compiling_test(torch)
 
-    @functools.wraps(original)
     def recorded(*args: Any, **kwargs: Any) -> Any:
         if is_compiling():
             return original(*args, **kwargs)
@@ -39,7 +37,7 @@ def _wrap(
         finally:
             end(begun)
 
-    setattr(owner, name, recorded)
+    replace(owner, name, recorded)
 
 
 def _record(torch: Any, recorder: Recorder, owner: Any, method: str, kind: str, name: str) -> None:
@@ -78,8 +76,7 @@ def record_checkpoints(torch: Any, recorder: Recorder) -> None:
         else:  # it is importing torch just now, and will take its writer from its package next
             record(sys.modules["safetensors"], "serialize_file", "safetensors.save_file")
 
-    record(torch.serialization, "save", "torch.save")
-    torch.save = torch.serialization.save  # one object, or pickle would refuse it
+    record(torch, "save", "torch.save")
     after_import("torch.distributed.checkpoint.state_dict_saver", record_distributed)
     after_import("safetensors.torch", record_safetensors)
 
@@ -124,10 +121,8 @@ class _Optimizers(threading.local):
         key, labels = id(optimizer), self._labels
         if key not in labels:
             name = type(optimizer).__name__ + ".step"
-            try:
-                reference = weakref.ref(optimizer, lambda _: labels.pop(key, None))
-            except TypeError:
-                reference = None
+            has_references = hasattr(optimizer, "__weakref__")
+            reference = forget_with(optimizer, labels) if has_references else None
             labels[key] = label("optimizer", name, detail=str(next(self._numbers))), reference
         return labels[key][0]
 
@@ -201,19 +196,4 @@ def _hook_optimizers(
 
 
 def record_garbage_collection(_torch: Any, recorder: Recorder) -> None:
-    labels = [label("gc", f"gc generation {generation}") for generation in range(3)]
-    range_id, gate = 0, recorder.gate()
-
-    def on_collection(phase: str, info: Dict[str, int]) -> None:
-        nonlocal range_id
-        if phase == "start":
-            range_id = gate.value & 1 and recorder.start_range(labels[min(info["generation"], 2)])
-        elif range_id:
-            recorder.end_range(range_id)
-
-    def stop() -> None:
-        if on_collection in gc.callbacks:
-            gc.callbacks.remove(on_collection)
-
-    gc.callbacks.append(on_collection)
-    atexit.register(stop)  # no code of ours runs while the interpreter is taken apart
+    gc.callbacks.append(recorder.function("collection_callback", ctypes.py_object)())

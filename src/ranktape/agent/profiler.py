@@ -8,6 +8,7 @@ import functools
 from typing import Any, Callable, Set
 
 from .recorder import Recorder
+from .wrapping import replace
 
 
 class _Loan:
@@ -46,11 +47,10 @@ def _around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     """`wrapper` gets the call, and then its positional arguments."""
     original = getattr(owner, name)
 
-    @functools.wraps(original)
     def wrapped(*args: Any, **kwargs: Any) -> Any:
         return wrapper(functools.partial(original, *args, **kwargs), *args)
 
-    setattr(owner, name, wrapped)
+    replace(owner, name, wrapped)
 
 
 def share_with_pytorch(torch: Any, recorder: Recorder) -> None:

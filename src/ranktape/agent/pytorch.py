@@ -1,16 +1,16 @@
 """Attaches each hook to a freshly imported PyTorch. One that fails costs only its own events."""
 
-import functools
 import os
 import platform
 import sys
 import types
 from typing import Any, Iterator
 
-from . import children, collectives, modules, operators, phases, profiler
+from . import children, collectives, modules, operators, phases, profiler, wrapping
 from . import recorder as recorder_module
 from .recorder import Recorder
 from .startup import after_import
+from .wrapping import raise_if_the_jobs, replace
 
 
 def attach(torch: Any, library: str, with_operators: bool) -> None:
@@ -21,6 +21,7 @@ def attach(torch: Any, library: str, with_operators: bool) -> None:
     try:
         operators.record_operators(torch, recorder, with_operators)
     except Exception as error:
+        raise_if_the_jobs(error)
         recorder.diagnostic("pytorch_operators_unbound", f"PyTorch {torch.__version__}: {error}")
 
     hooks = {
@@ -39,6 +40,7 @@ def attach(torch: Any, library: str, with_operators: bool) -> None:
         try:
             hook(torch, recorder)
         except Exception as error:
+            raise_if_the_jobs(error)
             detail = f"{subject} on PyTorch {torch.__version__}: {error!r}"
             recorder.diagnostic("pytorch_hook_failed", detail)
     _record_quick_exit(recorder)
@@ -49,13 +51,14 @@ def _record_quick_exit(recorder: Recorder) -> None:
     """multiprocessing ends its children with os._exit, which would otherwise look like a kill."""
     quick_exit = os._exit
 
-    @functools.wraps(quick_exit)
     def _exit(status: int) -> Any:
-        if isinstance(status, int):
-            recorder.exit(status & 0xFF)
-        quick_exit(status)
+        try:
+            if isinstance(status, int):
+                recorder.exit(status & 0xFF)
+        finally:  # a signal that came during the last flush must not keep the process alive
+            quick_exit(status)
 
-    os._exit = _exit
+    replace(os, "_exit", _exit)
 
 
 def _code_objects(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -75,7 +78,7 @@ def _hide_from_compiler(eval_frame: Any) -> None:
     base = sys.modules["torch.optim.optimizer"].Optimizer
     if hasattr(base, "profile_hook_step"):
         skip_code(base.profile_hook_step(lambda: None).__code__)
-    for module in (collectives, modules, phases, recorder_module):
+    for module in (collectives, modules, phases, recorder_module, wrapping):
         for value in vars(module).values():
             if getattr(value, "__module__", None) != module.__name__:
                 continue

@@ -2,11 +2,11 @@
 
 import _thread
 import atexit
+import ctypes
+import functools
 import os
-import signal
 import sys
 import time
-import warnings
 from typing import Any, Dict, Optional, Tuple
 
 from .recorder import Recorder, stack_label
@@ -14,10 +14,11 @@ from .startup import after_import
 
 SLOW_HZ = 1.0
 
-_ALL_SIGNALS = getattr(signal, "valid_signals", lambda: set(signal.Signals))()
 _MOST_REMEMBERED = 4096
 _DEEPEST = 300
 _SECONDS_TO_JUDGE_RATE = 2
+
+_Sample = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_ulong)
 
 _sampler: "Optional[_Sampler]" = None
 
@@ -29,75 +30,70 @@ def sample_stacks(library: str, rate_hz: float) -> None:
     if _sampler is not None or not recorder.start():
         return
     _sampler = sampler = _Sampler(recorder, rate_hz or SLOW_HZ)
-    # From 3.12, fork warns of other threads. This one holds nothing that a child could want.
-    warnings.filterwarnings("ignore", r".* is multi-threaded, use of fork", DeprecationWarning)
-    atexit.register(sampler.stop)
-    after_import("multiprocessing.util", lambda it: it.register_after_fork(sampler, _Sampler.start))
-    sampler.start()
+    # It must be hashable, and no Python code: multiprocessing drops what that would raise.
+    restart = functools.partial(recorder.blocking("restart_sampler", ctypes.py_object))
+    after_import("multiprocessing.util", lambda it: it.register_after_fork(sampler, restart))
+    atexit.register(recorder.blocking("end_sampler"))
+    if sys.hexversion >= 0x030C0000:
+        _hide_from_fork(recorder)
+    threading = sys.modules.get("threading")
+    main = threading.main_thread().ident if threading else _thread.get_ident()
+    start = recorder.function("start_sampler", None, _Sample, ctypes.c_ulong, ctypes.c_double)
+    start(sampler.callback, main, sampler.period_s)
+
+
+def _hide_from_fork(recorder: Recorder) -> None:
+    """A fork warns of other threads, and should do so only of the job's."""
+    posix, anything = sys.modules["posix"], ctypes.py_object
+    types = (ctypes.c_int, anything, ctypes.c_char_p, anything, anything)
+    stand_in = recorder.function("fork_without_sampler", anything, *types)
+    for is_pty, name in enumerate(("fork", "forkpty")):
+        original = getattr(posix, name)
+        doc = f"{name}($module, /)\n--\n\n{original.__doc__}".encode()
+        setattr(posix, name, stand_in(is_pty, original, doc, posix, "posix"))
+        if getattr(os, name) is original:
+            setattr(os, name, getattr(posix, name))
 
 
 class _Sampler:
+    """It runs on a thread of the recorder's, where no signal's handler does."""
+
     def __init__(self, recorder: Recorder, rate_hz: float) -> None:
         self._recorder, self._rate_hz = recorder, rate_hz
         self._labels: Dict[Tuple[Any, ...], bytes] = {}
-        self._pid = 0
+        self._began, self._rounds, self._is_judged = time.monotonic(), 0, rate_hz <= SLOW_HZ
+        self.period_s = 1 / rate_hz
+        self.callback = _Sample(self._take_turn)
 
-    def start(self) -> None:
-        if self._pid == os.getpid():
-            return
-        self._pid, self._main = os.getpid(), _thread.get_ident()
-        self._ending, self._running = _thread.allocate_lock(), _thread.allocate_lock()
-        self._ending.acquire()
-        self._running.acquire()
-        # The thread inherits this mask, so the job's signals never land on it.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _ALL_SIGNALS)
+    def _take_turn(self, main_thread: int) -> float:
+        """Returns the seconds until the next turn, or 0 for never."""
+        now = time.monotonic()
+        if not self._recorder.is_recording():
+            self._began, self._rounds = now, 0
+            return max(self.period_s, 0.1)
         try:
-            _thread.start_new_thread(self._run, ())
-        except RuntimeError:
-            self._pid = 0  # the job may start no more threads
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
-    def stop(self) -> None:
-        """No code of ours runs while the interpreter is taken apart."""
-        if self._pid == os.getpid() and self._ending.locked():
-            self._ending.release()
-            self._running.acquire(timeout=1)
-
-    def _run(self) -> None:
-        recorder, period_s = self._recorder, 1 / self._rate_hz
-        recorder.function("hide_os_calls", None)()
-        began, rounds, is_judged = time.monotonic(), 0, self._rate_hz <= SLOW_HZ
-        wait_s = period_s
-        try:
-            while not self._ending.acquire(timeout=wait_s):
-                now, rounds = time.monotonic(), rounds + 1
-                if not recorder.is_recording():
-                    began, rounds, wait_s = now, 0, max(period_s, 0.1)
-                    continue
-                self._sample()
-                wait_s = max(now + period_s - time.monotonic(), period_s / 10)
-                if not is_judged and now > began + _SECONDS_TO_JUDGE_RATE:
-                    is_judged, given_hz = True, rounds / (now - began)
-                    if given_hz < self._rate_hz / 2:
-                        detail = f"about {given_hz:.0f} times a second, not {self._rate_hz:g}"
-                        recorder.diagnostic("python_sampling_slowed", detail)
+            self._sample(main_thread)
+            self._judge_rate(now)
         except Exception as error:
-            recorder.diagnostic("python_sampling_failed", repr(error))
-        finally:
-            self._running.release()
-        if sys.hexversion < 0x030A0000:
-            # These end a thread with pthread_exit, which aborts where the image has no libgcc_s.
-            for_ever = _thread.allocate_lock()
-            while for_ever.acquire():
-                pass
+            self._recorder.diagnostic("python_sampling_failed", repr(error))
+            return 0
+        return max(now + self.period_s - time.monotonic(), self.period_s / 10)
 
-    def _sample(self) -> None:
+    def _judge_rate(self, now: float) -> None:
+        self._rounds += 1
+        if not self._is_judged and now > self._began + _SECONDS_TO_JUDGE_RATE:
+            self._is_judged, given_hz = True, self._rounds / (now - self._began)
+            if given_hz < self._rate_hz / 2:
+                detail = f"about {given_hz:.0f} times a second, not {self._rate_hz:g}"
+                self._recorder.diagnostic("python_sampling_slowed", detail)
+
+    def _sample(self, main_thread: int) -> None:
         threads = getattr(sys.modules.get("threading"), "_active", {})
         frames = sys._current_frames()
         del frames[_thread.get_ident()]
         for ident, frame in frames.items():
-            tid = self._pid if ident == self._main else getattr(threads.get(ident), "native_id", 0)
+            is_main = ident == main_thread
+            tid = os.getpid() if is_main else getattr(threads.get(ident), "native_id", 0)
             self._recorder.stack(self._label_of(frame), tid or 0, 0)
 
     def _label_of(self, frame: Any) -> bytes:

@@ -53,7 +53,7 @@ class _AfterImport:
         try:
             self._callback(module)
         except Exception as error:
-            _complain(f"cannot follow {self._name}; the job goes on: {error!r}")
+            _complain(f"cannot follow {self._name}; the job goes on: {error!r}", error)
 
 
 class _Loader:
@@ -89,15 +89,18 @@ def _can_load(library: str) -> bool:
             _is_loadable = True
         except (ImportError, OSError) as error:
             _is_loadable = False
-            _complain(f"cannot load the recorder; the job goes on without it: {error}")
+            _complain(f"cannot load the recorder; the job goes on without it: {error}", error)
     return _is_loadable
 
 
-def _complain(message: str) -> None:
-    try:  # noqa: SIM105 (contextlib is one more import for every Python)
+def _complain(message: str, error: Exception) -> None:
+    from .wrapping import raise_if_the_jobs
+
+    raise_if_the_jobs(error)
+    try:
         sys.stderr.write(f"ranktape: {message}\n")
-    except Exception:
-        pass  # the job may have closed its stderr
+    except Exception as failure:  # the job may have closed its stderr
+        raise_if_the_jobs(failure)
 
 
 def install() -> None:

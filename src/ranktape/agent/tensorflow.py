@@ -3,12 +3,12 @@
 import functools
 import sys
 import threading
-import weakref
-from typing import Any, Callable, Dict, Hashable, NamedTuple, Optional, Set
+from typing import Any, Callable, Dict, Hashable, NamedTuple, Optional, Set, Tuple
 
 from . import graphs
 from .recorder import Recorder, label
 from .startup import after_import
+from .wrapping import forget_with, raise_if_the_jobs, replace
 
 _DOMAIN = "TensorFlow"
 _MOST_REMEMBERED = 1024  # sets of fetches, for each session
@@ -56,6 +56,7 @@ class _Hooks:
         try:
             return hook(*arguments)
         except Exception as error:
+            raise_if_the_jobs(error)
             self._give_up(subject, repr(error))
             return None
 
@@ -68,11 +69,13 @@ class _Hooks:
 
     def follow_sessions(self) -> None:
         owner = sys.modules["tensorflow.python.client.session"].BaseSession
-        known: weakref.WeakKeyDictionary[Any, Dict[Any, Any]] = weakref.WeakKeyDictionary()
+        known: Dict[int, Tuple[Any, Dict[Any, Any]]] = {}
 
         def describe(session: Any, _handle: Any, targets: Any, tensors: Any, *_: Any) -> Any:
             fetched = (*targets, *(it.op for it in tensors))
-            calls = known.setdefault(session, {})
+            if id(session) not in known:
+                known[id(session)] = forget_with(session, known), {}
+            calls = known[id(session)][1]
             if fetched not in calls:
                 if len(calls) == _MOST_REMEMBERED:
                     calls.clear()
@@ -90,27 +93,27 @@ class _Hooks:
         modules = (sys.modules.get(it) for it in _FUNCTION_MODULES)
         owner = next(filter(None, (getattr(it, "ConcreteFunction", None) for it in modules)), None)
         is_eager = getattr(self._tensorflow, "executing_eagerly", None)
-        known: weakref.WeakKeyDictionary[Any, Optional[_Call]] = weakref.WeakKeyDictionary()
+        known: Dict[int, Tuple[Any, Optional[_Call]]] = {}
         if owner is None or is_eager is None:
             return  # too old to have tf.function
 
         def describe(function: Any, *_: Any) -> Optional[_Call]:
             if not is_eager():
                 return None  # another function is being traced, and this one becomes part of it
-            if function not in known:
-                known[function], graph = None, function.graph
+            if id(function) not in known:
+                reference, graph = forget_with(function, known), function.graph
+                known[id(function)] = reference, None
                 kind = graphs.purpose(graph, graph.get_operations())
                 if kind:
                     fields = label(kind, graph.name, domain=_DOMAIN)
-                    known[function] = _Call(kind, fields, graph.name)
-            return known[function]
+                    known[id(function)] = reference, _Call(kind, fields, graph.name)
+            return known[id(function)][1]
 
         self._follow(owner, "_call_flat", "tf.function", describe)
 
     def _follow(self, owner: Any, method: str, subject: str, describe: Callable[..., Any]) -> None:
         original, recorder, thread = getattr(owner, method), self._recorder, self._thread
 
-        @functools.wraps(original)
         def recorded(*args: Any, **kwargs: Any) -> Any:
             is_in_keras = thread.step is not None or thread.evaluation is not None
             call = None if is_in_keras else self.guarded(subject, describe, *args)
@@ -124,7 +127,7 @@ class _Hooks:
             finally:
                 self._end(begun, has_stepped)
 
-        setattr(owner, method, recorded)
+        replace(owner, method, recorded)
 
     def _leads(self, key: Hashable) -> bool:
         """Of updates that take turns, as a GAN's do, one marks the steps."""
@@ -160,7 +163,6 @@ class _Hooks:
     def _surround(self, owner: Any, method: str, before: Any, after: Any) -> None:
         original = getattr(owner, method)
 
-        @functools.wraps(original)
         def recorded(callbacks: Any, *args: Any, **kwargs: Any) -> Any:
             if before:
                 self.guarded("Keras", before, callbacks)
@@ -169,7 +171,7 @@ class _Hooks:
                 self.guarded("Keras", after, callbacks)
             return result
 
-        setattr(owner, method, recorded)
+        replace(owner, method, recorded)
 
     def _begin_fit(self, callbacks: Any) -> None:
         self._drop_step(callbacks)

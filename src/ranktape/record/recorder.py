@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import platform
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
@@ -85,14 +86,24 @@ class Sources:
         for variable, code in ((NVTX_VARIABLE, "nvtx_taken"), (CUDA_VARIABLE, "cuda_taken")):
             if self.injections[variable] and _is_taken(variable, environ):
                 notes.append(Diagnostic(code, Path(environ[variable]).name))
-        if self.shims and not preloaded(self):
+        if self.shims and not _loadable(self.shims):
             notes.append(Diagnostic("preload_impossible", ", ".join(self.shims)))
         return notes
 
 
 def preloaded(sources: Sources) -> list[str]:
-    """LD_PRELOAD has no way to quote its separators."""
-    paths = [str(find_recorder().with_name(f"libranktape-{name}.so")) for name in sources.shims]
+    """The shims, and what keeps the agent on PYTHONPATH; see native/python/CMakeLists.txt."""
+    keeps_path = sources.needs_agent and _loadable([f"path-{platform.machine()}"])
+    return _loadable(sources.shims) + [_library("path-$PLATFORM")] * bool(keeps_path)
+
+
+def _library(name: str) -> str:
+    return str(find_recorder().with_name(f"libranktape-{name}.so"))
+
+
+def _loadable(names: list[str]) -> list[str]:
+    """All their paths, or none. LD_PRELOAD has no way to quote its separators."""
+    paths = list(map(_library, names))
     return [] if any(set(path) & set(" :") or not os.path.exists(path) for path in paths) else paths
 
 
@@ -175,6 +186,8 @@ def recording_variables(
         "RANKTAPE_OUTPUT": str(run or ""),
         "RANKTAPE_RECORDER": recorder,
         "RANKTAPE_PYTORCH": sources.pytorch,
+        "RANKTAPE_AGENT": str(AGENT_FOLDER) if sources.needs_agent else "",
+        "RANKTAPE_PYTHONPATH": "set" if environ.get("PYTHONPATH") else "unset",
         "RANKTAPE_PYTHON": sys.executable,
         "RANKTAPE_COPIER": str(SCRIPT),
     }

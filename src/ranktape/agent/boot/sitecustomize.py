@@ -10,11 +10,19 @@ import sys
 _here = os.path.dirname(os.path.abspath(__file__))
 sys.path[:] = [_entry for _entry in sys.path if os.path.abspath(_entry) != _here]
 
+# Where PYTHONPATH was unset, `PYTHONPATH=$PYTHONPATH:lib` would have put the current folder on the
+# path, by an empty entry. It goes last, so that it hides nothing if the script took care to avoid that.
+_given = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+_is_extended = _here in _given and set(_given) - {_here, _here + os.sep}
+if _is_extended and os.environ.get("RANKTAPE_PYTHONPATH") == "unset":
+    sys.path.append(os.path.abspath(""))
+
 if sys.hexversion >= 0x03060000 and os.environ.get("RANKTAPE_RECORDER"):
     try:
         # By path and under a private name: the job's Python may lack ranktape, or have another.
         _agent = type(sys)("_ranktape_agent")
-        _agent.__path__ = [os.path.dirname(_here)]
+        # The README in that folder says why the path goes through it.
+        _agent.__path__ = [os.path.join(_here, "importlib_bootstrap", os.pardir, os.pardir)]
         sys.modules[_agent.__name__] = _agent
         __import__("_ranktape_agent.startup").startup.install()
     except Exception as _error:

@@ -14,6 +14,8 @@ from ranktape.record.recorder import (
 
 AGENT = layout.TOOLS / "agent"
 
+# The first two are for a spool, and not in the image. The pod's loader does the work of the others.
+_NOT_FOR_PODS = ("RANKTAPE_PYTHON", "RANKTAPE_COPIER", "RANKTAPE_AGENT", "RANKTAPE_PYTHONPATH")
 _JOBS_OWN = (
     NVTX_VARIABLE,
     CUDA_VARIABLE,
@@ -28,7 +30,7 @@ def pod_variables(pod: Situation, part: str) -> dict[str, str]:
     variables = {
         name: str(layout.LIBRARIES / "libranktape.so") if value == own else value
         for name, value in recording_variables({}, pod.asked.sources, layout.RUN, None).items()
-        if name not in ("RANKTAPE_PYTHON", "RANKTAPE_COPIER")  # for a spool, and not in the image
+        if name not in _NOT_FOR_PODS
     }
     variables["RANKTAPE_TRACE"] += ",shared" + ",windows" * pod.asked.collecting.has_windows
     given = {
