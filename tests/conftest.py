@@ -45,11 +45,13 @@ def _place_among(prefixes, path):
     return next((n for n, it in enumerate(prefixes) if name.startswith(it)), len(prefixes))
 
 
-def pytest_configure():
+def pytest_configure(config):
     """Tests run outside any launcher, and their jobs keep to one core and the loopback."""
     for name in filter(_LAUNCHER_VARIABLE.fullmatch, list(os.environ)):
         del os.environ[name]
     os.environ.update(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
+    # Many tests open runs that they have cut short, and read the diagnostics.
+    config.addinivalue_line("filterwarnings", "ignore::ranktape.RanktapeWarning")
     # A shell's background job ignores Ctrl-C, and the tests' jobs would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 

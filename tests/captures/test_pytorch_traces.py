@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -73,11 +74,25 @@ profiler.export_chrome_trace("trace.json.gz")
     )
 
 
+def zstd(text):
+    return pa.compress(text.encode(), "zstd", asbytes=True)
+
+
+def test_a_cut_zstd_file_in_a_folder():
+    packed = zstd(trace_text(trace_events(steps=1000)))
+    Path("job").mkdir()
+    Path("job/rank0.json.zst").write_bytes(packed[: len(packed) // 2])
+
+    assert 0 < value("select count(*) from kernels", "job") < 1000
+    assert "capture_cut" in codes("job")
+
+
 @pytest.mark.parametrize(
     "saved",
     [
         lambda text: gzip.compress(text.encode()),
         lambda text: gzip.compress(text[:500].encode()) + gzip.compress(text[500:].encode()),
+        lambda text: zstd(text[:500]) + zstd(text[500:]),
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
         lambda text: json.dumps(json.loads(text), separators=(",", ":"), sort_keys=True).encode(),

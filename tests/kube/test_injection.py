@@ -2,6 +2,7 @@ import base64
 import json
 import re
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,7 @@ from ranktape.kube.injection import inject
 from ranktape.kube.objects import MALFORMED
 from ranktape.kube.patterns import orders_for
 from ranktape.kube.pods import Pod
+from ranktape.kube.quantities import amount
 from ranktape.kube.settings import from_values
 from ranktape.kube.webhook import review
 
@@ -57,6 +59,31 @@ def test_values_that_yaml_readers_take_differently_come_out_as_they_went_in():
 
 
 @pytest.mark.parametrize(
+    ("written", "encoding"),
+    [
+        (partial(yaml.safe_dump, allow_unicode=True), "utf-8-sig"),
+        (partial(yaml.safe_dump, allow_unicode=True), "utf-16"),
+        (partial(json.dumps, indent="\t"), "utf-8"),
+    ],
+)
+def test_text_comes_out_as_it_went_in(written, encoding):
+    words = ["a\xa0b", "\xa0", "a\tb", "\U0001f600"]
+    given_pod = {"spec": {"containers": [{"name": "a", "image": "b", "args": words}]}}
+    Path("a").write_text(written(given_pod), encoding)
+
+    assert yaml.safe_load(offline("a").stdout)["spec"]["containers"][0]["args"] == words
+
+
+def test_quantities():
+    billion = ["1E9", "1e+9", "+1G", "1000M", ".001T", "1.e9", "1000000000000m", 10**9, 1e9]
+
+    assert set(map(amount, billion)) == {10**9}
+    assert [amount(it) for it in ("1E", "1Ei", "1.5Ki")] == [10**18, 2**60, 1536]
+    assert amount("5e-1") == amount("500m") == amount("500000u") == amount("500000000n") == 0.5
+    assert amount("1GB") == amount("") == 0
+
+
+@pytest.mark.parametrize(
     ("content", "cause"),
     [
         ("a: [", "line 1"),
@@ -66,8 +93,9 @@ def test_values_that_yaml_readers_take_differently_come_out_as_they_went_in():
         ("spec: {containers: [7]}", "is not valid"),
         ("[" * 600, "nested too deeply"),
         ("a: &a [*a]", "over 1,000,000 values"),
+        ("spec:\n\xa0\xa0containers: []", "Line 2 has a no-break space"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_manifest_is_refused_by_name(content, cause):
     Path("bad.yaml").write_text(content)

@@ -12,7 +12,7 @@ from ranktape.errors import RanktapeError
 from ranktape.ingest.capture.cache import captures_folder, entry_name
 from ranktape.limits import read_json
 from ranktape.store.cache import cache_folder, leased
-from ranktape.store.checksums import CHECK_LIFETIME_S, checks_folder
+from ranktape.store.checksums import checks_folder
 from ranktape.store.layout import DRAFT_PREFIX, MANIFEST
 
 _MOST_BYTES = 10 << 30
@@ -62,7 +62,7 @@ def evict(has_grown: bool) -> None:
         stamp.touch(0o600)
         _evict_entries()
         for note in checks_folder().glob("*"):
-            if _age_s(note) > CHECK_LIFETIME_S:
+            if _age_s(note) > _UNUSED_LIFETIME_S:
                 note.unlink(missing_ok=True)
 
 

@@ -29,8 +29,10 @@ def cache_folder() -> Path:
 
 
 def make_private(folder: Path) -> None:
-    with contextlib.suppress(OSError):  # some file systems have no modes
+    with contextlib.suppress(OSError):
         folder.chmod(0o700)
+        if folder.stat().st_mode & 0o077:  # the file system has no modes
+            return
         for path in folder.rglob("*"):
             if not path.is_symlink():
                 path.chmod(0o700 if path.is_dir() else 0o600)

@@ -14,6 +14,7 @@ from typing import Any
 import google_crc32c
 
 from ranktape.limits import read_json
+from ranktape.record.files import write_json
 from ranktape.store.cache import cache_folder, make_private_folder
 from ranktape.store.layout import MANIFEST
 
@@ -57,7 +58,7 @@ def has_checksum(file: Path, checksum: int) -> bool:
     try:
         if file.stat().st_size < _ALWAYS_READ_BYTES:
             return checksum_of(file) == checksum
-        return passes(file, lambda: checksum_of(file) == checksum)
+        return passes(file, lambda found: found == checksum)
     except OSError:
         return False
 
@@ -70,17 +71,23 @@ def checks_folder() -> Path:
     return cache_folder() / "checked"
 
 
-def passes(file: Path, check: Callable[[], bool]) -> bool:
-    """A pass is remembered until the file changes, as a query may need little of a large one."""
+def passes(file: Path, first_check: Callable[[int], bool]) -> bool:
+    """`first_check` is given the file's checksum, by which it is checked from then on.
+
+    A pass is remembered until the file changes, as a query may need little of a large one.
+    """
     state = file.stat()
     stamp = (file.absolute(), state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns)
     note = checks_folder() / hashlib.sha256(ascii(stamp).encode()).hexdigest()[:24]
-    with contextlib.suppress(OSError):
+    known = None
+    with contextlib.suppress(OSError, ValueError):
+        known = int(note.read_bytes())
         if time.time() - note.stat().st_mtime < CHECK_LIFETIME_S:
             return True
-    if not check():
+    checksum = checksum_of(file)
+    if checksum != known and not first_check(checksum):
         return False
     with contextlib.suppress(OSError):
         make_private_folder(note.parent)
-        note.touch(0o600)
+        write_json(note, checksum, 0o600)
     return True

@@ -1,16 +1,32 @@
 """Reads a table's file by the checksums of its pages, to check it or to save what is intact."""
 
+import functools
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
+import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from ranktape.scratch import Scratch, temporary_folder
+from ranktape.store.database import connect_empty, path_literal
 from ranktape.store.drafts import Draft
 
 _BATCH_ROWS = 10_000  # at most this many are lost before a damaged page
-_FAULTS = (OSError, ValueError, OverflowError, MemoryError, pa.ArrowException)
+_FAULTS = (OSError, ValueError, OverflowError, MemoryError, pa.ArrowException, duckdb.Error)
+
+
+class _Statistics(NamedTuple):
+    """What a footer says of one column in one row group."""
+
+    column: str
+    rows: int
+    nulls: int | None
+    least: str | None
+    most: str | None
 
 
 def read_checked(file: Path) -> pa.Table:
@@ -23,10 +39,10 @@ def is_consistent(file: Path, columns: pa.Schema) -> bool:
     try:
         with file.open("rb") as content:
             source = _opened(content, columns)
-            rows = 0
+            statistics, rows = _statistics(file), 0
             for number in range(source.num_row_groups):
                 group = source.read_row_group(number, use_threads=False)
-                if not _agrees(source.metadata.row_group(number), group):
+                if not all(_agrees(it, group) for it in statistics[number]):
                     return False
                 rows += group.num_rows
             return bool(rows == source.metadata.num_rows)
@@ -42,18 +58,43 @@ def _opened(content: object, columns: pa.Schema) -> pq.ParquetFile:
     return source
 
 
-def _agrees(footer: pq.RowGroupMetaData, rows: pa.Table) -> bool:
+@functools.cache
+def _footer_reader() -> tuple[duckdb.DuckDBPyConnection, Scratch]:
+    scratch = temporary_folder()
+    return connect_empty(scratch.path, threads="1"), scratch
+
+
+def _statistics(file: Path) -> dict[int, list[_Statistics]]:
+    """By row group. Arrow's own access to damaged statistics aborts the process.
+
+    The rows are read too, since DuckDB refuses some footers that Arrow accepts.
+    """
+    connection, scratch = _footer_reader()
+    path = path_literal(file, scratch.path)
+    stated = defaultdict(list)
+    with connection.cursor() as cursor:
+        cursor.execute(f"select max(hash(rows)) from read_parquet({path}) as rows").fetchall()
+        for row_group, *facts in cursor.sql(
+            f"""select row_group_id, path_in_schema, row_group_num_rows, stats_null_count,
+                    coalesce(stats_min_value, stats_min), coalesce(stats_max_value, stats_max)
+                from parquet_metadata({path})"""
+        ).fetchall():
+            stated[row_group].append(_Statistics(*facts))
+    return stated
+
+
+def _agrees(stated: _Statistics, rows: pa.Table) -> bool:
     """Queries skip row groups by their statistics."""
-    for chunk in map(footer.column, range(footer.num_columns)):
-        if chunk.path_in_schema in rows.column_names and chunk.is_stats_set:
-            stated, values = chunk.statistics, rows[chunk.path_in_schema]
-            if stated.has_null_count and stated.null_count != values.null_count:
-                return False
-            if stated.has_min_max and values.null_count < len(values):
-                found = pc.min_max(values).as_py()
-                if stated.min > found["min"] or stated.max < found["max"]:
-                    return False
-    return bool(footer.num_rows == rows.num_rows)
+    if stated.column not in rows.column_names:  # it is part of a list, which has none
+        return bool(stated.rows == rows.num_rows)
+    values = rows[stated.column]
+    if stated.rows != len(values) or stated.nulls not in (None, values.null_count):
+        return False
+    if stated.least is None or stated.most is None or values.null_count == len(values):
+        return True
+    least, most = pa.array([stated.least, stated.most]).cast(values.type).to_pylist()
+    found = pc.min_max(values).as_py()
+    return bool(least <= found["min"] and found["max"] <= most)
 
 
 def salvage(file: Path, columns: pa.Schema, draft: Draft) -> tuple[int, int]:

@@ -76,7 +76,9 @@ class Segment:
         if file.name in self.checksums:
             return has_checksum(file, self.checksums[file.name])
         columns = columns_of(table)
-        return columns is None or passes(file, lambda: is_consistent(file, columns))
+        with contextlib.suppress(OSError):
+            return columns is None or passes(file, lambda _: is_consistent(file, columns))
+        return False
 
     def processes(self) -> list[Recorded]:
         return _read_processes(read_checked(self.file(_PROCESSES)))
