@@ -162,7 +162,8 @@ def test_a_slow_recorder_fails_but_a_step_that_waits_for_the_host_has_no_limit()
 
 @slow
 def test_a_recorder_that_starves_the_gpu_fails():
-    checks = checked(simulating_python(), ["gpu-bound"], SIMULATED_CUDA="recorder_waits=3")
+    settings = "recorder_waits=1.5,element_ns=300"  # bound by the GPU on a busy machine too
+    checks = checked(simulating_python(), ["gpu-bound"], SIMULATED_CUDA=settings)
 
     assert wrong(checks)["gpu-bound"].endswith("the limit is 2%")
 
