@@ -1,4 +1,4 @@
-"""Jobs that print what they can see of their own process. Under ranktape they must print the same."""
+"""Jobs that print what they can see of their own process, which ranktape must not change."""
 
 import copy
 import gc

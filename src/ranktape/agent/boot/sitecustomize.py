@@ -11,7 +11,7 @@ _here = os.path.dirname(os.path.abspath(__file__))
 sys.path[:] = [_entry for _entry in sys.path if os.path.abspath(_entry) != _here]
 
 # Where PYTHONPATH was unset, `PYTHONPATH=$PYTHONPATH:lib` would have put the current folder on the
-# path, by an empty entry. It goes last, so that it hides nothing if the script took care to avoid that.
+# path, by an empty entry. It goes last, to hide nothing from a script that avoids such an entry.
 _given = os.environ.get("PYTHONPATH", "").split(os.pathsep)
 _is_extended = _here in _given and set(_given) - {_here, _here + os.sep}
 if _is_extended and os.environ.get("RANKTAPE_PYTHONPATH") == "unset":
