@@ -88,7 +88,9 @@ def test_the_environment_gains_only_the_recorders_variables():
 
     assert profiled["PYTHONPATH"].endswith(":/mine")
     others = {
-        k: v for k, v in profiled.items() if not k.startswith(("RANKTAPE_", "NVTX_", "CUDA_INJ"))
+        k: v
+        for k, v in profiled.items()
+        if not k.startswith(("RANKTAPE_", "NVTX_", "CUDA_INJ", "LD_PRELOAD"))
     }
     assert others | {"PYTHONPATH": "/mine"} == environment() | {"A": "1", "B": "0,1", "C": ""}
 

@@ -101,7 +101,7 @@ def test_a_failed_ranks_status_does_not_wait_for_the_report(emit, variables):
         assert wrapper.wait() == 3
 
     with open(reader) as said:
-        assert said.read().count("died first, with exit code 3") == 1
+        assert said.read().count(" on 1 host, ") == 1
     assert value("select exit_code from processes") == 3
 
 

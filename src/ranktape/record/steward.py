@@ -27,7 +27,7 @@ _NEWCOMER_BYTES = 256 << 10
 
 
 def serve(member: Member, control: Control, first: tuple[Path, Path | None]) -> None:
-    """Until the session's page or its supervisor is gone, and then while it has room to give back."""
+    """Until the session ends. If its supervisor is killed, it still gives room back."""
     supervisor, counted_at, served_at = os.getppid(), 0.0, 0.0
     room, page = Room(first[0] / "tapes"), control.page
     while control.path.exists() and os.getppid() == supervisor:
