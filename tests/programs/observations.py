@@ -85,9 +85,11 @@ def forks():
     for _ in range(20):
         fork("alone")
     stop = threading.Event()
-    threading.Thread(target=stop.wait).start()
+    thread = threading.Thread(target=stop.wait)
+    thread.start()
     fork("with a thread")
     stop.set()
+    thread.join()
 
 
 def signal_state():

@@ -12,7 +12,7 @@ from support.peers import installed, peer, require
 from support.runs import codes, value
 
 OBSERVATIONS = (
-    *("forks", "signal_state", "wrapped_functions", "stack_levels", "function_mode", "training"),
+    *("forks", "signal_state", "wrapped_functions", "stack_levels", "training", "function_mode"),
     "late_exit",
 )
 TRAINING = """
@@ -26,7 +26,7 @@ for _ in range(3):
 
 
 def lines_of(text):
-    return re.sub(r"pid=\d+", "pid", text).splitlines()
+    return re.sub(r"pid=\d+|/tmp\w{8}\b", "", text).splitlines()
 
 
 def assert_alike(*command, **options):
