@@ -111,8 +111,8 @@ class _Copier:
             self._facts, self._has_seen_part = self._facts or Part(path).facts, True
             self._held.prune()
         elif self._has_seen_part:
-            is_written = any(map(is_held, self._spool.glob("*" + TAPE_SUFFIX)))
-            if is_written and not is_urgent and not self._part.run.parent.exists():
+            goes_on = any(is_held(it) for it in self._spool.iterdir() if it.name != _FLUSH_FILE)
+            if goes_on and not is_urgent and not self._part.run.parent.exists():
                 return False
             path.mkdir(parents=True, exist_ok=True)
             self._held.copy_back()
