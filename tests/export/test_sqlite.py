@@ -42,8 +42,12 @@ def test_a_training_run():
 
 def test_a_run_with_open_ranges_and_odd_names(emit):
     unreported(emit, "push", b"a,\xff", "ranges", 3, "start", "s", "mark", "m", "exit", 0)
+    printed("export", "-o", "out.sqlite", "run")
+    answers = nsys_tables(NVTX_REPORTS, "out.sqlite")
 
-    assert_nsys_agrees("run.ranktape", NVTX_REPORTS, 4)
+    # On the run itself, `stats` leaves open ranges out of its summaries.
+    assert all(answers.values())
+    assert_same_tables(our_tables(NVTX_REPORTS, "out.sqlite"), answers)
 
 
 def test_ranks_that_share_a_pid():

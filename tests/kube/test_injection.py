@@ -112,7 +112,7 @@ def test_a_bad_manifest_is_refused_by_name(content, cause):
         ({"flags": "--command-file /etc/ranktape/tls/tls.key"}, "--command-file has no place"),
         ({"flags": "--help"}, "--help has no place"),
         ({"flags": "profile python train.py"}, "python has no place"),
-        ({"flags": "-o 'a"}, "no closing quotation"),
+        ({"flags": "-o 'a"}, "is never closed"),
         ({"flags": "-o s3:/bucket/run"}, "Write s3://BUCKET/NAME"),
         ({"size": "1Mi"}, "32Mi or more"),
         ({"containers": "trainer"}, "Choose from main"),

@@ -117,9 +117,8 @@ def test_each_rank_has_its_own_window(tmp_path):
 def test_own_runs_and_pytorch_traces(emit):
     unreported(emit, "ranges", 7, "start", "open")
 
-    assert sorted(cells("nvtx_sum", "Range", "Style", "Instances", of="run")) == [
-        (":open", "StartEnd", "1"),
-        (":range", "PushPop", "7"),
+    assert cells("nvtx_sum", "Range", "Style", "Instances", of="run") == [
+        (":range", "PushPop", "7")
     ]
     assert ("PyTorch:aten::fill_", "24690") in cells(
         "nvtx_kern_sum", "NVTX Range", "Total Time (ns)", of=write_trace()
