@@ -7,7 +7,7 @@ import sys
 
 from stats_against_nsys import RANKTAPE
 from verdicts import Verdict, show
-from watching import add_folder_option, working_folder
+from watching import add_folder_option, build_job, working_folder
 
 import ranktape
 
@@ -39,7 +39,8 @@ def main() -> int:
     job = [sys.executable, "-c", _JOB, options.names]
     with working_folder(options) as folder:
         run = folder / "names.ranktape"
-        bare_s, bare_mib = cost_of(*job)
+        idle = build_job(folder, "idle_nvtx", "-shared", "-fPIC")
+        bare_s, bare_mib = cost_of("env", f"NVTX_INJECTION64_PATH={idle}", *job)
         cpu_s, mib = cost_of(*RANKTAPE, "profile", "-o", run, "-f", "true", *job)
         with ranktape.open(run) as opened:
             [(found,)] = opened.sql("select count(distinct name) from ranges where kind = 'nvtx'")
@@ -58,7 +59,7 @@ def main() -> int:
             mib < _MOST_MIB,
         ),
     ]
-    return show(f"{options.names:,} names", "the job alone", verdicts)
+    return show(f"{options.names:,} names", "an idle tool", verdicts)
 
 
 if __name__ == "__main__":

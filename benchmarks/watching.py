@@ -49,10 +49,10 @@ def made_once(path: Path, make: Callable[[Path], object]) -> None:
             Path(folder, path.name).rename(path)
 
 
-def build_job(folder: Path, name: str = "nested_ranges") -> Path:
+def build_job(folder: Path, name: str = "nested_ranges", *flags: str) -> Path:
     include, program = str(files("nvidia.cu13") / "include"), folder / "job"
     source = HERE / f"{name}.c"
-    subprocess.run(["cc", "-O2", "-I", include, source, "-o", program, "-ldl"], check=True)
+    subprocess.run(["cc", "-O2", *flags, "-I", include, source, "-o", program, "-ldl"], check=True)
     return program
 
 
