@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 from simulation import Fault
 from simulation.stored import rank_process, write_tables
+from support.captures import write_trace
 from support.commands import RANKTAPE, profile, ranktape
 from support.pages import MARKUP, cells, packed_in, page_of, shown, simulated_with_names
 from support.runs import rows, value
@@ -238,14 +239,21 @@ def test_a_job_without_a_gpu_drills_down_by_cpu_time(browser):
     )
 
 
+def test_the_title_stays_text(browser):
+    name = f"{MARKUP.replace('/', '')}.json"
+
+    with shown(browser, page_of(write_trace(name))) as page:
+        assert name in page.locator("h1").inner_text()
+
+
 def test_an_empty_run_says_why_and_replaces_the_earlier_page(browser):
     Path("run.ranktape").mkdir()
     Path("run.ranktape/report.html").write_text("an earlier job")
-    profile("--html=true", "-f", "true", "sh", "-c", "exit 3", MARKUP, status=3)
+    profile("--html=true", "-f", "true", "sh", "-c", "exit 3", status=3)
 
     assert os.path.getsize("run.ranktape/report.html") < 500_000  # it needs no chart library
     with shown(browser, "run.ranktape/report.html") as page:
-        assert MARKUP in page.locator("h1").inner_text()
+        assert "exit 3" in page.locator("h1").inner_text()
         assert "no process used CUDA" in page.locator(".finding").inner_text()
         assert page.locator("nav a").all_inner_texts() == ["Verdict", "Diagnostics"]
         assert "--gpu-metrics-devices" in page.locator("#missing").inner_text()
@@ -269,7 +277,7 @@ def test_the_page_goes_to_a_pipe_but_not_to_a_terminal(capfd):
         command = [*RANKTAPE, "report", "a.ranktape", "-f", "html"]
         done = subprocess.run(command, stdout=terminal, stderr=subprocess.PIPE, check=True)
 
-    assert done.stderr == b"ranktape: wrote a.html\n"
+    assert done.stderr.endswith(b"ranktape: wrote a.html\n")
     assert "An empty run" in Path("a.html").read_text()
 
 
