@@ -275,6 +275,24 @@ def test_the_output_decides_which_volume_the_sidecar_gets(annotations, output, v
     assert "from-template" not in volumes
 
 
+@pytest.mark.parametrize(("output", "is_shared"), [("s3://bucket", True), ("run", False)])
+def test_a_sidecar_that_uploads_to_s3_gets_the_jobs_aws_role(output, is_shared):
+    role = {"AWS_ROLE_ARN": "arn:aws:iam::1:role/a", "AWS_WEB_IDENTITY_TOKEN_FILE": "/eks/token"}
+    given = with_container(
+        pod("a", flags=f"-o {output}"),
+        env=[{"name": name, "value": it} for name, it in (role | {"HF_TOKEN": "x"}).items()],
+        volumeMounts=[{"name": it, "mountPath": f"/{it}"} for it in ("eks", "data")],
+    )
+
+    sidecar = Pod(injected(given)).sidecar
+
+    variables = {it["name"]: it.get("value") for it in sidecar["env"]}
+    mounts = {it["name"] for it in sidecar["volumeMounts"]}
+    assert (role.items() <= variables.items(), "eks" in mounts) == (is_shared, is_shared)
+    assert "HF_TOKEN" not in variables
+    assert "data" not in mounts
+
+
 def test_nvidias_values_and_name_patterns():
     values = yaml.safe_load((EXAMPLES / "nvidia-values.yaml").read_text())
     orders = Pod(injected(pod("a"), **values)).orders

@@ -1,5 +1,7 @@
 """The containers and volumes that are added to a pod."""
 
+from pathlib import PurePosixPath
+
 from ranktape.kube import layout
 from ranktape.kube.destination import Destination
 from ranktape.kube.objects import Object, listed, mapping
@@ -17,6 +19,12 @@ _FIELDS = {
     "_NAMESPACE": "metadata.namespace",
     "_NODE": "spec.nodeName",
 }
+# What EKS's identity webhook gives a container, for a role and for a pod identity.
+_AWS_IDENTITY = (
+    *("AWS_ROLE_ARN", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_STS_REGIONAL_ENDPOINTS"),
+    *("AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"),
+    *("AWS_REGION", "AWS_DEFAULT_REGION"),
+)
 
 
 def preload_list(container: str) -> str:
@@ -94,7 +102,20 @@ def added_containers(
         ]
     if settings.secret:
         sidecar["envFrom"] = [{"secretRef": {"name": settings.secret, "optional": True}}]
+    elif destination.name.startswith("s3://"):
+        _share_aws_identity(job, sidecar)
     return [setup, *probes, sidecar]
+
+
+def _share_aws_identity(job: Object, sidecar: Object) -> None:
+    """EKS's webhook runs before ours, and is not always asked again about added containers."""
+    wanted = set(_AWS_IDENTITY) - {it["name"] for it in sidecar["env"]}
+    variables = [dict(it) for it in listed(job, "env") if it["name"] in wanted and "value" in it]
+    folders = {PurePosixPath(it["value"]).parent for it in variables if it["name"].endswith("FILE")}
+    sidecar["env"] += variables
+    sidecar["volumeMounts"] += [
+        dict(it) for it in listed(job, "volumeMounts") if PurePosixPath(it["mountPath"]) in folders
+    ]
 
 
 def _variables(settings: Settings, orders: Orders) -> list[Object]:
