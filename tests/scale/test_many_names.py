@@ -18,4 +18,4 @@ def test_the_report_finds_the_longest_and_the_page_takes_only_the_first(emit):
 
     assert len(report["ranges"]) == 3 and report["ranges"][0]["name"] == "long"
     assert place["title"].endswith("(its start)")
-    assert 0 < len(place["picture"]["names"]) < 70_000
+    assert 100 < len(place["picture"]["names"]) < 70_000

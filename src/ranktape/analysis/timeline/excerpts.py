@@ -34,7 +34,7 @@ def take_excerpts(run: Run, survey: Survey, report: Row) -> Row | None:
 def _excerpt(run: Run, place: Place, attempt: int, most_rows: int) -> Row:
     with contextlib.closing(Timeline(run, (place.start_ns, place.end_ns))) as timeline:
         if (share := _share_that_fits(timeline)) < 1:
-            return _excerpt(run, _shortened(place, share / 2), attempt, most_rows)
+            return _excerpt(run, _shortened(run, place, share / 2), attempt, most_rows)
         own = [it for it in timeline.processes if it["attempt"] == attempt]
         ranks = [it for it in own if it["role"] == "main"]
         timeline.processes = _chosen(ranks, place.ranks, timeline.sizes)
@@ -70,10 +70,15 @@ def _share_that_fits(timeline: Timeline) -> float:
     return _MOST_NAMES / max(timeline.count_names(), 1)
 
 
-def _shortened(place: Place, share: float) -> Place:
-    length_ns = int((place.end_ns - place.start_ns) * share)
+def _shortened(run: Run, place: Place, share: float) -> Place:
+    """From its first range on, since what comes before may be an empty margin."""
+    [(start_ns,)] = run.sql(
+        f"""select coalesce(min(start_ns), {place.start_ns}) from ranges
+            where start_ns between {place.start_ns} and {place.end_ns}"""
+    )
+    length_ns = int((place.end_ns - start_ns) * share)
     title = place.title.removesuffix(" (its start)") + " (its start)"
-    return Place(place.id, title, place.start_ns, place.start_ns + length_ns, place.ranks)
+    return Place(place.id, title, start_ns, start_ns + length_ns, place.ranks)
 
 
 def _chosen(ranks: list[Row], culprits: list[int], sizes: dict[int, int]) -> list[Row]:
