@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -87,6 +88,8 @@ def _bound_bytes(held_bytes: int) -> float:
         raise RanktapeError(f"{_SIZE_VARIABLE} is {given!r}. Give a whole number of megabytes.")
     if given:
         return int(given) * 10**6
+    if sys.platform == "win32":
+        return _MOST_BYTES
     return min(_MOST_BYTES, _SHARE_OF_ROOM * (shutil.disk_usage(cache_folder()).free + held_bytes))
 
 
