@@ -64,6 +64,15 @@ def test_work_on_another_stream_gives_a_hung_kernel_no_end(play):
     assert codes() == {"gpu_work_unfinished"}
 
 
+def test_a_job_that_hung_in_a_kernel_is_said_to(profile_gpu):
+    script = "init launches small 20 endless stuck launch queued 10 sleep 3500 kill"
+    profile_gpu(script, "--cuda-stall-timeout=0.1", status=-9, reports=False)
+    [finding] = report()["findings"]
+
+    assert (finding["kind"], finding["details"]["reason"]) == ("hang", "kernel_never_ended")
+    assert "the kernel `stuck` ran for" in finding["summary"]
+
+
 def two_ranks(pause, seconds):
     """The default timeout is shortened behind the supervisor's back."""
     python, *launcher = forked(2)

@@ -106,6 +106,16 @@ def test_a_rank_whose_kernels_were_not_flushed_is_not_said_to_have_started_none(
     assert job.gist() == [("hang", [], "all_entered")]
 
 
+@pytest.mark.parametrize(("raised_ns", "cause"), [(2 * MS, "other"), (STOP_NS, "optimizer")])
+def test_an_optimizers_step_that_raised_long_ago_is_not_where_a_rank_hangs(raised_ns, cause):
+    job = Job().behind(2)
+    step = "'optimizer' as kind, 'SGD.step' as name, pid as tid"
+    job.add("ranges", f"{step}, {SECOND} as start_ns, {SECOND + MS} as end_ns", where="rank = 2")
+    job.add("ranges", f"{step}, {raised_ns} as start_ns, 'still_open' as end_reason")
+
+    assert [(it.ranks, it.cause) for it in find_stops(job.run, 0)] == [([2], cause)]
+
+
 def test_a_server_is_idle_though_its_workers_are_caught_inside_a_collective():
     job = Job(world=3, watched_s=0, state="killed").change(
         *(f"delete from {it} where rank = 2" for it in ("steps", "collectives", "ranges")),

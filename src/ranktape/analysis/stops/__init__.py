@@ -6,7 +6,11 @@ from ranktape.analysis.stops.hangs import explain_stall, stalled_waits
 from ranktape.analysis.stops.mismatches import find_mismatch
 from ranktape.analysis.stops.portrait import agreeing, portrayed, who
 from ranktape.analysis.stops.scene import SECOND, SHUTDOWN_NS, Scene
-from ranktape.analysis.stops.standstills import find_failed_rendezvous, find_standstill
+from ranktape.analysis.stops.standstills import (
+    find_failed_rendezvous,
+    find_standstill,
+    find_stuck_kernel,
+)
 from ranktape.analysis.stops.waits import Chains, Wait, find_waits
 from ranktape.analysis.stops.workers import find_stuck_workers
 from ranktape.store.run import Run
@@ -41,7 +45,8 @@ def _explain(scene: Scene, waits: list[Wait]) -> Finding | None:
             return rendezvous
     if was_alone:
         return deaths.cancellation() or deaths.fault()
-    return find_stuck_workers(scene) or find_standstill(scene) or deaths.note()
+    stuck = find_stuck_workers(scene) or find_stuck_kernel(scene)
+    return stuck or find_standstill(scene) or deaths.note()
 
 
 def _stall_follows_death(scene: Scene, deaths: Deaths, chains: Chains) -> bool:

@@ -54,6 +54,34 @@ def find_failed_rendezvous(scene: Scene) -> Finding | None:
     return portrayed(scene, finding, late)
 
 
+def find_stuck_kernel(scene: Scene) -> Finding | None:
+    """While the job lives the kernel may yet end, so only then is it no more than a note."""
+    kernels = {process_id: rest for process_id, *rest in scene.query("stuck_kernels")}
+    ranks = [
+        it
+        for it in scene.ranks.values()
+        if it.process_id in kernels and it.state != "finished" and it.silent_ns > scene.stall_ns
+    ]
+    if not ranks:
+        return None
+    first = ranks[0]
+    name, start_ns = kernels[first.process_id]
+    ran_ns = first.seen_ns - start_ns
+    details = {"reason": "kernel_never_ended", "seconds": round(ran_ns / 1e9, 3)}
+    if first.has_ended:
+        summary = f"{capitalised(who(ranks))} hung on the GPU: the kernel `{name}` ran for "
+        summary += f"{duration(ran_ns)}, and never ended."
+    else:
+        summary = (
+            f"The kernel `{name}` of {who([first])} has run for {duration(ran_ns)} with no end."
+        )
+    culprits = [it.rank for it in ranks if it.rank != NO_RANK and first.has_ended]
+    advice = "Look at that kernel, and for Xid errors in `dmesg`."
+    kind = "hang" if first.has_ended else "idle"
+    finding = Finding(kind, culprits, summary, advice, "kernels", details=details)
+    return portrayed(scene, finding, ranks)
+
+
 def find_standstill(scene: Scene) -> Finding | None:
     """With nobody waiting, only a long silence within a step is a hang."""
     ranks = [it for it in scene.ranks.values() if it.state != "finished"]
