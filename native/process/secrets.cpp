@@ -9,7 +9,7 @@ namespace {
 constexpr char kMask[] = "***";
 constexpr char kSpaces[] = " \t\r\n";
 constexpr char kQuotes[] = "\"'";
-constexpr char kAfterUrl[] = " \t\r\n\"'<>\\";
+constexpr char kAfterUrl[] = " \t\r\n\"<>";
 
 Text& add(Text& out, Word word) { return out.add(word.data, word.size); }
 
@@ -64,6 +64,28 @@ void add_url(Word url, bool (*is_kept)(Word part), Text& out) {
     const Word host = place.until(place.find_any("/"));
     add_path(place.from(host.size), is_kept, add(out, host));
     add_query(url.from(place.size), out);
+}
+
+// The URL, or the query's value, that begins the text. A last backslash escapes the quote after it.
+Word first_url(Word text, const char* more_ends = "") {
+    Word url = text.until(text.find_any(kAfterUrl));
+    url = url.until(url.find_any(more_ends));
+    while (url.size && url.data[url.size - 1] == '\\') --url.size;
+    return url;
+}
+
+// Writes what follows a mark at the start of the text, if that is a URL's `://` or a parameter
+// with a secret's name, as in a request's path. Returns how much of the text it has taken.
+size_t add_if_secret(Word text, Text& out) {
+    if (const size_t size = text.starts_with("://") ? 3 : text.starts_with(":\\/\\/") ? 5 : 0) {
+        const Word url = first_url(text.from(size));
+        add_url(url, [](Word part) { return !is_random(part); }, add(out, text.until(size)));
+        return size + url.size;
+    }
+    const Word item = first_url(text.from(1), "?&"), name = item.until(item.find_any("="));
+    if (text.data[0] == ':' || name.size == item.size || !is_secret_name(name)) return 0;
+    add(out, text.until(name.size + 2)).add(kMask);
+    return 1 + item.size;
 }
 
 bool is_path(Word word) {
@@ -187,17 +209,21 @@ void add_masked_variable(const char* entry, Text& out) {
 }
 
 void mask_urls(Text& text) {
-    Word rest{text.data(), text.size()};
-    if (rest.find("://") == rest.size) return;
-    Text masked(2 * text.size() + 16);
-    for (size_t at; (at = rest.find("://")) < rest.size;) {
-        add(masked, rest.until(at + 3));
-        rest = rest.from(at + 3);
-        const Word url = rest.until(rest.find_any(kAfterUrl));
-        add_url(url, [](Word part) { return !is_random(part); }, masked);
-        rest = rest.from(url.size);
+    const Word whole{text.data(), text.size()};
+    if (whole.find("://") == whole.size && whole.find(":\\/") == whole.size &&
+        !memchr(whole.data, '=', whole.size)) {
+        return;
     }
-    add(masked, rest);
+    Text masked(2 * text.size() + 16);
+    for (Word rest = whole; rest.size;) {
+        const size_t plain = rest.find_any(":?&");
+        add(masked, rest.until(plain));
+        rest = rest.from(plain);
+        if (!rest.size) break;
+        const size_t taken = rest.data[0] ? add_if_secret(rest, masked) : 0;
+        if (!taken) masked.add(rest.data[0]);
+        rest = rest.from(taken ? taken : 1);
+    }
     text.clear();
     text.add(masked.data(), masked.size());
 }

@@ -16,7 +16,8 @@ constexpr char kCommonWords[] =
     "constant cosine cpython dataset deepspeed default disabled distributed docker enabled "
     "evaluate export finetune float gradient horovodrun import imagenet inductor inference "
     "infiniband install jupyter launch linear localhost mixed module mpiexec mpirun numactl "
-    "offline online pretrain predict profile python pytest ranktape resnet rmsprop singularity "
+    "offline online output outputs pretrain predict profile python pytest ranktape resnet rmsprop "
+    "singularity "
     "source static submit taskset tensorboard timeout torchrun training transformer validate "
     "False True None ";
 constexpr char kExtensions[] =
@@ -24,9 +25,9 @@ constexpr char kExtensions[] =
     "safetensors sbatch sh sif slurm sqsh tar toml tsv txt yaml yml zip ";
 // A name is secret if one of its parts ends so: `--hf-token` is, `--max-tokens` is not.
 constexpr const char* kSecretEndings[] = {
-    "auth", "authorization", "cookie", "credential", "credentials", "key",
-    "keys", "otp",           "pass",   "passphrase", "passwd",      "password",
-    "pw",   "pwd",           "secret", "sig",        "signature",   "token"};
+    "auth", "authorization", "cookie",     "credential", "credentials", "key", "keys",
+    "otp",  "pass",          "passphrase", "passwd",     "password",    "pin", "pw",
+    "pwd",  "secret",        "sig",        "signature",  "token"};
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_lower(char c) { return c >= 'a' && c <= 'z'; }
@@ -70,7 +71,10 @@ bool is_name_part(Word part) {
 
 bool is_harmless_part(Word part) {
     const size_t digits = count(part, is_digit);
-    if (digits == part.size) return digits <= kMostDigits;
+    // A round number, such as a count of steps, is no secret however long it is.
+    size_t significant = part.size;
+    while (significant && part.data[significant - 1] == '0') --significant;
+    if (digits == part.size) return significant <= kMostDigits && digits <= 2 * kMostDigits;
     if (part.size <= kLongestShortWord) return digits + count(part, is_lower) == part.size;
     return digits <= 3 && is_listed(kCommonWords, without_last_digits(part));
 }
@@ -78,8 +82,12 @@ bool is_harmless_part(Word part) {
 bool is_list_item(Word item) {
     // Several short words may be a passphrase, so only numbers have many parts.
     const bool is_number = count(item, is_letter) <= 1 && count(item, is_digit) <= 2 * kMostDigits;
-    return is_number ? item.all_parts(".+-:", is_harmless_part)
-                     : is_harmless_part(item) || is_listed(kCommonWords, item);
+    if (is_number) return item.all_parts(".+-:", is_harmless_part);
+    const size_t dash = item.find_any("-");  // as in bf16-mixed
+    const Word second = item.from(dash < item.size ? dash + 1 : dash);
+    return is_listed(kCommonWords, item) ||
+           (is_harmless_part(item.until(dash)) &&
+            (dash == item.size || is_listed(kCommonWords, second)));
 }
 
 }  // namespace

@@ -35,10 +35,10 @@ def test_arguments_that_look_like_secrets_are_masked(given, stored):
     "command",
     [
         "torchrun --nnodes=2 --nproc-per-node 8 --rdzv-endpoint localhost:29500 tools/train.py",
-        "python3.12 -u -m torch.distributed.run --lr 3e-4 --betas 0.9,0.95 --min -1 --bf16 True",
+        "python3.12 -u -m torch.distributed.run --lr 3e-4 --betas 0.9,0.95 --min -1 --p bf16-mixed",
         "/opt/conda/bin/python pretrain_gpt.py --config ../configs/llama-3.1-8b.yaml -- --fast",
         "accelerate launch train.py --model meta-llama/Llama-2-7b-hf --device cuda:0",
-        "srun -N2 python train.py model=resnet50 trainer.max_steps=100000 data=s3://sets/c4/en",
+        "srun -N2 python train.py model=resnet50 trainer.max_steps=10000000 data=s3://sets/c4/en",
         "bash -c 'cd /work && PYTHONPATH=. python train.py --steps 10; echo done'",
         "mpirun -np 4 -bind-to none --master-addr 10.0.0.12 ./a.out",
     ],
@@ -81,7 +81,21 @@ def test_no_common_form_of_a_secret_is_stored(secret):
 @pytest.mark.parametrize("sanitizers", ["", "address,undefined"])
 def test_any_text_is_masked_safely(sanitizers):
     chance = random.Random(0)
-    pieces = ["://", "http", "-", "--", "=", "-c", " ", "'", '"', *"/@:?&#;.,a1Z", "key", "py"]
+    pieces = [
+        "://",
+        "http",
+        "-",
+        "--",
+        "=",
+        "-c",
+        " ",
+        "'",
+        '"',
+        *"/@:?&#;.,a1Z",
+        "key",
+        "py",
+        "\\/",
+    ]
     words = ["".join(chance.choices(pieces, k=chance.randrange(9))) for _ in range(300)]
     marks = [word for it in words for word in ("mark", it)]
     variables = recording(recorder=sanitizers and sanitized_recorder(sanitizers))
@@ -95,6 +109,10 @@ def test_urls_in_names_lose_their_credentials(record):
     masked = {
         "GET https://u:hunter2@h/x?token=abc done": "GET https://***@h/x?token=*** done",
         "https://h/hooks/x9Fq2LmT7vRw4Kp8?v=swordfish": "https://h/hooks/***?v=***",
+        r'{"url":"https:\/\/u:hunter2@h\/x"}': r'{"url":"https:\/\/***@h\/x"}',
+        "https://u:hunter'2@h/": "https://***@h/",
+        "https://h/a b.tar?sig=hunter2&n=1": "https://h/a b.tar?sig=***&n=1",
+        "/bucket/object?X-Amz-Signature=hunter2": "/bucket/object?X-Amz-Signature=***",
     }
     record("emit", *(word for name in (*kept, *masked) for word in ("mark", name)))
 
