@@ -121,26 +121,27 @@ def test_gpu_check_refuses_bad_options(arguments, message):
 
 
 def test_a_faulty_check_costs_no_other_and_its_runs_are_kept():
-    """The job of `windows` leaves no run, which no check expects. There is no PyTorch."""
-    python = bare_python('[ "$2" = windows ] && { echo gone >&2; rm -r run.ranktape; exit; }')
-    only = "--only=injection,train,windows,toggling"
+    """The job of `flush-races` gives no answer, which no check expects. There is no PyTorch."""
+    python = bare_python('[ "$2" = races ] && { echo gone >&2; exit; }')
+    only = "--only=injection,train,flush-races,toggling"
     done = on_doubles(python, "gpu-check", only, "--keep-runs=runs.tar.gz", status=1)
     result, text = written(), Path("gpu-check.json").read_text()
     checks = by_name(result)
 
     assert [(name, it["status"]) for name, it in checks.items()][-4:] == [
-        *(("injection", "ok"), ("pytorch", "failed"), ("windows", "failed"), ("toggling", "ok"))
+        *(("injection", "ok"), ("pytorch", "failed"), ("flush-races", "failed")),
+        ("toggling", "ok"),
     ]
     assert "No module named 'torch'" in checks["pytorch"]["summary"]
-    assert 'File "driver_checks.py"' in checks["windows"]["traceback"]
+    assert 'File "driver_checks.py"' in checks["flush-races"]["traceback"]
     assert (result["passed"], result["complete"], result["not_run"]) == (False, False, ["train"])
-    assert "failed: pytorch, windows." in done.stderr
+    assert "failed: pytorch, flush-races." in done.stderr
     assert not [it for it in (UUIDS[0], str(machine().folder), os.getcwd(), "/tmp/") if it in text]
 
     with tarfile.open("runs.tar.gz") as archive:
         archive.extractall(**{"filter": "data"} if hasattr(tarfile, "data_filter") else {})
     assert Path(TOP, "gpu-check.json").read_text() == text
-    assert "gone" in Path(TOP, "windows", "stderr.txt").read_text()
+    assert "gone" in Path(TOP, "flush-races", "stderr.txt").read_text()
     assert value("select count(*) from kernels", f"{TOP}/injection/run.ranktape") == 100
 
 

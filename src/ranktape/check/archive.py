@@ -6,6 +6,7 @@ Gzip members that follow each other read as one stream, so each folder is compre
 import gzip
 import io
 import tarfile
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,6 +36,7 @@ def _member(files: Iterable[tuple[str, bytes]]) -> bytes:
     blocks = io.BytesIO()
     for name, content in files:
         header = tarfile.TarInfo(f"{TOP}/{name}")
+        header.mtime = int(time.time())
         header.size = len(content)
         blocks.write(header.tobuf() + content + bytes(-len(content) % tarfile.BLOCKSIZE))
     return gzip.compress(blocks.getvalue(), compresslevel=4)

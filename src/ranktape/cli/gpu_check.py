@@ -81,6 +81,7 @@ def run(options: argparse.Namespace) -> int:
         return result, _write(result, archive, options, has_ended)
 
     save(has_ended=False)
+    say(f"{options.output} is written again after each check.")
     if environment.can_trace_gpu:
         name_width = max(map(len, CHECKS))
         with scratch_folder() as folder:

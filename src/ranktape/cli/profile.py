@@ -182,7 +182,11 @@ def _conclude(recording: "Recording", patience_s: float) -> bool:
         unready = f"the {'export' if exports else 'report, or its page,'} was not ready"
         if _speaks_for_job() or signal.sigpending().isdisjoint(ENDING_SIGNALS):
             kept = f"The trace is kept{where}. To finish, run: {next_command}"
-            say(f"{unready}: {cause_of(error)}. {kept}")
+            say(
+                f"{unready}: {cause_of(error)}. {kept}"
+                if patience_s
+                else f"as asked, no report was made. {kept}"
+            )
         return True
     if duty is Duty.REPORT:
         say(f"the trace is kept. To see this again: {next_command}")

@@ -173,7 +173,7 @@ GENERAL: dict[str, Explanation] = {
     "part_damaged": Explanation(
         "error",
         "A file of the run cannot be read, and what it held is left out",
-        "Check its permissions. If the run was copied, copy it again.",
+        "If the run was copied, copy it again. Otherwise check its permissions, and the disk.",
     ),
     "range_end_without_start": Explanation(
         "warning",
@@ -287,13 +287,14 @@ GENERAL: dict[str, Explanation] = {
         "warning",
         "Nothing was recorded: no process used CUDA, made an NVTX call or imported PyTorch",
         "Check that launchers and containers pass on the variables that `ranktape env` prints, "
-        "that -t includes what the job emits, and that no window ended while it was starting.",
+        "that no script replaces both PYTHONPATH and LD_PRELOAD, that -t includes what the job "
+        "emits, and that no window ended while it was starting.",
     ),
     "ranks_missing": Explanation(
         "warning",
         "Some ranks of the job left no trace",
         "Give every node the same -o on a shared folder, or pass all their runs or traces. "
-        "A rank also goes missing if it never started, or its launcher replaced PYTHONPATH.",
+        "A rank also goes missing if it never started, or its launcher cleared the variables.",
     ),
     "still_running": Explanation(
         "info",
