@@ -34,7 +34,7 @@ class Room:
         self.folder = folder
         self.share_bytes = 0  # what its tapes may take now; 0 if unknown
         self.pause_s = _LONGEST_PAUSE_S
-        self._used = self._free_at_count = self._last_room = 0
+        self.used_bytes = self._free_at_count = self._last_room = 0
         self._counted_at = self._looked_at = 0.0
 
     def tick(self, share_ppm: int) -> bool:
@@ -50,20 +50,20 @@ class Room:
 
     def _fit(self, free: int, share_ppm: int, now: float) -> bool:
         if now > self._counted_at + _RECOUNT_S or abs(free - self._free_at_count) > free // 256:
-            self._used = sum(map(bytes_on_disk, _tapes_in(self.folder)))
+            self.used_bytes = sum(map(bytes_on_disk, _tapes_in(self.folder)))
             self._counted_at, self._free_at_count = now, free
-        room = free + self._used
+        room = free + self.used_bytes
         falling = max(self._last_room - room, 0) / (now - self._looked_at)
         self._last_room, self._looked_at = room, now
         share = int(max(room - falling * _LOOK_AHEAD_S, 0) * share_ppm / 1e6)
         self.share_bytes = max(share, LEAST_BYTES)
         # Often enough to look eight times while the disk fills.
-        pause_s = free / 8 / _FASTEST_WRITER_BYTES_PER_S if self._used > LEAST_BYTES else 0.05
+        pause_s = free / 8 / _FASTEST_WRITER_BYTES_PER_S if self.used_bytes > LEAST_BYTES else 0.05
         self.pause_s = min(max(pause_s, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
-        if self._used <= max(_TOLERATED * share, LEAST_BYTES):
+        if self.used_bytes <= max(_TOLERATED * share, LEAST_BYTES):
             return False
         self._counted_at = 0
-        if not (freed := _give_back(self.folder, self._used - share)):
+        if not (freed := _give_back(self.folder, self.used_bytes - share)):
             self.pause_s = _LONGEST_PAUSE_S
         return freed > 0
 

@@ -29,7 +29,7 @@ _NEWCOMER_BYTES = 256 << 10
 def serve(member: Member, control: Control, first: tuple[Path, Path | None]) -> None:
     """Until the session ends. If its supervisor is killed, it still gives room back."""
     supervisor, counted_at, served_at = os.getppid(), 0.0, 0.0
-    room, page = Room(first[0] / "tapes"), control.page
+    room, spool_room, page = Room(first[0] / "tapes"), Room(first[0]), control.page
     while control.path.exists() and os.getppid() == supervisor:
         if time.monotonic() >= served_at + _POLL_S:
             served_at = time.monotonic()
@@ -39,7 +39,11 @@ def serve(member: Member, control: Control, first: tuple[Path, Path | None]) -> 
         part, spool = given if page.destination else first
         if part and room.folder != part / "tapes":
             room = Room(part / "tapes")
-        # A spool's copier gives back for it.
+        if spool and spool_room.folder != spool:
+            spool_room = Room(spool)
+        # A spool's copier gives back too. The recorders cannot grow again until that is counted.
+        spooled_bytes = spool_room.used_bytes
+        spool_room.tick(page.room_ppm if spool else 0)
         gave_back = room.tick(page.room_ppm if part and not spool else 0)
         if part and gave_back:  # instalments hold the events that were just dropped
             shutil.rmtree(part / INSTALMENTS_FOLDER, ignore_errors=True)
@@ -47,11 +51,12 @@ def serve(member: Member, control: Control, first: tuple[Path, Path | None]) -> 
         # Far from the cap, the recorders' own count will do.
         filled = page.used_bytes / most if most else 0
         pause_s = _RECOUNT_S if filled < _CROWDED else _CROWDED_POLL_S
-        if part and (gave_back or (filled > 0.5 and time.monotonic() > counted_at + pause_s)):
+        is_due = filled > 0.5 and time.monotonic() > counted_at + pause_s
+        if part and (gave_back or spool_room.used_bytes < spooled_bytes or is_due):
             counted_at = time.monotonic()
             with contextlib.suppress(OSError):
                 _make_room(control, most, part, spool)
-        signal.sigtimedwait({WAKE_SIGNAL}, min(pause_s, _POLL_S, room.pause_s))
+        signal.sigtimedwait({WAKE_SIGNAL}, min(pause_s, _POLL_S, room.pause_s, spool_room.pause_s))
     member.leave()
     if os.getppid() != supervisor and page.room_ppm:  # it was killed, and the job goes on
         watch_while_written(room.folder, page.room_ppm)
