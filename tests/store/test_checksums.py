@@ -5,6 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 from support.captures import write_trace
 from support.commands import ROOT, run
@@ -55,11 +56,12 @@ def flipped(content):
 
 @pytest.mark.parametrize("change", [flipped, lambda _: bytes(4096)], ids=["bit", "zeros"])
 def test_the_intact_rows_of_a_damaged_table_are_kept(whole, change):
-    overwrite(stored("ranges.parquet"), stored("ranges.parquet").stat().st_size // 2, change)
+    first_group = pq.read_metadata(stored("ranges.parquet")).row_group(0).num_rows
+    overwrite(stored("ranges.parquet"), 5000, change)
 
     kept = set(rows(RANGES))
 
-    assert kept < whole and len(kept) > COUNT / 2
+    assert kept < whole and len(kept) == COUNT - first_group > 0
     assert f"with {len(kept):,} of its {COUNT:,} rows" in message("table_damaged")
 
 

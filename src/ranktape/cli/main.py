@@ -96,13 +96,17 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+class _Interrupted(KeyboardInterrupt):
+    """Once a plain one has passed through `exec`, Python dies of SIGINT at exit, caught or not."""
+
+
 @contextlib.contextmanager
 def _ended_like_ctrl_c(received: list[int]) -> Iterator[None]:
     """So that drafts are removed and nsys is stopped. DuckDB turns the interrupt into an error."""
 
     def interrupt(number: int, _frame: object) -> NoReturn:
         received.append(number)
-        raise KeyboardInterrupt
+        raise _Interrupted
 
     names = (
         ("SIGINT", "SIGTERM", "SIGHUP")
