@@ -4,6 +4,8 @@ import json
 import os
 import signal
 import socket
+import subprocess
+import sys
 import tarfile
 import time
 from pathlib import Path
@@ -20,7 +22,7 @@ from ranktape.check.hardware import Attempt
 from ranktape.check.isolation import isolated
 from ranktape.check.result import Check
 from ranktape.check.summary import summarise
-from ranktape.check.trials import TrialFailed
+from ranktape.check.trials import TrialFailed, kill_tree
 
 # In place of the job of `hang`, a grandchild that never ends, in a session of its own.
 STUCK = '[ "$2" = hang ] && { setsid sleep 600 & echo $! > "$STUCK_PID"; wait; }'
@@ -154,6 +156,24 @@ def test_the_time_limit_holds_though_a_job_hangs():
     assert (written()["complete"], written()["not_run"]) == (False, ["hang", "toggling"])
     assert "not run in the time limit: hang, toggling." in done.stderr
     wait_for_death(stuck_pid())
+
+
+KILLS_ONE_AND_DIES = """
+import os, sys
+from ranktape.check.trials import kill_tree
+sys.addaudithook(lambda event, _: event == "os.kill" and os._exit(0))
+kill_tree(int(sys.argv[1]))
+"""
+
+
+def test_a_job_is_still_found_after_its_killer_died_halfway():
+    job = "sh", "-c", "setsid sh -c 'echo $$ > pid; exec sleep 600' & wait"
+    with started(*job) as process:
+        pid = stuck_pid()
+        subprocess.run([sys.executable, "-c", KILLS_ONE_AND_DIES, str(process.pid)], check=True)
+        kill_tree(process.pid)
+
+        wait_for_death(pid)
 
 
 @pytest.mark.slow

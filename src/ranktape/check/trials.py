@@ -132,7 +132,8 @@ def run_jobs(jobs: Mapping[Path, Job], patience_s: float) -> bool:
 
 def kill_tree(pid: int) -> None:
     """torchrun's ranks have process groups of their own. `pid` is an unreaped child's."""
-    for each in with_descendants([pid]) or [pid]:
+    # Children go first: if this process is killed halfway, its parent can still find the rest.
+    for each in reversed(with_descendants([pid]) or [pid]):
         for kill in (os.killpg, os.kill):
             with contextlib.suppress(OSError):
                 kill(each, signal.SIGKILL)
