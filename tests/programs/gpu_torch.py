@@ -9,15 +9,7 @@ import types
 
 import quick_import  # noqa: F401
 import torch
-
-library = ctypes.CDLL(sys.argv[1])
-kept = []  # CUPTI's records point to the kernels' names
-
-
-def act(script):
-    words = script.encode().split()
-    kept.append((ctypes.c_char_p * (len(words) + 1))(*words))
-    library.act(kept[-1])
+from gpu_actions import act
 
 
 class Kineto:

@@ -1,16 +1,8 @@
 """Runs a framework's own profiler between two stretches of work on the simulated GPU."""
 
-import ctypes
 import sys
 
-library = ctypes.CDLL(sys.argv[1])
-kept = []  # CUPTI's records point to the kernels' names
-
-
-def act(script):
-    words = script.encode().split()
-    kept.append((ctypes.c_char_p * (len(words) + 1))(*words))
-    library.act(kept[-1])
+from gpu_actions import act
 
 
 def as_xla_would():
