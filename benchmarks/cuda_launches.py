@@ -22,8 +22,8 @@ from ranktape.record.recorder import CUDA_VARIABLE, NVTX_VARIABLE, find_recorder
 sys.path.append(str(HERE.parent / "tests"))
 from support.gpu import machine
 
-MOST_TIMES_A_RANGE = 4
-MOST_BYTES_PER_RECORD = 0.5  # buffers on their way come to a few MiB either way
+MAX_TIMES_A_RANGE = 4
+MAX_BYTES_PER_RECORD = 0.5  # buffers on their way come to a few MiB either way
 
 
 def cpu_seconds(
@@ -77,8 +77,8 @@ def main() -> int:
             f"{launch_ns:.0f} ns",
             f"{range_ns:.0f} ns",
             f"{ratio:.1f}x",
-            f"under {MOST_TIMES_A_RANGE}x",
-            ratio < MOST_TIMES_A_RANGE,
+            f"under {MAX_TIMES_A_RANGE}x",
+            ratio < MAX_TIMES_A_RANGE,
         ),
         Verdict(
             f"memory over {options.long_run:,}",
@@ -86,7 +86,7 @@ def main() -> int:
             "",
             f"{growth / 1024:+.1f} MiB at most",
             "flat",
-            1024 * growth < MOST_BYTES_PER_RECORD * options.long_run,
+            1024 * growth < MAX_BYTES_PER_RECORD * options.long_run,
         ),
     ]
     return show("a launch and its kernel", "an NVTX range", verdicts)

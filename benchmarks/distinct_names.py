@@ -17,7 +17,7 @@ for i in range(int(sys.argv[1])):
     nvtx.push_range("sample_%x_%dq" % (i * 2654435761, i))
     nvtx.pop_range()
 """
-_MOST_MIB, _MOST_CPU_S = 500, 10
+_MAX_MIB, _MAX_CPU_S = 500, 10
 
 
 def cost_of(*command: object) -> tuple[float, float]:
@@ -48,15 +48,15 @@ def main() -> int:
             sys.exit(f"the run has {found} of {options.names} names, or no page")
     verdicts = [
         Verdict(
-            "CPU", f"{cpu_s:.1f} s", f"{bare_s:.1f} s", "", f"{_MOST_CPU_S} s", cpu_s < _MOST_CPU_S
+            "CPU", f"{cpu_s:.1f} s", f"{bare_s:.1f} s", "", f"{_MAX_CPU_S} s", cpu_s < _MAX_CPU_S
         ),
         Verdict(
             "peak memory",
             f"{mib:.0f} MiB",
             f"{bare_mib:.0f} MiB",
             "",
-            f"{_MOST_MIB} MiB",
-            mib < _MOST_MIB,
+            f"{_MAX_MIB} MiB",
+            mib < _MAX_MIB,
         ),
     ]
     return show(f"{options.names:,} names", "an idle tool", verdicts)

@@ -16,13 +16,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import ranktape
-from ranktape.analysis.compute.rules import load_rules
+from ranktape.model.compute.rules import load_rules
 
 # From Volta on an instruction has 16 bytes, and its low 12 bits say what it does. nvdisasm names
 # these HMMA, IMMA, DMMA, QMMA, HGMMA, IGMMA, QGMMA and UTC*MMA.
 MATRIX_OPCODES = {0x237, 0x23C, 0x23F, 0x27A, 0x5EA, 0x9F0, 0x9F1, 0x9F3, 0xDF0}
 VOLTAS_HMMA = 0x236  # later GPUs add integers with this one
-MOST_OPCODES_OF_A_STUB = 8  # which stands in for a kernel on GPUs that cannot run it
+MAX_OPCODES_OF_A_STUB = 8  # which stands in for a kernel on GPUs that cannot run it
 
 
 def kernels_in(path: Path) -> Iterator[tuple[str, bool]]:
@@ -37,7 +37,7 @@ def kernels_in(path: Path) -> Iterator[tuple[str, bool]]:
         name = cubin[start : cubin.index(b"\0", start)].decode()
         if name.startswith(".text."):
             opcodes = np.unique(np.frombuffer(cubin, "<u2", size // 2, offset)[::8] & 0xFFF)
-            if len(opcodes) > MOST_OPCODES_OF_A_STUB:
+            if len(opcodes) > MAX_OPCODES_OF_A_STUB:
                 yield name.removeprefix(".text."), not matrix_opcodes.isdisjoint(opcodes.tolist())
 
 

@@ -16,11 +16,11 @@ import pyarrow.compute as pc
 from simulation.model import ATTENTION, GELU, LINEAR, LOSS, UPDATE, Operator
 from simulation.stored import rank_process
 
-from ranktape.ingest.arrays import Numbers
-from ranktape.ingest.kernel_names import short_name
+from ranktape.arrays.grouping import IntArray
 from ranktape.store import schema
 from ranktape.store.arrow_types import NAME
 from ranktape.store.segments import SegmentWriter, Source
+from ranktape.util.kernel_names import short_name
 
 Row = dict[str, Any]
 
@@ -147,7 +147,7 @@ def _lay_out() -> _Step:
     return step
 
 
-def _run_stream(ready: Numbers, lengths: Numbers) -> Numbers:
+def _run_stream(ready: IntArray, lengths: IntArray) -> IntArray:
     """When each kernel starts, by step: once it is ready and the one before it is over."""
     before = np.cumsum(lengths + 1_200, axis=1) - lengths - 1_200
     return before + np.maximum.accumulate(ready - before, axis=1)
@@ -161,7 +161,7 @@ class _Loop:
         self._ranges, self._work = (_columns(it) for it in (self.step.ranges, self.step.work))
         self._is_nccl = self._work["stream"].to_numpy() == _NCCL_STREAM
 
-    def tables(self, steps: Numbers) -> dict[schema.Table, pa.Table]:
+    def tables(self, steps: IntArray) -> dict[schema.Table, pa.Table]:
         ticks, starts, ends = self._times(len(steps))
         began, ended = (ticks[:, self._ranges[it].to_numpy()] for it in ("began", "ended"))
         ids = steps[:, None] * len(self._ranges) + np.arange(len(self._ranges))
@@ -194,11 +194,11 @@ class _Loop:
             schema.STEPS: _table(schema.STEPS, self._steps(steps, kinds, began, ended)),
         }
 
-    def _varied(self, usual_ns: Any, steps: int, spread: float) -> Numbers:
+    def _varied(self, usual_ns: Any, steps: int, spread: float) -> IntArray:
         factors = self._random.lognormal(0, spread, (steps, len(usual_ns)))
         return (factors * self._random.lognormal(0, 0.02, (steps, 1)) * usual_ns).astype(np.int64)
 
-    def _times(self, steps: int) -> tuple[Numbers, Numbers, Numbers]:
+    def _times(self, steps: int) -> tuple[IntArray, IntArray, IntArray]:
         """By step: the host's ticks, and the starts and ends of the kernels."""
         ticks = self._varied(self.step.ticks_ns, steps, 0.25).cumsum(axis=1)
         lengths = self._varied(self._work["ns"].to_numpy(), steps, 0.04)
@@ -217,7 +217,7 @@ class _Loop:
         self.now_ns = int(origins[-1, 0])
         return ticks + origins[:-1], starts + origins[:-1], starts + lengths + origins[:-1]
 
-    def _repeated(self, rows: pa.Table, steps: Numbers, **times: Numbers) -> Row:
+    def _repeated(self, rows: pa.Table, steps: IntArray, **times: IntArray) -> Row:
         every = rows.take(np.tile(np.arange(len(rows)), len(steps)))
         columns = dict(zip(every.column_names, every.columns, strict=True))
         for name in {"correlation_id", "sequence_nr"} & set(columns):
@@ -226,7 +226,7 @@ class _Loop:
             columns[name] = counted if counted.null_count else counted.to_numpy()
         return columns | times
 
-    def _steps(self, steps: Numbers, kinds: Any, began: Numbers, ended: Numbers) -> Row:
+    def _steps(self, steps: IntArray, kinds: Any, began: IntArray, ended: IntArray) -> Row:
         def first(kind: str) -> int:
             return int(np.argmax(kinds == kind))
 

@@ -25,7 +25,7 @@ LAYOUTS = ("ddp", "fsdp", "pipeline", "two_level")
 CAUSES = ("data", "forward", "backward", "optimizer", "gc", "other")
 PATTERNS = ("constant", "several", "constant", "intermittent", "constant", "rotating", "constant")
 STEPS, PRICED_STEPS, FAULTS_PER_SETUP = 21, 8, 3
-LEAST_FAULT = 0.1  # of a step. A pipeline's bubble or a busy core may hide most of a delay.
+MIN_FAULT = 0.1  # of a step. A pipeline's bubble or a busy core may hide most of a delay.
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ def main(options: argparse.Namespace) -> int:
         folder = options.keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
         for job in record_jobs(folder, options.first_seed, options.setups):
-            if job.label.ranks and job.label.cost_ms < LEAST_FAULT * job.healthy_step_ms:
+            if job.label.ranks and job.label.cost_ms < MIN_FAULT * job.healthy_step_ms:
                 small += 1
                 continue
             with ranktape.open(job.run) as run:
@@ -140,4 +140,4 @@ def main(options: argparse.Namespace) -> int:
         row("cost within 20%", [it.right_cost for it in faulty], 0.95),
         row("healthy, with no finding", [not it.false_alarm for it in healthy], 1),
     ]
-    return show(f"real jobs, without {small} whose fault cost under {LEAST_FAULT:.0%}", "", rows)
+    return show(f"real jobs, without {small} whose fault cost under {MIN_FAULT:.0%}", "", rows)

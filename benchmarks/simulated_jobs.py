@@ -27,10 +27,10 @@ from ranktape.analysis.report import build_report
 
 FIRST_SEED = 100_000
 WORKERS = 2
-KINETO_SHARE, MOST_KINETO_RANKS = 0.2, 16
+KINETO_SHARE, MAX_KINETO_RANKS = 0.2, 16
 # Each measure of a faulty job, and the least share of the jobs that must get it right.
 TARGETS = {"ranks": 0.98, "cause": 0.95, "cost": 0.95}
-MOST_FALSE_ALARMS = 0.01
+MAX_FALSE_ALARMS = 0.01
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def main(options: argparse.Namespace) -> int:
 
 
 def is_kineto(spec: Spec) -> bool:
-    return spec.ranks <= MOST_KINETO_RANKS and Random(f"format {spec.seed}").random() < KINETO_SHARE
+    return spec.ranks <= MAX_KINETO_RANKS and Random(f"format {spec.seed}").random() < KINETO_SHARE
 
 
 def name_of(spec: Spec) -> str:
@@ -156,8 +156,8 @@ def verdicts(trials: list[Trial]) -> list[Verdict]:
         result, target = f"{share(flags):.1%}", f"at least {least:.0%}"
         rows.append(Verdict(name, counted(flags), "", result, target, share(flags) >= least))
     if flags := alarms(healthy):
-        result, target = f"{share(flags):.1%}", f"at most {MOST_FALSE_ALARMS:.0%}"
-        is_met = share(flags) <= MOST_FALSE_ALARMS
+        result, target = f"{share(flags):.1%}", f"at most {MAX_FALSE_ALARMS:.0%}"
+        is_met = share(flags) <= MAX_FALSE_ALARMS
         rows.append(Verdict("false alarms", counted(flags), "", result, target, is_met))
     return rows
 

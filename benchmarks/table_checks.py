@@ -19,7 +19,7 @@ from ranktape.store.checksums import checks_folder
 from ranktape.store.segments import list_segments
 
 _QUERY = "select sum(end_ns - start_ns) from ranges"
-_MOST_SHARE = 0.05
+_MAX_SHARE = 0.05
 _TRIES = 5
 
 
@@ -58,8 +58,8 @@ def main() -> int:
             f"{1e3 * it:.1f} ms",
             f"{1e3 * query_s:.0f} ms",
             f"{it / query_s:.2%}",
-            f"{_MOST_SHARE:.0%}",
-            it / query_s < _MOST_SHARE,
+            f"{_MAX_SHARE:.0%}",
+            it / query_s < _MAX_SHARE,
         )
         for name, it in checks.items()
     ]

@@ -30,7 +30,7 @@ from verdicts import Verdict, show
 import ranktape
 
 LAPTOP = {"width": 1440, "height": 900}
-PATIENCE_MS = 1_200_000
+TIMEOUT_MS = 1_200_000
 READY = ".timeline[data-state=ready]"
 # From the whole run down to a few kernels, each time until the new picture is on the screen.
 ZOOMS = """async () => {
@@ -72,7 +72,7 @@ def view(browser: Browser, run: Path) -> Viewed:
         stack.callback(server.wait)
         stack.callback(server.terminate)
         page = stack.enter_context(browser.new_page(viewport=LAPTOP))
-        page.set_default_timeout(PATIENCE_MS)
+        page.set_default_timeout(TIMEOUT_MS)
         page.goto(server.stdout.readline().decode())
         page.wait_for_selector(READY)
         viewed.first_s = time.perf_counter() - began
@@ -111,7 +111,7 @@ def perfetto_ui(trace: Path) -> Iterator[str]:
 
 def open_in_perfetto(browser: Browser, trace: Path, events: int) -> float:
     with perfetto_ui(trace) as address, browser.new_page(viewport=LAPTOP) as page:
-        page.set_default_timeout(PATIENCE_MS)
+        page.set_default_timeout(TIMEOUT_MS)
         page.route(lambda url: not url.startswith(address), lambda route: route.abort())
         began = time.perf_counter()
         page.goto(address)

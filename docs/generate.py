@@ -5,10 +5,10 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from ranktape.cli.command_spec import Argument, Command, outline
 from ranktape.cli.flags.table import EVERY, HONOURED, NOT_HONOURED, Flag, flags_of
 from ranktape.cli.flags.values import OTHER_NSYS_EXPORTS, OTHER_NSYS_SOURCES
 from ranktape.cli.main import build_parser
-from ranktape.cli.outline import Argument, Command, outline
 from ranktape.diagnostics import CATALOG
 from ranktape.store.schema import DERIVED_TABLES, OPERATOR_TABLES, TABLES
 

@@ -11,7 +11,7 @@ _LAYOUTS = {"ddp": 28, "fsdp": 18, "tensor": 18, "pipeline": 18, "graph": 10, "r
 _SMALL_SIZES = {2: 12, 3: 3, 4: 20, 6: 4, 8: 25, 12: 3, 16: 16, 24: 3, 32: 9, 64: 5}
 _LARGE_SIZES = {128: 6, 256: 3, 512: 1}
 _PATTERNS = {"constant": 55, "intermittent": 28, "rotating": 17}
-_LEAST_COST = 0.101
+_MIN_COST = 0.101
 
 
 def draw(seed: int, healthy: bool) -> Spec:
@@ -102,7 +102,7 @@ def _fault(random: Random, spec: Spec) -> Fault:
         cause=cause,
         ranks=tuple(suspects) if pattern == "rotating" else _culprits(random, spec, suspects),
         pattern=pattern,
-        cost=_LEAST_COST * (0.98 / _LEAST_COST) ** random.random() ** 2,
+        cost=_MIN_COST * (0.98 / _MIN_COST) ** random.random() ** 2,
         via="slower" if spec.is_replayed(cause) else via,
         place=random.randrange(1000),
         hit_share=random.uniform(0.15, 0.5),

@@ -12,7 +12,7 @@ Floats = NDArray[np.float64]
 
 US, MS = 1e3, 1e6  # times are in nanoseconds
 
-_ROWS_AT_ONCE = 128
+_ROWS_PER_BATCH = 128
 _LONGEST_TAIL = 8  # in multiples of the delay
 
 
@@ -30,7 +30,7 @@ class Jitter:
     """Endless rows of factors, with a column for each of `ranks`."""
 
     def __init__(self, spec: Spec, ranks: NDArray[np.intp], purpose: str) -> None:
-        noise, shape = spec.noise, (_ROWS_AT_ONCE, len(ranks))
+        noise, shape = spec.noise, (_ROWS_PER_BATCH, len(ranks))
         cpu, gpu = slowness(spec, "cpu")[ranks], slowness(spec, "gpu")[ranks]
 
         def rows(name: str, draw: Callable[[np.random.Generator], Floats]) -> Iterator[Floats]:

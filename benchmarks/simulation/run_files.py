@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ranktape.ingest.kernel_names import short_name
 from ranktape.store import schema
 from ranktape.store.arrow_types import NAME
 from ranktape.store.process import Recorded
+from ranktape.util.kernel_names import short_name
 
 from .groups import groups_of
 from .job import Job

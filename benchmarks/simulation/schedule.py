@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .noise import MS, Floats, random_for
-from .spec import FEWEST_HITS, Spec
+from .spec import MIN_HITS, Spec
 
 
 class Hiccup(NamedTuple):
@@ -39,7 +39,7 @@ def hits(spec: Spec) -> Floats:
     if fault.pattern == "constant":
         struck[:, fault.ranks] = 1
     elif fault.pattern == "intermittent":
-        count = max(FEWEST_HITS, round(fault.hit_share * (spec.steps - 1)))
+        count = max(MIN_HITS, round(fault.hit_share * (spec.steps - 1)))
         for ranks in [fault.ranks] if fault.in_unison else [(it,) for it in fault.ranks]:
             struck[np.ix_(1 + random.permutation(spec.steps - 1)[:count], ranks)] = 1
     else:

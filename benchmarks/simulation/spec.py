@@ -8,7 +8,7 @@ Cause = Literal["data", "gc", "forward", "backward", "optimizer", "kernels", "ot
 Pattern = Literal["constant", "intermittent", "rotating"]
 
 PHASES = ("forward", "backward", "optimizer")
-FEWEST_HITS = 4
+MIN_HITS = 4
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Spec:
         if fault := self.fault:
             if not fault.ranks or not set(fault.ranks) <= set(range(self.ranks)):
                 raise ValueError(f"the fault's ranks {fault.ranks} are not among the job's")
-            if fault.pattern == "intermittent" and self.steps <= FEWEST_HITS + 1:
+            if fault.pattern == "intermittent" and self.steps <= MIN_HITS + 1:
                 raise ValueError(f"{self.steps} steps are too few for an intermittent fault")
             if self.is_replayed(fault.cause) and fault.via != "slower":
                 raise ValueError(f"a graph replays {fault.cause}, so only via='slower' applies")

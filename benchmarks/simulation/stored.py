@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ranktape.ingest.tape.chunks import ChunkIndex
-from ranktape.ingest.tape.events import ROW_SCHEMA, STORED_COLUMNS
-from ranktape.ingest.tape.facts import Tape
-from ranktape.ingest.tape.joins import joining
-from ranktape.ingest.training.outline import TrainingOutline
+from ranktape.importers.tape.chunks import ChunkIndex
+from ranktape.importers.tape.events import ROW_SCHEMA, STORED_COLUMNS
+from ranktape.importers.tape.facts import Tape
+from ranktape.importers.tape.joins import joining
+from ranktape.model.steps.loop_ranges import LoopRanges
 from ranktape.store import schema
 from ranktape.store.process import Recorded
 from ranktape.store.segments import SegmentWriter, Source
@@ -105,7 +105,7 @@ def _write_part(part: Path, processes: list[Recorded], rows: dict[schema.Table, 
 def _derive(
     writer: SegmentWriter, processes: list[Recorded], rows: dict[schema.Table, pa.Table]
 ) -> None:
-    outline = TrainingOutline()
+    outline = LoopRanges()
     outline.add(rows[schema.RANGES])
     collectives, steps = outline.tables()
     # The joins read only a tape's facts, so it needs no file, clock or windows.

@@ -15,7 +15,7 @@ namespace {
 
 constexpr int kMostAncestors = 8;
 
-// The only variables stored. An entry without `=` is a prefix. record/identity.py reads them.
+// The only variables stored. An entry without `=` is a prefix. runformat/identity.py reads them.
 constexpr const char* kStoredVariables[] = {"RANK=",
                                             "WORLD_SIZE=",
                                             "LOCAL_RANK=",

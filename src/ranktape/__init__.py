@@ -6,8 +6,8 @@ import os
 import warnings
 from typing import TYPE_CHECKING
 
-from ranktape.errors import RanktapeError, RanktapeWarning
 from ranktape.steering import Range, start, stop
+from ranktape.util.errors import RanktapeError, RanktapeWarning
 
 if TYPE_CHECKING:
     from ranktape.store.run import Run
@@ -37,8 +37,8 @@ def open(
     """
     # Imported late, so that `ranktape profile` starts the job without loading Arrow or DuckDB.
     from ranktape.analysis.opening import open_for_analysis
+    from ranktape.parallel import Resources, Workers
     from ranktape.store.caveats import caveats_of
-    from ranktape.workers import Resources, Workers
 
     resources = Resources(memory_limit, workers, scheduler)
     run = open_for_analysis(inputs, job, step_range, workers=Workers(resources))
@@ -49,6 +49,6 @@ def open(
 
 
 def _summary_html(run: Run) -> str:
-    from ranktape.present.web.notebook import summary_html
+    from ranktape.render.web.notebook import summary_html
 
     return summary_html(run)

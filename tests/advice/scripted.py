@@ -9,10 +9,10 @@ from support.captures import event
 
 import ranktape
 from ranktape.analysis.advice import give_advice
-from ranktape.analysis.compute.rules import load_rules
-from ranktape.analysis.operators.sample import take_sample
-from ranktape.analysis.timing.grid import lay_grid
-from ranktape.analysis.timing.survey import take_survey
+from ranktape.model.breakdown.job import compute_breakdown
+from ranktape.model.breakdown.step_matrix import align_steps
+from ranktape.model.compute.rules import load_rules
+from ranktape.model.operators.sample import take_sample
 
 ELEMENTWISE = "void at::native::vectorized_elementwise_kernel<4, at::native::AddFunctor<float>>()"
 CALL_US = 5
@@ -93,7 +93,7 @@ class Script:
 def advice_on(*inputs, sampled=False):
     """By kind, in order. A sample of operators takes time, so it is made only where needed."""
     with ranktape.open(*inputs) as run:
-        survey = take_survey(run, 0)
-        grid = lay_grid(survey)
-        sample = take_sample(run, survey, grid, load_rules()) if sampled else None
-        return {it.kind: asdict(it) for it in give_advice(run, survey, grid, sample)}
+        breakdown = compute_breakdown(run, 0)
+        matrix = align_steps(breakdown)
+        sample = take_sample(run, breakdown, matrix, load_rules()) if sampled else None
+        return {it.kind: asdict(it) for it in give_advice(run, breakdown, matrix, sample)}

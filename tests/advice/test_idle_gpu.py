@@ -7,7 +7,7 @@ from advice.scripted import Script, advice_on
 from support.captures import call, kernel, write_export
 from support.verdicts import report_on
 
-from ranktape.present.report_text import write_report
+from ranktape.render.report_text import write_report
 
 
 def about(ms):

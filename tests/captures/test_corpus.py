@@ -13,7 +13,7 @@ from support.runs import codes, rows
 from support.tables import assert_same_tables, nsys_tables, our_tables, parsed
 
 import ranktape
-from ranktape.analysis.nsys.catalog import REPORTS, RULES
+from ranktape.compat.nsys.catalog import REPORTS, RULES
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
 

@@ -8,8 +8,9 @@ import pytest
 from support.captures import event, kernel, nvtx, small_export, trace_text, write_trace
 from support.runs import codes, column, rows, value
 
-from ranktape import RanktapeError, limits
-from ranktape.ingest.kineto import stream
+from ranktape import RanktapeError
+from ranktape.importers.kineto import stream
+from ranktape.util import limits
 
 FILE = "trace.json"
 NAMES = "select name from ranges order by start_ns"

@@ -13,9 +13,9 @@ from support.commands import ranktape, run
 from support.runs import codes, column, rows, value
 
 from ranktape import RanktapeError
-from ranktape.ingest.capture import formats
-from ranktape.ingest.kineto import stream
-from ranktape.ingest.kineto.names import short_name
+from ranktape.importers.capture import formats
+from ranktape.importers.kineto import stream
+from ranktape.importers.kineto.names import short_name
 
 FILE = "trace.json"
 EVENTS = (

@@ -4,15 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ranktape.analysis.compute.convolutions import PLACES
-from ranktape.analysis.compute.flops import (
+from ranktape.model.compute.convolutions import PLACES
+from ranktape.model.compute.flops import (
     FlopCounter,
     Signature,
     dimensions,
     has_formula,
     operand_dtype,
 )
-from ranktape.analysis.compute.products import FORMULAS
+from ranktape.model.compute.products import FORMULAS
 
 DATA, WEIGHT, OUTPUT = [2, 6, 10, 10], [8, 6, 3, 3], [2, 8, 5, 5]
 ONE_PASS = 2 * (2 * 5 * 5) * (8 * 6 * 3 * 3)

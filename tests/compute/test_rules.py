@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from ranktape.analysis.compute.rules import load_rules
-from ranktape.errors import RanktapeError
+from ranktape.model.compute.rules import load_rules
+from ranktape.util.errors import RanktapeError
 
 # Model-labelled: tensor cores, product or not, the inputs' precision, and the name.
 KERNELS = """
@@ -105,7 +105,7 @@ def test_peaks(gpu, dtype, tflops):
 
 
 def test_the_shipped_rules_pass_the_checks_on_a_users():
-    import ranktape.analysis.compute as package
+    import ranktape.model.compute as package
 
     rules = load_rules(Path(package.__file__).with_name("rules.toml"))
     assert rules.uses_tensor_cores("volta_h884gemm_64x64_ldg8_nn")

@@ -14,8 +14,8 @@ from support.perfetto import perfetto_rows
 from support.runs import rows
 from support.tables import printed
 
-from ranktape.analysis.timing import cores
-from ranktape.present.perfetto.lanes import Lanes
+from ranktape.model.breakdown import time_slices
+from ranktape.render.perfetto.lanes import Lanes
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
 
@@ -101,7 +101,7 @@ def test_a_long_job_is_the_same_in_stretches(monkeypatch):
     queries = ("select ts, dur, name, category, depth from slice", ARROWS)
     whole = loaded(path, *queries)
     Path("out.pftrace").unlink()
-    monkeypatch.setattr(cores, "LOAD_AT_ONCE", 1000)
+    monkeypatch.setattr(time_slices, "LOAD_PER_BATCH", 1000)
 
     assert list(map(sorted, loaded(path, *queries))) == list(map(sorted, whole))
     assert [(len(whole[1]),)] == rows("select count(*) from kernels", path)

@@ -19,7 +19,7 @@ from support.commands import (
 from support.runs import rows
 from support.tables import assert_same_tables, nsys_tables, our_tables, printed
 
-from ranktape.analysis.nsys.catalog import REPORTS
+from ranktape.compat.nsys.catalog import REPORTS
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
 

@@ -11,7 +11,7 @@ from faults.inputs import QUERY, RANGES, assert_whole, exported_ranges, interrup
 from support.commands import run
 
 from ranktape.cli.main import main
-from ranktape.scratch import draft_folder
+from ranktape.util.scratch import draft_folder
 
 
 def killed(moment, *arguments):

@@ -16,7 +16,7 @@ from faults.inputs import (
     leftovers,
     make,
 )
-from support.commands import PATIENCE_S, started
+from support.commands import TIMEOUT_S, started
 
 from ranktape.cli.main import main
 
@@ -32,7 +32,7 @@ def overtaken(moment, *arguments, printing=""):
         wait_for_stop(first)
         yield
         first.send_signal(signal.SIGCONT)
-        printed, said = first.communicate(timeout=PATIENCE_S)
+        printed, said = first.communicate(timeout=TIMEOUT_S)
         assert (first.returncode, printing in printed) == (0, True), said
     assert leftovers() == []
 

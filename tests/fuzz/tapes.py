@@ -3,7 +3,7 @@
 import struct
 from dataclasses import dataclass
 
-from ranktape.record import tape_format as tf
+from ranktape.runformat import tape_format as tf
 
 
 @dataclass

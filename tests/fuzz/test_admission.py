@@ -6,11 +6,11 @@ import pytest
 from fuzz.trials import TEXTS, change_a_value, change_bytes, fuzz
 from support.workloads import pod
 
-from ranktape import limits
 from ranktape.cli.flags.table import FLAGS
 from ranktape.cli.kube_flags import read_flags
 from ranktape.kube.settings import ANNOTATED, from_values
 from ranktape.kube.webhook import application, review
+from ranktape.util import limits
 
 SETTINGS = from_values({"image": {"repository": "example.com/ranktape", "tag": "1"}})
 WEBHOOK = application(lambda body: review(body, SETTINGS, read_flags))

@@ -9,12 +9,12 @@ from fuzz.trials import change_a_value, change_bytes, empty_folder, fuzz, odd_va
 from support.captures import EPOCH_NS, event, kernel, nvtx, small_export, trace_events, trace_text
 from support.runs import column
 
-from ranktape.ingest.capture import formats
-from ranktape.ingest.capture.sink import Sink
-from ranktape.ingest.kineto import stream
-from ranktape.ingest.kineto.stream import EventStream
-from ranktape.progress import Progress
-from ranktape.store.drafts import Draft
+from ranktape.importers.capture import formats
+from ranktape.importers.capture.sink import Sink
+from ranktape.importers.kineto import stream
+from ranktape.importers.kineto.stream import EventStream
+from ranktape.store.staging import StagingDir
+from ranktape.util.progress import Progress
 
 SYNTAX = (b'"', b"\\", b"{", b"}", b"[", b"]", b"}]", b",", b":", b"\0", b"\xff", b'},{"', b"\\u")
 FIRST_US = 4_000_000_000
@@ -100,7 +100,7 @@ def test_broken_syntax_costs_only_the_events_beside_it(monkeypatch):
         ]
         assert all(number % 5 in (0, 1, 2) for number in lost), "events far from the damage"
 
-    with contextlib.closing(Sink(Draft(Path("cache")), "key", Progress(), 1)) as sink:
+    with contextlib.closing(Sink(StagingDir(Path("cache")), "key", Progress(), 1)) as sink:
         fuzz(trial, 40)
 
 

@@ -16,11 +16,11 @@ from fuzz.trials import (
 from support.runs import codes, rows
 
 import ranktape
-from ranktape.ingest.part import load_part
-from ranktape.progress import Progress
-from ranktape.record import tape_format as tf
-from ranktape.record.part import list_parts
+from ranktape.importers.part import load_part
+from ranktape.runformat import tape_format as tf
+from ranktape.runformat.part import list_parts
 from ranktape.store.schema import TABLES
+from ranktape.util.progress import Progress
 
 FACTS = (
     *("rank rank=1 world_size=2", "group name=0 size=2 ranks=0-1", "window opened=1 closed=5"),

@@ -16,7 +16,7 @@ from support.gpu import UUIDS, machine, require_no_gpu, wheel_file
 from support.gpu_check import bare_python, by_name, on_doubles, written
 from support.runs import value
 
-from ranktape.check.archive import MOST_BYTES, TOP, Archive
+from ranktape.check.archive import MAX_BYTES, TOP, Archive
 from ranktape.check.environment import Environment
 from ranktape.check.hardware import Attempt
 from ranktape.check.isolation import isolated
@@ -205,12 +205,12 @@ def test_an_interrupted_check_leaves_what_was_done_and_no_job():
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize(
-    ("work", "patience_s", "message"),
+    ("work", "timeout_s", "message"),
     [(lambda: os._exit(3), 60, "ended with status 3"), (signal.pause, 0.1, "no answer")],
 )
-def test_a_check_that_crashes_or_never_returns(work, patience_s, message):
+def test_a_check_that_crashes_or_never_returns(work, timeout_s, message):
     with pytest.raises(TrialFailed, match=message):
-        isolated(work, time.monotonic() + patience_s)
+        isolated(work, time.monotonic() + timeout_s)
 
 
 def test_the_archive_gives_its_room_to_failed_checks():
@@ -223,7 +223,7 @@ def test_the_archive_gives_its_room_to_failed_checks():
         archive.add(Attempt(Check(name, status, ""), folders=(folder,)))
 
     assert archive.write(Path("runs.tar.gz"), b"{}") == ["first"]
-    assert Path("runs.tar.gz").stat().st_size <= MOST_BYTES < 16 << 20
+    assert Path("runs.tar.gz").stat().st_size <= MAX_BYTES < 16 << 20
     with tarfile.open("runs.tar.gz") as kept:
         assert [it.split("/")[1] for it in kept.getnames() if "/data" in it] == ["bad", "last"]
         assert kept.extractfile(f"{TOP}/first/stderr.txt").read().endswith(b"last words")

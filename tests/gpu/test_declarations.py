@@ -9,8 +9,8 @@ from support.peers import installed
 
 from ranktape.check.jobs.driver_job import SPIN
 from ranktape.diagnostics.gpu import cupti_code
-from ranktape.ingest.nsys.codes import COPY_ABBREVIATIONS, SYNC_KINDS
-from ranktape.ingest.tape.gpu_work import CUPTI_MEMORY_KINDS, OPERATIONS
+from ranktape.importers.nsys.codes import COPY_ABBREVIATIONS, SYNC_KINDS
+from ranktape.importers.tape.gpu_work import CUPTI_MEMORY_KINDS, OPERATIONS
 
 CHECK = Path(__file__).with_name("abi_check.cpp")
 ERRORS = {

@@ -9,7 +9,7 @@ from support.commands import UNREPORTED, profiling, ranktape, report, wait_for_d
 from support.gpu import UUIDS, machine
 from support.runs import codes, column, rows, value
 
-from ranktape.errors import RanktapeError
+from ranktape.util.errors import RanktapeError
 
 MIB = 2**20
 BASIC = {

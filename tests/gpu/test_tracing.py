@@ -9,7 +9,7 @@ from support.gpu import UUIDS, machine, wheel_file
 from support.perfetto import perfetto_rows
 from support.runs import codes, column, rows, value
 
-from ranktape.ingest.kernel_names import demangled, short_name
+from ranktape.util.kernel_names import demangled, short_name
 
 EVERYTHING = (
     "init push step malloc 4096 copy 4096 memset 64 launch _ZN2ns4fillIfEEvPT_i 50000 "

@@ -30,7 +30,7 @@ from support.workloads import (
     wait_for_end,
 )
 
-from ranktape.kube.pod.room import size_of
+from ranktape.kube.pod.disk_quota import size_of
 from ranktape.record.control import Control
 
 INJECTED = ["ranktape-setup", "ranktape-probe-0", "ranktape"]

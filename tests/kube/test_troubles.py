@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from support.workloads import pod
 
-from ranktape.kube.pod.room import is_short_of_memory
-from ranktape.kube.troubles import trouble_with
+from ranktape.kube.pod.disk_quota import is_short_of_memory
+from ranktape.kube.pod_problems import trouble_with
 
 UNSCHEDULED = {"type": "PodScheduled", "status": "False", "message": 'claim "t" not found'}
 UNPULLED = {"name": "ranktape-setup", "state": {"waiting": {"reason": "ImagePullBackOff"}}}

@@ -8,7 +8,7 @@ from support.captures import call, kernel, nvtx, small_export, write_export
 from support.runs import rows
 
 import ranktape
-from ranktape.analysis.operators import slices
+from ranktape.model.operators import slices
 
 GEMM = "ampere_fp16_s16816gemm_fp16_128x64_ldg8_tn"
 BACKWARD = "autograd::engine::evaluate_function: "
@@ -204,7 +204,7 @@ def test_slices_of_any_size_give_the_same_tables(seed, monkeypatch):
             ]
 
     whole = tables()
-    monkeypatch.setattr(slices, "RANGES_AT_ONCE", chance.randrange(9, 30))
+    monkeypatch.setattr(slices, "RANGES_PER_BATCH", chance.randrange(9, 30))
 
     assert tables() == whole
     assert len(whole[1]) == len(job.tables["kernel"])

@@ -2,7 +2,7 @@ import io
 
 from support.commands import wait_until
 
-from ranktape.present.progress import ShownProgress
+from ranktape.render.progress import ShownProgress
 
 
 class Terminal(io.StringIO):

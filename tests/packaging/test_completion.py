@@ -68,4 +68,4 @@ def test_other_commands_do_not_load_it():
     loaded = run(sys.executable, "-c", script).stdout.split()
 
     assert "ranktape.cli.completion" in loaded
-    assert not {"shtab", "ranktape.cli.outline"} & set(loaded)
+    assert not {"shtab", "ranktape.cli.command_spec"} & set(loaded)

@@ -11,7 +11,7 @@ from support.commands import RANKTAPE, profile, profiling, ranktape, run
 from support.peers import installed
 from support.runs import codes, rows, value
 
-from ranktape.record.identity import identify, same_job
+from ranktape.runformat.identity import identify, same_job
 
 CLUSTER = {"ps": ["p:1"], "worker": ["a:1", "b:1"], "chief": ["c:1"]}
 SLURM = {"SLURM_PROCID": "1", "SLURM_NTASKS": "2", "SLURM_JOB_ID": "9", "SLURM_STEP_ID": "0"}

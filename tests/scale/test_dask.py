@@ -18,9 +18,9 @@ from support.storage import BUCKET, ObjectServer
 from support.verdicts import blamed, report_on, rounded, simulated
 
 from ranktape import RanktapeError
-from ranktape.analysis.timing import cores
+from ranktape.model.breakdown import time_slices
+from ranktape.parallel import Resources, Workers, cluster
 from ranktape.transfer.storage import Storage
-from ranktape.workers import Resources, Workers, cluster
 
 DASK = (sys.executable, "-m", "dask")
 TAPES = ROOT / "tests/fixtures/format-1/tapes.ranktape"
@@ -130,7 +130,7 @@ def test_workers_of_another_release_are_refused(dask, monkeypatch):
 
 
 def test_no_scheduler(monkeypatch):
-    monkeypatch.setattr(cluster, "CONNECT_PATIENCE_S", 0.2)
+    monkeypatch.setattr(cluster, "CONNECT_TIMEOUT_S", 0.2)
 
     with pytest.raises(RanktapeError, match=r"cannot reach a Dask scheduler at tcp://127\.0\.0\.1"):
         list(Workers(Resources(scheduler=free_address())).map(abs, [1], 1, 0))
@@ -151,7 +151,7 @@ def test_a_slash_may_follow_the_address(dask):
 
 
 def test_a_port_that_does_not_answer(monkeypatch):
-    monkeypatch.setattr(cluster, "CONNECT_PATIENCE_S", 0.2)
+    monkeypatch.setattr(cluster, "CONNECT_TIMEOUT_S", 0.2)
 
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
@@ -171,7 +171,7 @@ def test_a_worker_is_killed_half_way(dask, monkeypatch):
     _, path = simulated(ranks=16, ranks_per_host=4, steps=8, fault=Fault("gc", (11,)))
     ours = rounded(report_on(path))
     taken, real = [], cluster.Cluster.result
-    monkeypatch.setattr(cores, "LOAD_AT_ONCE", 1)
+    monkeypatch.setattr(time_slices, "LOAD_PER_BATCH", 1)
     monkeypatch.setattr(cluster.Cluster, "result", result)
 
     theirs = report_on(path, scheduler=dask.address)
@@ -181,6 +181,6 @@ def test_a_worker_is_killed_half_way(dask, monkeypatch):
     assert rounded(theirs) == ours
 
     dask.workers[1].kill()
-    monkeypatch.setattr(cluster, "WORKER_PATIENCE_S", 0)
+    monkeypatch.setattr(cluster, "WORKER_TIMEOUT_S", 0)
     with pytest.raises(RanktapeError, match="has no workers"):
         list(Workers(Resources(scheduler=dask.address)).map(abs, [1], 1, 0))

@@ -10,10 +10,10 @@ import pytest
 from support.commands import ROOT, profiling, ranktape, run, started, wait_until
 from support.runs import codes, recording, rows, tapes, value
 
-from ranktape.ingest.tape.files import find_tapes
-from ranktape.ingest.tape.following import Follower
-from ranktape.ingest.tape.instalments import Instalments
-from ranktape.record.part import list_parts
+from ranktape.importers.tape.files import find_tapes
+from ranktape.importers.tape.incremental import Follower
+from ranktape.importers.tape.partial_segments import PartialSegments
+from ranktape.runformat.part import list_parts
 from ranktape.store.schema import TABLES
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -23,7 +23,7 @@ SPANNING = "start whole push outer ranges 40000 push inner numbered 9000 pop ran
 def catch_up(least_bytes=1):
     for part in list_parts(Path("run.ranktape").absolute()):
         for tape in find_tapes(part)[0]:
-            follower = Follower(Instalments(part), least_bytes)
+            follower = Follower(PartialSegments(part), least_bytes)
             while follower.catch_up(tape):
                 pass
     return instalments()

@@ -8,7 +8,7 @@ from support.commands import ROOT, run
 from support.runs import recording, value
 from support.verdicts import report_on, rounded
 
-from ranktape.ingest.tape import tallying
+from ranktape.importers.tape import range_totals
 
 STEP = "push step push dataloader sleep 1 pop push forward ranges 400 pop push backward pop pop "
 LOOPS = {
@@ -21,7 +21,7 @@ LOOPS = {
 def reports_without_and_with(monkeypatch, **options):
     shutil.copytree("run.ranktape", "plain.ranktape")
     plain = report_on("plain", **options)
-    monkeypatch.setattr(tallying, "FEWEST_RANGES", 1)
+    monkeypatch.setattr(range_totals, "MIN_RANGES", 1)
     tallied = report_on("run", **options)
     assert list(Path("run.ranktape").glob("parts/*/tables/*/tallies.parquet"))
     return rounded(plain), rounded(tallied)

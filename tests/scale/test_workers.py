@@ -13,9 +13,9 @@ from support.runs import rows, tapes
 from support.verdicts import blamed, report_on, rounded, simulated
 
 import ranktape as package
-from ranktape.analysis.timing import cores, detail
-from ranktape.ingest import part
-from ranktape.workers import Resources, Workers, mapping
+from ranktape.importers import part
+from ranktape.model.breakdown import detail, time_slices
+from ranktape.parallel import Resources, Workers, mapping
 
 GIB = 1 << 30
 POOL = {"workers": 2, "memory_limit": 2 * GIB}
@@ -25,7 +25,7 @@ POOL = {"workers": 2, "memory_limit": 2 * GIB}
 def small_lots(monkeypatch):
     monkeypatch.setattr(mapping, "_WORTH_A_POOL_S", 0)
     monkeypatch.setattr(part, "_LOT_BYTES", 1)
-    monkeypatch.setattr(cores, "LOAD_AT_ONCE", 1000)
+    monkeypatch.setattr(time_slices, "LOAD_PER_BATCH", 1000)
 
 
 @pytest.mark.parametrize("workers", [2, 3], ids=["threads", "processes"])
@@ -63,7 +63,7 @@ def test_a_killed_workers_tasks_are_done_here():
 def test_workers_end_with_a_killed_command():
     script = """
 import os, time
-from ranktape.workers import Resources, Workers
+from ranktape.parallel import Resources, Workers
 work = lambda _: (os.write(1, b"%d\\n" % os.getpid()), time.sleep(600))
 list(Workers(Resources(2 << 30, 2)).map(work, range(2), 2, 60))
 """
@@ -113,10 +113,10 @@ def test_a_resource_of_the_wrong_type_is_explained(wrong):
 )
 def test_a_replay_of_the_middle_steps_prices_the_whole(monkeypatch, case):
     truth, path = simulated(steps=48, **case)
-    monkeypatch.setattr(detail, "MOST_CUTS", 1)
+    monkeypatch.setattr(detail, "MAX_CUTS", 1)
 
     report = report_on(path)
 
-    assert report["replay"]["steps"] == detail.FEWEST_STEPS
+    assert report["replay"]["steps"] == detail.MIN_STEPS
     assert blamed(report) == [("straggler", list(truth.ranks), truth.cause)]
     assert report["findings"][0]["cost_ms_per_step"] == pytest.approx(truth.cost_ms, rel=0.2)

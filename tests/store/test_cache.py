@@ -8,8 +8,8 @@ from support.captures import write_trace
 from support.runs import codes, value
 
 import ranktape
-from ranktape.ingest.eviction import list_entries
-from ranktape.present.files import replacing
+from ranktape.importers.eviction import list_entries
+from ranktape.render.files import replacing
 from ranktape.store.cache import cache_folder
 
 

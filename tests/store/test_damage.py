@@ -16,9 +16,9 @@ from support.native import program
 from support.runs import codes, column, recording, rows, tapes, value
 
 import ranktape
-from ranktape.ingest.tape.facts import read_facts
-from ranktape.ingest.tape.files import TapeFile
-from ranktape.record import tape_format as tf
+from ranktape.importers.tape.facts import read_facts
+from ranktape.importers.tape.files import TapeFile
+from ranktape.runformat import tape_format as tf
 
 RANGES = 400
 

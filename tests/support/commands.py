@@ -12,7 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 PROGRAMS = ROOT / "tests" / "programs"
 RANKTAPE = [sys.executable, "-m", "ranktape"]
-PATIENCE_S = 120
+TIMEOUT_S = 120
 UNREPORTED = ["--finish-timeout", 0]
 
 
@@ -24,7 +24,7 @@ def run(*command, env=None, status=0, **options):
     """Runs a command to its end. `env` adds variables; a `status` of None accepts any."""
     if "input" not in options:
         options.setdefault("stdin", subprocess.DEVNULL)
-    options.setdefault("timeout", PATIENCE_S)
+    options.setdefault("timeout", TIMEOUT_S)
     done = subprocess.run(
         words(command),
         env=os.environ | (env or {}),
@@ -103,7 +103,7 @@ def forked(ranks):
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE_S / 2
+    deadline = time.monotonic() + TIMEOUT_S / 2
     worked_s = time.process_time()
     while not (answer := condition()):
         assert time.monotonic() < deadline, "it never happened"

@@ -7,9 +7,9 @@ import tempfile
 from simulation import Fault
 
 import ranktape
-from ranktape.analysis.nsys import catalog
 from ranktape.cli.flags.table import flags_of
 from ranktape.cli.main import build_parser
+from ranktape.compat.nsys import catalog
 from ranktape.diagnostics import CATALOG
 from ranktape.store.run import Result, Run
 from ranktape.store.schema import DERIVED_TABLES, OPERATOR_TABLES, TABLES

@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 
 import ranktape
-from ranktape.ingest.nsys.codes import COPY_KINDS, SYNC_KINDS
-from ranktape.ingest.tape.gpu_work import CUPTI_MEMORY_KINDS
+from ranktape.importers.nsys.codes import COPY_KINDS, SYNC_KINDS
+from ranktape.importers.tape.gpu_work import CUPTI_MEMORY_KINDS
 from support.gpu import callback_ids
 
 WORK = """

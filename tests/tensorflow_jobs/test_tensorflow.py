@@ -7,7 +7,7 @@ import socket
 import threading
 
 import pytest
-from support.commands import PATIENCE_S, PROGRAMS, profile, profiling, report, unreported
+from support.commands import TIMEOUT_S, PROGRAMS, profile, profiling, report, unreported
 from support.peers import peer
 from support.runs import codes, column, rows
 
@@ -120,6 +120,6 @@ def first_line_with(words, streams):
     lines = queue.SimpleQueue()
     for stream in streams:
         threading.Thread(target=lambda it=stream: list(map(lines.put, it)), daemon=True).start()
-    while words not in (line := lines.get(timeout=PATIENCE_S)):
+    while words not in (line := lines.get(timeout=TIMEOUT_S)):
         pass
     return line

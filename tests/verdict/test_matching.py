@@ -4,10 +4,10 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ranktape.analysis.stragglers.network import Network
-from ranktape.ingest.alignment.calls import Calls
-from ranktape.ingest.alignment.clocks import fit_clocks
-from ranktape.ingest.alignment.matching import match
+from ranktape.analysis.stragglers.dag import DependencyGraph
+from ranktape.model.collectives.calls import Calls
+from ranktape.model.collectives.clocks import fit_clocks
+from ranktape.model.collectives.matching import match
 
 
 def calls_of(process_ids, starts, ends):
@@ -54,6 +54,6 @@ def test_a_replay_survives_a_cycle():
     sources, targets = np.array([0, 1, 2, 2]), np.array([1, 2, 1, 3])
     starts = np.array([0, -np.inf, -np.inf, -np.inf])
 
-    times = Network(sources, targets, np.arange(4.0)).times(starts, np.ones((4, 1)))
+    times = DependencyGraph(sources, targets, np.arange(4.0)).times(starts, np.ones((4, 1)))
 
     assert times.ravel().tolist() == [0, 1, 2, 3]

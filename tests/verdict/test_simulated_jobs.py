@@ -9,7 +9,7 @@ from support.commands import ranktape
 from support.runs import rows, value
 from support.verdicts import blamed, noted, report_on, simulated
 
-from ranktape.present.report_text import write_report
+from ranktape.render.report_text import write_report
 
 AHEAD = {"sync_every": 0, "host_share": 0.2, "queue_steps": 2.0}
 TWO_HOSTS = {"ranks": 8, "ranks_per_host": 4}

@@ -11,11 +11,11 @@ from simulation.stored import rank_process, write_tables
 from support.verdicts import blamed, simulated
 
 import ranktape
-from ranktape.analysis.report import report_on, survey_of
-from ranktape.analysis.timing import cores, gpu_memory
-from ranktape.ingest.training import marks
+from ranktape.analysis.report import breakdown_of, report_on
+from ranktape.model.breakdown import gpu_memory, time_slices
+from ranktape.model.steps import markers
 from ranktape.store import schema
-from ranktape.store.narrowing import narrowed, only_of
+from ranktape.store.pushdown import narrowed, only_of
 from ranktape.store.schema import OPERATOR_TABLES
 
 TWO_CLOCKS = {"ranks": 2, "ranks_per_host": 1, "steps": 6}
@@ -45,19 +45,19 @@ def checked_report(monkeypatch):
     def check(path):
         plans = []
 
-        def plan_readings(*arguments, real=cores.plan_readings):
+        def plan_slices(*arguments, real=time_slices.plan_slices):
             plans.append(real(*arguments))
             return plans[-1]
 
-        monkeypatch.setattr(cores, "plan_readings", plan_readings)
+        monkeypatch.setattr(time_slices, "plan_slices", plan_slices)
         with ranktape.open(path) as run:
-            whole = survey_of(run)
+            whole = breakdown_of(run)
             assert not plans
-            load = min(map(cores.load_of, whole.processes.values()))
-            monkeypatch.setattr(cores, "LOAD_AT_ONCE", load / SLICES)
-            monkeypatch.setattr(gpu_memory, "LEVELS_AT_ONCE", 3)
-            sliced = survey_of(run)
-            assert len(plans) == len(whole.lanes)
+            load = min(map(time_slices.load_of, whole.processes.values()))
+            monkeypatch.setattr(time_slices, "LOAD_PER_BATCH", load / SLICES)
+            monkeypatch.setattr(gpu_memory, "LEVELS_PER_BATCH", 3)
+            sliced = breakdown_of(run)
+            assert len(plans) == len(whole.tracks)
             assert min(map(len, plans)) >= SLICES
             assert_same(sliced, whole)
             assert_same(report := report_on(run, sliced), report_on(run, whole))
@@ -114,7 +114,7 @@ def test_the_phases_of_steps_that_a_name_marks(monkeypatch):
             return run.sql("from steps order by step").to_pylist()
 
     whole = steps()
-    monkeypatch.setattr(marks, "RANGES_AT_ONCE", 60)
+    monkeypatch.setattr(markers, "RANGES_PER_BATCH", 60)
 
     assert steps() == whole
     assert all(it["backward_ns"] > 0 for it in whole[1:])

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 import duckdb
 import pytest
 
-from ranktape.analysis.stops import find_stops
+from ranktape.analysis.failures import find_failures
 from ranktape.record.stalls import Stall, StallWatch
 from ranktape.store.run import Run
 from ranktape.store.schema import FROM_PROCESS, TABLES
@@ -76,7 +76,7 @@ class Job:
         )
 
     def gist(self):
-        return [(it.kind, it.ranks, it.details["reason"]) for it in find_stops(self.run, 0)]
+        return [(it.kind, it.ranks, it.details["reason"]) for it in find_failures(self.run, 0)]
 
 
 def test_a_collective_that_all_entered_blames_nobody():
@@ -113,7 +113,7 @@ def test_an_optimizers_step_that_raised_long_ago_is_not_where_a_rank_hangs(raise
     job.add("ranges", f"{step}, {SECOND} as start_ns, {SECOND + MS} as end_ns", where="rank = 2")
     job.add("ranges", f"{step}, {raised_ns} as start_ns, 'still_open' as end_reason")
 
-    assert [(it.ranks, it.cause) for it in find_stops(job.run, 0)] == [([2], cause)]
+    assert [(it.ranks, it.cause) for it in find_failures(job.run, 0)] == [([2], cause)]
 
 
 def test_a_server_is_idle_though_its_workers_are_caught_inside_a_collective():

@@ -18,14 +18,14 @@ from support.commands import (
 from support.runs import column, rows
 
 import ranktape
-from ranktape.analysis.stops import find_stops
+from ranktape.analysis.failures import find_failures
 
 STOPS = [sys.executable, PROGRAMS / "stops.py"]
 
 
 def stops():
     with ranktape.open("run") as run:
-        return find_stops(run, 0)
+        return find_failures(run, 0)
 
 
 def gist(findings):

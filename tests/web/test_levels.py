@@ -9,12 +9,12 @@ from support.captures import event, kernel, nvtx, trace_text, write_export
 from support.verdicts import simulated
 
 import ranktape
-from ranktape.analysis.report import survey_of
+from ranktape.analysis.report import breakdown_of
 from ranktape.analysis.timeline import index, lanes
 from ranktape.analysis.timeline import timeline as timelines
 from ranktape.analysis.timeline.catalog import Group
 from ranktape.analysis.timeline.places import find_places
-from ranktape.analysis.timing.grid import lay_grid
+from ranktape.model.breakdown.step_matrix import align_steps
 
 
 def nested(chance, start, end, depth=0):
@@ -26,7 +26,7 @@ def nested(chance, start, end, depth=0):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_any_window_has_what_the_tables_have(seed, monkeypatch):
-    monkeypatch.setattr(timelines, "ROWS_AT_ONCE", 700)
+    monkeypatch.setattr(timelines, "ROWS_PER_BATCH", 700)
     monkeypatch.setattr(index, "_CHUNK_ROWS", 300)
     chance, length = random.Random(seed), 2 * 10**9
     ranges = [nvtx("all", 0, length)]
@@ -98,7 +98,7 @@ def test_a_call_that_a_rank_never_entered_is_a_wait_and_one_alone_is_not_split()
 
 def test_each_straggler_links_to_a_step_in_which_it_is_slow():
     with ranktape.open(simulated()[1]) as run:
-        grid = lay_grid(survey_of(run))
+        grid = align_steps(breakdown_of(run))
         findings = [
             {"kind": "straggler", "ranks": [rank], "details": {"steps": [int(grid.numbers[place])]}}
             for rank, place in ((2, 1), (3, 4))

@@ -8,7 +8,7 @@ from .recorder import Recorder
 from .startup import after_import
 from .wrapping import replace
 
-_MOST_RECORDED = 1024  # a tape never lets go of a fact
+_MAX_RECORDED = 1024  # a tape never lets go of a fact
 
 
 def record_child_ends(_torch: Any, recorder: Recorder) -> None:
@@ -17,7 +17,7 @@ def record_child_ends(_torch: Any, recorder: Recorder) -> None:
     def record(child: Any) -> None:
         nonlocal last
         # A child that ended well has written that on its own tape. `wait` may call `poll`.
-        if child.returncode and child.pid != last and next(count) < _MOST_RECORDED:
+        if child.returncode and child.pid != last and next(count) < _MAX_RECORDED:
             last = child.pid
             key = "signal" if child.returncode < 0 else "status"
             recorder.fact("child", pid=child.pid, **{key: abs(child.returncode)})

@@ -14,7 +14,7 @@ from .startup import after_import
 
 SLOW_HZ = 1.0
 
-_MOST_REMEMBERED = 4096
+_MAX_REMEMBERED = 4096
 _DEEPEST = 300
 _SECONDS_TO_JUDGE_RATE = 2
 
@@ -107,7 +107,7 @@ class _Sampler:
             frame = frame.f_back
         key = tuple(places)
         if key not in self._labels:
-            if len(self._labels) == _MOST_REMEMBERED:
+            if len(self._labels) == _MAX_REMEMBERED:
                 self._labels.clear()
             frames = ["{} ({}:{})".format(*place) for place in reversed(places)]
             self._labels[key] = stack_label("python", frames)

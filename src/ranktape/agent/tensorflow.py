@@ -11,7 +11,7 @@ from .startup import after_import
 from .wrapping import forget_with, raise_if_the_jobs, replace
 
 _DOMAIN = "TensorFlow"
-_MOST_REMEMBERED = 1024  # sets of fetches, for each session
+_MAX_REMEMBERED = 1024  # sets of fetches, for each session
 
 # Where each class has been, newest first.
 _CALLBACK_MODULES = (
@@ -77,7 +77,7 @@ class _Hooks:
                 known[id(session)] = forget_with(session, known), {}
             calls = known[id(session)][1]
             if fetched not in calls:
-                if len(calls) == _MOST_REMEMBERED:
+                if len(calls) == _MAX_REMEMBERED:
                     calls.clear()
                 calls[fetched] = None
                 needed = list(graphs.needed_by(fetched))

@@ -5,38 +5,38 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ranktape.analysis.compute.rules import Rules
-from ranktape.analysis.keys import at, key_of
 from ranktape.analysis.summaries import phase_columns
-from ranktape.analysis.timing.cores import FAR
-from ranktape.analysis.timing.lanes import Lane
-from ranktape.analysis.timing.survey import Survey
-from ranktape.ingest.arrays import Numbers, Reals, as_arrays, groups_of
-from ranktape.queries import load_query
+from ranktape.arrays.grouping import FloatArray, IntArray, as_arrays, groups_of
+from ranktape.arrays.keys import at, key_of
+from ranktape.model.breakdown.job import JobBreakdown
+from ranktape.model.breakdown.time_slices import FAR
+from ranktape.model.breakdown.tracks import RankTrack
+from ranktape.model.compute.rules import Rules
 from ranktape.store.run import Run
 from ranktape.store.schema import PHASES
+from ranktape.util.queries import load_query
 
 
 @dataclass(frozen=True)
 class Curves:
     owner: str  # such as `rank3`
-    steps: Numbers
-    ends_ns: Numbers
-    values: dict[str, Reals]  # NaN where one is unknown
+    steps: IntArray
+    ends_ns: IntArray
+    values: dict[str, FloatArray]  # NaN where one is unknown
 
 
-def step_curves(run: Run, survey: Survey, rules: Rules) -> list[Curves]:
-    places = {(it.process_id, it.device): place for place, it in enumerate(survey.gpus)}
-    tensor_shares = _tensor_shares(run, survey, rules) if survey.gpus else []
-    owners = [_owner(survey, lane) for lane in survey.lanes]
+def step_curves(run: Run, breakdown: JobBreakdown, rules: Rules) -> list[Curves]:
+    places = {(it.process_id, it.device): place for place, it in enumerate(breakdown.gpus)}
+    tensor_shares = _tensor_shares(run, breakdown, rules) if breakdown.gpus else []
+    owners = [_owner(breakdown, track) for track in breakdown.tracks]
     curves = []
-    for lane, owner in zip(survey.lanes, owners, strict=True):
-        times = lane.strand.times.astype(float) / 1e6
+    for track, owner in zip(breakdown.tracks, owners, strict=True):
+        times = track.timing.times.astype(float) / 1e6
         phases = phase_columns(times)
         values = {"step/total_ms": times.sum(axis=1)}
         values |= {f"step/{name}_ms": phases[name] for name in (*PHASES, "wait")}
-        if (place := places.get((lane.process_id, lane.device or 0))) is not None:
-            gpu = survey.gpus[place].steps
+        if (place := places.get((track.process_id, track.device or 0))) is not None:
+            gpu = breakdown.gpus[place].steps
             lengths = (gpu["end_ns"] - gpu["start_ns"]).clip(min=1)
             values |= {
                 "gpu/busy_percent": 100 - 100 * gpu["idle_ns"] / lengths,
@@ -45,20 +45,20 @@ def step_curves(run: Run, survey: Survey, rules: Rules) -> list[Curves]:
                 "gpu/tensor_core_percent": 100 * tensor_shares[place],
                 "gpu/peak_memory_gib": gpu["peak_memory_bytes"] / 2**30,
             }
-        name = owner if owners.count(owner) == 1 else f"{owner}_gpu{lane.device}"
-        curves.append(Curves(name, lane.marked.numbers, lane.steps.ends, values))
+        name = owner if owners.count(owner) == 1 else f"{owner}_gpu{track.device}"
+        curves.append(Curves(name, track.marked.numbers, track.steps.ends, values))
     return curves
 
 
-def _owner(survey: Survey, lane: Lane) -> str:
-    pid = survey.processes[lane.process_id]["pid"]
-    return f"pid{pid}" if lane.rank is None else f"rank{lane.rank}"
+def _owner(breakdown: JobBreakdown, track: RankTrack) -> str:
+    pid = breakdown.processes[track.process_id]["pid"]
+    return f"pid{pid}" if track.rank is None else f"rank{track.rank}"
 
 
-def _tensor_shares(run: Run, survey: Survey, rules: Rules) -> list[Reals]:
+def _tensor_shares(run: Run, breakdown: JobBreakdown, rules: Rules) -> list[FloatArray]:
     """Of the kernel time in each step of each GPU."""
-    places = {(it.process_id, it.device): place for place, it in enumerate(survey.gpus)}
-    totals = [np.zeros((2, len(it.steps["start_ns"]))) for it in survey.gpus]
+    places = {(it.process_id, it.device): place for place, it in enumerate(breakdown.gpus)}
+    totals = [np.zeros((2, len(it.steps["start_ns"]))) for it in breakdown.gpus]
     names = run.sql("select distinct name from kernels where name is not null")
     using = [name for (name,) in names if rules.uses_tensor_cores(name)]
     run.add_table("tensor_kernels", pa.table({"name": pa.array(using, pa.string())}))
@@ -69,12 +69,14 @@ def _tensor_shares(run: Run, survey: Survey, rules: Rules) -> list[Reals]:
             place = places.get((rows["process_id"][own[0]], rows["device"][own[0]]))
             if place is not None:
                 kernels = {name: it[own] for name, it in rows.items()}
-                _add_by_step(totals[place], survey.gpus[place].steps, kernels)
+                _add_by_step(totals[place], breakdown.gpus[place].steps, kernels)
     run.sql("drop view tensor_kernels")
     return [tensor_ns / np.where(all_ns > 0, all_ns, np.nan) for all_ns, tensor_ns in totals]
 
 
-def _add_by_step(totals: Reals, steps: dict[str, Numbers], kernels: dict[str, Numbers]) -> None:
+def _add_by_step(
+    totals: FloatArray, steps: dict[str, IntArray], kernels: dict[str, IntArray]
+) -> None:
     places = steps["start_ns"].searchsorted(kernels["start_ns"], "right") - 1
     is_inside = kernels["start_ns"] < at(steps["end_ns"], places, -FAR)
     for total, name in zip(totals, ("kernel_ns", "tensor_ns"), strict=True):

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from ranktape.store.overview import as_runs, listed
+from ranktape.jobs.overview import as_runs, listed
 
 FAULTS = ("dead_rank", "hang", "straggler")  # the gravest first. Any other kind is a note.
 

@@ -5,35 +5,37 @@ from collections.abc import Iterator
 import numpy as np
 
 from ranktape.analysis.findings import Finding, capitalised, counted, duration, named_ranks
-from ranktape.analysis.timing.grid import Grid
-from ranktape.analysis.timing.lanes import PAUSES, Label, Times
-from ranktape.analysis.timing.survey import Survey
-from ranktape.ingest.arrays import Flags
+from ranktape.arrays.grouping import BoolArray
+from ranktape.model.breakdown.job import JobBreakdown
+from ranktape.model.breakdown.step_matrix import StepMatrix
+from ranktape.model.breakdown.tracks import PAUSES, TimeCategory, Times
 
-_LEAST_SHARE = 0.01  # of the run
-_ONE_OFF, _LEAST_ONE_OFF_NS = 3, 200e6
+_MIN_SHARE = 0.01  # of the run
+_ONE_OFF, _MIN_ONE_OFF_NS = 3, 200e6
 
 
-def normal_pauses(survey: Survey, grid: Grid) -> Iterator[Finding]:
-    usual_ns = float(np.median(grid.step_ns))
-    if grid.warm_up_ns > 1.5 * grid.warm_up * usual_ns:
-        steps = "step takes" if grid.warm_up == 1 else f"{grid.warm_up} steps take"
-        summary = f"The first {steps} {duration(grid.warm_up_ns)}, as warming up or compiling does"
+def normal_pauses(breakdown: JobBreakdown, matrix: StepMatrix) -> Iterator[Finding]:
+    usual_ns = float(np.median(matrix.step_ns))
+    if matrix.warm_up_ns > 1.5 * matrix.warm_up * usual_ns:
+        steps = "step takes" if matrix.warm_up == 1 else f"{matrix.warm_up} steps take"
+        summary = (
+            f"The first {steps} {duration(matrix.warm_up_ns)}, as warming up or compiling does"
+        )
         yield Finding("warm_up", [], f"{summary}. That is left out.")
 
-    pauses = grid.pauses
+    pauses = matrix.pauses
     for index, kind in enumerate(PAUSES):
-        yield from _pause(grid, kind, pauses[:, :, index])
-    yield from _one_off(grid, usual_ns, pauses.sum(axis=(0, 2)) > 0)
+        yield from _pause(matrix, kind, pauses[:, :, index])
+    yield from _one_off(matrix, usual_ns, pauses.sum(axis=(0, 2)) > 0)
 
-    stepping = {lane.process_id for lane in grid.lanes}
+    stepping = {track.process_id for track in matrix.tracks}
     # TensorFlow's parameter server never ends by itself.
-    have_finished = all(survey.processes[it]["state"] == "finished" for it in stepping)
+    have_finished = all(breakdown.processes[it]["state"] == "finished" for it in stepping)
     idle = [
         row["rank"]
-        for key, row in survey.processes.items()
+        for key, row in breakdown.processes.items()
         if key not in stepping and row["role"] == "main" and row["rank"] is not None
-        if row["state"] not in ("failed", "killed") or (grid.is_opaque and have_finished)
+        if row["state"] not in ("failed", "killed") or (matrix.is_opaque and have_finished)
     ]
     if idle:
         ending = "s" * (len(idle) == 1)
@@ -44,13 +46,13 @@ def normal_pauses(survey: Survey, grid: Grid) -> Iterator[Finding]:
         yield Finding("idle_rank", idle, summary)
 
 
-def _pause(grid: Grid, kind: str, times: Times) -> Iterator[Finding]:
+def _pause(matrix: StepMatrix, kind: str, times: Times) -> Iterator[Finding]:
     longest = times.max(axis=0)
-    share = longest.sum() / grid.run_ns
-    if share < _LEAST_SHARE:
+    share = longest.sum() / matrix.run_ns
+    if share < _MIN_SHARE:
         return
     is_pausing = times.sum(axis=1) > longest.sum() / 10
-    ranks, count = grid.ranks(is_pausing), int(np.count_nonzero(longest))
+    ranks, count = matrix.ranks(is_pausing), int(np.count_nonzero(longest))
     where = "" if is_pausing.all() or not ranks else f" on {named_ranks(ranks)}"
     subject = "Evaluation" if kind == "evaluation" else "Saving a checkpoint"
     summary = (
@@ -60,14 +62,16 @@ def _pause(grid: Grid, kind: str, times: Times) -> Iterator[Finding]:
     yield Finding(kind, ranks, summary, cost_ms_per_step=float(longest.mean() / 1e6))
 
 
-def _one_off(grid: Grid, usual_ns: float, is_paused: Flags) -> Iterator[Finding]:
-    extra = np.where(is_paused, 0, grid.step_ns - usual_ns)
-    is_long = extra > max((_ONE_OFF - 1) * usual_ns, _LEAST_ONE_OFF_NS)
+def _one_off(matrix: StepMatrix, usual_ns: float, is_paused: BoolArray) -> Iterator[Finding]:
+    extra = np.where(is_paused, 0, matrix.step_ns - usual_ns)
+    is_long = extra > max((_ONE_OFF - 1) * usual_ns, _MIN_ONE_OFF_NS)
     if 0 < is_long.sum() < _ONE_OFF:
         step = int(extra.argmax())
-        own = grid.times[:, :, : Label.WAITING].sum(axis=2)
+        own = matrix.times[:, :, : TimeCategory.WAITING].sum(axis=2)
         is_slow = own[:, step] - np.median(own, axis=1) > extra[step] / 2
-        ranks = [] if is_slow.all() else grid.ranks(is_slow)
+        ranks = [] if is_slow.all() else matrix.ranks(is_slow)
         where = f", spent on {named_ranks(ranks)}" if ranks else ""
-        summary = f"Step {grid.numbers[step]} takes {duration(extra[step])} more than usual{where}"
+        summary = (
+            f"Step {matrix.numbers[step]} takes {duration(extra[step])} more than usual{where}"
+        )
         yield Finding("long_step", ranks, f"{summary}. That is no pattern yet.")

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Sequence
 
-from ranktape.errors import RanktapeError
-from ranktape.ingest.inputs import open_inputs
-from ranktape.progress import Progress
+from ranktape.importers.inputs import open_inputs
+from ranktape.parallel import Workers
 from ranktape.store.run import Run
 from ranktape.store.schema import OPERATOR_TABLES
-from ranktape.workers import Workers
+from ranktape.util.errors import RanktapeError
+from ranktape.util.progress import Progress
 
 
 def open_for_analysis(
@@ -25,7 +25,7 @@ def open_for_analysis(
         add_derived_tables(run)
 
     def attribute(run: Run) -> None:
-        from ranktape.analysis.operators.attribution import add_operator_tables
+        from ranktape.model.operators.tables import add_operator_tables
 
         add_operator_tables(run)
 
@@ -33,7 +33,7 @@ def open_for_analysis(
     run.derive_on_demand(derive)
     run.derive_on_demand(attribute, OPERATOR_TABLES)
     if step_range is not None:
-        from ranktape.analysis.steps import mark_steps
+        from ranktape.model.steps.finder import mark_steps
 
         try:
             mark_steps(run, step_range)

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ranktape.analysis.timing.exchanges import Exchanges
-from ranktape.analysis.timing.grid import Grid
-from ranktape.analysis.timing.lanes import WORK, Label, Times
-from ranktape.analysis.timing.survey import Survey
-from ranktape.ingest.alignment.align import clock_of
-from ranktape.ingest.alignment.calls import NAMES
-from ranktape.ingest.arrays import Numbers, groups_of, numbered
+from ranktape.arrays.grouping import IntArray, groups_of, numbered
+from ranktape.model.breakdown.job import JobBreakdown
+from ranktape.model.breakdown.step_matrix import StepMatrix
+from ranktape.model.breakdown.tracks import WORK, TimeCategory, Times
+from ranktape.model.collectives.align import clock_of
+from ranktape.model.collectives.calls import NAMES
+from ranktape.model.collectives.waits import MatchedCollectives
 
 Row = dict[str, Any]
 
@@ -20,65 +20,71 @@ Row = dict[str, Any]
 def phase_columns(times: Times) -> dict[str, Any]:
     """The last axis of `times` has the labels. `wait` and `transfer` are in `collective`."""
     phases = {
-        name: times[..., Label.BUSY + index] + times[..., Label.STARVED + index]
+        name: times[..., TimeCategory.BUSY + index] + times[..., TimeCategory.STARVED + index]
         for index, name in enumerate(WORK)
     }
     phases["other"] = (
-        phases["other"] + times[..., Label.HELD] + times[..., Label.PAUSE :].sum(axis=-1)
+        phases["other"]
+        + times[..., TimeCategory.HELD]
+        + times[..., TimeCategory.PAUSE :].sum(axis=-1)
     )
-    phases["collective"] = times[..., Label.WAITING : Label.PAUSE].sum(axis=-1)
-    return {**phases, "wait": times[..., Label.WAITING], "transfer": times[..., Label.TRANSFER]}
+    phases["collective"] = times[..., TimeCategory.WAITING : TimeCategory.PAUSE].sum(axis=-1)
+    return {
+        **phases,
+        "wait": times[..., TimeCategory.WAITING],
+        "transfer": times[..., TimeCategory.TRANSFER],
+    }
 
 
-def step_means(survey: Survey, grid: Grid) -> dict[int, Row]:
+def step_means(breakdown: JobBreakdown, matrix: StepMatrix) -> dict[int, Row]:
     """For each process. Of its several GPUs, the busiest stands for it."""
-    means = grid.times.mean(axis=1, dtype=np.float64) / 1e6
+    means = matrix.times.mean(axis=1, dtype=np.float64) / 1e6
     rows = {}
-    for index in np.argsort(means[:, : Label.STARVED].sum(axis=1)):
-        lane, phases = grid.lanes[index], phase_columns(means[index])
-        rows[lane.process_id] = {
-            "timed_on": "host" if lane.device is None else "gpu",
-            "timed_steps": len(grid.numbers),
+    for index in np.argsort(means[:, : TimeCategory.STARVED].sum(axis=1)):
+        track, phases = matrix.tracks[index], phase_columns(means[index])
+        rows[track.process_id] = {
+            "timed_on": "host" if track.device is None else "gpu",
+            "timed_steps": len(matrix.numbers),
             "step_ms": float(means[index].sum()),
-            "entered_last": int(survey.exchanges.is_last[lane.calls].sum()),
+            "entered_last": int(breakdown.matches.is_last[track.calls].sum()),
             **{f"{name}_ms": float(time) for name, time in phases.items()},
         }
     return rows
 
 
-def step_facts(grid: Grid) -> Row:
-    marked = grid.lanes[0].marked
+def step_facts(matrix: StepMatrix) -> Row:
+    marked = matrix.tracks[0].marked
     return {
         "source": marked.source,
         "mark": marked.mark,
-        "timed": len(grid.numbers),
-        "first": int(grid.numbers[0]),
-        "last": int(grid.numbers[-1]),
-        "warm_up": grid.warm_up,
-        "warm_up_ms": float(grid.warm_up_ns / 1e6),
-        "mean_ms": float(grid.step_ns.mean() / 1e6),
-        "median_ms": float(np.median(grid.step_ns) / 1e6),
+        "timed": len(matrix.numbers),
+        "first": int(matrix.numbers[0]),
+        "last": int(matrix.numbers[-1]),
+        "warm_up": matrix.warm_up,
+        "warm_up_ms": float(matrix.warm_up_ns / 1e6),
+        "mean_ms": float(matrix.step_ns.mean() / 1e6),
+        "median_ms": float(np.median(matrix.step_ns) / 1e6),
     }
 
 
-def collective_totals(survey: Survey, grid: Grid | None) -> list[Row]:
+def collective_totals(breakdown: JobBreakdown, matrix: StepMatrix | None) -> list[Row]:
     """For each kind of collective and size of group, after the warm-up."""
-    exchanges, calls = survey.exchanges, survey.exchanges.calls
+    matches, calls = breakdown.matches, breakdown.matches.calls
     rows = np.arange(len(calls))
-    if grid and len(
-        timed := np.concatenate([grid.calls_of(it, exchanges) for it in range(len(grid.lanes))])
+    if matrix and len(
+        timed := np.concatenate([matrix.calls_of(it, matches) for it in range(len(matrix.tracks))])
     ):
         rows = timed
-    wait_ns, transfer_ns, bus_bytes = exchanges.wait_ns, exchanges.transfer_ns, exchanges.bus_bytes
+    wait_ns, transfer_ns, bus_bytes = matches.wait_ns, matches.transfer_ns, matches.bus_bytes
     totals = []
     for own in groups_of(numbered(calls.name[rows], calls.size[rows])):
         own = rows[own]
-        matched, sized = own[exchanges.collective[own] >= 0], own[~np.isnan(bus_bytes[own])]
+        matched, sized = own[matches.collective[own] >= 0], own[~np.isnan(bus_bytes[own])]
         known = own[calls.bytes[own] >= 0]
         totals.append(
             {
                 "name": NAMES[calls.name[own[0]]],
-                "group_size": _group_size(exchanges, own, matched),
+                "group_size": _group_size(matches, own, matched),
                 "calls": len(own),
                 "unmatched": len(own) - len(matched),
                 "mean_bytes": _mean(calls.bytes[known]),
@@ -92,22 +98,25 @@ def collective_totals(survey: Survey, grid: Grid | None) -> list[Row]:
     return sorted(totals, key=lambda row: -row["calls"] * row["mean_ms"])
 
 
-def _group_size(exchanges: Exchanges, own: Numbers, matched: Numbers) -> int | None:
-    return int(exchanges.calls.size[own[0]] or exchanges.members[matched].max(initial=0)) or None
+def _group_size(matches: MatchedCollectives, own: IntArray, matched: IntArray) -> int | None:
+    return int(matches.calls.size[own[0]] or matches.members[matched].max(initial=0)) or None
 
 
 def _mean(values: np.ndarray) -> float | None:
     return float(values.mean()) if len(values) else None
 
 
-def gpu_totals(survey: Survey, grid: Grid | None) -> Iterator[Row]:
+def gpu_totals(breakdown: JobBreakdown, matrix: StepMatrix | None) -> Iterator[Row]:
     places = (
-        {(it.process_id, it.device): own for it, own in zip(grid.lanes, grid.places, strict=True)}
-        if grid
+        {
+            (it.process_id, it.device): own
+            for it, own in zip(matrix.tracks, matrix.places, strict=True)
+        }
+        if matrix
         else {}
     )
-    for gpu in survey.gpus:
-        process = survey.processes[gpu.process_id]
+    for gpu in breakdown.gpus:
+        process = breakdown.processes[gpu.process_id]
         own = places.get((gpu.process_id, gpu.device))
         yield {
             "rank": process["rank"],
@@ -118,7 +127,7 @@ def gpu_totals(survey: Survey, grid: Grid | None) -> Iterator[Row]:
         }
 
 
-def _gpu_means(columns: Row, places: Numbers) -> Row:
+def _gpu_means(columns: Row, places: IntArray) -> Row:
     times = {"span_ns": columns["end_ns"] - columns["start_ns"]}
     times |= {
         name: it
@@ -135,11 +144,11 @@ def _gpu_means(columns: Row, places: Numbers) -> Row:
     }
 
 
-def clock_facts(survey: Survey) -> Row:
+def clock_facts(breakdown: JobBreakdown) -> Row:
     parts: dict[str, list[Row]] = {}
-    for row in survey.processes.values():
+    for row in breakdown.processes.values():
         parts.setdefault(clock_of(row), []).append(row)
-    error_ns = survey.clock_error_ns
+    error_ns = breakdown.clock_error_ns
     return {
         "error_ms": None if error_ns is None else error_ns / 1e6,
         "clocks": [

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ranktape.analysis.steps import find_more_steps
 from ranktape.analysis.summaries import phase_columns
-from ranktape.analysis.timing.grid import lay_grid
-from ranktape.analysis.timing.survey import Survey, take_survey
-from ranktape.ingest.alignment.calls import NAMES
-from ranktape.ingest.arrays import largest_by, numbered
+from ranktape.arrays.grouping import largest_by, numbered
+from ranktape.model.breakdown.job import JobBreakdown, compute_breakdown
+from ranktape.model.breakdown.step_matrix import align_steps
+from ranktape.model.collectives.calls import NAMES
+from ranktape.model.steps.finder import find_more_steps
 from ranktape.store.run import Run
 from ranktape.store.schema import derived
 
@@ -21,13 +21,17 @@ Columns = dict[str, Any]  # a single value stands for a column that is all alike
 def add_derived_tables(run: Run) -> None:
     find_more_steps(run)
     attempts = run.sql("select distinct attempt from processes order by attempt").fetchall()
-    surveys = [take_survey(run, attempt) for (attempt,) in attempts]
+    breakdowns = [compute_breakdown(run, attempt) for (attempt,) in attempts]
     for table, rows_of in (
         (derived.STEP_TIMES, _step_times),
         (derived.COLLECTIVE_WAITS, _collective_waits),
         (derived.GPU_STEPS, _gpu_steps),
     ):
-        parts = [_table(columns, table.arrow) for survey in surveys for columns in rows_of(survey)]
+        parts = [
+            _table(columns, table.arrow)
+            for breakdown in breakdowns
+            for columns in rows_of(breakdown)
+        ]
         run.add_table("found_rows", pa.concat_tables([table.arrow.empty_table(), *parts]))
         run.sql(
             f"""create or replace table {table.name}_rows as
@@ -51,46 +55,46 @@ def _table(columns: Columns, schema: pa.Schema) -> pa.Table:
     return pa.table([column(columns[it.name], it.type) for it in schema], schema=schema)
 
 
-def _step_times(survey: Survey) -> Iterator[Columns]:
-    grid = lay_grid(survey)
-    timed = dict(zip(map(id, grid.lanes), grid.places, strict=True)) if grid else {}
-    for lane in survey.lanes:
+def _step_times(breakdown: JobBreakdown) -> Iterator[Columns]:
+    matrix = align_steps(breakdown)
+    timed = dict(zip(map(id, matrix.tracks), matrix.places, strict=True)) if matrix else {}
+    for track in breakdown.tracks:
         times = {
             f"{name}_ns": it.astype(np.int64)
-            for name, it in phase_columns(lane.strand.times).items()
+            for name, it in phase_columns(track.timing.times).items()
         }
         counted = sum(it for name, it in times.items() if name not in ("wait_ns", "transfer_ns"))
-        times["other_ns"] = times["other_ns"] + lane.steps.ends - lane.steps.starts - counted
+        times["other_ns"] = times["other_ns"] + track.steps.ends - track.steps.starts - counted
         yield {
-            "process_id": lane.process_id,
-            "device": lane.device,
-            "step": lane.marked.numbers,
-            "is_timed": np.isin(np.arange(len(lane.steps)), timed.get(id(lane), ())),
-            "start_ns": lane.steps.starts,
-            "end_ns": lane.steps.ends,
+            "process_id": track.process_id,
+            "device": track.device,
+            "step": track.marked.numbers,
+            "is_timed": np.isin(np.arange(len(track.steps)), timed.get(id(track), ())),
+            "start_ns": track.steps.starts,
+            "end_ns": track.steps.ends,
             **times,
         }
 
 
-def _collective_waits(survey: Survey) -> Iterator[Columns]:
-    exchanges, calls = survey.exchanges, survey.exchanges.calls
-    is_matched, own = exchanges.collective >= 0, exchanges.collective + 1
+def _collective_waits(breakdown: JobBreakdown) -> Iterator[Columns]:
+    matches, calls = breakdown.matches, breakdown.matches.calls
+    is_matched, own = matches.collective >= 0, matches.collective + 1
     in_order = np.full(len(calls), np.nan)
     in_order[is_matched] = numbered(own[is_matched], largest_by(own, calls.end_ns)[own[is_matched]])
     yield {
         **{name: getattr(calls, name) for name in ("process_id", "start_ns", "end_ns")},
         "name": np.array(NAMES)[calls.name],
         "collective": in_order,
-        "members": exchanges.members,
-        "is_last": exchanges.is_last,
-        "wait_ns": np.where(is_matched, exchanges.wait_ns, np.nan),
-        "transfer_ns": np.where(is_matched, exchanges.transfer_ns, np.nan),
+        "members": matches.members,
+        "is_last": matches.is_last,
+        "wait_ns": np.where(is_matched, matches.wait_ns, np.nan),
+        "transfer_ns": np.where(is_matched, matches.transfer_ns, np.nan),
         "bytes": np.where(calls.bytes >= 0, calls.bytes, np.nan),
-        "bus_gb_per_s": exchanges.bus_bytes
-        / np.where(exchanges.transfer_ns > 0, exchanges.transfer_ns, np.nan),
+        "bus_gb_per_s": matches.bus_bytes
+        / np.where(matches.transfer_ns > 0, matches.transfer_ns, np.nan),
     }
 
 
-def _gpu_steps(survey: Survey) -> Iterator[Columns]:
-    for gpu in survey.gpus:
+def _gpu_steps(breakdown: JobBreakdown) -> Iterator[Columns]:
+    for gpu in breakdown.gpus:
         yield {"process_id": gpu.process_id, "device": gpu.device, **gpu.steps}

@@ -17,12 +17,12 @@ from ranktape.check.runner import USERS
 from ranktape.check.trials import RUN
 
 TOP = "gpu-check-runs"
-MOST_BYTES = (16 << 20) - 1
+MAX_BYTES = (16 << 20) - 1
 
 _RESERVED_BYTES = 64 << 10  # for the list of contents
 _HUGE_BYTES = 10 << 20
 _LOG_BYTES = 256 << 10  # of each log's end
-_MOST_READ_BYTES = 64 << 20  # more would take seconds to compress
+_MAX_READ_BYTES = 64 << 20  # more would take seconds to compress
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def _pieces(folder: Path) -> Iterator[_Piece]:
     traces = [it for it in files if it not in {*output, *run}]
     for kind, paths in (("output", output), ("run", run), ("traces", traces)):
         read = _tail if kind == "output" else Path.read_bytes
-        if kind != "output" and sum(it.stat().st_size for it in paths) > _MOST_READ_BYTES:
+        if kind != "output" and sum(it.stat().st_size for it in paths) > _MAX_READ_BYTES:
             yield _Piece(folder, kind, None)
         elif paths:
             named = ((str(it.relative_to(folder.parent)), read(it)) for it in paths)
@@ -83,7 +83,7 @@ class Archive:
 
     def write(self, path: Path, result: bytes) -> list[str]:
         """Returns the names of the folders of which something is left out."""
-        room, members = MOST_BYTES - _RESERVED_BYTES - len(result), []
+        room, members = MAX_BYTES - _RESERVED_BYTES - len(result), []
         lacks: dict[Path, list[str]] = {}
         for piece in sorted(self._pieces, key=self._priority):
             if piece.member is None or len(piece.member) > room:

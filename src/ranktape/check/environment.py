@@ -15,9 +15,9 @@ from ranktape.check.measures import clock_errors_ns
 from ranktape.check.result import Check, explained
 from ranktape.check.trials import DRIVER_JOB, Job, TrialFailed, tried
 from ranktape.diagnostics import Diagnostic
-from ranktape.errors import RanktapeError
 from ranktape.record.filesystems import filesystem_type, spool_root_for
 from ranktape.record.recorder import CudaOptions, Sources, find_recorder, has_gpu_driver
+from ranktape.util.errors import RanktapeError
 
 TRACING = "GPU tracing"
 
@@ -27,8 +27,8 @@ _FOUND = "CUPTI", "ok"
 _PROBE_KERNELS = 10
 _NOTABLE_CLOCK_ERROR_NS = 1_000_000
 _QUICK_S = 20
-_PATIENCE_S = 120
-_OUTPUT_PATIENCE_S = 5
+_TIMEOUT_S = 120
+_OUTPUT_TIMEOUT_S = 5
 _CLOCK_SOURCE = Path("/sys/devices/system/clocksource/clocksource0/current_clocksource")
 _CHEAP_CLOCKS = ("tsc", "arch_sys_counter", "kvm-clock", "hyperv_clocksource_tsc_page")
 _DRIVER_ERRORS = {
@@ -56,7 +56,9 @@ class Environment:
 def survey_gpus() -> dict[str, Any]:
     """See survey.py. A `failure` is a diagnostic's code and detail."""
     try:
-        with tried(Job([sys.executable, "-P", "-m", "ranktape.check.survey"]), _QUICK_S) as trial:
+        with tried(
+            Job([sys.executable, "-P", "-m", "ranktape.check.nvml_probe"]), _QUICK_S
+        ) as trial:
             return trial.answer
     except TrialFailed as failure:
         return {"failure": ("gpu_metrics_failed", f"NVML: {failure}")}
@@ -140,7 +142,7 @@ def _permissions() -> Check:
 
 def _cupti(python: str, recorder: Path) -> Check:
     try:
-        with tried(Job([python, DRIVER_JOB, "find_cupti", recorder]), _PATIENCE_S) as trial:
+        with tried(Job([python, DRIVER_JOB, "find_cupti", recorder]), _TIMEOUT_S) as trial:
             answer = trial.answer
     except TrialFailed as failure:
         return explained("CUPTI", "failed", Diagnostic("cupti_failed", f"on loading, {failure}"))
@@ -155,7 +157,7 @@ def _tracing(python: str, variables: dict[str, str]) -> Check:
         return explained(TRACING, "failed", note)
     command = [python, DRIVER_JOB, "basics", _PROBE_KERNELS, 1000]
     try:
-        with tried(Job(command, ["--trace=cuda"], variables=variables), _PATIENCE_S) as trial:
+        with tried(Job(command, ["--trace=cuda"], variables=variables), _TIMEOUT_S) as trial:
             kernels = trial.value("select count(end_ns) from kernels")
             version = trial.value("select max(cupti_version) from processes")
             trouble = trial.trouble()
@@ -188,10 +190,10 @@ def _clock() -> Check:
 
 
 def _output(output: Path) -> Check:
-    from ranktape.record.bounded import Abandoned, run_bounded
+    from ranktape.record.forked_call import Abandoned, run_bounded
 
     try:
-        return run_bounded(lambda: _look_at_output(output), _OUTPUT_PATIENCE_S)
+        return run_bounded(lambda: _look_at_output(output), _OUTPUT_TIMEOUT_S)
     except Abandoned:
         remedy = "A job would be recorded on the node until it does."
         return Check("Output", "warning", f"{output} does not answer", remedy)

@@ -24,12 +24,12 @@ from ranktape.check.trials import TrialFailed
 @dataclass(frozen=True)
 class _Entry:
     function: Callable[[Runner], Outcome]
-    patience_s: float = 30  # for its jobs, with --quick
+    timeout_s: float = 30  # for its jobs, with --quick
     needs_pytorch: bool = False
 
 
-def _with_pytorch(function: Callable[[Runner], Outcome], patience_s: float = 75) -> _Entry:
-    return _Entry(function, patience_s, needs_pytorch=True)
+def _with_pytorch(function: Callable[[Runner], Outcome], timeout_s: float = 75) -> _Entry:
+    return _Entry(function, timeout_s, needs_pytorch=True)
 
 
 # The most telling come first, since the time may not suffice for all.
@@ -141,7 +141,7 @@ class Hardware:
         attempt = Attempt(Check(name, "skipped", _NOT_RUN), has_run=False)
         if began >= self.deadline:
             return attempt
-        check_deadline = began + factor * entry.patience_s
+        check_deadline = began + factor * entry.timeout_s
         runner = Runner(
             name,
             self.environment,

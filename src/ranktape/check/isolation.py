@@ -8,7 +8,7 @@ from multiprocessing.connection import Connection
 from typing import TypeVar
 
 from ranktape.check.trials import TrialFailed, kill_tree
-from ranktape.errors import RanktapeError
+from ranktape.util.errors import RanktapeError
 
 T = TypeVar("T")
 
@@ -21,12 +21,12 @@ def isolated(work: Callable[[], T], deadline: float) -> T:
     context = multiprocessing.get_context("fork")
     reader, writer = context.Pipe(duplex=False)
     child = context.Process(target=_answer, args=(work, writer))
-    patience_s = min(max(deadline - time.monotonic(), 0), _LONGEST_POLL_S)
+    timeout_s = min(max(deadline - time.monotonic(), 0), _LONGEST_POLL_S)
     child.start()
     try:
         writer.close()
-        if not reader.poll(patience_s):
-            raise TrialFailed(f"no answer in {patience_s:.0f} s")
+        if not reader.poll(timeout_s):
+            raise TrialFailed(f"no answer in {timeout_s:.0f} s")
         try:
             answer: T | RanktapeError = reader.recv()
         except EOFError:

@@ -16,7 +16,7 @@ from ranktape.record.recorder import CUDA_VARIABLE, find_recorder
 _OWN_COST_US = 1  # what the recorder may add to a launch, beyond CUPTI
 _PROCESS_NOISE = 0.05  # two processes differ by this share of a launch-bound step
 _GPU_BOUND_LIMIT = 0.02
-_LEAST_BUSY = 0.90
+_MIN_BUSY = 0.90
 _KERNEL_TOLERANCE = 0.10
 _NEEDS_S = 20
 _CUDA_ALONE = ("--trace=cuda", "--pytorch=none")
@@ -173,7 +173,7 @@ def gpu_bound_overhead(runner: Runner) -> Outcome:
         f"kernels run {busy:.0%} of the time"
     )
     figures = {"plain_ms": plain["rounds_ms"], "traced_ms": traced["rounds_ms"], "busy": busy}
-    if busy < _LEAST_BUSY:
+    if busy < _MIN_BUSY:
         return Outcome(None, f"{summary}. So it is not bound by the GPU, and has no limit", figures)
     summary += f"; the limit is {_GPU_BOUND_LIMIT:.0%}"
     rounds_ms = [plain["rounds_ms"], traced["rounds_ms"]]

@@ -12,13 +12,13 @@ from ranktape.check.trials import TORCH_JOB, Job, Trial
 
 _KERNELS = 200
 # When the clock that CUPTI uses is changed, a few kernels get wrong times and are dropped.
-_LEAST_SHARE = 0.9
+_MIN_SHARE = 0.9
 
 
 def _shared(trial: Trial, theirs: Mapping[str, int], made: int) -> Outcome:
     """The job makes as many kernels before, in and after each of its profiler's sessions."""
     before, *after = (kernels_in(trial, *it) for it in trial.answer["intervals"])
-    least = _LEAST_SHARE * made
+    least = _MIN_SHARE * made
     conditions = {
         "our kernels before": 0 < before.timed == made,
         **{f"its {name}": count >= least for name, count in theirs.items()},

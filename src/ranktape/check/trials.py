@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from ranktape.diagnostics import Diagnostic
-from ranktape.errors import RanktapeError
-from ranktape.record.family import with_descendants
-from ranktape.scratch import Scratch, temporary_folder
+from ranktape.record.process_tree import with_descendants
 from ranktape.store.run import Run
+from ranktape.util.errors import RanktapeError
+from ranktape.util.scratch import Scratch, temporary_folder
 
 DRIVER_JOB, TORCH_JOB, TIMED_JOB, JAX_JOB = (
     Path(__file__).with_name("jobs") / f"{it}_job.py" for it in ("driver", "torch", "timed", "jax")
@@ -104,14 +104,14 @@ class Trial:
         return None
 
 
-def run_jobs(jobs: Mapping[Path, Job], patience_s: float) -> bool:
+def run_jobs(jobs: Mapping[Path, Job], timeout_s: float) -> bool:
     """Runs them at the same time, each in its folder. False if one had to be killed."""
-    deadline = time.monotonic() + patience_s
+    deadline = time.monotonic() + timeout_s
     running: dict[Path, subprocess.Popen[bytes]] = {}
     try:
         for folder, job in jobs.items():
             # This stays if the job does not end, or if its caller is killed first.
-            (folder / FAILURE).write_text(f"no answer in {patience_s:.0f} s")
+            (folder / FAILURE).write_text(f"no answer in {timeout_s:.0f} s")
             try:
                 running[folder] = _start(job, folder)
             except OSError as error:
@@ -183,8 +183,8 @@ def scratch_folder() -> Scratch:
 
 
 @contextlib.contextmanager
-def tried(job: Job, patience_s: float) -> Iterator[Trial]:
+def tried(job: Job, timeout_s: float) -> Iterator[Trial]:
     """Runs one job, in a folder that is then removed."""
     with scratch_folder() as folder, contextlib.closing(Trial(folder)) as trial:
-        run_jobs({folder: job}, patience_s)
+        run_jobs({folder: job}, timeout_s)
         yield trial

@@ -21,8 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ranktape.ingest.eviction import list_entries
-    from ranktape.present.rows import WRITERS
+    from ranktape.importers.eviction import list_entries
+    from ranktape.render.rows import WRITERS
     from ranktape.store.cache import cache_folder
 
     entries = [it for it in list_entries() if not options.stale or it.state in ("changed", "gone")]

@@ -11,7 +11,7 @@ import re
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ranktape.cli.outline import Command
+    from ranktape.cli.command_spec import Command
 
 _PATHS = {"INPUT", "PATH", "FILE", "FOLDER", "NAME", "WHERE", "A", "B", "FROM", "TO"}
 
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     import shtab
 
-    from ranktape.cli.outline import outline
+    from ranktape.cli.command_spec import outline
 
     parser = argparse.ArgumentParser(prog="ranktape", add_help=False)
     _describe(outline(options.top_parser), parser, shtab.FILE)

@@ -11,8 +11,8 @@ import sys
 from pathlib import Path
 
 from ranktape.cli.options import say
-from ranktape.errors import RanktapeError
-from ranktape.record.naming import is_url, run_folder
+from ranktape.runformat.naming import is_url, run_folder
+from ranktape.util.errors import RanktapeError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ranktape.present.progress import ShownProgress
+    from ranktape.render.progress import ShownProgress
     from ranktape.transfer.bucket import BucketSource
     from ranktape.transfer.copying import copy_parts
     from ranktape.transfer.fetching import find_stored

@@ -22,7 +22,7 @@ from ranktape.cli.options import (
     write_page,
 )
 from ranktape.cli.resources import add_resource_options, workers_from
-from ranktape.errors import RanktapeError
+from ranktape.util.errors import RanktapeError
 
 _REGRESSED = 2  # errors exit with 1
 
@@ -56,8 +56,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from ranktape.analysis.diff.comparison import diff_of, side_of
     from ranktape.analysis.opening import open_for_analysis
-    from ranktape.present.diff_text import write_diff
-    from ranktape.present.progress import ShownProgress
+    from ranktape.render.diff_text import write_diff
+    from ranktape.render.progress import ShownProgress
 
     workers = workers_from(options)
     with contextlib.ExitStack() as stack:
@@ -71,7 +71,7 @@ def run(options: argparse.Namespace) -> int:
         a, b = side_of(options.before, runs[0]), side_of(options.after, runs[1])
         diff = diff_of(a, b, sys.maxsize if wants_page(options) else options.top)
     if wants_page(options):
-        from ranktape.present.web.diff_page import diff_page
+        from ranktape.render.web.diff_page import diff_page
 
         write_page(options.output, diff_page(diff, a, b), options.after, "-diff.html")
     else:

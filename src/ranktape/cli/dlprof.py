@@ -18,8 +18,8 @@ from ranktape.cli import profile
 from ranktape.cli.dlprof_outputs import FILE_NAMES, Outputs
 from ranktape.cli.options import add_rules, boolean, count, say, seconds
 from ranktape.cli.resources import add_resource_options
-from ranktape.record.naming import OutputPattern, run_folder
 from ranktape.record.recorder import refuse_if_only_reading
+from ranktape.runformat.naming import OutputPattern, run_folder
 
 _DLPROFS_OWN = list(FILE_NAMES)[:8]
 _MODES = ("simple", "pytorch", "tensorflow", "tensorflow1", "tensorflow2", "tensorrt", "mxnet")
@@ -139,9 +139,9 @@ def _expand_names(options: argparse.Namespace) -> None:
 
 
 def _around(command: list[str], options: argparse.Namespace, outputs: Outputs) -> int:
-    from ranktape.record.bounded import cause_of
+    from ranktape.parallel import memory
+    from ranktape.record.forked_call import cause_of
     from ranktape.record.job import exit_like
-    from ranktape.workers import memory
 
     try:
         flags = shlex.split(options.nsys_opts)

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 
 from ranktape.cli.options import say, say_caveats
 from ranktape.cli.resources import workers_from
-from ranktape.errors import RanktapeError
-from ranktape.record.naming import run_folder
+from ranktape.runformat.naming import run_folder
+from ranktape.util.errors import RanktapeError
 
 if TYPE_CHECKING:
-    from ranktape.analysis.dlprof.profile import Profile
-    from ranktape.progress import Progress
+    from ranktape.compat.dlprof.profile import Profile
+    from ranktape.util.progress import Progress
 
 FILE_NAMES = {
     "summary": "summary",
@@ -54,8 +54,8 @@ class Outputs:
 
     def check(self) -> None:
         """Before the job runs, so that its time is not spent in vain."""
-        from ranktape.analysis.compute.rules import load_rules
-        from ranktape.present.files import EVENT_FILE
+        from ranktape.model.compute.rules import load_rules
+        from ranktape.render.files import EVENT_FILE
 
         self._rules = load_rules(self._options.rules)
         targets = [(it, "--output_path") for own in self._files.values() for it in own.values()]
@@ -72,10 +72,10 @@ class Outputs:
 
     def write(self, inputs: list[str], is_reported: bool = False) -> None:
         """`is_reported` if the advice has been printed already."""
-        from ranktape.analysis.dlprof.profile import Profile, Request
         from ranktape.analysis.opening import open_for_analysis
-        from ranktape.present.dlprof_text import write_outline
-        from ranktape.present.progress import ShownProgress
+        from ranktape.compat.dlprof.profile import Profile, Request
+        from ranktape.compat.dlprof.text import write_outline
+        from ranktape.render.progress import ShownProgress
 
         options, is_quiet = self._options, self._options.verbosity == "quiet"
         request = Request(
@@ -137,9 +137,9 @@ class Outputs:
     def _write_reports(
         self, profile: "Profile", files: dict[tuple[str, str], Path], progress: "Progress"
     ) -> None:
-        from ranktape.analysis.dlprof.reports import MAKERS, prepare
-        from ranktape.present.dlprof_files import WRITERS
-        from ranktape.present.files import replacing
+        from ranktape.compat.dlprof.files import WRITERS
+        from ranktape.compat.dlprof.reports import MAKERS, prepare
+        from ranktape.render.files import replacing
 
         def write(report: str, format_: str, path: Path) -> None:
             with replacing(path, flag="--output_path") as draft, draft.open("wb") as out:
@@ -154,11 +154,11 @@ class Outputs:
 
     def _write_events(self, profile: "Profile") -> None:
         from ranktape.analysis.curves import step_curves
-        from ranktape.present.tensorboard.export import write_tensorboard
+        from ranktape.render.tensorboard.export import write_tensorboard
 
         if self._events:
             with self._attempt(self._events):
-                curves = step_curves(profile.run, profile.survey, profile.rules)
+                curves = step_curves(profile.run, profile.breakdown, profile.rules)
                 write_tensorboard(self._events, profile.report, curves, "--tb_dir")
 
 

@@ -14,13 +14,13 @@ from ranktape.cli.flags.grammar import add_flags
 from ranktape.cli.flags.meaning import sources_from
 from ranktape.cli.options import say
 from ranktape.record.filesystems import spool_root_for
-from ranktape.record.identity import identify
 from ranktape.record.limits import default_cap, limit_variables, room_ppm, tapes_share
-from ranktape.record.naming import OutputPattern
 from ranktape.record.output import create_run, prove_writable, refusing
-from ranktape.record.part import Part, part_name, spool_folder
 from ranktape.record.plan import DEFAULT_OUTPUT
 from ranktape.record.recorder import AGENT_FOLDER, find_recorder, preloaded, recording_variables
+from ranktape.runformat.identity import identify
+from ranktape.runformat.naming import OutputPattern
+from ranktape.runformat.part import Part, part_name, spool_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING
 
 from ranktape.cli.options import add_input_options, add_rules, boolean, say, say_caveats
 from ranktape.cli.resources import add_resource_options, workers_from
-from ranktape.errors import RanktapeError
-from ranktape.progress import Progress
-from ranktape.record.naming import is_url
+from ranktape.runformat.naming import is_url
+from ranktape.util.errors import RanktapeError
+from ranktape.util.progress import Progress
 
 if TYPE_CHECKING:
     from ranktape.store.run import Run
@@ -48,9 +48,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ranktape.ingest.discovery import output_stem
-    from ranktape.ingest.inputs import open_inputs
-    from ranktape.present.progress import ShownProgress
+    from ranktape.importers.discovery import output_stem
+    from ranktape.importers.inputs import open_inputs
+    from ranktape.render.progress import ShownProgress
 
     if options.output == "-":
         options.parser.error("-o needs a path. For a pipe, give /dev/stdout")
@@ -81,13 +81,13 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _export_events(options: argparse.Namespace, folder: Path) -> int:
-    from ranktape.analysis.compute.rules import load_rules
     from ranktape.analysis.curves import step_curves
     from ranktape.analysis.opening import open_for_analysis
-    from ranktape.analysis.report import report_on, survey_of
-    from ranktape.present.files import EVENT_FILE
-    from ranktape.present.progress import ShownProgress
-    from ranktape.present.tensorboard.export import write_tensorboard
+    from ranktape.analysis.report import breakdown_of, report_on
+    from ranktape.model.compute.rules import load_rules
+    from ranktape.render.files import EVENT_FILE
+    from ranktape.render.progress import ShownProgress
+    from ranktape.render.tensorboard.export import write_tensorboard
 
     if os.path.exists(folder / "job" / EVENT_FILE) and not options.force_overwrite:
         raise RanktapeError(
@@ -102,8 +102,11 @@ def _export_events(options: argparse.Namespace, folder: Path) -> int:
     ):
         say_caveats(opened)
         progress.begin("Exporting", 0)
-        survey = survey_of(opened)
-        report, curves = report_on(opened, survey, rules=rules), step_curves(opened, survey, rules)
+        breakdown = breakdown_of(opened)
+        report, curves = (
+            report_on(opened, breakdown, rules=rules),
+            step_curves(opened, breakdown, rules),
+        )
     write_tensorboard(folder, report, curves)
     if not options.quiet:
         say(f"wrote {folder}. View it: tensorboard --logdir {folder}")
@@ -112,7 +115,7 @@ def _export_events(options: argparse.Namespace, folder: Path) -> int:
 
 def refuse_an_input(path: Path, inputs: Sequence[str]) -> None:
     """A run's own export, and a report's, can be made again. Any other input would be lost."""
-    from ranktape.ingest.discovery import find_inputs
+    from ranktape.importers.discovery import find_inputs
 
     local = [it for it in inputs if not is_url(it)]
     only_forms = (forms[0] for forms in find_inputs(local).captures if len(forms) == 1)
@@ -121,8 +124,8 @@ def refuse_an_input(path: Path, inputs: Sequence[str]) -> None:
 
 
 def export_to(path: Path, type_: str, run: "Run", lazy: bool = True) -> None:
-    from ranktape.present.files import replacing
-    from ranktape.present.progress import ShownProgress
+    from ranktape.render.files import replacing
+    from ranktape.render.progress import ShownProgress
 
     with ShownProgress(sys.stderr) as progress, replacing(path) as draft:
         write_export(draft, type_, run, progress, lazy)
@@ -131,10 +134,10 @@ def export_to(path: Path, type_: str, run: "Run", lazy: bool = True) -> None:
 def write_export(path: Path, type_: str, run: "Run", progress: Progress, lazy: bool = True) -> None:
     progress.begin("Exporting", 0)
     if type_ == "sqlite":
-        from ranktape.present.sqlite.export import write_sqlite
+        from ranktape.compat.nsys.sqlite.export import write_sqlite
 
         run.frugally(lambda: write_sqlite(run, path, lazy))
     else:
-        from ranktape.present.perfetto.export import write_perfetto
+        from ranktape.render.perfetto.export import write_perfetto
 
         run.frugally(lambda: write_perfetto(run, path))

@@ -4,18 +4,18 @@ import contextlib
 import sys
 from pathlib import Path
 
-from ranktape.analysis.nsys.answers import Scope
-from ranktape.analysis.nsys.catalog import DEFAULT_REPORTS, REPORTS, parse_request
 from ranktape.cli.export import SUFFIXES, write_export
 from ranktape.cli.options import say
 from ranktape.cli.printer import Order, Printer
-from ranktape.ingest.capture.formats import is_own_export
-from ranktape.ingest.inputs import Loaded
-from ranktape.present.files import replacing
-from ranktape.present.tables.style import parse_style
-from ranktape.progress import Progress
-from ranktape.record.part import Part, list_parts
+from ranktape.compat.nsys.answers import Scope
+from ranktape.compat.nsys.catalog import DEFAULT_REPORTS, REPORTS, parse_request
+from ranktape.importers.capture.formats import is_own_export
+from ranktape.importers.inputs import InputSet
+from ranktape.render.files import replacing
+from ranktape.render.tables.style import parse_style
+from ranktape.runformat.part import Part, list_parts
 from ranktape.store.run import Run
+from ranktape.util.progress import Progress
 
 
 def print_stats(run: Run) -> None:
@@ -41,7 +41,7 @@ def export_job(part: Part, types: list[str], overwrite: bool, progress: Progress
     exported: set[Path] | None = None
     while targets and (ended := _ended_parts(part.run)) != exported:
         exported = ended
-        loaded = Loaded(list_parts(part.run), progress)
+        loaded = InputSet(list_parts(part.run), progress)
         with loaded.open(loaded.job_of(part.path)) as run:
             for type_, path in targets.items():
                 # The draft is in the run, so that a kill leaves nothing among the user's files.

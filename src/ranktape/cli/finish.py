@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING
 from ranktape.cli.options import say
 from ranktape.cli.profile import as_typed
 from ranktape.cli.wrappers import Duty, Wrappers, is_one_of_many
-from ranktape.errors import RanktapeError
 from ranktape.record import copier
-from ranktape.record.bounded import cause_of
 from ranktape.record.collection import Recording
+from ranktape.record.forked_call import cause_of
 from ranktape.record.limits import SHARE_OF_FREE_SPACE
-from ranktape.record.part import Part, list_parts
 from ranktape.record.plan import Collecting
-from ranktape.scratch import temporary_folder
+from ranktape.runformat.part import Part, list_parts
+from ranktape.util.errors import RanktapeError
+from ranktape.util.scratch import temporary_folder
 
 if TYPE_CHECKING:
     from ranktape.analysis.report import Report
-    from ranktape.analysis.timing.survey import Survey
+    from ranktape.model.breakdown.job import JobBreakdown
     from ranktape.store.run import Run
 
 PAGE_FILE = "report.html"
@@ -31,8 +31,8 @@ class TraceLost(RanktapeError):
     pass
 
 
-def finish(recording: Recording, patience_s: float) -> Duty:
-    """Runs in a child of the supervisor, which abandons it after `patience_s`."""
+def finish(recording: Recording, timeout_s: float) -> Duty:
+    """Runs in a child of the supervisor, which abandons it after `timeout_s`."""
     if recording.spool:
         copier.flush(recording.spool, recording.part)
     part = Part(recording.part)
@@ -44,7 +44,7 @@ def finish(recording: Recording, patience_s: float) -> Duty:
     _convert(part)
     if recording.was_reported:
         return Duty.NONE
-    with Wrappers(part, recording.options.output or "").duty(recording.status, patience_s) as duty:
+    with Wrappers(part, recording.options.output or "").duty(recording.status, timeout_s) as duty:
         if duty in (Duty.REPORT, Duty.RENEW):
             _report(recording, part, prints=duty is Duty.REPORT)
     return duty
@@ -52,9 +52,9 @@ def finish(recording: Recording, patience_s: float) -> Duty:
 
 def _convert(part: Part) -> None:
     """Each wrapper converts its own tapes. One bar is enough for all."""
-    from ranktape.ingest.part import load_part, unconverted_bytes
-    from ranktape.present.progress import ShownProgress
-    from ranktape.progress import Progress
+    from ranktape.importers.part import load_part, unconverted_bytes
+    from ranktape.render.progress import ShownProgress
+    from ranktape.util.progress import Progress
 
     is_quiet = part.facts and part.facts.identity.rank and is_one_of_many(part.facts.identity)
     with ShownProgress(sys.stderr) as shown, temporary_folder() as scratch:
@@ -64,25 +64,25 @@ def _convert(part: Part) -> None:
 
 
 def _report(recording: Recording, part: Part, prints: bool) -> None:
-    from ranktape.analysis.report import report_on, survey_of
+    from ranktape.analysis.report import breakdown_of, report_on
     from ranktape.cli.overwriting import overwrite_with
-    from ranktape.ingest.inputs import Loaded
-    from ranktape.present.progress import ShownProgress
-    from ranktape.present.report_text import write_report
-    from ranktape.workers import Resources, Workers
+    from ranktape.importers.inputs import InputSet
+    from ranktape.parallel import Resources, Workers
+    from ranktape.render.progress import ShownProgress
+    from ranktape.render.report_text import write_report
 
     # While the job goes on, the cores and the memory are its own.
     workers = Workers(Resources() if part.end and not part.end.job_goes_on else None)
     overwrite, exports = recording.options.overwrite, list(recording.options.exports)
     with ShownProgress(sys.stderr) as progress:
-        loaded = Loaded(list_parts(part.run), progress, workers)
+        loaded = InputSet(list_parts(part.run), progress, workers)
         job = loaded.job_of(part.path)
         if overwrite and job:
             overwrite = overwrite_with(loaded, job, part)
         progress.begin("Summarising", 0)
         run = loaded.open(job)
-        survey = survey_of(run)
-        report = report_on(run, survey)
+        breakdown = breakdown_of(run)
+        report = report_on(run, breakdown)
     unsaid = [it for it in report["diagnostics"] if it["code"] not in recording.said]
     with contextlib.suppress(OSError, AttributeError):  # stderr may be closed
         if prints:
@@ -99,11 +99,11 @@ def _report(recording: Recording, part: Part, prints: bool) -> None:
 
             with ShownProgress(sys.stderr) as progress:
                 export_job(part, exports, overwrite, progress)
-        _write_page(part, recording.options, run, survey, report)
+        _write_page(part, recording.options, run, breakdown, report)
 
 
 def _write_page(
-    part: Part, options: Collecting, run: "Run", survey: "Survey", report: "Report"
+    part: Part, options: Collecting, run: "Run", breakdown: "JobBreakdown", report: "Report"
 ) -> None:
     """It comes last, and no failure of its own may cost anything else."""
     path, cap_bytes = part.run / PAGE_FILE, options.most_bytes
@@ -112,10 +112,10 @@ def _write_page(
     if not options.writes_page:
         return
     try:
-        from ranktape.present.files import replacing
-        from ranktape.present.web.report_page import report_page
+        from ranktape.render.files import replacing
+        from ranktape.render.web.report_page import report_page
 
-        page = report_page(run, survey, report).encode(errors="backslashreplace")
+        page = report_page(run, breakdown, report).encode(errors="backslashreplace")
         if cap_bytes and _size_of(part.path) + len(page) > cap_bytes:
             raise RanktapeError("--max-size leaves no room for it")
         disk = shutil.disk_usage(part.run)

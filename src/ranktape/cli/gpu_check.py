@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING, Any
 
 from ranktape.cli.options import output_path, say, seconds
 from ranktape.cli.status import add_python_option
-from ranktape.errors import RanktapeError
 from ranktape.record.recorder import refuse_if_only_reading
+from ranktape.util.errors import RanktapeError
 
 if TYPE_CHECKING:
     from ranktape.check.archive import Archive
@@ -66,7 +66,7 @@ def run(options: argparse.Namespace) -> int:
     from ranktape.check.hardware import CHECKS, Attempt, Hardware
     from ranktape.check.summary import summarise
     from ranktape.check.trials import scratch_folder
-    from ranktape.present.checks import write_checks
+    from ranktape.render.checks import write_checks
 
     names = _chosen(options.only, list(CHECKS))
     _refuse_bad_paths(options.output, options.keep_runs)
@@ -131,7 +131,7 @@ def _usable_environment(options: argparse.Namespace, deadline: float) -> "Enviro
     from ranktape.check.hardware import CHECKS
     from ranktape.check.isolation import isolated
     from ranktape.check.trials import TrialFailed
-    from ranktape.present.checks import write_checks
+    from ranktape.render.checks import write_checks
 
     folder = options.output.absolute().parent
     try:
@@ -151,7 +151,7 @@ def _write(
     result: dict[str, Any], archive: "Archive", options: argparse.Namespace, has_ended: bool
 ) -> list[str]:
     """Returns the runs for which the archive has no room."""
-    from ranktape.present.files import replacing
+    from ranktape.render.files import replacing
 
     def is_due(path: Path) -> bool:
         """What is no file, such as /dev/stdout, cannot be replaced, and is written once."""

@@ -7,9 +7,9 @@ from typing import NoReturn
 from ranktape.cli.flags.grammar import Parser, add_flags, typed_flags
 from ranktape.cli.flags.meaning import collecting_from, sources_from
 from ranktape.cli.flags.words import split_words
-from ranktape.errors import RanktapeError
 from ranktape.kube.settings import Asked
 from ranktape.record.plan import Collecting
+from ranktape.util.errors import RanktapeError
 
 
 class _Parser(Parser):

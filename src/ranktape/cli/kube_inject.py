@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from ranktape.cli.kube_flags import read_flags
 from ranktape.cli.options import say
-from ranktape.errors import RanktapeError
 from ranktape.kube import injection
 from ranktape.kube.layout import ANNOTATION_PREFIX
 from ranktape.kube.manifests import read_objects, with_pods_changed, write_objects
 from ranktape.kube.objects import MALFORMED, Object, listed, mapping
 from ranktape.kube.settings import Settings, from_values, tagged
+from ranktape.util.errors import RanktapeError
 
 
 def _settings(path: str | None, image: str | None = None) -> Settings:

@@ -11,17 +11,17 @@ from pathlib import Path
 from ranktape.cli.flags.meaning import collecting_from
 from ranktape.cli.kube_flags import for_pods
 from ranktape.cli.options import say
-from ranktape.errors import RanktapeError
+from ranktape.jobs.overview import listed
 from ranktape.kube.kubectl import Kubectl, sentence
 from ranktape.kube.layout import RUN
 from ranktape.kube.pods import NoSuchJob, Pod, ask_each, find_job, why_absent
-from ranktape.record.files import taking_turns
-from ranktape.record.naming import is_url, run_folder
 from ranktape.record.output import refusing
-from ranktape.record.part import Part, list_parts
 from ranktape.record.sessions import Message
-from ranktape.store.overview import listed
+from ranktape.runformat.files import taking_turns
+from ranktape.runformat.naming import is_url, run_folder
+from ranktape.runformat.part import Part, list_parts
 from ranktape.transfer.names import named_within, refuse_misspelt_url
+from ranktape.util.errors import RanktapeError
 
 _LOOK_AGAIN_S = 2
 _STATES = {
@@ -48,7 +48,7 @@ def _find(options: argparse.Namespace, waits: bool = False) -> tuple[Kubectl, li
 
 
 def status(options: argparse.Namespace) -> int:
-    from ranktape.present.rows import WRITERS
+    from ranktape.render.rows import WRITERS
 
     kubectl, pods = _find(options)
     answers = ask_each(kubectl, pods, {"verb": "status"})
@@ -128,7 +128,7 @@ def stop(options: argparse.Namespace) -> int:
 
 def collect(options: argparse.Namespace) -> int:
     from ranktape.kube.gathering import Gathering
-    from ranktape.present.progress import ShownProgress
+    from ranktape.render.progress import ShownProgress
 
     refuse_misspelt_url(options.output or "")
     if is_url(options.output or ""):
@@ -159,27 +159,27 @@ def collect(options: argparse.Namespace) -> int:
 
 
 def _report(run: Path, parts: list[Part]) -> None:
-    from ranktape.analysis.report import report_on, survey_of
+    from ranktape.analysis.report import breakdown_of, report_on
     from ranktape.cli.options import write_page
-    from ranktape.ingest.inputs import Loaded
-    from ranktape.present.progress import ShownProgress
-    from ranktape.present.report_text import write_report
-    from ranktape.present.web.report_page import report_page
-    from ranktape.workers import Resources, Workers
+    from ranktape.importers.inputs import InputSet
+    from ranktape.parallel import Resources, Workers
+    from ranktape.render.progress import ShownProgress
+    from ranktape.render.report_text import write_report
+    from ranktape.render.web.report_page import report_page
 
     with ShownProgress(sys.stderr) as progress:
         loaded, own = (
-            Loaded(list_parts(run.absolute()), progress, Workers(Resources())),
+            InputSet(list_parts(run.absolute()), progress, Workers(Resources())),
             {it.path for it in parts},
         )
         jobs = [job for job in loaded.jobs if any(it.part.path in own for it in job.launches)]
         progress.begin("Summarising", 0)
         opened = loaded.open(jobs[-1] if jobs else None)
-        survey = survey_of(opened)
-        report = report_on(opened, survey)
+        breakdown = breakdown_of(opened)
+        report = report_on(opened, breakdown)
     with opened:
         write_report(report, sys.stdout)
         sys.stdout.flush()
-        write_page(str(run / "report.html"), report_page(opened, survey, report), str(run))
+        write_page(str(run / "report.html"), report_page(opened, breakdown, report), str(run))
     name = shlex.quote(str(run))
     say(f"the run is in {name}. Open {name}/report.html, or run: ranktape view {name}")

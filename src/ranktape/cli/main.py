@@ -36,8 +36,8 @@ from ranktape.cli import (
 )
 from ranktape.cli.flags.grammar import Parser, apart_from_job, normalised
 from ranktape.cli.options import say
-from ranktape.errors import RanktapeError
-from ranktape.workers import memory
+from ranktape.parallel import memory
+from ranktape.util.errors import RanktapeError
 
 _COMMANDS = (
     *(profile, report, view, diff, stats, analyze, sql, export, dlprof),

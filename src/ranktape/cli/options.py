@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
-from ranktape.present.plain import for_terminal
+from ranktape.render.plain import for_terminal
 
 if TYPE_CHECKING:
     from ranktape.store.run import Run
@@ -86,7 +86,7 @@ def count(text: str) -> int:
 
 def output_path(text: str) -> str:
     """`-o rank*.json` is an easy slip, and would cost the first rank's trace."""
-    from ranktape.ingest.capture.formats import Unreadable, identify_format
+    from ranktape.importers.capture.formats import Unreadable, identify_format
 
     with contextlib.suppress(OSError, Unreadable):
         kind = identify_format(Path(text)).value
@@ -113,8 +113,8 @@ def wants_page(options: argparse.Namespace) -> bool:
 
 def write_page(output: str | None, page: str, beside: str, ending: str = ".html") -> None:
     """A terminal cannot show a page, so it then goes beside that input."""
-    from ranktape.ingest.discovery import output_stem
-    from ranktape.present.files import replacing
+    from ranktape.importers.discovery import output_stem
+    from ranktape.render.files import replacing
 
     content = page.encode(errors="backslashreplace")
     if output == "-" or (output is None and not sys.stdout.isatty()):
@@ -137,7 +137,7 @@ def write_answer(
     else:
         as_text(answer, out)
     if out is for_file:
-        from ranktape.present.files import replacing
+        from ranktape.render.files import replacing
 
         with replacing(Path(options.output)) as draft:
             draft.write_text(for_file.getvalue(), encoding="utf-8")

@@ -3,13 +3,13 @@
 import datetime
 
 from ranktape.cli.options import say
-from ranktape.ingest.inputs import Loaded
-from ranktape.record.part import Part
+from ranktape.importers.inputs import InputSet
+from ranktape.jobs.grouping import Job, replaced_parts
+from ranktape.runformat.part import Part
 from ranktape.store.folders import remove_parts
-from ranktape.store.jobs import Job, replaced_parts
 
 _MORE_THAN_A_START = 100  # ranges or kernels, in a job that shows no steps
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 # Importing PyTorch and building a model leave operators, collections and calls of their own.
 _WORK = """select (select count(*) from kernels) + count(end_ns) filter (
                       kind in ('nvtx', 'annotation', 'module', 'mpi', 'evaluation')),
@@ -17,7 +17,7 @@ _WORK = """select (select count(*) from kernels) + count(end_ns) filter (
            from ranges"""
 
 
-def overwrite_with(loaded: Loaded, job: Job, part: Part) -> bool:
+def overwrite_with(loaded: InputSet, job: Job, part: Part) -> bool:
     """Whether `job` holds enough to replace anything, be it an export."""
     parts = replaced_parts(loaded.jobs, job)
     earlier = [it for it in loaded.jobs if it.launches[0].part in parts]
@@ -31,15 +31,15 @@ def overwrite_with(loaded: Loaded, job: Job, part: Part) -> bool:
         say(f"-f: the earlier jobs stay, since {error.filename} gave: {error.strerror}.")
         return True
     loaded.jobs = [it for it in loaded.jobs if it not in earlier]
-    for it in earlier[-_MOST_NAMED:]:
+    for it in earlier[-_MAX_NAMED:]:
         began = datetime.datetime.fromtimestamp(it.start_ns / 1e9)
         say(f"-f removed the job of {began:%Y-%m-%d %H:%M:%S}: {it.launches[0].command[:200]}")
-    if len(earlier) > _MOST_NAMED:
-        say(f"-f also removed the {len(earlier) - _MOST_NAMED} before those.")
+    if len(earlier) > _MAX_NAMED:
+        say(f"-f also removed the {len(earlier) - _MAX_NAMED} before those.")
     return True
 
 
-def _holds_work(loaded: Loaded, job: Job, earlier: list[Job]) -> bool:
+def _holds_work(loaded: InputSet, job: Job, earlier: list[Job]) -> bool:
     if _has_steps(job):
         return True
     if job.is_false_start:
@@ -58,7 +58,7 @@ def _has_steps(job: Job) -> bool:
     return any(it.recorded.step_source for it in job.processes)
 
 
-def _counts(loaded: Loaded, job: Job) -> tuple[int, int]:
+def _counts(loaded: InputSet, job: Job) -> tuple[int, int]:
     """The run is not closed, since that would remove what `loaded` has in its scratch folder."""
     [(work, events)] = loaded.open(job).sql(_WORK)
     return work, events

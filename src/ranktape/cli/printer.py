@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
-from ranktape.analysis.nsys.answers import Scope, answer
-from ranktape.analysis.nsys.catalog import Request
 from ranktape.cli.options import say
-from ranktape.errors import RanktapeError
-from ranktape.present.files import replacing
-from ranktape.present.tables.lines import lines_of
-from ranktape.present.tables.style import SUFFIXES, Style
-from ranktape.progress import Progress
+from ranktape.compat.nsys.answers import Scope, answer
+from ranktape.compat.nsys.catalog import Request
+from ranktape.render.files import replacing
+from ranktape.render.tables.lines import lines_of
+from ranktape.render.tables.style import SUFFIXES, Style
 from ranktape.store.run import Run
+from ranktape.util.errors import RanktapeError
+from ranktape.util.progress import Progress
 
 
 @dataclass(frozen=True)

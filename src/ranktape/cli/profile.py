@@ -19,9 +19,9 @@ from ranktape.cli import status
 from ranktape.cli.flags.grammar import add_flags
 from ranktape.cli.flags.meaning import collecting_from, plan_from, sources_from
 from ranktape.cli.options import say
-from ranktape.errors import RanktapeError
 from ranktape.record.plan import DEFAULT_OUTPUT, Collecting
 from ranktape.record.recorder import find_recorder
+from ranktape.util.errors import RanktapeError
 
 if TYPE_CHECKING:
     from ranktape.record.collection import Recording
@@ -66,7 +66,7 @@ def _supervise(options: argparse.Namespace, collecting: Collecting) -> tuple[int
     plan, sources = plan_from(options, collecting), sources_from(options)
     find_recorder()  # refuses other systems, on which the imports below would fail
     from ranktape.cli.finish import discard
-    from ranktape.record.bounded import Abandoned, run_bounded
+    from ranktape.record.forked_call import Abandoned, run_bounded
     from ranktape.record.supervisor import run_session
 
     extra = {name: value for given in options.env_var or () for name, value in given.items()}
@@ -95,8 +95,8 @@ def _explain_stall(recording: "Recording", still_s: float) -> "Stall":
 
 def _follow(recording: "Recording") -> None:
     """In a child of the supervisor. It gives way to the job, for the cores and for memory."""
-    from ranktape.record.part import Part
-    from ranktape.workers import memory
+    from ranktape.parallel import memory
+    from ranktape.runformat.part import Part
 
     supervisor = os.getppid()
 
@@ -109,7 +109,7 @@ def _follow(recording: "Recording") -> None:
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
     if goes_on():
-        from ranktape.ingest.tape.following import follow
+        from ranktape.importers.tape.incremental import follow
 
         with contextlib.suppress(OSError):  # the end of the job meets it again, and says so
             follow(Part(recording.part), goes_on)
@@ -118,7 +118,7 @@ def _follow(recording: "Recording") -> None:
 def _speaks_for_job() -> bool:
     """What all of a launcher's ranks would say, rank 0 says alone."""
     from ranktape.cli.wrappers import is_one_of_many
-    from ranktape.record.identity import identify
+    from ranktape.runformat.identity import identify
 
     identity = identify(os.environ)
     return not (identity.rank and is_one_of_many(identity))
@@ -127,10 +127,10 @@ def _speaks_for_job() -> bool:
 def _conclude_early(recording: "Recording") -> None:
     """In a child of the supervisor, when the last window has ended."""
     from ranktape.cli.finish import TraceLost, finish
-    from ranktape.record.bounded import cause_of
+    from ranktape.record.forked_call import cause_of
 
     try:
-        finish(recording, patience_s=0)
+        finish(recording, timeout_s=0)
     except TraceLost as error:
         say(f"the window has ended, and {error}")
         return
@@ -147,11 +147,11 @@ def _conclude(recording: "Recording", patience_s: float) -> bool:
     """
     from ranktape.cli.finish import TraceLost, finish
     from ranktape.cli.wrappers import Duty
-    from ranktape.record.bounded import Abandoned, cause_of, run_bounded
     from ranktape.record.detaching import detach
-    from ranktape.record.identity import identify
+    from ranktape.record.forked_call import Abandoned, cause_of, run_bounded
     from ranktape.record.job import ENDING_SIGNALS, exit_like
     from ranktape.record.supervisor import is_awaited
+    from ranktape.runformat.identity import identify
 
     run_name, exports = _run_name(recording), recording.options.exports
     next_command = f"ranktape report {run_name}"
@@ -202,7 +202,7 @@ def _conclude(recording: "Recording", patience_s: float) -> bool:
 def _empty_spool(recording: "Recording", patience_s: float) -> bool:
     """Whatever --finish-timeout says, since a container that ends takes the spool with it."""
     from ranktape.record import copier
-    from ranktape.record.bounded import Abandoned, run_bounded
+    from ranktape.record.forked_call import Abandoned, run_bounded
 
     if not (spool := recording.spool):
         return True

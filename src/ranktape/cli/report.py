@@ -40,11 +40,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ranktape.analysis.compute.rules import load_rules
     from ranktape.analysis.opening import open_for_analysis
-    from ranktape.analysis.report import report_on, survey_of
-    from ranktape.present.progress import ShownProgress
-    from ranktape.present.report_text import write_report
+    from ranktape.analysis.report import breakdown_of, report_on
+    from ranktape.model.compute.rules import load_rules
+    from ranktape.render.progress import ShownProgress
+    from ranktape.render.report_text import write_report
 
     rules = load_rules(options.rules)
     with ShownProgress(sys.stderr) as progress:
@@ -54,12 +54,12 @@ def run(options: argparse.Namespace) -> int:
     with opened:
         with ShownProgress(sys.stderr) as progress:
             progress.begin("Summarising", 0)
-            survey = survey_of(opened, options.attempt)
-            report, page = report_on(opened, survey, options.top, rules), None
+            breakdown = breakdown_of(opened, options.attempt)
+            report, page = report_on(opened, breakdown, options.top, rules), None
             if wants_page(options):
-                from ranktape.present.web.report_page import report_page
+                from ranktape.render.web.report_page import report_page
 
-                page = report_page(opened, survey, report, rules)
+                page = report_page(opened, breakdown, report, rules)
         if options.output not in (None, "-") or options.format in ("json", "html"):
             say_caveats(opened)  # the text has them, where it is seen
 

@@ -3,14 +3,14 @@
 import argparse
 
 from ranktape.cli.options import count, say
-from ranktape.workers import Resources, Workers
-from ranktape.workers.resources import LEAST_MEMORY_BYTES
+from ranktape.parallel import Resources, Workers
+from ranktape.parallel.resources import MIN_MEMORY_BYTES
 
 
 def _memory(text: str) -> int | None:
     from ranktape.cli.flags.values import size  # which imports a command that imports this
 
-    return size(text, LEAST_MEMORY_BYTES) or None
+    return size(text, MIN_MEMORY_BYTES) or None
 
 
 def add_resource_options(parser: argparse.ArgumentParser) -> None:

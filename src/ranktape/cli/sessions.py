@@ -9,8 +9,8 @@ import json
 import time
 
 from ranktape.cli.options import boolean
-from ranktape.present.plain import for_terminal
 from ranktape.record.recorder import find_recorder
+from ranktape.render.plain import for_terminal
 
 _LINE = "{id:>10} {time:>10} {state:>20} {launch:>6} {name}"
 

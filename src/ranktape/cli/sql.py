@@ -25,8 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from ranktape.analysis.opening import open_for_analysis
-    from ranktape.present.progress import ShownProgress
-    from ranktape.present.rows import WRITERS
+    from ranktape.render.progress import ShownProgress
+    from ranktape.render.rows import WRITERS
 
     query = options.query.removeprefix("\ufeff")  # as from "$(cat query.sql)"
     if not query.strip():

@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 
 from ranktape.cli.options import say
-from ranktape.record.part import END_FILE, Part, list_parts
 from ranktape.record.stalls import Stall
+from ranktape.runformat.part import END_FILE, Part, list_parts
 
 _TURN_S = 10
 _GPU_FLUSH_S = 35  # a stuck kernel's start is written only after 30 s with no launch
@@ -30,11 +30,11 @@ def explain_stall(part_path: Path, run_name: str, still_s: float) -> Stall:
 
 
 def _look(parts: list[Part], part_path: Path, run_name: str) -> Stall:
-    from ranktape.analysis.stops import find_stops
-    from ranktape.ingest.inputs import Loaded
-    from ranktape.progress import Progress
+    from ranktape.analysis.failures import find_failures
+    from ranktape.importers.inputs import InputSet
+    from ranktape.util.progress import Progress
 
-    loaded = Loaded(parts, Progress())
+    loaded = InputSet(parts, Progress())
     if not (job := loaded.job_of(part_path)):
         return Stall.UNEXPLAINED
     with loaded.open(job) as run:
@@ -42,7 +42,7 @@ def _look(parts: list[Part], part_path: Path, run_name: str) -> Stall:
         [(attempt, gpus)] = run.sql(
             "select max(attempt), (select count(cupti_version) from processes) from ranks"
         )
-        findings = find_stops(run, attempt or 0)
+        findings = find_failures(run, attempt or 0)
     if not (fault := next((it for it in findings if it.is_fault), None)):
         is_busy = any(it.kind in _RIGHTLY_BUSY for it in findings)
         return Stall.HEALTHY if is_busy else Stall.UNEXPLAINED

@@ -7,8 +7,8 @@ examples:
 
 import argparse
 
-from ranktape.analysis.nsys.catalog import DEFAULT_REPORTS, REPORTS
 from ranktape.cli.tabulate import add_table_options, run_tables
+from ranktape.compat.nsys.catalog import DEFAULT_REPORTS, REPORTS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -14,8 +14,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ranktape.cli.options import say
-from ranktape.errors import RanktapeError
 from ranktape.record.recorder import refuse_if_only_reading
+from ranktape.util.errors import RanktapeError
 
 
 def _program(text: str) -> str:
@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     refuse_if_only_reading()
     from ranktape.check.environment import check_environment
-    from ranktape.present.checks import write_checks
+    from ranktape.render.checks import write_checks
 
     environment = check_environment(options.python, Path(os.path.abspath(options.output)))
     if options.format == "json":
@@ -71,7 +71,7 @@ def list_gpus() -> int:
     refuse_if_only_reading()
     from ranktape.check.environment import describe_gpu, survey_gpus
     from ranktape.diagnostics import Diagnostic
-    from ranktape.present.plain import for_terminal
+    from ranktape.render.plain import for_terminal
 
     nvml = survey_gpus()
     if "failure" in nvml:

@@ -7,12 +7,12 @@ from typing import Any
 
 from ranktape.cli.flags.meaning import session_name
 from ranktape.cli.options import say, seconds
-from ranktape.errors import RanktapeError
-from ranktape.record.naming import run_folder
 from ranktape.record.recorder import find_recorder
+from ranktape.runformat.naming import run_folder
+from ranktape.util.errors import RanktapeError
 
-_PATIENCE_S = 15
-_PATIENCE_FOR_FILES_S = 3600
+_TIMEOUT_S = 15
+_TIMEOUT_FOR_FILES_S = 3600
 
 
 def add_session_options(parser: argparse.ArgumentParser, with_output: bool = True) -> None:
@@ -28,7 +28,7 @@ def add_session_options(parser: argparse.ArgumentParser, with_output: bool = Tru
         "--timeout",
         type=seconds,
         metavar="SECONDS",
-        help=f"how long --all waits for the nodes (default: {_PATIENCE_S})",
+        help=f"how long --all waits for the nodes (default: {_TIMEOUT_S})",
     )
     if with_output:
         parser.add_argument(
@@ -46,8 +46,8 @@ def steer(options: argparse.Namespace, request: dict[str, Any]) -> int:
         return _steer_all(options, request)
     session = sessions.find_session(session_name(options.session))
     # A stop that was to write exports answers when they are written.
-    patience_s = options.timeout or (_PATIENCE_FOR_FILES_S if session.has_exports else _PATIENCE_S)
-    answer = sessions.send(session.id, request, patience_s)
+    timeout_s = options.timeout or (_TIMEOUT_FOR_FILES_S if session.has_exports else _TIMEOUT_S)
+    answer = sessions.send(session.id, request, timeout_s)
     say(answer["said"].rstrip(".") + ".")
     return int(answer["failed"])
 
@@ -68,15 +68,15 @@ def _steer_all(options: argparse.Namespace, request: dict[str, Any]) -> int:
         where = f"no session uses {named}" if named else "this user has no session on this node"
         raise RanktapeError(f"{where}. Give -o the output that the job was launched with.")
 
-    patience_s, request = options.timeout or _PATIENCE_S, request | {"is_broadcast": True}
-    answers = [it for run in sorted(runs) for it in broadcast.send_to_all(run, request, patience_s)]
-    answers += [(it.name, sessions.send(it.id, request, patience_s)) for it in alone]
+    timeout_s, request = options.timeout or _TIMEOUT_S, request | {"is_broadcast": True}
+    answers = [it for run in sorted(runs) for it in broadcast.send_to_all(run, request, timeout_s)]
+    answers += [(it.name, sessions.send(it.id, request, timeout_s)) for it in alone]
     by_answer: dict[tuple[bool, str], list[str]] = {}
     for who, answer in answers:
         key = (
             (bool(answer.get("failed")), str(answer.get("said")))
             if answer
-            else (True, f"no answer in {patience_s:g} s")
+            else (True, f"no answer in {timeout_s:g} s")
         )
         by_answer.setdefault(key, []).append(who)
     for (failed, said), names in sorted(by_answer.items()):

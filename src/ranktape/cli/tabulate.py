@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ranktape.analysis.nsys.catalog import OLD_NAMES, Kind, Request, parse_request, usage_of
 from ranktape.cli.options import add_input_options, boolean, say, say_caveats
 from ranktape.cli.resources import add_resource_options, workers_from
-from ranktape.present.tables.style import ARGUMENTS, SUFFIXES, Style, parse_style
+from ranktape.compat.nsys.catalog import OLD_NAMES, Kind, Request, parse_request, usage_of
+from ranktape.render.tables.style import ARGUMENTS, SUFFIXES, Style, parse_style
 
 _TIME_UNITS = {
     "nanoseconds": "ns",
@@ -139,11 +139,11 @@ def _matched(
 def run_tables(
     options: argparse.Namespace, noun: str, kinds: tuple[Kind, ...], defaults: list[str]
 ) -> int:
-    from ranktape.analysis.nsys.answers import Scope
     from ranktape.cli.printer import Order, Printer
-    from ranktape.ingest.discovery import output_stem
-    from ranktape.ingest.inputs import open_inputs
-    from ranktape.present.progress import ShownProgress
+    from ranktape.compat.nsys.answers import Scope
+    from ranktape.importers.discovery import output_stem
+    from ranktape.importers.inputs import open_inputs
+    from ranktape.render.progress import ShownProgress
 
     requests = [parse_request(it, kinds, noun) for it in _items(getattr(options, noun)) or defaults]
     orders = [Order(*it) for it in _matched(options, requests)]

@@ -32,9 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ranktape.present.progress import ShownProgress
-    from ranktape.present.web.server import listen, serve
-    from ranktape.present.web.viewing import Viewing
+    from ranktape.render.progress import ShownProgress
+    from ranktape.viewer.server import listen, serve
+    from ranktape.viewer.viewing import Viewing
 
     with listen(options.port) as listener:
         with ShownProgress(sys.stderr) as progress:

@@ -11,14 +11,14 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from ranktape.record.identity import Identity, same_job
-from ranktape.record.part import SETTLED_FILE, Part, PartFacts, list_parts
+from ranktape.runformat.identity import Identity, same_job
+from ranktape.runformat.part import SETTLED_FILE, Part, PartFacts, list_parts
 
 # These start every rank, and may kill all that are left as soon as one wrapper fails.
 _LAUNCHERS = ("slurm", "openmpi", "pmi", "pmix")
 _OWN_OUTPUT = re.compile(r"%[ph]|%q\{\w*(RANK|PROCID|LOCALID|NODEID|NODENAME|HOST)\w*\}")
 _LATEST_START_S = 60  # a rank that is still absent then is not being recorded
-_PEERS_PATIENCE_S = 3
+_PEERS_TIMEOUT_S = 3
 _POLL_S = 0.25
 
 _HINTED, _REPORTING, _EARLY, _REPORTED = "hinted", "reporting", "reported-early", "reported"
@@ -46,11 +46,11 @@ class Wrappers:
         self._peers = {part: part.facts}
 
     @contextlib.contextmanager
-    def duty(self, status: int, patience_s: float) -> Iterator[Duty]:
+    def duty(self, status: int, timeout_s: float) -> Iterator[Duty]:
         """Once this wrapper's tapes are converted. `status` is its job's."""
         try:
             (self._part.path / SETTLED_FILE).touch()
-            duty = self._choose(status, patience_s)
+            duty = self._choose(status, timeout_s)
         except OSError:
             duty = Duty.REPORT
         try:
@@ -59,19 +59,19 @@ class Wrappers:
             if duty is Duty.REPORT and self._is_launched:
                 self._claim(_REPORTED)
 
-    def _choose(self, status: int, patience_s: float) -> Duty:
+    def _choose(self, status: int, timeout_s: float) -> Duty:
         is_last = self._are_all_done()
         if not self._is_launched:
             return Duty.REPORT if is_last and self._claim(_REPORTED) else Duty.HINT
         if is_last or status:
             if self._claim(_REPORTING):
-                if not is_last and not _wait_for(self._are_all_done, _PEERS_PATIENCE_S):
+                if not is_last and not _wait_for(self._are_all_done, _PEERS_TIMEOUT_S):
                     self._claim(_EARLY)
                 return Duty.REPORT
             if status:
                 return Duty.NONE
             # A launcher that sees its last rank end may kill the process that reports.
-            if not _wait_for(lambda: self._has(_REPORTED), 0.8 * patience_s):
+            if not _wait_for(lambda: self._has(_REPORTED), 0.8 * timeout_s):
                 return Duty.HINT
             renews = self._has(_EARLY) and self._claim(_RENEWING)
             return Duty.RENEW if renews else Duty.NONE
@@ -129,8 +129,8 @@ class Wrappers:
         return self._path_of(mark).exists()
 
 
-def _wait_for(condition: Callable[[], bool], patience_s: float) -> bool:
-    deadline = time.monotonic() + patience_s
+def _wait_for(condition: Callable[[], bool], timeout_s: float) -> bool:
+    deadline = time.monotonic() + timeout_s
     while not (answer := condition()) and time.monotonic() < deadline:
         time.sleep(_POLL_S)
     return answer

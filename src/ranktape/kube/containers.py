@@ -5,9 +5,9 @@ from pathlib import PurePosixPath
 from ranktape.kube import layout
 from ranktape.kube.destination import Destination
 from ranktape.kube.objects import Object, listed, mapping
-from ranktape.kube.orders import Orders
 from ranktape.kube.quantities import amount
 from ranktape.kube.settings import Settings
+from ranktape.kube.sidecar_config import Orders
 
 _TOOLS_SIZE = 16 << 20
 # A container's first process loses a signal that it has not yet blocked, and a job may end before

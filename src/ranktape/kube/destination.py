@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from ranktape.errors import RanktapeError
 from ranktape.kube.layout import OUTPUT, OUTPUT_VOLUME
 from ranktape.kube.objects import Object, listed, mapping
 from ranktape.kube.settings import Settings
-from ranktape.record.naming import is_url, run_folder
+from ranktape.runformat.naming import is_url, run_folder
 from ranktape.transfer.names import named_within, refuse_misspelt_url
+from ranktape.util.errors import RanktapeError
 
 _DEFAULT_NAME = "{JOB}"
 # nsys's patterns, and those of NVIDIA's injector.

@@ -7,20 +7,20 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ranktape.errors import RanktapeError
 from ranktape.kube.destination import search_for
 from ranktape.kube.kubectl import Channel, Kubectl, PodSource, Unreachable
 from ranktape.kube.pods import AT_ONCE, NoSuchJob, Pod, find_job
 from ranktape.kube.reader import reader_like
-from ranktape.progress import Progress
-from ranktape.record.files import write_json
-from ranktape.record.naming import is_url
-from ranktape.record.part import CONTAINERS_FILE, FACTS_FILE, Part, list_parts
+from ranktape.runformat.files import write_json
+from ranktape.runformat.naming import is_url
+from ranktape.runformat.part import CONTAINERS_FILE, FACTS_FILE, Part, list_parts
 from ranktape.transfer.bucket import BucketSource
 from ranktape.transfer.copying import copy_parts, whole_parts
 from ranktape.transfer.folder_target import FolderTarget
 from ranktape.transfer.items import Item, Source
 from ranktape.transfer.storage import Storage
+from ranktape.util.errors import RanktapeError
+from ranktape.util.progress import Progress
 
 _TRIES = 3
 _FOLLOW_S, _LOOK_AGAIN_S = 1.0, 3.0

@@ -3,14 +3,14 @@
 import copy
 from dataclasses import dataclass
 
-from ranktape.errors import RanktapeError
 from ranktape.kube import layout
 from ranktape.kube.containers import added_containers, added_volumes, preload_list
 from ranktape.kube.destination import destination_for
 from ranktape.kube.objects import Object, listed, mapping
-from ranktape.kube.orders import Orders
 from ranktape.kube.patterns import orders_for
 from ranktape.kube.settings import ReadFlags, Settings
+from ranktape.kube.sidecar_config import Orders
+from ranktape.util.errors import RanktapeError
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 _PROXIES = ("istio-proxy", "linkerd-proxy")  # service meshes may put theirs first

@@ -9,14 +9,14 @@ import threading
 import zlib
 from collections.abc import Mapping
 
-from ranktape.errors import RanktapeError
 from ranktape.kube.framing import LARGEST_FRAME, read_frame, write_frame
 from ranktape.kube.layout import SIDECAR
 from ranktape.kube.objects import Object
 from ranktape.record.sessions import Message
 from ranktape.transfer.items import Item, Piece
+from ranktape.util.errors import RanktapeError
 
-_PATIENCE_S = 120
+_TIMEOUT_S = 120
 
 
 class Unreachable(RanktapeError):
@@ -99,7 +99,7 @@ class Channel:
     def ask(self, request: Message) -> tuple[Message, bytes]:
         process, frame = self._process, None
         assert process.stdin and process.stdout
-        watchdog = threading.Timer(_PATIENCE_S, process.kill)
+        watchdog = threading.Timer(_TIMEOUT_S, process.kill)
         watchdog.daemon = True
         watchdog.start()
         try:

@@ -10,13 +10,13 @@ from typing import Any
 
 import yaml
 
-from ranktape.errors import RanktapeError
 from ranktape.kube.objects import Object
-from ranktape.limits import text_of
+from ranktape.util.errors import RanktapeError
+from ranktape.util.limits import text_of
 
 LARGEST_MANIFEST = 16 << 20
 
-_MOST_VALUES = 1_000_000  # a few aliases can stand for billions
+_MAX_VALUES = 1_000_000  # a few aliases can stand for billions
 _NO_BREAK_INDENT = re.compile(r"^ *+(?:[\w./-]*+:|-)?\xa0", re.MULTILINE)
 
 
@@ -111,14 +111,14 @@ def _cause(error: Exception) -> str:
 
 def _count_values(objects: list[Object]) -> None:
     pending: list[Any] = list(objects)
-    for _ in range(_MOST_VALUES):
+    for _ in range(_MAX_VALUES):
         if not pending:
             return
         value = pending.pop()
         pending += (
             value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
         )
-    raise ValueError(f"it has over {_MOST_VALUES:,} values")
+    raise ValueError(f"it has over {_MAX_VALUES:,} values")
 
 
 def write_objects(objects: list[Object]) -> None:

@@ -3,7 +3,7 @@
 import re
 import warnings
 
-from ranktape.errors import RanktapeError
+from ranktape.util.errors import RanktapeError
 
 _TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\(\?[:!]|\(\?|(?:[*+?]|\{[\d,]+\})\??|.", re.S)
 _CLASSES = {r"\d": "0-9", r"\w": "[:alnum:]_", r"\s": "[:space:]"}

@@ -6,14 +6,14 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from ranktape.errors import RanktapeError
 from ranktape.kube import layout
 from ranktape.kube.kubectl import Channel, Kubectl, Unreachable, sentence
 from ranktape.kube.objects import Object, listed, mapping
-from ranktape.kube.orders import Orders
 from ranktape.kube.place import Place, place_of
-from ranktape.kube.troubles import is_labelled, trouble_with
+from ranktape.kube.pod_problems import is_labelled, trouble_with
+from ranktape.kube.sidecar_config import Orders
 from ranktape.record.sessions import Message
+from ranktape.util.errors import RanktapeError
 
 AT_ONCE = 16
 

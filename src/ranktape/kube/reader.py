@@ -5,12 +5,12 @@ import json
 import time
 from collections.abc import Iterator
 
-from ranktape.errors import RanktapeError
 from ranktape.kube import layout
 from ranktape.kube.kubectl import Kubectl
 from ranktape.kube.objects import Object, mapping
+from ranktape.kube.pod_problems import why_waiting
 from ranktape.kube.pods import Pod
-from ranktape.kube.troubles import why_waiting
+from ranktape.util.errors import RanktapeError
 
 _LIFETIME_S = 4 * 3600
 _START_S = 300

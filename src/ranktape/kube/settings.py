@@ -7,18 +7,18 @@ from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from typing import Any
 
-from ranktape.errors import RanktapeError
 from ranktape.kube.layout import ANNOTATION_PREFIX, WARNING_ANNOTATION
 from ranktape.kube.objects import Object, listed, mapping
 from ranktape.kube.quantities import amount
 from ranktape.record.plan import Collecting
 from ranktape.record.recorder import Sources
+from ranktape.util.errors import RanktapeError
 
 ANNOTATED = (
     *("flags", "containers", "processes", "volume", "secret"),
     *("size", "medium", "user", "preload", "linger"),
 )
-LEAST_SIZE = 32 << 20
+MIN_SIZE = 32 << 20
 
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 _LONGEST_TEXT = 8192
@@ -92,7 +92,7 @@ class Settings:
 
     def _check(self) -> None:
         wanted = {
-            "size": (LEAST_SIZE <= self.size_bytes < 1 << 60, "a size of 32Mi or more, as in 4Gi"),
+            "size": (MIN_SIZE <= self.size_bytes < 1 << 60, "a size of 32Mi or more, as in 4Gi"),
             "medium": (self.medium in ("", "Memory"), "Memory, or nothing"),
             "user": (re.fullmatch(r"[0-9]{0,9}|1[0-9]{9}", self.user), "a user's number"),
             "linger": (re.fullmatch(r"[0-9]{1,6}", self.linger), "a number of seconds"),

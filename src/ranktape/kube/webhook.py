@@ -10,11 +10,11 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
-from ranktape import limits
-from ranktape.errors import RanktapeError
 from ranktape.kube.injection import inject, marked
 from ranktape.kube.objects import MALFORMED, Object, json_patch, mapping
 from ranktape.kube.settings import ReadFlags, Settings
+from ranktape.util import limits
+from ranktape.util.errors import RanktapeError
 
 
 def review(body: bytes, settings: Settings, read_flags: ReadFlags) -> Object:

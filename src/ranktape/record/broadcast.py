@@ -7,10 +7,10 @@ import socket
 import time
 from pathlib import Path
 
-from ranktape.errors import RanktapeError
 from ranktape.record import sessions
-from ranktape.record.files import write_json
 from ranktape.record.sessions import Message
+from ranktape.runformat.files import write_json
+from ranktape.util.errors import RanktapeError
 
 _FOLDER = "sessions"
 _POLL_S = 0.05
@@ -58,7 +58,7 @@ class Member:
                 continue
             self._obeyed.add(path.name)
             if self._name in order.get("to", ()):
-                answer = sessions.send(self._session_id, order["request"], order["patience_s"])
+                answer = sessions.send(self._session_id, order["request"], order["timeout_s"])
                 number = path.name.removeprefix("request-")
                 write_json(self._folder / f"answer-{number}-{self._name}", answer, mode=0o644)
 
@@ -80,12 +80,12 @@ def members_of(run: Path) -> dict[str, str]:
     return found
 
 
-def send_to_all(run: Path, request: Message, patience_s: float) -> list[tuple[str, Message | None]]:
+def send_to_all(run: Path, request: Message, timeout_s: float) -> list[tuple[str, Message | None]]:
     """Each session's answer, or None. The request is then withdrawn, so none acts on it late."""
     folder, members, number = run / _FOLDER, members_of(run), time.time_ns()
-    order = {"to": list(members), "request": request, "patience_s": patience_s}
+    order = {"to": list(members), "request": request, "timeout_s": timeout_s}
     answers: dict[str, Message] = {}
-    deadline = time.monotonic() + patience_s
+    deadline = time.monotonic() + timeout_s
     try:
         write_json(folder / f"request-{number}", order, mode=0o644)
         while len(answers) < len(members) and time.monotonic() < deadline:

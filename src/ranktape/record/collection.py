@@ -10,16 +10,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from ranktape.errors import RanktapeError
 from ranktape.record import copier
-from ranktape.record.bounded import Abandoned, Background, cause_of, run_bounded
-from ranktape.record.files import hold_as_alive, write_json
 from ranktape.record.filesystems import spool_root_for
+from ranktape.record.forked_call import Abandoned, Background, cause_of, run_bounded
 from ranktape.record.limits import default_cap, room_ppm, tapes_share
 from ranktape.record.metrics.request import Assignment, SamplerProcess
-from ranktape.record.naming import OutputPattern
 from ranktape.record.output import create_run, prove_writable, refusing
-from ranktape.record.part import (
+from ranktape.record.plan import Collecting
+from ranktape.record.rescue import HeldTapes, restored_facts
+from ranktape.runformat.files import hold_as_alive, write_json
+from ranktape.runformat.naming import OutputPattern
+from ranktape.runformat.part import (
     END_FILE,
     FACTS_FILE,
     HEARTBEAT_FILE,
@@ -30,12 +31,11 @@ from ranktape.record.part import (
     part_name,
     spool_folder,
 )
-from ranktape.record.plan import Collecting
-from ranktape.record.rescue import HeldTapes, restored_facts
+from ranktape.util.errors import RanktapeError
 
 Say = Callable[[str], None]
 
-_OUTPUT_PATIENCE_S = 5
+_OUTPUT_TIMEOUT_S = 5
 _CHECK_S = 1.0
 _LEFT_TO_THE_JOB_S = 2.0  # to finish removing a folder, and to make it anew
 
@@ -97,7 +97,7 @@ class Collection:
             return run, root, default_cap(os.environ, run, root)
 
         try:
-            run, spool_root, cap = run_bounded(create, _OUTPUT_PATIENCE_S)
+            run, spool_root, cap = run_bounded(create, _OUTPUT_TIMEOUT_S)
             answered = True
         except Abandoned:
             run, answered = pattern.folder(1), False

@@ -8,9 +8,9 @@ from ctypes import c_char, c_int64, c_uint32, c_uint64
 from enum import IntEnum
 from pathlib import Path
 
-from ranktape.errors import RanktapeError
 from ranktape.record.plan import LONGEST_DOMAIN, LONGEST_RANGE_NAME, Trigger
 from ranktape.record.recorder import load_recorder
+from ranktape.util.errors import RanktapeError
 
 _MAGIC = int.from_bytes(b"RTCTRL01", "little")
 _PATH_BYTES = 4096

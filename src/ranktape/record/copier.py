@@ -15,13 +15,13 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
-from ranktape.record.files import is_held, write_json
 from ranktape.record.limits import nodes_of_job
-from ranktape.record.part import END_FILE, FACTS_FILE, LOCK_FILE, Part, PartFacts
 from ranktape.record.rescue import HeldTapes, restored_facts
 from ranktape.record.room import Room, watch_while_written
 from ranktape.record.tape_copy import TapeCopy
-from ranktape.record.tape_format import FAILED_SUFFIX, TAPE_SUFFIX
+from ranktape.runformat.files import is_held, write_json
+from ranktape.runformat.part import END_FILE, FACTS_FILE, LOCK_FILE, Part, PartFacts
+from ranktape.runformat.tape_format import FAILED_SUFFIX, TAPE_SUFFIX
 
 SCRIPT = Path(__file__).with_name("run_copier.py")
 INTERVAL_S = 2.0

@@ -5,7 +5,7 @@ import os
 import stat
 from pathlib import Path
 
-from ranktape.record.bounded import close_files_but
+from ranktape.record.forked_call import close_files_but
 
 # When a rank fails, these stop relaying the ranks' output, and end before a report could be ready.
 _RELAYS = ("mpirun", "mpiexec", "orterun", "prterun")

@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from ranktape.record.family import has_own_proc, start_helper, with_descendants
+from ranktape.record.process_tree import has_own_proc, start_helper, with_descendants
 from ranktape.record.signal_state import ignored_before_python, signals_in_status
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)

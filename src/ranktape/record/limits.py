@@ -6,11 +6,11 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from ranktape.parallel import memory
 from ranktape.record.filesystems import filesystem_type
-from ranktape.record.identity import identify
-from ranktape.workers import memory
+from ranktape.runformat.identity import identify
 
-LEAST_CAP_BYTES = 4 << 20
+MIN_CAP_BYTES = 4 << 20
 
 SHARE_OF_FREE_SPACE = 0.05  # the rest is the job's, for its checkpoints
 _SHARE_FOR_TAPES = 0.8  # the rest is for the tables, while both exist
@@ -49,13 +49,13 @@ def default_cap(environ: Mapping[str, str], run: Path | None, spool: Path | None
         if folder and filesystem_type(folder.resolve()) in ("tmpfs", "ramfs"):
             free.append(memory.free_bytes())
     # Some network filesystems report no space at all.
-    return max(int(min(filter(None, free), default=1 << 40) * SHARE_OF_FREE_SPACE), LEAST_CAP_BYTES)
+    return max(int(min(filter(None, free), default=1 << 40) * SHARE_OF_FREE_SPACE), MIN_CAP_BYTES)
 
 
 def tapes_share(node_bytes: int, environ: Mapping[str, str]) -> int:
     """What one wrapper's tapes get of the node's cap. 0 is no bound."""
     share = node_bytes // _wrappers_here(environ)
-    return int(max(share, LEAST_CAP_BYTES) * _SHARE_FOR_TAPES) if node_bytes else 0
+    return int(max(share, MIN_CAP_BYTES) * _SHARE_FOR_TAPES) if node_bytes else 0
 
 
 def room_ppm(asked_bytes: int | None, environ: Mapping[str, str]) -> int:

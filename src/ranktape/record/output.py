@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ranktape.errors import RanktapeError
-from ranktape.record.identity import Identity, same_job
-from ranktape.record.naming import OutputPattern, is_url
-from ranktape.record.part import Part, list_parts
+from ranktape.runformat.identity import Identity, same_job
+from ranktape.runformat.naming import OutputPattern, is_url
+from ranktape.runformat.part import Part, list_parts
+from ranktape.util.errors import RanktapeError
 
 # Enough for a few processes' first chunks. With less, nothing could be recorded.
-_LEAST_FREE_BYTES = 16 << 10
+_MIN_FREE_BYTES = 16 << 10
 
 
 @contextmanager
@@ -31,7 +31,7 @@ def refusing(folder: Path) -> Iterator[None]:
 
 def prove_writable(folder: Path) -> None:
     with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
-        if probe.write(bytes(_LEAST_FREE_BYTES)) != _LEAST_FREE_BYTES:
+        if probe.write(bytes(_MIN_FREE_BYTES)) != _MIN_FREE_BYTES:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from ranktape.errors import RanktapeError
 from ranktape.record.metrics.request import MetricsRequest
+from ranktape.util.errors import RanktapeError
 
 DEFAULT_OUTPUT = "report%n"
 LONGEST_RANGE_NAME, LONGEST_DOMAIN = 1023, 255

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ranktape.diagnostics import Diagnostic
-from ranktape.errors import RanktapeError
 from ranktape.record.metrics.request import MetricsRequest
+from ranktape.util.errors import RanktapeError
 
 NVTX_VARIABLE = "NVTX_INJECTION64_PATH"
 CUDA_VARIABLE = "CUDA_INJECTION64_PATH"

@@ -13,10 +13,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ranktape.record.files import is_held
-from ranktape.record.part import HEARTBEAT_FILE, PartFacts
 from ranktape.record.tape_copy import TapeCopy
-from ranktape.record.tape_format import TAPE_SUFFIX
+from ranktape.runformat.files import is_held
+from ranktape.runformat.part import HEARTBEAT_FILE, PartFacts
+from ranktape.runformat.tape_format import TAPE_SUFFIX
 
 _SOCKET = "tapes"  # beside the control page, as in native/process/destination.cpp
 _COPY_S, _POLL_S = 2.0, 0.05

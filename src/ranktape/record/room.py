@@ -13,10 +13,10 @@ import shutil
 import time
 from pathlib import Path
 
-from ranktape.record import tape_format as tf
-from ranktape.record.files import is_held
+from ranktape.runformat import tape_format as tf
+from ranktape.runformat.files import is_held
 
-LEAST_BYTES = 5 << 18  # as in native/tape/ring.cpp
+MIN_BYTES = 5 << 18  # as in native/tape/ring.cpp
 
 _TOLERATED = 2  # times their share, so that a small change in free space drops nothing
 _FASTEST_WRITER_BYTES_PER_S = 5e9
@@ -56,11 +56,11 @@ class Room:
         falling = max(self._last_room - room, 0) / (now - self._looked_at)
         self._last_room, self._looked_at = room, now
         share = int(max(room - falling * _LOOK_AHEAD_S, 0) * share_ppm / 1e6)
-        self.share_bytes = max(share, LEAST_BYTES)
+        self.share_bytes = max(share, MIN_BYTES)
         # Often enough to look eight times while the disk fills.
-        pause_s = free / 8 / _FASTEST_WRITER_BYTES_PER_S if self.used_bytes > LEAST_BYTES else 0.05
+        pause_s = free / 8 / _FASTEST_WRITER_BYTES_PER_S if self.used_bytes > MIN_BYTES else 0.05
         self.pause_s = min(max(pause_s, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
-        if self.used_bytes <= max(_TOLERATED * share, LEAST_BYTES):
+        if self.used_bytes <= max(_TOLERATED * share, MIN_BYTES):
             return False
         self._counted_at = 0
         if not (freed := _give_back(self.folder, self.used_bytes - share)):

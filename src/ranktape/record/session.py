@@ -10,22 +10,22 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from ranktape.errors import RanktapeError
-from ranktape.record import steward
-from ranktape.record.bounded import Background
+from ranktape.record import housekeeper
 from ranktape.record.broadcast import Member
 from ranktape.record.collection import Collection, Recording, Say
 from ranktape.record.control import Control
+from ranktape.record.forked_call import Background
 from ranktape.record.job import ENDING_SIGNALS
-from ranktape.record.naming import OutputPattern
-from ranktape.record.part import PartEnd, PartFacts
 from ranktape.record.plan import DEFAULT_OUTPUT, INSTALMENT_BYTES, Collecting, Plan
 from ranktape.record.recorder import GPU_METRICS, has_gpu_driver
 from ranktape.record.rescue import Inbox
-from ranktape.record.room import LEAST_BYTES
+from ranktape.record.room import MIN_BYTES
 from ranktape.record.schedule import Schedule
 from ranktape.record.sessions import Mailbox, Message
 from ranktape.record.stalls import Stall, StallWatch
+from ranktape.runformat.naming import OutputPattern
+from ranktape.runformat.part import PartEnd, PartFacts
+from ranktape.util.errors import RanktapeError
 
 Conclude = Callable[[Recording], None]
 ExplainStall = Callable[[Recording, float], Stall]  # given for how many seconds it has lasted
@@ -196,14 +196,16 @@ class Session:
         self._start_samplers(collection, is_due)
         self._start_follower(collection)
         is_awaited = self._plan.collecting.starts_later or self._plan.session_name
-        takes_room = self.control and self.control.page.used_bytes > LEAST_BYTES // 2
+        takes_room = self.control and self.control.page.used_bytes > MIN_BYTES // 2
         is_needed = is_due or is_awaited or takes_room
         if self.mailbox and self.control and not self._steward and is_needed:
             run, control = collection.part.run, self.control
             member = Member(run, self.mailbox.facts.id, self._facts.identity.rank)
             with contextlib.suppress(OSError):
                 self._steward = Background(
-                    lambda: steward.serve(member, control, (collection.part.path, collection.spool))
+                    lambda: housekeeper.serve(
+                        member, control, (collection.part.path, collection.spool)
+                    )
                 )
                 self.mailbox.facts.shared_folder = str(run)
 
@@ -363,5 +365,5 @@ class Session:
         if self.mailbox:
             self.mailbox.remove()
         if self._steward:
-            self._steward.signal(steward.WAKE_SIGNAL)
+            self._steward.signal(housekeeper.WAKE_SIGNAL)
             self._steward.wait(1)

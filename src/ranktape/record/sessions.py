@@ -12,12 +12,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from ranktape.errors import RanktapeError
-from ranktape.record.files import hold_as_alive, is_held, write_json
 from ranktape.record.filesystems import can_map_in
+from ranktape.runformat.files import hold_as_alive, is_held, write_json
+from ranktape.util.errors import RanktapeError
 
 SESSION_VARIABLE = "RANKTAPE_SESSION"
-PATIENCE_S = 15
+TIMEOUT_S = 15
 
 Message = dict[str, Any]
 
@@ -98,12 +98,12 @@ def find_session(wanted: str | None) -> SessionFacts:
     raise RanktapeError(f"{problem}. Give --session one of {names}, or use --all.")
 
 
-def send(session_id: int, request: Message, patience_s: float = PATIENCE_S) -> Message:
+def send(session_id: int, request: Message, timeout_s: float = TIMEOUT_S) -> Message:
     """The answer has a `said`, and `failed` if the session refused or is silent."""
     with _explained():
         folder, token = _root() / str(session_id), f"{time.time_ns()}-{secrets.token_hex(4)}"
     asked, answer = folder / f"request-{token}", folder / f"answer-{token}"
-    deadline = time.monotonic() + patience_s
+    deadline = time.monotonic() + timeout_s
     try:
         write_json(asked, request)
         while not answer.exists():

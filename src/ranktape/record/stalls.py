@@ -11,10 +11,10 @@ import tempfile
 from collections import deque
 from collections.abc import Callable
 
-from ranktape.record.bounded import Background, cause_of
-from ranktape.scratch import temporary_folder
+from ranktape.record.forked_call import Background, cause_of
+from ranktape.util.scratch import temporary_folder
 
-_LEAST_PATIENCE_S = 15
+_MIN_TIMEOUT_S = 15
 _LONGEST_BACK_OFF_S = 600
 _LONGEST_CAUSE = 500
 _PAUSE_S = 2  # a shorter gap says nothing about how long this job may pause
@@ -31,9 +31,9 @@ class Stall(enum.IntEnum):
 class StallWatch:
     """It only ever reads the job's progress, and never signals the job."""
 
-    def __init__(self, patience_s: float | None) -> None:
-        """With no `patience_s`, it follows the pauses that the job has got over."""
-        self._fixed_s = patience_s
+    def __init__(self, timeout_s: float | None) -> None:
+        """With no `timeout_s`, it follows the pauses that the job has got over."""
+        self._fixed_s = timeout_s
         self._pauses: deque[float] = deque(maxlen=5)
         self._progress = 0
         self._moved_at = 0.0
@@ -63,7 +63,7 @@ class StallWatch:
         if progress != self._progress:
             if self._progress and still_s > _PAUSE_S:
                 self._pauses.append(still_s)
-            self._progress, self._moved_at, self._due_after_s = progress, now, self._patience_s()
+            self._progress, self._moved_at, self._due_after_s = progress, now, self._timeout_s()
             if self._check:
                 self._check.signal(signal.SIGTERM)
         self._collect()
@@ -85,12 +85,12 @@ class StallWatch:
             _LONGEST_CAUSE, b"\0"
         )
 
-    def _patience_s(self) -> float:
+    def _timeout_s(self) -> float:
         if self._fixed_s is not None:
             return self._fixed_s
         # One pause alone is most likely the start-up.
         usual_s = statistics.median_low(self._pauses) if len(self._pauses) > 1 else 0
-        return max(_LEAST_PATIENCE_S, 2 * usual_s)
+        return max(_MIN_TIMEOUT_S, 2 * usual_s)
 
     def _run(self, explain: Callable[[], Stall]) -> None:
         os.nice(10)  # the job may go on
@@ -113,11 +113,11 @@ class StallWatch:
         self._set_fault("")
         sys.exit()
 
-    def close(self, patience_s: float = 1) -> None:
+    def close(self, timeout_s: float = 1) -> None:
         self._collect()
         if self._check:
             self._check.signal(signal.SIGTERM)
-            self._check.wait(patience_s)
+            self._check.wait(timeout_s)
 
 
 def _as_bytes(progress: int) -> bytes:

@@ -7,14 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ranktape.diagnostics import Diagnostic
-from ranktape.errors import RanktapeError
 from ranktape.record.collection import Recording, Say
-from ranktape.record.family import stat_fields
-from ranktape.record.identity import Identity, identify
 from ranktape.record.job import ENDING_SIGNALS, Job, job_environment
 from ranktape.record.limits import limit_variables
-from ranktape.record.part import PartFacts
 from ranktape.record.plan import Collecting, Plan
+from ranktape.record.process_tree import stat_fields
 from ranktape.record.recorder import (
     AGENT_FOLDER,
     Sources,
@@ -24,6 +21,9 @@ from ranktape.record.recorder import (
 )
 from ranktape.record.session import Conclude, ExplainStall, Session
 from ranktape.record.sessions import SESSION_VARIABLE
+from ranktape.runformat.identity import Identity, identify
+from ranktape.runformat.part import PartFacts
+from ranktape.util.errors import RanktapeError
 
 __all__ = ["ENDING_SIGNALS", "Recording", "is_awaited", "run_session", "supervise"]
 

@@ -5,7 +5,7 @@ import os
 import zlib
 from pathlib import Path
 
-from ranktape.record.tape_format import COPY_SUFFIX, HEADER_BYTES, TAPE_SUFFIX, parse_header
+from ranktape.runformat.tape_format import COPY_SUFFIX, HEADER_BYTES, TAPE_SUFFIX, parse_header
 
 
 class TapeCopy:

@@ -6,9 +6,9 @@ import sys
 import time
 from pathlib import Path
 
-from ranktape.limits import read_json
-from ranktape.record.files import write_json
-from ranktape.scratch import Scratch, remove_abandoned
+from ranktape.runformat.files import write_json
+from ranktape.util.limits import read_json
+from ranktape.util.scratch import Scratch, remove_abandoned
 
 _LEASE_PREFIX = ".lease-"
 _LEASE_FILE = "entries.json"

@@ -13,10 +13,10 @@ from typing import Any
 
 import google_crc32c
 
-from ranktape.limits import read_json
-from ranktape.record.files import write_json
+from ranktape.runformat.files import write_json
 from ranktape.store.cache import cache_folder, make_private_folder
 from ranktape.store.layout import MANIFEST
+from ranktape.util.limits import read_json
 
 CHECK_LIFETIME_S = 86_400  # a disk that decays changes none of a file's times
 

@@ -12,10 +12,10 @@ from typing import Any
 
 import duckdb
 
-from ranktape.queries import load_query
 from ranktape.store import schema
 from ranktape.store.layout import TableFile
-from ranktape.store.tallies import LANDMARKS, TALLIES, tallied_files
+from ranktape.store.range_totals import LANDMARKS, TALLIES, tallied_files
+from ranktape.util.queries import load_query
 
 _READ_OPTIONS = "union_by_name = true, hive_partitioning = false"  # a folder may be "lr=0.1"
 _TIMES = ("start_ns", "end_ns", "enqueued_ns", "gpu_start_ns")
@@ -81,7 +81,7 @@ def create_tally_macros(
         return
     sources = {"tallies": TALLIES, "landmarks": LANDMARKS, "plain": schema.RANGES}
     queries = {
-        name: placed(it, stored_rows(it, derived + plain, scratch), processes)
+        name: with_rank_and_clock(it, stored_rows(it, derived + plain, scratch), processes)
         for name, it in sources.items()
     }
     connection.execute(load_query("store", "tallied", **queries))
@@ -158,7 +158,9 @@ def _shift(processes: Rows, time: str) -> str:
     return " + p.clock_offset_ns" if any(row["clock_offset_ns"] for row in processes) else ""
 
 
-def placed(table: schema.Table, rows: str, processes: Rows, condition: str = "true") -> str:
+def with_rank_and_clock(
+    table: schema.Table, rows: str, processes: Rows, condition: str = "true"
+) -> str:
     """Gives stored rows their ranks, and the job's clock. `condition` sees `rows` as stored."""
     columns = [f'p."{column.name}"' for column in schema.FROM_PROCESS]
     for column in table.stored:
@@ -175,7 +177,7 @@ def _create_views(
     connection: duckdb.DuckDBPyConnection, sources: list[tuple[schema.Table, str]], processes: Rows
 ) -> None:
     for table, rows in sources:
-        query = placed(table, rows, processes)
+        query = with_rank_and_clock(table, rows, processes)
         connection.execute(f"create or replace view {table.name} as {query}")
 
 

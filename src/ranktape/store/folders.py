@@ -5,10 +5,10 @@ import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ranktape.errors import RanktapeError
-from ranktape.limits import read_json
-from ranktape.record.files import write_json
-from ranktape.record.part import Part, list_parts
+from ranktape.runformat.files import write_json
+from ranktape.runformat.part import Part, list_parts
+from ranktape.util.errors import RanktapeError
+from ranktape.util.limits import read_json
 
 _REPLACES_FILE = "replaces.json"
 

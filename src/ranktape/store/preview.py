@@ -3,15 +3,15 @@
 from html import escape
 from typing import Any
 
-MOST_ROWS = 20
+MAX_ROWS = 20
 _LONGEST_CELL = 200
 
 
 def rows_html(columns: list[str], rows: list[tuple[Any, ...]]) -> str:
-    """A row beyond `MOST_ROWS` only tells that there are more."""
+    """A row beyond `MAX_ROWS` only tells that there are more."""
     head = "".join(f"<th>{escape(it)}</th>" for it in columns)
-    body = "".join(f"<tr>{''.join(map(_cell, row))}</tr>" for row in rows[:MOST_ROWS])
-    more = f"<p>The first {MOST_ROWS} rows.</p>" * (len(rows) > MOST_ROWS)
+    body = "".join(f"<tr>{''.join(map(_cell, row))}</tr>" for row in rows[:MAX_ROWS])
+    more = f"<p>The first {MAX_ROWS} rows.</p>" * (len(rows) > MAX_ROWS)
     # The classes keep a notebook from typesetting what stands between dollar signs.
     table = f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
     return f'<div class="tex2jax_ignore mathjax_ignore">{table}{more}</div>'

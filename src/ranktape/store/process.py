@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ranktape.diagnostics import Diagnostic
-from ranktape.record.identity import Identity, identify
+from ranktape.runformat.identity import Identity, identify
 
 TRAINING_SOURCES = ("tensorflow", "optimizer")  # of steps that surely changed a model
 

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
 
-from ranktape.errors import RanktapeError
-from ranktape.scratch import Scratch
+from ranktape.parallel import Workers
 from ranktape.store.cache import Lease
 from ranktape.store.layout import Origin
-from ranktape.store.preview import MOST_ROWS, rows_html
+from ranktape.store.preview import MAX_ROWS, rows_html
 from ranktape.store.schema import DERIVED_TABLES, OPERATOR_TABLES, TABLES, Table
-from ranktape.workers import Workers
+from ranktape.util.errors import RanktapeError
+from ranktape.util.scratch import Scratch
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -252,4 +252,4 @@ class Result:
         if self._relation is None:
             return None
         with _explained():
-            return rows_html(self.columns, self._relation.limit(MOST_ROWS + 1).fetchall())
+            return rows_html(self.columns, self._relation.limit(MAX_ROWS + 1).fetchall())

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ranktape.scratch import Scratch, temporary_folder
 from ranktape.store.database import connect_empty, path_literal
-from ranktape.store.drafts import Draft
+from ranktape.store.staging import StagingDir
+from ranktape.util.scratch import Scratch, temporary_folder
 
 _BATCH_ROWS = 10_000  # at most this many are lost before a damaged page
 _FAULTS = (OSError, ValueError, OverflowError, MemoryError, pa.ArrowException, duckdb.Error)
@@ -97,7 +97,7 @@ def _agrees(stated: _Statistics, rows: pa.Table) -> bool:
     return bool(least <= found["min"] and found["max"] <= most)
 
 
-def salvage(file: Path, columns: pa.Schema, draft: Draft) -> tuple[int, int]:
+def salvage(file: Path, columns: pa.Schema, draft: StagingDir) -> tuple[int, int]:
     """Writes the intact rows under the file's name. Gives their count, and that of all rows."""
     kept = stated = 0
     try:

@@ -11,15 +11,15 @@ from typing import Any
 import pyarrow as pa
 
 from ranktape.diagnostics import Diagnostic
-from ranktape.errors import RanktapeError
-from ranktape.scratch import remove_abandoned
 from ranktape.store.checksums import has_checksum, passes, read_manifest
-from ranktape.store.drafts import Draft
 from ranktape.store.layout import DRAFT_PREFIX, MANIFEST, TableFile, is_intact
 from ranktape.store.process import ChildEnd, Recorded
+from ranktape.store.range_totals import LANDMARKS, TALLIES
 from ranktape.store.salvage import is_consistent, read_checked
 from ranktape.store.schema import TABLES, Table
-from ranktape.store.tallies import LANDMARKS, TALLIES
+from ranktape.store.staging import StagingDir
+from ranktape.util.errors import RanktapeError
+from ranktape.util.scratch import remove_abandoned
 
 FORMAT_VERSION = 2  # in which a table may have several files
 
@@ -141,7 +141,7 @@ def _read_segment(path: Path) -> Segment:
 
 
 class TableWriter:
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: StagingDir) -> None:
         self._draft = draft
         self._further = 0  # the sets of files beside the first
 
@@ -177,7 +177,7 @@ class SegmentWriter(TableWriter):
     """Writes a draft, which one rename turns into a segment."""
 
     def __init__(self, folder: Path) -> None:
-        super().__init__(Draft(folder))
+        super().__init__(StagingDir(folder))
 
     def commit(self, number: int, sources: dict[str, Source], processes: list[Recorded]) -> bool:
         """False if another reader took that number first; it may have converted the same tapes."""

@@ -10,7 +10,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ranktape.record.tape_format import COPY_SUFFIX, TAPE_SUFFIX
+from ranktape.runformat.tape_format import COPY_SUFFIX, TAPE_SUFFIX
 from ranktape.transfer.items import MANIFEST, Item, Piece, even_pieces
 from ranktape.transfer.storage import (
     Forbidden,

@@ -4,12 +4,12 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from ranktape.progress import Progress
-from ranktape.record.part import END_FILE, FACTS_FILE
+from ranktape.runformat.part import END_FILE, FACTS_FILE
 from ranktape.transfer.items import Item, Piece, Source, Target, is_copied
 from ranktape.transfer.tapes import with_length
+from ranktape.util.progress import Progress
 
-_MOST_LISTINGS = 10
+_MAX_LISTINGS = 10
 
 
 def copy_parts(
@@ -26,7 +26,7 @@ def copy_parts(
             _copy(sorted(listed, key=_order), source, target, progress or Progress())
             return listed
         except FileNotFoundError:
-            if (listings := listings + 1) == _MOST_LISTINGS:
+            if (listings := listings + 1) == _MAX_LISTINGS:
                 raise
 
 

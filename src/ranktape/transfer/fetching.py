@@ -5,14 +5,14 @@ import re
 import shutil
 from pathlib import Path
 
-from ranktape.errors import RanktapeError
-from ranktape.progress import Progress
-from ranktape.record.files import taking_turns
+from ranktape.runformat.files import taking_turns
 from ranktape.transfer.bucket import BucketSource
 from ranktape.transfer.copying import copy_parts
 from ranktape.transfer.folder_target import FolderTarget
 from ranktape.transfer.items import Item
 from ranktape.transfer.storage import Listing, Storage, run_url, shown, tag_of
+from ranktape.util.errors import RanktapeError
+from ranktape.util.progress import Progress
 
 URL_FILE = ".url"
 

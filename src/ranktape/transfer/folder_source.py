@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from ranktape.record.files import is_held
-from ranktape.record.part import HEARTBEAT_FILE, WAITING_FILE, list_parts
-from ranktape.record.tape_format import COPY_SUFFIX, TAPE_SUFFIX
+from ranktape.runformat.files import is_held
+from ranktape.runformat.part import HEARTBEAT_FILE, WAITING_FILE, list_parts
+from ranktape.runformat.tape_format import COPY_SUFFIX, TAPE_SUFFIX
 from ranktape.transfer.items import MANIFEST, Item, Piece, even_pieces, is_copied
 from ranktape.transfer.tapes import pieces_of
 

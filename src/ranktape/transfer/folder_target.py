@@ -6,8 +6,8 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from ranktape.record.part import HEARTBEAT_FILE, SNAPSHOT_FILE, Part
-from ranktape.record.tape_format import COPY_SUFFIX, TAPE_SUFFIX
+from ranktape.runformat.part import HEARTBEAT_FILE, SNAPSHOT_FILE, Part
+from ranktape.runformat.tape_format import COPY_SUFFIX, TAPE_SUFFIX
 from ranktape.transfer.items import MANIFEST, Item, Piece
 from ranktape.transfer.ledger import Ledger
 from ranktape.transfer.tapes import converted_tapes, write_piece

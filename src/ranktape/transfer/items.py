@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
-from ranktape.record.part import CONTAINERS_FILE, END_FILE, FACTS_FILE, HEARTBEAT_FILE
-from ranktape.record.tape_format import TAPE_SUFFIX
+from ranktape.runformat.part import CONTAINERS_FILE, END_FILE, FACTS_FILE, HEARTBEAT_FILE
+from ranktape.runformat.tape_format import TAPE_SUFFIX
 
 PIECE_BYTES = 2 << 20
 MANIFEST = "manifest.json"

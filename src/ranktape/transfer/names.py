@@ -2,8 +2,8 @@
 
 import re
 
-from ranktape.errors import RanktapeError
-from ranktape.record.naming import RUN_SUFFIX, is_url
+from ranktape.runformat.naming import RUN_SUFFIX, is_url
+from ranktape.util.errors import RanktapeError
 
 _ALMOST_URL = re.compile(r"(s3a?|gs|gcs|az|abfs):/*|([a-z][a-z0-9+]+)://", re.I)
 

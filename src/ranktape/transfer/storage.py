@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ranktape.errors import RanktapeError
-from ranktape.record.naming import is_url, run_folder
+from ranktape.runformat.naming import is_url, run_folder
+from ranktape.util.errors import RanktapeError
 
 Listing = dict[str, dict[str, Any]]
 
 # botocore has one number of attempts for a busy server and for one that is down, which it would
 # then try for minutes. `_pause_before_retry` tells the two apart.
-_S3_PATIENCE = {
+_S3_TIMEOUT = {
     "connect_timeout": 5,
     "read_timeout": 30,
     "retries": {"mode": "standard", "total_max_attempts": 1},
@@ -56,7 +56,7 @@ class Storage:
         anew = {"skip_instance_cache": True} if afresh else {}
         if _PACKAGES.get(scheme) == "s3fs":
             own = fsspec.config.conf.get(scheme, {}).get("config_kwargs", {})
-            options = {"config_kwargs": _S3_PATIENCE | own, "use_listings_cache": False}
+            options = {"config_kwargs": _S3_TIMEOUT | own, "use_listings_cache": False}
         try:
             self.system, path = fsspec.url_to_fs(url, **options, **anew)
         except ImportError as error:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from ranktape.limits import parse_json
-from ranktape.record.tape_format import HEADER_BYTES, checked_word, parse_header
+from ranktape.runformat.tape_format import HEADER_BYTES, checked_word, parse_header
 from ranktape.transfer.items import PIECE_BYTES, Piece, even_pieces
+from ranktape.util.limits import parse_json
 
 
 def pieces_of(path: Path, is_final: bool) -> tuple[Piece, ...]:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ranktape.record.naming import is_url
+from ranktape.runformat.naming import is_url
 from ranktape.transfer.bucket import BucketTarget
 from ranktape.transfer.folder_target import FolderTarget
 from ranktape.transfer.items import Target

@@ -15,22 +15,22 @@ from ranktape.analysis.advice import (
     uneven,
 )
 from ranktape.analysis.advice.advice import Advice
-from ranktape.analysis.advice.scene import set_scene
-from ranktape.analysis.timing.grid import Grid
-from ranktape.analysis.timing.survey import Survey
+from ranktape.analysis.advice.context import set_scene
+from ranktape.model.breakdown.job import JobBreakdown
+from ranktape.model.breakdown.step_matrix import StepMatrix
 from ranktape.store.run import Run
 
 if TYPE_CHECKING:
-    from ranktape.analysis.operators.sample import Sample
+    from ranktape.model.operators.sample import Sample
 
 __all__ = ["Advice", "give_advice"]
 
 
 def give_advice(
-    run: Run, survey: Survey, grid: Grid | None, sample: "Sample | None" = None
+    run: Run, breakdown: JobBreakdown, matrix: StepMatrix | None, sample: "Sample | None" = None
 ) -> list[Advice]:
     """Without a `sample`, no operator is named, and there is no advice on tensor cores."""
-    scene = set_scene(run, survey, grid, sample)
+    scene = set_scene(run, breakdown, matrix, sample)
     recompiles = compiling.find_recompiles(scene)
     modes = debugging.find_modes(scene)
     found = [*compiling.advise(scene, recompiles), *debugging.advise(scene, modes)]

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from ranktape.analysis.advice.advice import Advice
-from ranktape.analysis.advice.scene import Scene
+from ranktape.analysis.advice.context import AdviceContext
 from ranktape.analysis.advice.slack import weigh
 from ranktape.analysis.findings import duration
-from ranktape.analysis.timing.lanes import Label
-from ranktape.ingest.alignment.calls import NAMES
-from ranktape.ingest.arrays import Reals
+from ranktape.arrays.grouping import FloatArray
+from ranktape.model.breakdown.tracks import TimeCategory
+from ranktape.model.collectives.calls import NAMES
 
 _REDUCING = (
     "If these are gradients, let DistributedDataParallel reduce them during backward, tune its "
@@ -32,7 +32,7 @@ _ELSEWHERE = (
 _CHANGES = {"all_reduce": _REDUCING, "all_gather": _SHARDING, "reduce_scatter": _SHARDING}
 
 
-def advise(scene: Scene) -> Iterator[Advice]:
+def advise(scene: AdviceContext) -> Iterator[Advice]:
     transfer, unmatched = _bare_ns(scene)
     if not (transfer.any() or unmatched.any()):
         return
@@ -66,19 +66,21 @@ def advise(scene: Scene) -> Iterator[Advice]:
     )
 
 
-def _bare_ns(scene: Scene) -> tuple[Reals, Reals]:
+def _bare_ns(scene: AdviceContext) -> tuple[FloatArray, FloatArray]:
     """In transfers, and in NCCL's kernels that could not be matched."""
-    if scene.grid is None:
+    if scene.matrix is None:
         return np.zeros_like(scene.length_ns), scene.length_ns - scene.own_ns
-    times, is_gpu = scene.grid.times, np.array([[it is not None] for it in scene.gpus])
-    return times[:, :, Label.TRANSFER].astype(float), times[:, :, Label.IN_CALL] * is_gpu * 1.0
+    times, is_gpu = scene.matrix.times, np.array([[it is not None] for it in scene.gpus])
+    return times[:, :, TimeCategory.TRANSFER].astype(float), times[
+        :, :, TimeCategory.IN_CALL
+    ] * is_gpu * 1.0
 
 
-def _largest(scene: Scene) -> str | None:
-    exchanges = scene.survey.exchanges
-    rows = scene.grid.calls_of(0, exchanges) if scene.grid else np.arange(len(exchanges.calls))
+def _largest(scene: AdviceContext) -> str | None:
+    matches = scene.breakdown.matches
+    rows = scene.matrix.calls_of(0, matches) if scene.matrix else np.arange(len(matches.calls))
     if not len(rows):
         return None
-    calls = exchanges.calls
-    totals = np.bincount(calls.name[rows], calls.end_ns[rows] - exchanges.latest_ns[rows])
+    calls = matches.calls
+    totals = np.bincount(calls.name[rows], calls.end_ns[rows] - matches.latest_ns[rows])
     return NAMES[int(totals.argmax())]

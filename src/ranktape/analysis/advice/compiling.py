@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ranktape.analysis.advice.advice import Advice
-from ranktape.analysis.advice.scene import LEAST_SHARE, Scene
+from ranktape.analysis.advice.context import MIN_SHARE, AdviceContext
 from ranktape.analysis.findings import counted, duration
-from ranktape.ingest.arrays import Numbers, Reals, as_arrays
-from ranktape.ingest.training.intervals import Intervals
-from ranktape.ingest.training.phases import by_process
+from ranktape.arrays.grouping import FloatArray, IntArray, as_arrays
+from ranktape.arrays.intervals import Intervals
+from ranktape.model.steps.phases import by_process
 
 _CHANGE = (
     "Run with TORCH_LOGS=recompiles to see which guard fails. If it is a size, pad to a few fixed "
@@ -24,15 +24,15 @@ class Recompiles:
     """One process's, in order."""
 
     spans: Intervals
-    frames: Numbers  # PyTorch's numbers for the compiled functions
-    versions: Numbers
+    frames: IntArray  # PyTorch's numbers for the compiled functions
+    versions: IntArray
     loop_ns: int  # from the end of the first step, which is expected to compile
 
 
-def find_recompiles(scene: Scene) -> dict[int, Recompiles]:
-    rows = scene.ask("recompiles", attempt=scene.survey.attempt).to_arrow()
-    lanes = scene.grid.lanes if scene.grid and scene.steps else []
-    loops = {it.process_id: it.marked.spans.ends for it in lanes if len(it.steps) > 1}
+def find_recompiles(scene: AdviceContext) -> dict[int, Recompiles]:
+    rows = scene.ask("recompiles", attempt=scene.breakdown.attempt).to_arrow()
+    tracks = scene.matrix.tracks if scene.matrix and scene.steps else []
+    loops = {it.process_id: it.marked.spans.ends for it in tracks if len(it.steps) > 1}
     found = {}
     for owner, own in by_process(as_arrays(rows)).items():
         first_ns, last_ns = own["opened_ns"][0], own["closed_ns"][0]
@@ -46,17 +46,17 @@ def find_recompiles(scene: Scene) -> dict[int, Recompiles]:
     return found
 
 
-def lost_ns(scene: Scene, recompiles: dict[int, Recompiles]) -> Reals:
+def lost_ns(scene: AdviceContext, recompiles: dict[int, Recompiles]) -> FloatArray:
     lost = np.zeros_like(scene.length_ns)
-    if scene.grid:
-        for index, lane in enumerate(scene.grid.lanes):
-            if own := recompiles.get(lane.process_id):
-                steps = lane.marked.spans[scene.grid.places[index]]
+    if scene.matrix:
+        for index, track in enumerate(scene.matrix.tracks):
+            if own := recompiles.get(track.process_id):
+                steps = track.marked.spans[scene.matrix.places[index]]
                 lost[index] = own.spans.covered_within(steps)
     return lost
 
 
-def advise(scene: Scene, recompiles: dict[int, Recompiles]) -> Iterator[Advice]:
+def advise(scene: AdviceContext, recompiles: dict[int, Recompiles]) -> Iterator[Advice]:
     totals = {
         owner: int((it.spans.ends - it.spans.starts).sum()) for owner, it in recompiles.items()
     }
@@ -66,7 +66,7 @@ def advise(scene: Scene, recompiles: dict[int, Recompiles]) -> Iterator[Advice]:
     worst, total_ns, count = recompiles[owner], totals[owner], len(recompiles[owner].frames)
     # One early recompile is how PyTorch learns that a size varies.
     is_early = count == 1 and not lost_ns(scene, recompiles).any()
-    if is_early or total_ns < LEAST_SHARE * worst.loop_ns:
+    if is_early or total_ns < MIN_SHARE * worst.loop_ns:
         return
     frame = int(np.bincount(worst.frames).argmax())
     versions = int(worst.versions[worst.frames == frame].max()) + 1
@@ -85,5 +85,5 @@ def advise(scene: Scene, recompiles: dict[int, Recompiles]) -> Iterator[Advice]:
     )
 
 
-def _later_steps(scene: Scene) -> int:
-    return max(len(scene.grid.lanes[0].steps) - 1, 1) if scene.grid else 1
+def _later_steps(scene: AdviceContext) -> int:
+    return max(len(scene.matrix.tracks[0].steps) - 1, 1) if scene.matrix else 1

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ranktape.analysis.advice.advice import Advice
-from ranktape.analysis.advice.scene import Scene
+from ranktape.analysis.advice.context import AdviceContext
 
 _CHANGES = {
     "pytorch": "Copy from pinned memory, with the DataLoader's pin_memory=True and .to(device, "
@@ -17,7 +17,7 @@ _TO_THE_HOST = (
 )
 
 
-def advise(scene: Scene) -> Iterator[Advice]:
+def advise(scene: AdviceContext) -> Iterator[Advice]:
     lost = scene.of_gpus("pageable_ns")
     saving_ns, worst = scene.saving_ns(lost), int(lost.sum(axis=1).argmax())
     if not scene.is_worth(saving_ns):
@@ -28,10 +28,10 @@ def advise(scene: Scene) -> Iterator[Advice]:
     )
     if not count:
         return
-    lanes = scene.losing(lost)
+    tracks = scene.losing(lost)
     summary = (
         f"Copies {'to' if is_to_host else 'from'} pageable memory hold up the GPU"
-        f"{scene.where(lanes)} for {scene.part(lost[worst].sum())}."
+        f"{scene.where(tracks)} for {scene.part(lost[worst].sum())}."
     )
     evidence = [
         f"{size / count / 1e6:,.1f} MB are copied {scene.rate(count)}, at "
@@ -40,5 +40,5 @@ def advise(scene: Scene) -> Iterator[Advice]:
     is_read_back = is_to_host and scene.framework == "pytorch"
     change = _TO_THE_HOST if is_read_back else scene.fitting(_CHANGES)
     yield scene.advice(
-        "pageable_copies", summary, change, evidence, saving_ns, lanes, copies=count, bytes=size
+        "pageable_copies", summary, change, evidence, saving_ns, tracks, copies=count, bytes=size
     )

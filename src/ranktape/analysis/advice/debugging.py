@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ranktape.analysis.advice.advice import Advice
-from ranktape.analysis.advice.scene import Scene
+from ranktape.analysis.advice.context import AdviceContext
 from ranktape.analysis.findings import counted
-from ranktape.store.narrowing import of_processes
+from ranktape.store.pushdown import of_processes
 
-_FEWEST_CHECKED, _CHECKED_SHARE = 3, 0.7
+_MIN_CHECKED, _CHECKED_SHARE = 3, 0.7
 
 
 @dataclass(frozen=True)
@@ -51,14 +51,14 @@ _VARIABLES = (
 )
 
 
-def find_modes(scene: Scene) -> list[Mode]:
+def find_modes(scene: AdviceContext) -> list[Mode]:
     found: dict[str, Mode] = {}
     for mode in (*_from_variables(scene), *_blocking_launches(scene), *_anomaly_detection(scene)):
         found.setdefault(mode.name, mode)
     return list(found.values())
 
 
-def advise(scene: Scene, modes: list[Mode]) -> Iterator[Advice]:
+def advise(scene: AdviceContext, modes: list[Mode]) -> Iterator[Advice]:
     waits_ns = scene.saving_ns(scene.of_gpus("sync_ns")) if scene.has_gpu else 0
     for mode in modes:
         evidence, saving_ns = [mode.evidence], None
@@ -70,8 +70,8 @@ def advise(scene: Scene, modes: list[Mode]) -> Iterator[Advice]:
         yield advice
 
 
-def _from_variables(scene: Scene) -> Iterator[Mode]:
-    rows = scene.ask("variables", attempt=scene.survey.attempt).fetchall()
+def _from_variables(scene: AdviceContext) -> Iterator[Mode]:
+    rows = scene.ask("variables", attempt=scene.breakdown.attempt).fetchall()
     owners = {(name, value): process_ids for name, value, process_ids in rows}
     [(has_collectives,)] = scene.run.sql("select exists (from collectives)") if rows else [(False,)]
     for it in _VARIABLES:
@@ -89,8 +89,8 @@ def _from_variables(scene: Scene) -> Iterator[Mode]:
             )
 
 
-def _blocking_launches(scene: Scene) -> Iterator[Mode]:
-    owners = [it.process_id for it in scene.gpus if it and it.stalls.are_launches_blocking]
+def _blocking_launches(scene: AdviceContext) -> Iterator[Mode]:
+    owners = [it.process_id for it in scene.gpus if it and it.idle_gaps.are_launches_blocking]
     if owners:
         yield Mode(
             "CUDA_LAUNCH_BLOCKING",
@@ -103,13 +103,13 @@ def _blocking_launches(scene: Scene) -> Iterator[Mode]:
         )
 
 
-def _anomaly_detection(scene: Scene) -> Iterator[Mode]:
+def _anomaly_detection(scene: AdviceContext) -> Iterator[Mode]:
     # The ranks run one program, so the first speaks for all.
-    owners = scene.process_ids or list(scene.survey.processes)
+    owners = scene.process_ids or list(scene.breakdown.processes)
     if not owners or scene.framework != "pytorch":
         return
     [(nodes, checked)] = scene.ask("nan_checks", condition=of_processes(owners[:1]))
-    if checked >= max(_FEWEST_CHECKED, _CHECKED_SHARE * nodes):
+    if checked >= max(_MIN_CHECKED, _CHECKED_SHARE * nodes):
         yield Mode(
             "anomaly_detection",
             "Autograd's anomaly detection is on: it saves a traceback for each operator, and "

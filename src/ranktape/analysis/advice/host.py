@@ -6,18 +6,18 @@ import numpy as np
 import pyarrow as pa
 
 from ranktape.analysis.advice.advice import Advice
-from ranktape.analysis.advice.scene import Scene, listed
+from ranktape.analysis.advice.context import AdviceContext, listed
 from ranktape.analysis.findings import duration
-from ranktape.analysis.timing.lanes import WORK, Label
-from ranktape.analysis.timing.stalls import LONG_GAP_NS
-from ranktape.ingest.arrays import Reals
+from ranktape.arrays.grouping import FloatArray
+from ranktape.model.breakdown.gpu_idle import LONG_GAP_NS
+from ranktape.model.breakdown.tracks import WORK, TimeCategory
 
-_LEAST_LAUNCH_SHARE = 0.1  # even a busy GPU has a gap after each kernel
-_LEAST_HOST_SHARE = 0.05
-_FEWEST_LAUNCHES = 100
+_MIN_LAUNCH_SHARE = 0.1  # even a busy GPU has a gap after each kernel
+_MIN_HOST_SHARE = 0.05
+_MIN_LAUNCHES = 100
 _IN_THE_OPTIMIZER = 0.3
 _UNEXCUSED = [
-    Label.STARVED + WORK.index(it) for it in ("forward", "backward", "optimizer", "other")
+    TimeCategory.STARVED + WORK.index(it) for it in ("forward", "backward", "optimizer", "other")
 ]
 
 _LAUNCH_CHANGES = {
@@ -43,21 +43,21 @@ _KEEP_BUFFERS = (
 )
 
 
-def advise(scene: Scene, compiling_ns: Reals) -> Iterator[Advice]:
+def advise(scene: AdviceContext, compiling_ns: FloatArray) -> Iterator[Advice]:
     yield from _launch_bound(scene)
     yield from _busy_host(scene, compiling_ns)
 
 
-def _launch_bound(scene: Scene) -> Iterator[Advice]:
+def _launch_bound(scene: AdviceContext) -> Iterator[Advice]:
     lost = scene.of_gpus("launch_ns")
     saving_ns, worst = scene.saving_ns(lost), int(lost.sum(axis=1).argmax())
     launches = scene.of_gpus("launches")[worst].sum()
-    if not scene.is_worth(saving_ns, _LEAST_LAUNCH_SHARE) or launches < _FEWEST_LAUNCHES:
+    if not scene.is_worth(saving_ns, _MIN_LAUNCH_SHARE) or launches < _MIN_LAUNCHES:
         return
-    lanes, lost_ns = scene.losing(lost), lost[worst].sum()
+    tracks, lost_ns = scene.losing(lost), lost[worst].sum()
     kernel_ns = scene.of_gpus("compute_ns")[worst].sum() / launches
     summary = (
-        f"The job is launch-bound{scene.where(lanes)}: the GPU is idle between kernels for "
+        f"The job is launch-bound{scene.where(tracks)}: the GPU is idle between kernels for "
         f"{scene.part(lost_ns)}."
     )
     evidence = [
@@ -77,32 +77,32 @@ def _launch_bound(scene: Scene) -> Iterator[Advice]:
         change,
         evidence,
         saving_ns,
-        lanes,
+        tracks,
         launches=int(launches),
         mean_kernel_us=kernel_ns / 1e3,
         operators=operators,
     )
 
 
-def _launchers(scene: Scene) -> tuple[list[str], float]:
+def _launchers(scene: AdviceContext) -> tuple[list[str], float]:
     rows = scene.ask("launchers").fetchall() if scene.sample else []
     return [name for name, _ in rows], rows[0][1] if rows else 0
 
 
-def _busy_host(scene: Scene, compiling_ns: Reals) -> Iterator[Advice]:
+def _busy_host(scene: AdviceContext, compiling_ns: FloatArray) -> Iterator[Advice]:
     """Only what comes back in most steps: the rest makes them uneven, or happens once."""
-    if scene.grid is None:
+    if scene.matrix is None:
         return
-    starved = scene.grid.times[:, :, _UNEXCUSED]
+    starved = scene.matrix.times[:, :, _UNEXCUSED]
     # The host may also have stood in a collective, which is the verdict's business.
     lost = (np.minimum(scene.of_gpus("long_ns"), starved.sum(axis=2)) - compiling_ns).clip(min=0)
     lost = np.minimum(lost, np.median(lost, axis=1, keepdims=True))
     saving_ns, worst = scene.saving_ns(lost), int(lost.sum(axis=1).argmax())
-    if not scene.is_worth(saving_ns, _LEAST_HOST_SHARE):
+    if not scene.is_worth(saving_ns, _MIN_HOST_SHARE):
         return
-    lanes, names = scene.losing(lost), in_long_gaps(scene, worst)
+    tracks, names = scene.losing(lost), in_long_gaps(scene, worst)
     summary = (
-        f"The GPU is idle for {scene.part(lost[worst].sum())}{scene.where(lanes)}, while the host "
+        f"The GPU is idle for {scene.part(lost[worst].sum())}{scene.where(tracks)}, while the host "
         "runs code that launches nothing."
     )
     evidence = [
@@ -114,14 +114,14 @@ def _busy_host(scene: Scene, compiling_ns: Reals) -> Iterator[Advice]:
     if names:
         evidence.append(f"In them, the host is mostly within {listed(names)}.")
         change = _KEEP_BUFFERS if names[0].endswith("flatten_dense_tensors") else _MOVE_THE_WORK
-    yield scene.advice("busy_host", summary, change, evidence, saving_ns, lanes, ranges=names)
+    yield scene.advice("busy_host", summary, change, evidence, saving_ns, tracks, ranges=names)
 
 
-def in_long_gaps(scene: Scene, lane: int) -> list[str]:
+def in_long_gaps(scene: AdviceContext, track: int) -> list[str]:
     """The ranges that the host is mostly in."""
-    gpu, (start_ns, end_ns) = scene.gpus[lane], scene.bounds_ns(lane)
+    gpu, (start_ns, end_ns) = scene.gpus[track], scene.bounds_ns(track)
     assert gpu
-    gaps = gpu.stalls.long_gaps
+    gaps = gpu.idle_gaps.long_gaps
     gaps = gaps[(gaps.ends > start_ns) & (gaps.starts < end_ns)]
     scene.run.add_table("long_gaps", pa.table({"start_ns": gaps.starts, "end_ns": gaps.ends}))
     names = [name for name, _ in scene.ask("in_long_gaps", process_id=gpu.process_id)]

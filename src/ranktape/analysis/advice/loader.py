@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from ranktape.analysis.advice.advice import Advice
-from ranktape.analysis.advice.scene import Scene
+from ranktape.analysis.advice.context import AdviceContext
 from ranktape.analysis.findings import duration
-from ranktape.analysis.timing.fetching import Fetching
-from ranktape.analysis.timing.lanes import WORK, Label
-from ranktape.ingest.arrays import Reals
+from ranktape.arrays.grouping import FloatArray
+from ranktape.model.breakdown.dataloader_wait import DataloaderWait
+from ranktape.model.breakdown.tracks import WORK, TimeCategory
 
 _DATA = WORK.index("data")
 _SLOW_START = 3  # times the other batches' mean
@@ -28,22 +28,24 @@ _WITHOUT_WORKERS = (
 )
 
 
-def lost_ns(scene: Scene) -> Reals:
+def lost_ns(scene: AdviceContext) -> FloatArray:
     """A wait costs nothing while the GPU still has work."""
-    if scene.grid is None:
-        found = (scene.survey.fetching.get(it) for it in scene.process_ids)
+    if scene.matrix is None:
+        found = (scene.breakdown.dataloader_wait.get(it) for it in scene.process_ids)
         return np.array([[it.bare_ns if it else 0] for it in found], float)
-    labels = [Label.STARVED + _DATA if gpu else Label.BUSY + _DATA for gpu in scene.gpus]
-    return scene.grid.times[np.arange(len(labels)), :, labels].astype(float)
+    labels = [
+        TimeCategory.STARVED + _DATA if gpu else TimeCategory.BUSY + _DATA for gpu in scene.gpus
+    ]
+    return scene.matrix.times[np.arange(len(labels)), :, labels].astype(float)
 
 
-def advise(scene: Scene) -> Iterator[Advice]:
+def advise(scene: AdviceContext) -> Iterator[Advice]:
     lost = lost_ns(scene)
     saving_ns, worst = scene.saving_ns(lost), int(lost.sum(axis=1).argmax())
-    loop = scene.survey.fetching.get(scene.process_ids[worst])
+    loop = scene.breakdown.dataloader_wait.get(scene.process_ids[worst])
     if not scene.is_worth(saving_ns):
         return
-    lanes, is_gpu = scene.losing(lost), scene.gpus[worst] is not None
+    tracks, is_gpu = scene.losing(lost), scene.gpus[worst] is not None
     loop_ns = max(loop.loop_ns if loop else 0, scene.judged_ns)
     waited = (
         f"{_tenths(loop.waited_ns)} of {_tenths(loop_ns)}"
@@ -51,7 +53,7 @@ def advise(scene: Scene) -> Iterator[Advice]:
         else scene.part(lost[worst].sum())
     )
     ending = ", and starves the GPU." if is_gpu else "."
-    summary = f"The job waits for its data loader{scene.where(lanes)} for {waited}{ending}"
+    summary = f"The job waits for its data loader{scene.where(tracks)} for {waited}{ending}"
     evidence = [_waits(loop)] if loop else []
     if is_gpu:
         evidence.append(f"Meanwhile the GPU is idle for {scene.part(lost[worst].sum())}.")
@@ -59,7 +61,7 @@ def advise(scene: Scene) -> Iterator[Advice]:
     if has_no_workers:
         evidence.append("The loader has no workers: the training process makes each batch itself.")
     change = _WITHOUT_WORKERS if has_no_workers else scene.fitting(_CHANGES)
-    advice = scene.advice("data_loader", summary, change, evidence, saving_ns, lanes)
+    advice = scene.advice("data_loader", summary, change, evidence, saving_ns, tracks)
     if loop:
         # The timed steps decide, but waits at the start and between epochs are the loader's too.
         advice.saving_ms = max(loop.bare_ns * saving_ns / lost[worst].sum(), saving_ns) / 1e6
@@ -76,7 +78,7 @@ def _tenths(ns: float) -> str:
     return f"{ns / 1e9:,.1f} s" if ns >= 1e9 else duration(ns)
 
 
-def _waits(loop: Fetching) -> str:
+def _waits(loop: DataloaderWait) -> str:
     later_ns = (loop.waited_ns - loop.first_ns) / max(loop.batches - 1, 1)
     if loop.batches > 1 and loop.first_ns > _SLOW_START * later_ns:
         return (

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from ranktape.analysis.advice.advice import Advice
-from ranktape.analysis.advice.scene import Scene
-from ranktape.analysis.timing.lanes import WORK, Label
+from ranktape.analysis.advice.context import AdviceContext
+from ranktape.model.breakdown.tracks import WORK, TimeCategory
 
 _LITTLE = 0.3
-_LEAST_FIXED_SHARE = 0.1
+_MIN_FIXED_SHARE = 0.1
 
 
-def advise(scene: Scene) -> Iterator[Advice]:
-    if not scene.steps or not scene.grid or scene.framework == "other":
+def advise(scene: AdviceContext) -> Iterator[Advice]:
+    if not scene.steps or not scene.matrix or scene.framework == "other":
         return
     # The fullest GPU sets the limit, at any time of the recording.
     peaks = [it.whole["peak_memory_bytes"][0] for it in scene.gpus if it]
@@ -21,11 +21,11 @@ def advise(scene: Scene) -> Iterator[Advice]:
     [(size,)] = scene.run.sql("select min(memory_bytes) from devices")
     if not size or not 0 < peak < _LITTLE * size:
         return
-    fixed = scene.grid.times[:, :, [Label.BUSY + WORK.index("optimizer"), Label.TRANSFER]].sum(
-        axis=2
-    )
+    fixed = scene.matrix.times[
+        :, :, [TimeCategory.BUSY + WORK.index("optimizer"), TimeCategory.TRANSFER]
+    ].sum(axis=2)
     fixed_ns = scene.total(fixed + scene.of_gpus("launch_ns") + scene.of_gpus("sync_ns"))
-    if not scene.is_worth(fixed_ns, _LEAST_FIXED_SHARE):
+    if not scene.is_worth(fixed_ns, _MIN_FIXED_SHARE):
         return
     factor = min(2 ** int(np.log2(0.8 * size / peak)), 8)
     summary = (

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ranktape.analysis.advice.advice import Advice
+from ranktape.analysis.advice.context import AdviceContext, listed
 from ranktape.analysis.advice.products import FULL_PRECISION, Product, read_products
-from ranktape.analysis.advice.scene import Scene, listed
 from ranktape.analysis.advice.slack import weigh
-from ranktape.analysis.timing.names import readable
+from ranktape.model.breakdown.time_by_name import readable
 
 # The share of a product's time that may go. Peak rates promise more, but are seldom reached.
 _GAIN_FROM_TENSOR_CORES, _GAIN_ON_THEM = 0.75, 0.5
@@ -41,7 +41,7 @@ class _Case:
     evidence: list[str]
 
 
-def advise(scene: Scene) -> Iterator[Advice]:
+def advise(scene: AdviceContext) -> Iterator[Advice]:
     if scene.sample is None:
         return
     [(generation,)] = scene.ask("generation")
@@ -62,7 +62,7 @@ def _share(products: list[Product]) -> float:
     return sum(it.share for it in products)
 
 
-def _full_precision(scene: Scene, products: list[Product], generation: int | None) -> _Case:
+def _full_precision(scene: AdviceContext, products: list[Product], generation: int | None) -> _Case:
     chosen = [it for it in products if it.dtype in FULL_PRECISION]
     off = _share([it for it in chosen if not it.tensor_cores]) / (_share(chosen) or 1)
     change = scene.fitting(_MIX)
@@ -76,7 +76,7 @@ def _full_precision(scene: Scene, products: list[Product], generation: int | Non
     return _Case("no_mixed_precision", chosen, problem, change, evidence)
 
 
-def _off_tensor_cores(scene: Scene, products: list[Product]) -> _Case:
+def _off_tensor_cores(scene: AdviceContext, products: list[Product]) -> _Case:
     chosen = [it for it in products if it.tensor_cores is False and not it.is_misaligned]
     evidence = [
         f"Other products use 16 bits or fewer. Of these, {_longest(it)}" for it in chosen[:1]
@@ -106,7 +106,7 @@ def _longest(product: Product) -> str:
     return f"the longest is {kernel}{caller}{f' ({sizes})' if sizes else ''}."
 
 
-def _weighed(scene: Scene, case: _Case) -> Iterator[Advice]:
+def _weighed(scene: AdviceContext, case: _Case) -> Iterator[Advice]:
     compute = scene.of_gpus("compute_ns")
     gain = sum(
         it.share * (_GAIN_ON_THEM if it.tensor_cores else _GAIN_FROM_TENSOR_CORES)

@@ -3,15 +3,15 @@
 import re
 from dataclasses import dataclass
 
-from ranktape.analysis.advice.scene import Scene
-from ranktape.analysis.compute.flops import Signature, dimensions, operand_dtype
-from ranktape.analysis.compute.rules import Rules
+from ranktape.analysis.advice.context import AdviceContext
+from ranktape.model.compute.flops import Signature, dimensions, operand_dtype
+from ranktape.model.compute.rules import Rules
 
 FULL_PRECISION = ("float32", "tf32")
 _MULTIPLES = {"float16": 8, "bfloat16": 8, "float8": 16, "int8": 16}  # 16 bytes
 _NARROW_LOADS = re.compile(r"align[124](?!\d)")  # CUTLASS's kernels for sizes that do not align
 _MEMORY_BOUND = re.compile(r"gemv|dot_kernel|depthwise|conv2d_c1_k1|grouped_direct", re.IGNORECASE)
-_FEWEST_CHANNELS = 5  # an image's colours are not the user's to pad
+_MIN_CHANNELS = 5  # an image's colours are not the user's to pad
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Product:
         return {
             name: size
             for name, size in self.sizes.items()
-            if size % self.multiple and size >= _FEWEST_CHANNELS
+            if size % self.multiple and size >= _MIN_CHANNELS
         }
 
     @property
@@ -47,7 +47,7 @@ class Product:
         return self.tensor_cores is False and bool(self.odd_sizes)
 
 
-def read_products(scene: Scene, rules: Rules) -> list[Product]:
+def read_products(scene: AdviceContext, rules: Rules) -> list[Product]:
     """The longest first, without those that tensor cores cannot speed up."""
     products, dtypes = [], {}
     for kernel, operator, tensor_cores, share, *call in scene.ask("products"):

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ranktape.analysis.advice.scene import LEAST_SHARE, Scene
+from ranktape.analysis.advice.context import MIN_SHARE, AdviceContext
 from ranktape.analysis.findings import duration
-from ranktape.analysis.timing.lanes import Label
-from ranktape.ingest.arrays import Reals
+from ranktape.arrays.grouping import FloatArray
+from ranktape.model.breakdown.tracks import TimeCategory
 
-_LEAST_LATENT_SHARE = 0.1
+_MIN_LATENT_SHARE = 0.1
 _NEARLY_ALL = 0.8
 
 
@@ -20,12 +20,12 @@ class Gain:
     caveats: list[str]
 
 
-def weigh(scene: Scene, gain_ns: Reals) -> Gain | None:
+def weigh(scene: AdviceContext, gain_ns: FloatArray) -> Gain | None:
     """What comes of shortening the GPUs' work by so much; None if that is too little."""
     usable = (_slack_ns(scene) / gain_ns.sum(axis=1).clip(min=1)).clip(0, 1)
     latent_ns, saving_ns = scene.saving_ns(gain_ns), scene.saving_ns(gain_ns * usable[:, None])
     is_worth = scene.is_worth(saving_ns)
-    if not is_worth and not scene.is_worth(latent_ns, _LEAST_LATENT_SHARE):
+    if not is_worth and not scene.is_worth(latent_ns, _MIN_LATENT_SHARE):
         return None
     time = duration(latent_ns / (scene.steps or 1)) + " a step" * bool(scene.steps)
     caveat = f"Once the host keeps the GPU busy, the saving could reach {time}."
@@ -33,13 +33,13 @@ def weigh(scene: Scene, gain_ns: Reals) -> Gain | None:
     return Gain(saving_ns if is_worth else None, latent_ns, caveats)
 
 
-def _slack_ns(scene: Scene) -> Reals:
+def _slack_ns(scene: AdviceContext) -> FloatArray:
     """For each lane, how long its host waited for it or ran ahead of it."""
     slack = scene.of_gpus("slack_ns").sum(axis=1)
-    for index, lane in enumerate(scene.grid.lanes if scene.grid else ()):
-        if scene.grid and lane.feeder:  # which also infers the waits that a trace lacks
-            waits = lane.feeder.strand.times[scene.grid.places[index], Label.WAITING]
+    for index, track in enumerate(scene.matrix.tracks if scene.matrix else ()):
+        if scene.matrix and track.host_track:  # which also infers the waits that a trace lacks
+            waits = track.host_track.timing.times[scene.matrix.places[index], TimeCategory.WAITING]
             slack[index] = max(slack[index], waits.sum())
     # A GPU that never waits has a host with time to spare, and a lane on a host has no such limit.
     starved = scene.of_gpus("idle_host_ns").sum(axis=1)
-    return np.where(starved < LEAST_SHARE * scene.length_ns.sum(axis=1), np.inf, slack)
+    return np.where(starved < MIN_SHARE * scene.length_ns.sum(axis=1), np.inf, slack)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from ranktape.analysis.advice.advice import Advice
+from ranktape.analysis.advice.context import AdviceContext, listed
 from ranktape.analysis.advice.host import in_long_gaps
-from ranktape.analysis.advice.scene import Scene, listed
 
 _FEWEST = 3  # fewer may be the bounds of a measurement
 
@@ -22,15 +22,15 @@ _CHANGES = {
 }
 
 
-def advise(scene: Scene) -> Iterator[Advice]:
+def advise(scene: AdviceContext) -> Iterator[Advice]:
     lost, syncs = scene.of_gpus("sync_ns"), scene.of_gpus("syncs")
     saving_ns, worst = scene.saving_ns(lost), int(lost.sum(axis=1).argmax())
     if not scene.is_worth(saving_ns) or syncs[worst].sum() < _FEWEST:
         return
-    lanes, count = scene.losing(lost), syncs[worst].sum()
+    tracks, count = scene.losing(lost), syncs[worst].sum()
     blocked_ns = scene.of_gpus("blocked_ns")[worst].sum()
     summary = (
-        f"The host stops to wait for the GPU {scene.rate(count)}{scene.where(lanes)}, and the GPU "
+        f"The host stops to wait for the GPU {scene.rate(count)}{scene.where(tracks)}, and the GPU "
         f"is then idle for {scene.part(lost[worst].sum())}."
     )
     calls, operators = _culprits(scene, worst)
@@ -46,7 +46,7 @@ def advise(scene: Scene) -> Iterator[Advice]:
         _COPY_LATER if _COPYING.intersection(operators[:1]) else scene.fitting(_CHANGES),
         evidence,
         saving_ns,
-        lanes,
+        tracks,
         waits=int(count),
         waited_ms=blocked_ns / 1e6,
         calls=calls,
@@ -54,8 +54,8 @@ def advise(scene: Scene) -> Iterator[Advice]:
     )
 
 
-def _culprits(scene: Scene, lane: int) -> tuple[list[str], list[str]]:
-    owner, (start_ns, end_ns) = scene.process_ids[lane], scene.bounds_ns(lane)
+def _culprits(scene: AdviceContext, track: int) -> tuple[list[str], list[str]]:
+    owner, (start_ns, end_ns) = scene.process_ids[track], scene.bounds_ns(track)
     query = scene.query("waits", process_id=owner, start_ns=start_ns, end_ns=end_ns)
     calls = [name for name, _ in scene.ask("waits_by_call", waits=query)]
     if not scene.sample or not scene.sample.windows:

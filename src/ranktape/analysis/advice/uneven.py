@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from ranktape.analysis.advice.advice import Advice
-from ranktape.analysis.advice.scene import Scene
+from ranktape.analysis.advice.context import AdviceContext
 from ranktape.analysis.findings import duration
-from ranktape.analysis.timing.lanes import WORK, Label
-from ranktape.ingest.arrays import Reals
+from ranktape.arrays.grouping import FloatArray
+from ranktape.model.breakdown.tracks import WORK, TimeCategory
 
-_FEWEST_STEPS, _FEWEST_LONG = 8, 3
+_MIN_STEPS, _MIN_LONG = 8, 3
 _LONG = 0.25  # of the usual step, on top of it
-_LEAST_SHARE = 0.05  # chance alone gives a few per cent
+_MIN_SHARE = 0.05  # chance alone gives a few per cent
 
 _SIZES = (
     "If batches differ in size or length, group similar ones or pack them to one size, which also "
@@ -34,29 +34,29 @@ _CAUSES = {
 }
 
 
-def advise(scene: Scene, claimed_ns: Reals) -> Iterator[Advice]:
+def advise(scene: AdviceContext, claimed_ns: FloatArray) -> Iterator[Advice]:
     """`claimed_ns` is what other advice accounts for."""
-    grid = scene.grid
-    if grid is None or grid.is_opaque or scene.steps < _FEWEST_STEPS:
+    matrix = scene.matrix
+    if matrix is None or matrix.is_opaque or scene.steps < _MIN_STEPS:
         return
-    kept = np.isin(grid.numbers, grid.without_pauses().numbers)
-    own = (grid.times[:, :, : Label.WAITING].sum(axis=2) - claimed_ns)[:, kept]
+    kept = np.isin(matrix.numbers, matrix.without_pauses().numbers)
+    own = (matrix.times[:, :, : TimeCategory.WAITING].sum(axis=2) - claimed_ns)[:, kept]
     middle = (len(own) - 1) // 2
     extra = np.sort(own - np.median(own, axis=1, keepdims=True), axis=0)[middle]
-    usual_ns = float(np.median(grid.step_ns[kept]))
+    usual_ns = float(np.median(matrix.step_ns[kept]))
     is_long = extra > _LONG * usual_ns
     saving_ns = float(extra[is_long].sum())
-    if is_long.sum() < _FEWEST_LONG or not scene.is_worth(saving_ns, _LEAST_SHARE):
+    if is_long.sum() < _MIN_LONG or not scene.is_worth(saving_ns, _MIN_SHARE):
         return
-    times = grid.times.mean(axis=0)[kept]
+    times = matrix.times.mean(axis=0)[kept]
     places = np.array([WORK.index(it) for it in _CAUSES])
-    phases = times[:, Label.BUSY + places] + times[:, Label.STARVED + places]
+    phases = times[:, TimeCategory.BUSY + places] + times[:, TimeCategory.STARVED + places]
     usual, growth = np.median(phases[~is_long], axis=0), np.median(phases[is_long], axis=0)
     phase = list(_CAUSES)[(growth - usual).argmax()]
     if usual[list(_CAUSES).index("optimizer")] == 0 < growth[list(_CAUSES).index("optimizer")]:
         return  # the steps are micro-batches, and only some of them update
     place, change = _CAUSES[phase]
-    numbers = [int(it) for it in grid.numbers[kept][is_long]]
+    numbers = [int(it) for it in matrix.numbers[kept][is_long]]
     summary = (
         f"Steps are uneven: {len(numbers):,} of {scene.steps:,} take "
         f"{duration(saving_ns / len(numbers))} more than the usual {duration(usual_ns)}."

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ranktape.ingest.arrays import spread
+from ranktape.arrays.grouping import spread
 
-FEWEST_STEPS = 3
+MIN_STEPS = 3
 
 _STANDARD_ERRORS = 4
 # Steps are not independent: a whole run may be a little slower, for the machine's own reasons.
 _DEVIATIONS = 1.5
-_LEAST_SHARE = 0.02
+_MIN_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,7 @@ class Change:
             )
         error = math.sqrt(sum(it.deviation_ns**2 / max(it.steps - 1, 1) for it in sides))
         usual = math.sqrt(sum(it.usual_deviation_ns**2 for it in sides) / 2)
-        return max(
-            _STANDARD_ERRORS * error, _DEVIATIONS * usual, _LEAST_SHARE * self.before.mean_ns
-        )
+        return max(_STANDARD_ERRORS * error, _DEVIATIONS * usual, _MIN_SHARE * self.before.mean_ns)
 
     @property
     def is_clear(self) -> bool:
@@ -72,4 +70,4 @@ def has_new_pauses(calm: np.ndarray, other: np.ndarray) -> bool:
     """A pause in every few steps moves the mean less than it widens the mean's error."""
     ceiling = max(np.sort(calm)[-2], np.median(calm) + 6 * spread(calm))
     is_long = other > ceiling + np.median(calm) / 2
-    return bool(is_long.sum() >= max(FEWEST_STEPS, len(other) / 20))
+    return bool(is_long.sum() >= max(MIN_STEPS, len(other) / 20))

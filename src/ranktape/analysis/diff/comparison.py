@@ -6,24 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from ranktape.analysis.diff.changes import FEWEST_STEPS, Change, Measure, has_new_pauses
+from ranktape.analysis.diff.changes import MIN_STEPS, Change, Measure, has_new_pauses
 from ranktape.analysis.findings import counted, duration, named_ranks
-from ranktape.analysis.steps import find_more_steps
 from ranktape.analysis.summaries import phase_columns, step_facts
-from ranktape.analysis.timing.grid import Grid, lay_grid
-from ranktape.analysis.timing.lanes import WORK
-from ranktape.analysis.timing.names import Cost, Name, noun, shown, time_by_name
-from ranktape.analysis.timing.survey import Survey, take_survey
-from ranktape.errors import RanktapeError
-from ranktape.ingest.alignment.calls import NAMES
-from ranktape.ingest.arrays import Reals
+from ranktape.arrays.grouping import FloatArray
+from ranktape.model.breakdown.job import JobBreakdown, compute_breakdown
+from ranktape.model.breakdown.step_matrix import StepMatrix, align_steps
+from ranktape.model.breakdown.time_by_name import Cost, Name, noun, shown, time_by_name
+from ranktape.model.breakdown.tracks import WORK
+from ranktape.model.collectives.calls import NAMES
+from ranktape.model.steps.finder import find_more_steps
 from ranktape.store.caveats import DAMAGE_CODES
 from ranktape.store.run import Run
+from ranktape.util.errors import RanktapeError
 
 Row = dict[str, Any]
 
-_MOST_LANES, _MOST_STEPS = 4, 200
-_LEAST_LISTED = 0.01  # of a step
+_MAX_LANES, _MAX_STEPS = 4, 200
+_MIN_LISTED = 0.01  # of a step
 _EXPLAINS = 0.6  # of a phase's change
 
 
@@ -31,43 +31,43 @@ _EXPLAINS = 0.6  # of a phase's change
 class Side:
     name: str
     run: Run
-    survey: Survey
-    grid: Grid
+    breakdown: JobBreakdown
+    matrix: StepMatrix
     paused_share: float
 
     @property
     def unfinished(self) -> list[Row]:
-        ranks = (it for it in self.survey.processes.values() if it["role"] == "main")
+        ranks = (it for it in self.breakdown.processes.values() if it["role"] == "main")
         return [it for it in ranks if it["state"] in ("failed", "killed")]
 
-    def phases(self) -> dict[str, Reals]:
+    def phases(self) -> dict[str, FloatArray]:
         """By lane and step. Waits are left out, since they only mirror another rank's work."""
-        columns = phase_columns(self.grid.times.astype(float))
+        columns = phase_columns(self.matrix.times.astype(float))
         return {name: columns[name] for name in (*WORK, "transfer")}
 
-    def transfers(self) -> dict[str, Reals]:
+    def transfers(self) -> dict[str, FloatArray]:
         """For each kind of collective, by step, the mean over the lanes."""
-        grid, exchanges = self.grid, self.survey.exchanges
-        totals, transfer_ns = np.zeros((len(NAMES), len(grid.numbers))), exchanges.transfer_ns
-        for index, (lane, places) in enumerate(zip(grid.lanes, grid.places, strict=True)):
-            rows = grid.calls_of(index, exchanges)
-            starts, spans = exchanges.calls.start_ns[rows], lane.steps[places]
+        matrix, matches = self.matrix, self.breakdown.matches
+        totals, transfer_ns = np.zeros((len(NAMES), len(matrix.numbers))), matches.transfer_ns
+        for index, (track, places) in enumerate(zip(matrix.tracks, matrix.places, strict=True)):
+            rows = matrix.calls_of(index, matches)
+            starts, spans = matches.calls.start_ns[rows], track.steps[places]
             steps = np.searchsorted(spans.ends, starts)
             transfers = transfer_ns[rows] * (starts >= spans.starts[steps])
-            np.add.at(totals, (exchanges.calls.name[rows], steps), transfers)
-        return dict(zip(NAMES, totals / len(grid.lanes), strict=True))
+            np.add.at(totals, (matches.calls.name[rows], steps), transfers)
+        return dict(zip(NAMES, totals / len(matrix.tracks), strict=True))
 
 
 def side_of(name: str, run: Run) -> Side:
     find_more_steps(run)
     [(attempt,)] = run.sql("select coalesce(max(attempt), 0) from processes")
-    survey = take_survey(run, attempt)
-    if (grid := lay_grid(survey)) is None:
+    breakdown = compute_breakdown(run, attempt)
+    if (matrix := align_steps(breakdown)) is None:
         raise RanktapeError(
             f"{name} has no steps to compare. If a range marks them, name it with --step-range; "
             "`ranktape stats` gives totals without steps."
         )
-    return Side(name, run, survey, grid.without_pauses(), grid.paused_share)
+    return Side(name, run, breakdown, matrix.without_pauses(), matrix.paused_share)
 
 
 def build_diff(before: tuple[str, Run], after: tuple[str, Run], most: int = 10) -> Row:
@@ -75,11 +75,11 @@ def build_diff(before: tuple[str, Run], after: tuple[str, Run], most: int = 10) 
 
 
 def diff_of(a: Side, b: Side, most: int) -> Row:
-    step = Change(Measure.of(a.grid.step_ns), Measure.of(b.grid.step_ns))
-    state = _state(a.grid, b.grid, step)
+    step = Change(Measure.of(a.matrix.step_ns), Measure.of(b.matrix.step_ns))
+    state = _state(a.matrix, b.matrix, step)
     if state in ("slower", "faster") and not step.is_clear:
         step = Change(step.before, step.after, is_from_pauses=True)
-    least_ns = _LEAST_LISTED * step.before.mean_ns
+    least_ns = _MIN_LISTED * step.before.mean_ns
     phases, pairs = _phase_changes(a, b, step.ns)
     names = [
         it
@@ -92,7 +92,7 @@ def diff_of(a: Side, b: Side, most: int) -> Row:
         for (name, old), new in zip(a.transfers().items(), b.transfers().values(), strict=True)
         if old.any() or new.any()
     ]
-    if _are_guessed_apart(a.grid, b.grid):  # their steps are not the same thing
+    if _are_guessed_apart(a.matrix, b.matrix):  # their steps are not the same thing
         names = []
     if state == "unknown":
         for row in (*phases, *names, *collectives):
@@ -101,7 +101,11 @@ def diff_of(a: Side, b: Side, most: int) -> Row:
         "state": state,
         "summary": " ".join((*_sentences(state, step, phases, names, a, b), *_endings(a, b))),
         **{
-            key: {"input": side.name, "ranks": len(side.grid.lanes), "steps": step_facts(side.grid)}
+            key: {
+                "input": side.name,
+                "ranks": len(side.matrix.tracks),
+                "steps": step_facts(side.matrix),
+            }
             for key, side in (("before", a), ("after", b))
         },
         "step": {
@@ -127,13 +131,13 @@ def _endings(a: Side, b: Side) -> Iterator[str]:
             yield f"Some of {letter} is damaged, so this may be wrong. Its report says what."
 
 
-def _are_guessed_apart(a: Grid, b: Grid) -> bool:
-    return (a.is_guessed or b.is_guessed) and a.lanes[0].marked.mark != b.lanes[0].marked.mark
+def _are_guessed_apart(a: StepMatrix, b: StepMatrix) -> bool:
+    return (a.is_guessed or b.is_guessed) and a.tracks[0].marked.mark != b.tracks[0].marked.mark
 
 
-def _state(a: Grid, b: Grid, step: Change) -> str:
+def _state(a: StepMatrix, b: StepMatrix, step: Change) -> str:
     old, new = a.step_ns, b.step_ns
-    if min(len(old), len(new)) < FEWEST_STEPS or _are_guessed_apart(a, b):
+    if min(len(old), len(new)) < MIN_STEPS or _are_guessed_apart(a, b):
         return "unknown"
     if step.ns > 0:
         return "slower" if step.is_clear or has_new_pauses(old, new) else "same"
@@ -144,7 +148,7 @@ def _phase_changes(a: Side, b: Side, step_ns: float) -> tuple[list[Row], list[tu
     """Each phase where it changed most, and the pairs of lanes that changed most in all."""
     old, new, sign = a.phases(), b.phases(), np.sign(step_ns) or 1
     # In a job of another size, a rank is compared with the one at the same place in the order.
-    partners = np.arange(len(b.grid.lanes)) * len(a.grid.lanes) // len(b.grid.lanes)
+    partners = np.arange(len(b.matrix.tracks)) * len(a.matrix.tracks) // len(b.matrix.tracks)
     rows, totals = [], np.zeros(len(partners))
     for phase in old:
         before, after = old[phase][partners], new[phase]
@@ -155,35 +159,35 @@ def _phase_changes(a: Side, b: Side, step_ns: float) -> tuple[list[Row], list[tu
         changed = np.flatnonzero(changes > changes.max() / 2)
         if phase in WORK and 0 < len(changed) <= len(partners) / 2:
             local = _change_in(before[changed], after[changed])
-            if abs(local.ns) > max(abs(step_ns) / 4, _LEAST_LISTED * a.grid.step_ns.mean()):
-                change, ranks = local, b.grid.ranks(changed)
+            if abs(local.ns) > max(abs(step_ns) / 4, _MIN_LISTED * a.matrix.step_ns.mean()):
+                change, ranks = local, b.matrix.ranks(changed)
         if before.any() or after.any():
             rows.append({"name": phase, "ranks": ranks, **change.as_row()})
-    chosen = np.argsort(-totals)[:_MOST_LANES]
+    chosen = np.argsort(-totals)[:_MAX_LANES]
     chosen = chosen[totals[chosen] >= min(totals.max() / 2, totals.max())]
     return rows, [(int(partners[it]), int(it)) for it in chosen]
 
 
-def _change_in(before: Reals, after: Reals) -> Change:
+def _change_in(before: FloatArray, after: FloatArray) -> Change:
     return Change(Measure.of(before.mean(axis=0)), Measure.of(after.mean(axis=0)))
 
 
 def _name_changes(a: Side, b: Side, pairs: list[tuple[int, int]]) -> Iterator[Row]:
-    def costs(side: Side, lanes: list[int]) -> tuple[list[dict[Name, Cost]], int]:
-        steps = np.arange(min(len(side.grid.numbers), _MOST_STEPS))
-        return list(time_by_name(side.run, side.grid, dict.fromkeys(lanes, steps)).values()), len(
-            steps
-        )
+    def costs(side: Side, tracks: list[int]) -> tuple[list[dict[Name, Cost]], int]:
+        steps = np.arange(min(len(side.matrix.numbers), _MAX_STEPS))
+        return list(
+            time_by_name(side.run, side.matrix, dict.fromkeys(tracks, steps)).values()
+        ), len(steps)
 
-    def measure(name: Name, lanes: list[dict[Name, Cost]], steps: int) -> tuple[Measure, float]:
-        own = [lane.get(name, Cost()) for lane in lanes]
+    def measure(name: Name, tracks: list[dict[Name, Cost]], steps: int) -> tuple[Measure, float]:
+        own = [track.get(name, Cost()) for track in tracks]
         mean_ns, calls, variance = np.mean(
             [(it.mean_ns, it.calls, it.variance) for it in own], axis=0
         )
         return Measure(float(mean_ns), float(np.sqrt(variance)), 0, steps), float(calls)
 
     old, new = costs(a, [it for it, _ in pairs]), costs(b, [it for _, it in pairs])
-    for name in sorted({name for lanes, _ in (old, new) for lane in lanes for name in lane}):
+    for name in sorted({name for tracks, _ in (old, new) for track in tracks for name in track}):
         (before, old_calls), (after, new_calls) = measure(name, *old), measure(name, *new)
         calls = {"calls_before": old_calls, "calls_after": new_calls}
         yield {"kind": name[0], "name": name[1], **Change(before, after).as_row(), **calls}
@@ -194,12 +198,12 @@ def _sentences(
 ) -> Iterator[str]:
     old, new = duration(step.before.mean_ns), duration(step.after.mean_ns)
     times = f"took {old} and now takes {new}"
-    if _are_guessed_apart(a.grid, b.grid):
+    if _are_guessed_apart(a.matrix, b.matrix):
         yield "The steps cannot be compared: they are guessed, from different things that repeat."
         yield "Name the range that marks them with --step-range."
         return
     if state == "unknown":
-        yield f"A step {times}. Telling that from noise needs {FEWEST_STEPS} steps after the first."
+        yield f"A step {times}. Telling that from noise needs {MIN_STEPS} steps after the first."
     elif state == "same":
         yield f"No change: a step {times}. Noise would explain {duration(step.noise_ns)}."
     else:
@@ -208,13 +212,13 @@ def _sentences(
         if step.is_from_pauses:
             yield "That is a mean: most steps are as they were."
         yield from _place(step, phases, names)
-    if abs(a.paused_share - b.paused_share) > _LEAST_LISTED:
+    if abs(a.paused_share - b.paused_share) > _MIN_LISTED:
         shares = f"{a.paused_share:.0%} of A and {b.paused_share:.0%} of B"
         yield f"Evaluations and checkpoints, which take {shares}, are left out where steps allow."
-    sizes = [len(it.grid.lanes) for it in (a, b)]
+    sizes = [len(it.matrix.tracks) for it in (a, b)]
     if sizes[0] != sizes[1]:
         yield f"The jobs differ in size: {counted(sizes[0], 'rank')}, and then {sizes[1]:,}."
-    if a.grid.lanes[0].marked.mark != b.grid.lanes[0].marked.mark:
+    if a.matrix.tracks[0].marked.mark != b.matrix.tracks[0].marked.mark:
         yield "Their steps are marked in different ways; --step-range names one range for both."
 
 

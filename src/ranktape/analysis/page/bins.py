@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ranktape.ingest.arrays import Numbers
+from ranktape.arrays.grouping import IntArray
 
 Item = TypeVar("Item")
 
@@ -22,7 +22,7 @@ def worst_of(items: list[Item], most: int, badness: Callable[[Item], Any]) -> li
     return [max(items[at : at + size], key=badness) for at in range(0, len(items), size)]
 
 
-def worst_cells(values: np.ndarray, height: int, width: int) -> tuple[Numbers, Numbers]:
+def worst_cells(values: np.ndarray, height: int, width: int) -> tuple[IntArray, IntArray]:
     """For each block of that size, the row and the column of its greatest value."""
     rows, columns = -(-values.shape[0] // height), -(-values.shape[1] // width)
     padded = np.full((rows * height, columns * width), -np.inf, np.float32)

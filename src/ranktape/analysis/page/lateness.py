@@ -7,49 +7,51 @@ import numpy as np
 from ranktape.analysis.page.bins import bin_size, in_ms, worst_cells
 from ranktape.analysis.report import Row
 from ranktape.analysis.stragglers.peers import Peers
-from ranktape.analysis.timing.grid import Grid
-from ranktape.analysis.timing.lanes import WORK
-from ranktape.analysis.timing.survey import Survey
-from ranktape.ingest.arrays import Numbers
+from ranktape.arrays.grouping import IntArray
+from ranktape.model.breakdown.job import JobBreakdown
+from ranktape.model.breakdown.step_matrix import StepMatrix
+from ranktape.model.breakdown.tracks import WORK
 
-MOST_ROWS, MOST_COLUMNS = 128, 256
-_MOST_LISTED = 6
+MAX_ROWS, MAX_COLUMNS = 128, 256
+_MAX_LISTED = 6
 
 
-def step_curve(grid: Grid) -> Row:
+def step_curve(matrix: StepMatrix) -> Row:
     """Its bins are the map's columns."""
-    width = bin_size(len(grid.numbers), MOST_COLUMNS)
-    firsts = np.arange(0, len(grid.numbers), width)
-    counts = np.diff(firsts, append=len(grid.numbers))
+    width = bin_size(len(matrix.numbers), MAX_COLUMNS)
+    firsts = np.arange(0, len(matrix.numbers), width)
+    counts = np.diff(firsts, append=len(matrix.numbers))
     return {
         "width": width,
-        "numbers": grid.numbers[firsts].tolist(),
-        "mean_ms": in_ms(np.add.reduceat(grid.step_ns, firsts) / counts),
-        "longest_ms": in_ms(np.maximum.reduceat(grid.step_ns, firsts)),
+        "numbers": matrix.numbers[firsts].tolist(),
+        "mean_ms": in_ms(np.add.reduceat(matrix.step_ns, firsts) / counts),
+        "longest_ms": in_ms(np.maximum.reduceat(matrix.step_ns, firsts)),
     }
 
 
-def lateness_map(survey: Survey, grid: Grid, culprits: set[int], origin_ns: int) -> Row | None:
+def lateness_map(
+    breakdown: JobBreakdown, matrix: StepMatrix, culprits: set[int], origin_ns: int
+) -> Row | None:
     """Lateness is a lane's own work, without waits, less the median of its peers'."""
-    if len(grid.lanes) < 2:
+    if len(matrix.tracks) < 2:
         return None
-    excess = Peers(grid, survey.exchanges).over_others()
-    late_ns, names = excess.total, _names(survey, grid)
-    height, width = bin_size(len(names), MOST_ROWS), bin_size(len(grid.numbers), MOST_COLUMNS)
-    lanes, steps = worst_cells(late_ns, height, width)
-    is_culprit = np.array([lane.rank in culprits for lane in grid.lanes])
+    excess = Peers(matrix, breakdown.matches).over_others()
+    late_ns, names = excess.total, _names(breakdown, matrix)
+    height, width = bin_size(len(names), MAX_ROWS), bin_size(len(matrix.numbers), MAX_COLUMNS)
+    tracks, steps = worst_cells(late_ns, height, width)
+    is_culprit = np.array([track.rank in culprits for track in matrix.tracks])
     means_ns, worst_steps = late_ns.mean(axis=1, dtype=float), late_ns.argmax(axis=1)
-    latest = np.lexsort((-means_ns, ~is_culprit))[:_MOST_LISTED]
+    latest = np.lexsort((-means_ns, ~is_culprit))[:_MAX_LISTED]
     return {
         "height": height,
         "rows": [
             _row(names[at : at + height], is_culprit[at : at + height])
             for at in range(0, len(names), height)
         ],
-        "late_ms": in_ms(late_ns[lanes, steps]),
-        "lane": lanes.tolist(),
+        "late_ms": in_ms(late_ns[tracks, steps]),
+        "lane": tracks.tolist(),
         "step": steps.tolist(),
-        "phase": np.array(WORK)[excess.by_phase[lanes, steps].argmax(axis=2)].tolist(),
+        "phase": np.array(WORK)[excess.by_phase[tracks, steps].argmax(axis=2)].tolist(),
         "latest": [
             {
                 "lane": int(it),
@@ -61,21 +63,21 @@ def lateness_map(survey: Survey, grid: Grid, culprits: set[int], origin_ns: int)
             for it in latest
         ],
         "lanes": {
-            it: {"name": names[it], "rank": grid.lanes[it].rank}
-            for it in np.union1d(lanes, latest).tolist()
+            it: {"name": names[it], "rank": matrix.tracks[it].rank}
+            for it in np.union1d(tracks, latest).tolist()
         },
-        "steps": _spans(grid, np.union1d(steps, worst_steps[latest]), origin_ns),
+        "steps": _spans(matrix, np.union1d(steps, worst_steps[latest]), origin_ns),
     }
 
 
-def _names(survey: Survey, grid: Grid) -> list[str]:
-    has_several_gpus = len({lane.process_id for lane in grid.lanes}) < len(grid.lanes)
+def _names(breakdown: JobBreakdown, matrix: StepMatrix) -> list[str]:
+    has_several_gpus = len({track.process_id for track in matrix.tracks}) < len(matrix.tracks)
     names = []
-    for lane in grid.lanes:
-        pid = survey.processes[lane.process_id]["pid"]
-        owner = f"pid {pid}" if lane.rank is None else f"rank {lane.rank}"
+    for track in matrix.tracks:
+        pid = breakdown.processes[track.process_id]["pid"]
+        owner = f"pid {pid}" if track.rank is None else f"rank {track.rank}"
         names.append(
-            owner + f", GPU {lane.device}" * (has_several_gpus and lane.device is not None)
+            owner + f", GPU {track.device}" * (has_several_gpus and track.device is not None)
         )
     return names
 
@@ -85,10 +87,13 @@ def _row(names: list[str], is_culprit: np.ndarray) -> Row:
     return {"name": names[int(is_culprit.argmax())], "is_culprit": bool(is_culprit.any())}
 
 
-def _spans(grid: Grid, steps: Numbers, origin_ns: int) -> dict[int, tuple[int, int, int]]:
+def _spans(matrix: StepMatrix, steps: IntArray, origin_ns: int) -> dict[int, tuple[int, int, int]]:
     """For each of those steps: its number, its first start and its last end."""
-    own = [lane.steps[places[steps]] for lane, places in zip(grid.lanes, grid.places, strict=True)]
+    own = [
+        track.steps[places[steps]]
+        for track, places in zip(matrix.tracks, matrix.places, strict=True)
+    ]
     starts = reduce(np.minimum, (it.starts for it in own)) - origin_ns
     ends = reduce(np.maximum, (it.ends for it in own)) - origin_ns
-    spans = zip(grid.numbers[steps].tolist(), starts.tolist(), ends.tolist(), strict=True)
+    spans = zip(matrix.numbers[steps].tolist(), starts.tolist(), ends.tolist(), strict=True)
     return dict(zip(steps.tolist(), spans, strict=True))

@@ -2,10 +2,10 @@
 
 from ranktape.analysis.page.bins import clipped
 from ranktape.analysis.report import Row
-from ranktape.queries import load_query
 from ranktape.store.run import Run
+from ranktape.util.queries import load_query
 
-_MOST_METRICS, _MOST_LINES, MOST_BINS = 48, 8, 200
+_MAX_METRICS, _MAX_LINES, MAX_BINS = 48, 8, 200
 
 
 def metric_charts(run: Run, attempt: int, culprits: set[int], origin_ns: int) -> Row:
@@ -29,14 +29,14 @@ def _metrics(run: Run, attempt: int, culprits: set[int]) -> dict[int, Row]:
             "metric_series",
             attempt=int(attempt),
             culprits=f"{sorted(map(int, culprits))}::bigint[]",
-            most_bins=MOST_BINS,
-            most_metrics=_MOST_METRICS,
+            most_bins=MAX_BINS,
+            most_metrics=_MAX_METRICS,
         )
     )
     rows = run.sql("from page_metrics order by metric").to_pylist()
     metrics: dict[int, Row] = {it["metric"]: {**it, "all": None, "lines": []} for it in rows}
     for line in run.sql(
-        load_query("analysis.page", "metric_bins", most_lines=_MOST_LINES)
+        load_query("analysis.page", "metric_bins", most_lines=_MAX_LINES)
     ).to_pylist():
         metric = metrics[line.pop("metric")]
         if line["owner"] is None:

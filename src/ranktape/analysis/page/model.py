@@ -1,24 +1,26 @@
 """The time of each operator of the model and of its kernels, in a sample of the job."""
 
-from ranktape.analysis.compute.rules import Rules
-from ranktape.analysis.operators.sample import PREFIX, take_host_sample
 from ranktape.analysis.page.bins import clipped
 from ranktape.analysis.report import Report, Row
-from ranktape.analysis.timing.grid import Grid
-from ranktape.analysis.timing.survey import Survey
-from ranktape.queries import load_query
+from ranktape.model.breakdown.job import JobBreakdown
+from ranktape.model.breakdown.step_matrix import StepMatrix
+from ranktape.model.compute.rules import Rules
+from ranktape.model.operators.sample import PREFIX, take_host_sample
 from ranktape.store.run import Run
+from ranktape.util.queries import load_query
 
-MOST_OPERATORS, MOST_KERNELS = 2500, 5000
+MAX_OPERATORS, MAX_KERNELS = 2500, 5000
 
 
 def model_times(
-    run: Run, survey: Survey, grid: Grid | None, report: Report, rules: Rules
+    run: Run, breakdown: JobBreakdown, matrix: StepMatrix | None, report: Report, rules: Rules
 ) -> Row | None:
     """Times are sums over the sample, on the GPU if the job has work there."""
     if on_gpu := bool(report["compute"]):
         steps = report["compute"]["sample"]["steps"]
-    elif _may_have_operators(report) and (sample := take_host_sample(run, survey, grid, rules)):
+    elif _may_have_operators(report) and (
+        sample := take_host_sample(run, breakdown, matrix, rules)
+    ):
         steps = sample.steps
     else:
         return None
@@ -28,16 +30,16 @@ def model_times(
         query = load_query("analysis.page", name, prefix=PREFIX, chosen=chosen, **fragments)
         return run.sql(query).to_pylist()
 
-    ask("number_operators", time="gpu_ns" if on_gpu else "cpu_ns", most=MOST_OPERATORS)
+    ask("number_operators", time="gpu_ns" if on_gpu else "cpu_ns", most=MAX_OPERATORS)
     if not (operators := ask("operators")):
         return None
-    kernels = ask("kernels", most=MOST_KERNELS + 1) if on_gpu else []
+    kernels = ask("kernels", most=MAX_KERNELS + 1) if on_gpu else []
     return {
         "on_gpu": on_gpu,
         "sample": {**ask("sampled")[0], "steps": steps},
         "operators": [{**it, "name": clipped(it["name"])} for it in operators],
-        "kernels": [{**it, "name": clipped(it["name"])} for it in kernels[:MOST_KERNELS]],
-        "lacks_kernels": len(kernels) > MOST_KERNELS,
+        "kernels": [{**it, "name": clipped(it["name"])} for it in kernels[:MAX_KERNELS]],
+        "lacks_kernels": len(kernels) > MAX_KERNELS,
     }
 
 

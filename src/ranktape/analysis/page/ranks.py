@@ -5,9 +5,9 @@ from typing import Any
 
 from ranktape.analysis.page.bins import bin_size, clipped, worst_of
 from ranktape.analysis.report import Report, Row
-from ranktape.analysis.timing.lanes import WORK
+from ranktape.model.breakdown.tracks import WORK
 
-_MOST_ROWS, _MOST_BARS = 2048, 16
+_MAX_ROWS, _MAX_BARS = 2048, 16
 
 
 def culprits_of(report: Report) -> set[int]:
@@ -77,11 +77,11 @@ def _bounded(rows: list[Row], own_time: Callable[[Row], float]) -> Row:
     def badness(row: Row) -> Any:
         return row["is_culprit"], own_time(row)
 
-    kept = worst_of(rows, _MOST_ROWS, badness)
+    kept = worst_of(rows, _MAX_ROWS, badness)
     places = [place for place, it in enumerate(kept) if any(it["parts"].values())]
     return {
         "count": len(rows),
         "rows": kept,
-        "bars": worst_of(places, _MOST_BARS, lambda place: badness(kept[place])),
-        "per_bar": bin_size(len(rows), _MOST_ROWS) * bin_size(len(places), _MOST_BARS),
+        "bars": worst_of(places, _MAX_BARS, lambda place: badness(kept[place])),
+        "per_bar": bin_size(len(rows), _MAX_ROWS) * bin_size(len(places), _MAX_BARS),
     }

@@ -8,7 +8,7 @@ from ranktape.analysis.summaries import phase_columns
 
 def side_contents(side: Side) -> Row:
     """Its steps, and its mean step by phase, over all ranks."""
-    means = phase_columns(side.grid.times.mean(axis=(0, 1), dtype=float) / 1e6)
+    means = phase_columns(side.matrix.times.mean(axis=(0, 1), dtype=float) / 1e6)
     parts = {name: float(it) for name, it in means.items()}
     parts["unsplit"] = round(parts.pop("collective") - parts["wait"] - parts["transfer"], 4)
-    return {"steps": step_curve(side.grid), "parts": parts}
+    return {"steps": step_curve(side.matrix), "parts": parts}

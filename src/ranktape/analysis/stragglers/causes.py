@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ranktape.analysis.stragglers.peers import Excess
-from ranktape.analysis.timing.lanes import WORK
+from ranktape.model.breakdown.tracks import WORK
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ IN_TENSORFLOW = Cause(
     "Check its input pipeline, its CPU limit and its link to any parameter servers. "
     "--python-sampling=true shows whether the time is in TensorFlow or in the script.",
 )
-_LEAST_PHASE, _ALIKE = 0.08, 0.4
+_MIN_PHASE, _ALIKE = 0.08, 0.4
 
 
 def cause_of(excess: Excess, cells: Any, on_gpu: bool) -> Cause:
@@ -77,7 +77,7 @@ def cause_of(excess: Excess, cells: Any, on_gpu: bool) -> Cause:
     cause = _IN_PHASE[WORK[phase]]
     if excess.held[cells].mean() > extra.clip(min=0).sum():
         return _HELD
-    is_large = usual > _LEAST_PHASE * usual.sum()
+    is_large = usual > _MIN_PHASE * usual.sum()
     slowdowns = extra / usual.clip(min=1)
     is_spread = is_large[phase] and (slowdowns[is_large] > _ALIKE * slowdowns[phase]).sum() > 1
     if not on_gpu or excess.is_mostly_on_host(cells):

@@ -9,16 +9,16 @@ import numpy as np
 
 from ranktape.analysis.findings import duration
 from ranktape.analysis.stragglers.causes import Cause
-from ranktape.analysis.timing.grid import Grid
-from ranktape.analysis.timing.names import Cost, Name, noun, shown, time_by_name
-from ranktape.ingest.arrays import Numbers
-from ranktape.queries import load_query
-from ranktape.store.narrowing import of_processes
+from ranktape.arrays.grouping import IntArray
+from ranktape.model.breakdown.step_matrix import StepMatrix
+from ranktape.model.breakdown.time_by_name import Cost, Name, noun, shown, time_by_name
+from ranktape.store.pushdown import of_processes
 from ranktape.store.run import Run
+from ranktape.util.queries import load_query
 
-_MOST_STEPS, _MOST_PLACES = 100, 3
+_MAX_STEPS, _MAX_PLACES = 100, 3
 _EXPLAINS = 0.6  # of the excess
-_FEWEST_STACKS = 3
+_MIN_STACKS = 3
 _THROTTLES = {
     "Throttled by Power": ("gpu", "Its GPU is slowed by its power limit"),
     "Throttled by Heat": ("gpu", "Its GPU is slowed by heat"),
@@ -41,22 +41,24 @@ class Comparison:
 
     culprit: int
     peers: list[int]
-    steps: Numbers
+    steps: IntArray
     excess_ns: float  # in each of those steps
 
 
-def gather(run: Run, grid: Grid, comparison: Comparison, cause: Cause) -> Evidence:
+def gather(run: Run, matrix: StepMatrix, comparison: Comparison, cause: Cause) -> Evidence:
     evidence = Evidence()
     if comparison.peers:
-        _add_places(evidence, run, grid, comparison, cause)
-        _add_throttling(evidence, run, grid, comparison)
+        _add_places(evidence, run, matrix, comparison, cause)
+        _add_throttling(evidence, run, matrix, comparison)
     if not cause.in_kernels:
-        _add_stacks(evidence, run, grid, comparison)
+        _add_stacks(evidence, run, matrix, comparison)
     return evidence
 
 
-def _add_places(evidence: Evidence, run: Run, grid: Grid, it: Comparison, cause: Cause) -> None:
-    costs = time_by_name(run, grid, dict.fromkeys((it.culprit, *it.peers), it.steps[:_MOST_STEPS]))
+def _add_places(
+    evidence: Evidence, run: Run, matrix: StepMatrix, it: Comparison, cause: Cause
+) -> None:
+    costs = time_by_name(run, matrix, dict.fromkeys((it.culprit, *it.peers), it.steps[:_MAX_STEPS]))
     own = {
         name: cost
         for name, cost in costs[it.culprit].items()
@@ -79,7 +81,7 @@ def _add_places(evidence: Evidence, run: Run, grid: Grid, it: Comparison, cause:
         holding.sort(key=lambda name: -own[name].mean_ns)
         chosen = list({noun(name[0]): name for name in holding}.values())
         chosen.sort(key=lambda name: own[name].mean_ns)
-    for name in chosen[:_MOST_PLACES]:
+    for name in chosen[:_MAX_PLACES]:
         mine, theirs = own[name], usual(name)
         line = f"The {shown(name)} takes {duration(mine.mean_ns)} in a step"
         if not theirs.calls:
@@ -93,9 +95,9 @@ def _add_places(evidence: Evidence, run: Run, grid: Grid, it: Comparison, cause:
         evidence.places.append({"kind": name[0], "name": name[1], **times})
 
 
-def _add_throttling(evidence: Evidence, run: Run, grid: Grid, it: Comparison) -> None:
-    culprit, *peers = (grid.lanes[lane].process_id for lane in (it.culprit, *it.peers))
-    steps = grid.lanes[it.culprit].steps[grid.places[it.culprit]]
+def _add_throttling(evidence: Evidence, run: Run, matrix: StepMatrix, it: Comparison) -> None:
+    culprit, *peers = (matrix.tracks[track].process_id for track in (it.culprit, *it.peers))
+    steps = matrix.tracks[it.culprit].steps[matrix.places[it.culprit]]
     query = load_query(
         "analysis.stragglers",
         "throttling",
@@ -120,18 +122,18 @@ def _add_throttling(evidence: Evidence, run: Run, grid: Grid, it: Comparison) ->
             evidence.throttled, evidence.throttling = "gpu", "Its GPU runs at a lower clock."
 
 
-def _add_stacks(evidence: Evidence, run: Run, grid: Grid, it: Comparison) -> None:
-    lane = grid.lanes[it.culprit]
-    steps = lane.marked.spans[grid.places[it.culprit, it.steps]]
+def _add_stacks(evidence: Evidence, run: Run, matrix: StepMatrix, it: Comparison) -> None:
+    track = matrix.tracks[it.culprit]
+    steps = track.marked.spans[matrix.places[it.culprit, it.steps]]
     samples = run.sql(
         "select start_ns, name from samples "
         "where kind = 'python' and process_id = ? and tid = ? and start_ns between ? and ?",
-        [lane.process_id, lane.marked.tid, int(steps.starts[0]), int(steps.ends[-1])],
+        [track.process_id, track.marked.tid, int(steps.starts[0]), int(steps.ends[-1])],
     ).to_arrow()
     times = samples["start_ns"].to_numpy()
     is_inside = times < steps.ends[np.searchsorted(steps.starts, times, "right") - 1]
     frames = Counter(samples["name"].filter(is_inside).to_pylist())
     share = it.excess_ns / (steps.ends - steps.starts).mean()
     for frame, count in frames.most_common(1):
-        if count >= _FEWEST_STACKS and abs(count / frames.total() - share) < share / 2:
+        if count >= _MIN_STACKS and abs(count / frames.total() - share) < share / 2:
             evidence.lines.append(f"{count:,} of {frames.total():,} Python stacks end in {frame}.")

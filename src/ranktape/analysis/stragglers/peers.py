@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from ranktape.analysis.timing.exchanges import Exchanges
-from ranktape.analysis.timing.grid import Grid
-from ranktape.analysis.timing.lanes import (
+from ranktape.arrays.grouping import BoolArray, IntArray, groups_of
+from ranktape.model.breakdown.step_matrix import StepMatrix
+from ranktape.model.breakdown.tracks import (
+    CATEGORIES,
     FIXED,
     HELD,
-    LABELS,
     OTHER,
     STARVED,
     WORK,
-    Label,
-    Lane,
-    Strand,
+    RankTrack,
+    TimeCategory,
     Times,
+    TrackTimes,
 )
-from ranktape.ingest.arrays import Flags, Numbers, groups_of
+from ranktape.model.collectives.waits import MatchedCollectives
 
 # The kinds of work: those of a lane's pieces, and then its host's by phase.
 _BUSY, _OWN, _HOST = slice(0, len(WORK)), slice(0, FIXED), slice(FIXED, None)
@@ -43,9 +43,9 @@ class Excess:
         return self.removable[:, :, _OWN].sum(axis=2), self.removable[:, :, _HOST].sum(axis=2)
 
     @cached_property
-    def is_on_host(self) -> Flags:
+    def is_on_host(self) -> BoolArray:
         own, host = self.sides
-        is_on_host: Flags = host > np.abs(own)
+        is_on_host: BoolArray = host > np.abs(own)
         return is_on_host
 
     @cached_property
@@ -83,21 +83,23 @@ class Excess:
 
 
 class Peers:
-    def __init__(self, grid: Grid, exchanges: Exchanges, blames_holds: bool = False) -> None:
+    def __init__(
+        self, matrix: StepMatrix, matches: MatchedCollectives, blames_holds: bool = False
+    ) -> None:
         """A GPU that is held up mostly waits for something unrecorded, so that is a last resort."""
-        times, lanes = grid.times, grid.lanes
+        times, tracks = matrix.times, matrix.tracks
         self._work = np.stack(
-            [_work_of(lane)[own] for lane, own in zip(lanes, grid.places, strict=True)]
+            [_work_of(track)[own] for track, own in zip(tracks, matrix.places, strict=True)]
         )
-        self._is_fed = np.array([lane.feeder is not None for lane in lanes])
-        self.roles, calls = _roles(grid, exchanges)
+        self._is_fed = np.array([track.host_track is not None for track in tracks])
+        self.roles, calls = _roles(matrix, matches)
         self.has_calls = bool(calls.any())
         # A checkpoint or an evaluation has unmarked work around it.
-        self._is_paused = grid.pauses.sum(axis=2) > 0
+        self._is_paused = matrix.pauses.sum(axis=2) > 0
         self._is_paused &= ~self._is_paused.all(axis=0)
-        self._on_gpu = grid.on_gpu
+        self._on_gpu = matrix.on_gpu
         # Where a collective's kernel was lost, the wait in it looks like an idle GPU.
-        self._lost_calls = (calls < np.median(calls, axis=1, keepdims=True)) & grid.on_gpu
+        self._lost_calls = (calls < np.median(calls, axis=1, keepdims=True)) & matrix.on_gpu
         paces = times.sum(axis=2).mean(axis=1)
         # Lanes that keep in step with no collective wait for each other in some way unseen.
         self.waits_unseen = bool(not self.has_calls and np.ptp(paces) < _SAME_PACE * paces.mean())
@@ -114,7 +116,7 @@ class Peers:
                 usual[members] = _median_of_others(self._work[members])
         return self._excess(usual)
 
-    def over(self, is_sound: Flags) -> Excess:
+    def over(self, is_sound: BoolArray) -> Excess:
         """Against the sound lanes in the same role, or else all the sound ones."""
         usual = np.empty_like(self._work)
         for members in groups_of(self.roles):
@@ -140,10 +142,10 @@ class Peers:
     def _excess(self, usual: Times) -> Excess:
         surplus = self._work - usual
         unmarked = surplus[:, :, FIXED + OTHER if self._on_gpu else OTHER]
-        for lane in np.flatnonzero(self._is_paused.any(axis=1)):
-            ordinary = unmarked[lane, ~self._is_paused[lane]]
+        for track in np.flatnonzero(self._is_paused.any(axis=1)):
+            ordinary = unmarked[track, ~self._is_paused[track]]
             most = max(np.median(ordinary), 0) if len(ordinary) else 0
-            unmarked[lane, self._is_paused[lane]] = unmarked[lane, self._is_paused[lane]].clip(
+            unmarked[track, self._is_paused[track]] = unmarked[track, self._is_paused[track]].clip(
                 max=most
             )
         if self.waits_unseen:
@@ -152,20 +154,20 @@ class Peers:
         return Excess(surplus, usual)
 
 
-def _work_of(lane: Lane) -> Times:
-    times = _times_of(lane.strand)
-    if lane.feeder:
-        host = _times_of(lane.feeder.strand)[:, _BUSY]
+def _work_of(track: RankTrack) -> Times:
+    times = _times_of(track.timing)
+    if track.host_track:
+        host = _times_of(track.host_track.timing)[:, _BUSY]
     else:
-        host = times[:, Label.STARVED : Label.HELD]
-    columns = (times[:, _BUSY], np.zeros(len(times)), times[:, Label.HELD], host)
+        host = times[:, TimeCategory.STARVED : TimeCategory.HELD]
+    columns = (times[:, _BUSY], np.zeros(len(times)), times[:, TimeCategory.HELD], host)
     return np.column_stack(columns).astype(np.float32)
 
 
-def _times_of(strand: Strand) -> Times:
+def _times_of(timing: TrackTimes) -> Times:
     """What delays a step from its very start looks like part of the evaluation before it."""
-    is_unmarked = np.isin(np.arange(LABELS), [WORK.index("gc"), OTHER])
-    times: Times = strand.times + strand.before * is_unmarked
+    is_unmarked = np.isin(np.arange(CATEGORIES), [WORK.index("gc"), OTHER])
+    times: Times = timing.times + timing.before * is_unmarked
     return times
 
 
@@ -179,14 +181,14 @@ def _median_of_others(values: Times, lower: bool = False) -> Times:
     return median
 
 
-def _roles(grid: Grid, exchanges: Exchanges) -> tuple[Numbers, Numbers]:
+def _roles(matrix: StepMatrix, matches: MatchedCollectives) -> tuple[IntArray, IntArray]:
     """Lanes that make the same kinds of call share a role. Also counts each one's calls by step."""
     kinds, counts = [], []
-    for lane, places in zip(grid.lanes, grid.places, strict=True):
-        calls, steps = exchanges.calls[lane.calls], lane.steps[places]
+    for track, places in zip(matrix.tracks, matrix.places, strict=True):
+        calls, steps = matches.calls[track.calls], track.steps[places]
         keys = (calls.name.astype(np.int64) * 3 + calls.direction + 1) * (1 << 32) + calls.size
         distinct, repeats = np.unique(keys, return_counts=True)
-        kinds.append(distinct[repeats > len(lane.steps) / 2].tobytes())
+        kinds.append(distinct[repeats > len(track.steps) / 2].tobytes())
         counts.append(
             np.diff(np.searchsorted(calls.start_ns, [steps.starts, steps.ends]), axis=0)[0]
         )

@@ -4,41 +4,41 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ranktape.analysis.timing.lanes import FIXED, Strand, Times
-from ranktape.ingest.arrays import Flags, Numbers, Reals, medians_by, numbered
+from ranktape.arrays.grouping import BoolArray, FloatArray, IntArray, medians_by, numbered
+from ranktape.model.breakdown.tracks import FIXED, Times, TrackTimes
 
 
 class Pieces:
     """The strands are laid end to end. A piece has the number of the cut at which it starts."""
 
-    def __init__(self, strands: Sequence[Strand], places: Numbers, roles: Numbers) -> None:
+    def __init__(self, timings: Sequence[TrackTimes], places: IntArray, roles: IntArray) -> None:
         """`places` has, for each strand, the steps that are kept."""
         self._cuts, work, steps = [], [], []
-        for strand, own in zip(strands, places, strict=True):
-            kept = strand.steps[own]
-            first, last = strand.cuts.searchsorted([kept.starts[0], kept.ends[-1]])
-            self._cuts.append(cuts := strand.cuts[first : last + 1])
-            work += [strand.pieces[first:last], np.zeros((1, FIXED + 1), np.float32)]
+        for timing, own in zip(timings, places, strict=True):
+            kept = timing.steps[own]
+            first, last = timing.cuts.searchsorted([kept.starts[0], kept.ends[-1]])
+            self._cuts.append(cuts := timing.cuts[first : last + 1])
+            work += [timing.pieces[first:last], np.zeros((1, FIXED + 1), np.float32)]
             steps.append(np.searchsorted(kept.ends, cuts, "right").clip(max=len(own) - 1))
         counts = [len(cuts) for cuts in self._cuts]
         self._firsts = np.cumsum([0, *counts])
-        self.cuts: Numbers = np.concatenate(self._cuts)
-        self.steps: Numbers = np.concatenate(steps)  # between two steps, the later one
+        self.cuts: IntArray = np.concatenate(self._cuts)
+        self.steps: IntArray = np.concatenate(steps)  # between two steps, the later one
         self.linked = np.delete(np.arange(len(self.cuts)), self._firsts[1:] - 1)
         self._work = np.vstack(work)
-        self._lengths: Reals = self._work.sum(axis=1, dtype=np.float64)
+        self._lengths: FloatArray = self._work.sum(axis=1, dtype=np.float64)
 
-        cells = np.repeat(np.arange(len(strands)), counts) * places.shape[1] + self.steps
-        calls = np.concatenate([self.at(index, it.calls) for index, it in enumerate(strands)])
+        cells = np.repeat(np.arange(len(timings)), counts) * places.shape[1] + self.steps
+        calls = np.concatenate([self.at(index, it.calls) for index, it in enumerate(timings)])
         self._find_slots(cells, calls[calls >= 0], np.repeat(roles, places.shape[1]))
 
-    def at(self, strand: int, times: Numbers) -> Numbers:
+    def at(self, timing: int, times: IntArray) -> IntArray:
         """The numbers of a strand's cuts at these times; -1 outside the steps that are kept."""
-        cuts = self._cuts[strand]
+        cuts = self._cuts[timing]
         is_inside = (times >= cuts[0]) & (times <= cuts[-1])
-        return np.where(is_inside, self._firsts[strand] + cuts.searchsorted(times), -1)
+        return np.where(is_inside, self._firsts[timing] + cuts.searchsorted(times), -1)
 
-    def _find_slots(self, cells: Numbers, calls: Numbers, roles: Numbers) -> None:
+    def _find_slots(self, cells: IntArray, calls: IntArray, roles: IntArray) -> None:
         """A slot runs from one call to the next. Peers that make the same calls have the same."""
         begins = np.diff(cells, prepend=-1) != 0
         begins[calls] = True
@@ -49,7 +49,7 @@ class Pieces:
         firsts = np.maximum.accumulate(np.where(np.diff(self._cells, prepend=-1) != 0, numbers, 0))
         self._alike = numbered(roles[self._cells], counts, numbers - firsts)
 
-    def lengths_without(self, removed: Times, evens: bool) -> Reals:
+    def lengths_without(self, removed: Times, evens: bool) -> FloatArray:
         lengths, cells = self._lengths.copy(), self._cells
         by_cell = removed.reshape(-1, FIXED).astype(float)
         is_untouched = (np.count_nonzero(by_cell, axis=1) == 0)[cells]
@@ -60,7 +60,7 @@ class Pieces:
             lengths -= self._work[:, kind] * _ratio(taken, work)[self._slots]
         return lengths
 
-    def _evened(self, work: Reals, wanted: Reals) -> Reals:
+    def _evened(self, work: FloatArray, wanted: FloatArray) -> FloatArray:
         """What is left is shared among a step's slots as it is on average."""
         cells = self._cells
         shape = np.bincount(self._alike, work).astype(float)[self._alike] * (work > 0)
@@ -69,7 +69,7 @@ class Pieces:
         )
         return np.asarray(work - left)
 
-    def _taken(self, work: Reals, wanted: Reals, is_untouched: Flags) -> Reals:
+    def _taken(self, work: FloatArray, wanted: FloatArray, is_untouched: BoolArray) -> FloatArray:
         """First from the slots that are longer than usual: a delay is seldom spread evenly."""
         cells, alike = self._cells, self._alike
         has_peer = np.bincount(alike, is_untouched)[alike] > 0
@@ -77,12 +77,12 @@ class Pieces:
         is_used = (work > 0) & ~has_peer
         of_step = medians_by(cells[is_used], work[is_used], cells.max() + 1)[cells]
         surplus = (work - np.where(has_peer, of_peers, of_step)).clip(min=0)
-        taken: Reals = surplus * _ratio(wanted, np.bincount(cells, surplus)[cells]).clip(0, 1)
+        taken: FloatArray = surplus * _ratio(wanted, np.bincount(cells, surplus)[cells]).clip(0, 1)
         left, rest = wanted - np.bincount(cells, taken)[cells], work - taken
         taken += rest * _ratio(left, np.bincount(cells, rest)[cells]).clip(max=1)
         return taken
 
 
-def _ratio(part: Reals, whole: Reals) -> Reals:
-    ratio: Reals = np.divide(part, whole, out=np.zeros(len(part)), where=whole > 0)
+def _ratio(part: FloatArray, whole: FloatArray) -> FloatArray:
+    ratio: FloatArray = np.divide(part, whole, out=np.zeros(len(part)), where=whole > 0)
     return ratio

@@ -12,17 +12,17 @@ from ranktape.analysis.findings import (
     named_places,
     named_ranks,
 )
+from ranktape.analysis.stragglers.candidates import Candidate
 from ranktape.analysis.stragglers.causes import IN_TENSORFLOW, cause_of
 from ranktape.analysis.stragglers.evidence import Comparison, gather
 from ranktape.analysis.stragglers.peers import Peers
-from ranktape.analysis.stragglers.suspects import Suspect
-from ranktape.analysis.timing.grid import Grid
-from ranktape.analysis.timing.lanes import WORK
-from ranktape.analysis.timing.survey import Survey
-from ranktape.store.overview import as_runs
+from ranktape.jobs.overview import as_runs
+from ranktape.model.breakdown.job import JobBreakdown
+from ranktape.model.breakdown.step_matrix import StepMatrix
+from ranktape.model.breakdown.tracks import WORK
 from ranktape.store.run import Run
 
-_MOST_PEERS, _MOST_STEPS_LISTED = 3, 1000
+_MAX_PEERS, _MAX_STEPS_LISTED = 3, 1000
 
 
 @dataclass(frozen=True)
@@ -43,44 +43,44 @@ class Price:
 @dataclass(frozen=True)
 class Case:
     run: Run
-    survey: Survey
-    grid: Grid
+    breakdown: JobBreakdown
+    matrix: StepMatrix
     peers: Peers
 
-    def who(self, suspect: Suspect) -> tuple[str, bool]:
+    def who(self, suspect: Candidate) -> tuple[str, bool]:
         """Also says whether that is a plural."""
-        lanes, ranks = self.grid.lanes, self.grid.ranks(suspect.lanes)
-        owners = np.array([lane.process_id for lane in lanes])
-        if set(owners[suspect.lanes]) & set(owners[~suspect.lanes]) or not ranks:
+        tracks, ranks = self.matrix.tracks, self.matrix.ranks(suspect.tracks)
+        owners = np.array([track.process_id for track in tracks])
+        if set(owners[suspect.tracks]) & set(owners[~suspect.tracks]) or not ranks:
             return self._devices_or_pids(suspect, ranks)
-        rows = [self.survey.processes[it] for it in owners]
+        rows = [self.breakdown.processes[it] for it in owners]
         nodes, pods = (np.array([it[key] or "" for it in rows]) for key in ("node", "pod"))
-        own = sorted(set(nodes[suspect.lanes]) - {""})
-        if len(ranks) > len(own) > 0 and (np.isin(nodes, own) == suspect.lanes).all():
+        own = sorted(set(nodes[suspect.tracks]) - {""})
+        if len(ranks) > len(own) > 0 and (np.isin(nodes, own) == suspect.tracks).all():
             return f"{named_places(own)} ({named_ranks(ranks)})", len(own) > 1
-        places = f" ({named_places(own, list(pods[suspect.lanes]))})" if 0 < len(own) < 4 else ""
+        places = f" ({named_places(own, list(pods[suspect.tracks]))})" if 0 < len(own) < 4 else ""
         return named_ranks(ranks) + places, len(ranks) > 1
 
-    def _devices_or_pids(self, suspect: Suspect, ranks: list[int]) -> tuple[str, bool]:
-        lanes = [self.grid.lanes[it] for it in np.flatnonzero(suspect.lanes)]
-        pids = {self.survey.processes[it.process_id]["pid"] for it in lanes}
+    def _devices_or_pids(self, suspect: Candidate, ranks: list[int]) -> tuple[str, bool]:
+        tracks = [self.matrix.tracks[it] for it in np.flatnonzero(suspect.tracks)]
+        pids = {self.breakdown.processes[it.process_id]["pid"] for it in tracks}
         owner = named_ranks(ranks) if ranks else f"pid {as_runs(pids)}"
-        devices = {it.device for it in lanes if it.device is not None}
+        devices = {it.device for it in tracks if it.device is not None}
         of = f"GPU{'s' * (len(devices) > 1)} {as_runs(devices)} of " if devices else ""
         return of + owner, len(devices or pids) > 1
 
 
-def describe(case: Case, suspect: Suspect, price: Price, is_sound: np.ndarray) -> Finding:
-    grid, hits = case.grid, suspect.hits
-    cause = IN_TENSORFLOW if grid.is_opaque else cause_of(suspect.excess, hits, grid.on_gpu)
+def describe(case: Case, suspect: Candidate, price: Price, is_sound: np.ndarray) -> Finding:
+    matrix, hits = case.matrix, suspect.hits
+    cause = IN_TENSORFLOW if matrix.is_opaque else cause_of(suspect.excess, hits, matrix.on_gpu)
     sizes = suspect.excess.total * hits
     worst = int(sizes.sum(axis=1).argmax())
     steps = np.flatnonzero(hits[worst])
     is_peer = is_sound if is_sound.any() else ~hits[:, steps].any(axis=1)
     in_role = is_peer & (case.peers.roles == case.peers.roles[worst])
-    peers = np.flatnonzero(in_role if in_role.any() else is_peer)[:_MOST_PEERS].tolist()
+    peers = np.flatnonzero(in_role if in_role.any() else is_peer)[:_MAX_PEERS].tolist()
     found = gather(
-        case.run, grid, Comparison(worst, peers, steps, sizes[worst, steps].mean()), cause
+        case.run, matrix, Comparison(worst, peers, steps, sizes[worst, steps].mean()), cause
     )
 
     _, is_plural = case.who(suspect)
@@ -95,22 +95,22 @@ def describe(case: Case, suspect: Suspect, price: Price, is_sound: np.ndarray) -
         _delay(case, suspect, price),
         f"{subject} that time {doing}." if doing else "",
         found.throttling if suspect.pattern != "rotating" and not is_plural else "",
-        "" if grid.is_opaque else _without(price),
+        "" if matrix.is_opaque else _without(price),
     )
-    hit_steps = grid.numbers[hits.any(axis=0)].tolist()
+    hit_steps = matrix.numbers[hits.any(axis=0)].tolist()
     lines = [_own_time(case, suspect), *_lateness(case, suspect), *found.lines]
     if (
         found.lines
-        and suspect.lanes.sum() > 1
-        and (ranks := case.grid.ranks(np.arange(len(hits)) == worst))
+        and suspect.tracks.sum() > 1
+        and (ranks := case.matrix.ranks(np.arange(len(hits)) == worst))
     ):
         lines.insert(len(lines) - len(found.lines), f"The slowest is {named_ranks(ranks)}:")
     if suspect.pattern == "intermittent":
         lines.insert(0, f"The slow steps are {as_runs(hit_steps)}.")
-    lanes = [grid.lanes[it] for it in np.flatnonzero(suspect.lanes)]
+    tracks = [matrix.tracks[it] for it in np.flatnonzero(suspect.tracks)]
     return Finding(
         "straggler",
-        case.grid.ranks(suspect.lanes),
+        case.matrix.ranks(suspect.tracks),
         " ".join(filter(None, sentences)),
         "If it is a pipeline stage, move layers from it to the others. " * is_stage + cause.advice,
         cause.name,
@@ -119,10 +119,10 @@ def describe(case: Case, suspect: Suspect, price: Price, is_sound: np.ndarray) -
         {
             "pattern": suspect.pattern,
             "hosts": sorted(
-                {case.survey.processes[it.process_id]["host"] for it in lanes} - {None}
+                {case.breakdown.processes[it.process_id]["host"] for it in tracks} - {None}
             ),
-            "devices": sorted({it.device for it in lanes if it.device is not None}),
-            "steps": hit_steps[:_MOST_STEPS_LISTED],
+            "devices": sorted({it.device for it in tracks if it.device is not None}),
+            "steps": hit_steps[:_MAX_STEPS_LISTED],
             "share_of_run": price.cost_ns / price.step_ns,
             "step_ms": price.step_ns / 1e6,
             "step_ms_without": (price.step_ns - price.gain_ns) / 1e6,
@@ -136,7 +136,7 @@ def describe(case: Case, suspect: Suspect, price: Price, is_sound: np.ndarray) -
     )
 
 
-def _delay(case: Case, suspect: Suspect, price: Price) -> str:
+def _delay(case: Case, suspect: Candidate, price: Price) -> str:
     who, is_plural = case.who(suspect)
     cost, share = duration(price.cost_ns), f"{price.cost_ns / price.step_ns:.0%} of the run"
     hit, steps = int(suspect.hits.any(axis=0).sum()), suspect.hits.shape[1]
@@ -145,7 +145,7 @@ def _delay(case: Case, suspect: Suspect, price: Price) -> str:
         return f"A different rank is slow in {when}, which costs {cost} a step, {share}."
     who, ending = capitalised(who), "" if is_plural else "s"
     if not case.peers.has_calls:
-        if case.grid.is_opaque:  # the run need not wait for it
+        if case.matrix.is_opaque:  # the run need not wait for it
             share = share.replace("the run", "their time" if is_plural else "its time")
         mean = "" if hit == steps else f", on average ({hit:,} of {steps:,} steps are slow)"
         return f"{who} take{ending} {cost} longer than the others in a step{mean}, {share}."
@@ -165,39 +165,39 @@ def _without(price: Price) -> str:
     return f"Without it a step would take {alone}{rest}."
 
 
-def _own_time(case: Case, suspect: Suspect) -> str:
+def _own_time(case: Case, suspect: Candidate) -> str:
     usual, extra = (
         it[suspect.hits].mean() for it in (suspect.excess.usual_total, suspect.excess.total)
     )
-    if case.grid.is_opaque:
+    if case.matrix.is_opaque:
         return f"A slow step takes {duration(usual + extra)}, against the peers' {duration(usual)}."
     by_phase = suspect.excess.by_phase[suspect.hits].mean(axis=0)
     large = [it for it in np.argsort(-by_phase) if by_phase[it] > extra / 10]
     parts = ", ".join(f"{WORK[it]} +{duration(by_phase[it])}" for it in large)
     where = (
         " on the host" if suspect.excess.is_mostly_on_host(suspect.hits) else " on the GPU"
-    ) * case.grid.on_gpu
+    ) * case.matrix.on_gpu
     return (
         f"Own time{where}, without waits: {duration(usual + extra)} in a slow step, "
         f"against the peers' {duration(usual)}{f' ({parts})' * bool(parts)}."
     )
 
 
-def _lateness(case: Case, suspect: Suspect) -> list[str]:
-    exchanges, grid = case.survey.exchanges, case.grid
+def _lateness(case: Case, suspect: Candidate) -> list[str]:
+    matches, matrix = case.breakdown.matches, case.matrix
     if suspect.pattern != "constant" or not case.peers.has_calls:
         return []
     rows = np.concatenate(
-        [grid.calls_of(int(it), exchanges) for it in np.flatnonzero(suspect.lanes)]
+        [matrix.calls_of(int(it), matches) for it in np.flatnonzero(suspect.tracks)]
     )
-    collectives = exchanges.collective
-    entered = np.intersect1d(collectives[rows], collectives[exchanges.is_last])
-    last = np.unique(collectives[rows][exchanges.is_last[rows]])
+    collectives = matches.collective
+    entered = np.intersect1d(collectives[rows], collectives[matches.is_last])
+    last = np.unique(collectives[rows][matches.is_last[rows]])
     if not len(last):
         return []
-    waits = grid.waiting_ns
+    waits = matrix.waiting_ns
     return [
         f"Last to enter {len(last):,} of the {counted(len(entered), 'collective')} with a "
-        f"latecomer. The others stand waiting for {duration(waits[~suspect.lanes].mean())} in a "
-        f"step, against {duration(waits[suspect.lanes].mean())}."
+        f"latecomer. The others stand waiting for {duration(waits[~suspect.tracks].mean())} in a "
+        f"step, against {duration(waits[suspect.tracks].mean())}."
     ]

@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-_MOST_NAMES = 300_000
+_MAX_NAMES = 300_000
 _NUMBER = re.compile(r"\d+")
 
 
@@ -60,8 +60,8 @@ class Catalog:
         self._name_numbers: dict[tuple[str, str], int] = {}
 
     def name_number(self, name: str, category: str) -> int:
-        if len(self.names) >= _MOST_NAMES and (name, category) not in self._name_numbers:
-            name = _NUMBER.sub("#", name) if len(self.names) < 2 * _MOST_NAMES else "…"
+        if len(self.names) >= _MAX_NAMES and (name, category) not in self._name_numbers:
+            name = _NUMBER.sub("#", name) if len(self.names) < 2 * _MAX_NAMES else "…"
         if (number := self._name_numbers.setdefault((name, category), len(self.names))) == len(
             self.names
         ):

@@ -8,26 +8,26 @@ import numpy as np
 from ranktape.analysis.timeline.places import Place, find_places
 from ranktape.analysis.timeline.rows import level_for, merged
 from ranktape.analysis.timeline.timeline import Timeline
-from ranktape.analysis.timing.grid import lay_grid
-from ranktape.analysis.timing.survey import Survey
+from ranktape.model.breakdown.job import JobBreakdown
+from ranktape.model.breakdown.step_matrix import align_steps
 from ranktape.store.run import Run
 
 Row = dict[str, Any]
 
-_MOST_ROWS = 90_000  # in all the places; about 3 MB
-_MOST_EVENTS = 1_000_000  # that are read for one
-_MOST_NAMES = 50_000  # each costs far more than an event
-_MOST_RANKS = 1024
-_MOST_IN_FULL = 8
+_MAX_ROWS = 90_000  # in all the places; about 3 MB
+_MAX_EVENTS = 1_000_000  # that are read for one
+_MAX_NAMES = 50_000  # each costs far more than an event
+_MAX_RANKS = 1024
+_MAX_IN_FULL = 8
 _FINEST_PIXELS = 1 << 17
 
 
-def take_excerpts(run: Run, survey: Survey, report: Row) -> Row | None:
+def take_excerpts(run: Run, survey: JobBreakdown, report: Row) -> Row | None:
     """For `mountExcerpts` in excerpts.js. None if there is nothing to draw."""
-    places, links = find_places(run, lay_grid(survey), report) if report["job"] else ([], {})
+    places, links = find_places(run, align_steps(survey), report) if report["job"] else ([], {})
     if not places:
         return None
-    excerpts = [_excerpt(run, it, survey.attempt, _MOST_ROWS // len(places)) for it in places]
+    excerpts = [_excerpt(run, it, survey.attempt, _MAX_ROWS // len(places)) for it in places]
     return {"origin_ns": excerpts[0]["outline"]["origin_ns"], "places": excerpts, "links": links}
 
 
@@ -41,8 +41,8 @@ def _excerpt(run: Run, place: Place, attempt: int, most_rows: int) -> Row:
         by_interest = sorted(timeline.processes, key=lambda it: it["rank"] not in place.ranks)
         ids = [it["process_id"] for it in by_interest if it["process_id"]]
         # A few culprits, and always some of their peers.
-        in_full = list(dict.fromkeys([*ids[: _MOST_IN_FULL // 2], *ids[len(place.ranks) :], *ids]))
-        in_full = in_full[: _MOST_IN_FULL if len(ids) <= _MOST_IN_FULL else _MOST_IN_FULL // 2 + 1]
+        in_full = list(dict.fromkeys([*ids[: _MAX_IN_FULL // 2], *ids[len(place.ranks) :], *ids]))
+        in_full = in_full[: _MAX_IN_FULL if len(ids) <= _MAX_IN_FULL else _MAX_IN_FULL // 2 + 1]
         timeline.index(ids, in_full)
 
         start, end = (it - timeline.origin_ns for it in (place.start_ns, place.end_ns))
@@ -64,10 +64,10 @@ def _excerpt(run: Run, place: Place, attempt: int, most_rows: int) -> Row:
 
 
 def _share_that_fits(timeline: Timeline) -> float:
-    share = _MOST_EVENTS / max([1, *timeline.sizes.values()])
-    if share < 1 or sum(timeline.sizes.values()) <= _MOST_NAMES:
+    share = _MAX_EVENTS / max([1, *timeline.sizes.values()])
+    if share < 1 or sum(timeline.sizes.values()) <= _MAX_NAMES:
         return share
-    return _MOST_NAMES / max(timeline.count_names(), 1)
+    return _MAX_NAMES / max(timeline.count_names(), 1)
 
 
 def _shortened(run: Run, place: Place, share: float) -> Place:
@@ -84,7 +84,7 @@ def _shortened(run: Run, place: Place, share: float) -> Place:
 def _chosen(ranks: list[Row], culprits: list[int], sizes: dict[int, int]) -> list[Row]:
     """The culprits, and as many of the others as there is room for, evenly spread."""
     mean = max(sum(sizes.get(it["process_id"], 0) for it in ranks) / max(len(ranks), 1), 1)
-    room = int(np.clip(_MOST_EVENTS / mean, 4, _MOST_RANKS))
+    room = int(np.clip(_MAX_EVENTS / mean, 4, _MAX_RANKS))
     if len(ranks) <= room:
         return ranks
     first = set(culprits[: room // 2])

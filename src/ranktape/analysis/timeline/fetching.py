@@ -13,15 +13,15 @@ import pyarrow.compute as pc
 
 from ranktape.analysis.timeline import lanes
 from ranktape.analysis.timeline.catalog import Group
-from ranktape.analysis.timing.exchanges import Exchanges, find_exchanges
-from ranktape.ingest.alignment.calls import NAMES, read_calls
-from ranktape.ingest.arrays import Numbers, largest_by
-from ranktape.ingest.columns import NEVER
-from ranktape.ingest.training.inferred import MACROS
-from ranktape.ingest.training.phases import MARKED, counts_as, phase_query
-from ranktape.queries import load_query
-from ranktape.store.narrowing import narrowed, of_processes
+from ranktape.arrays.columns import NEVER
+from ranktape.arrays.grouping import IntArray, largest_by
+from ranktape.model.collectives.calls import NAMES, read_calls
+from ranktape.model.collectives.inferred import MACROS
+from ranktape.model.collectives.waits import MatchedCollectives, match_collectives
+from ranktape.model.steps.phases import MARKED, counts_as, phase_query
+from ranktape.store.pushdown import narrowed, of_processes
 from ranktape.store.run import Run
+from ranktape.util.queries import load_query
 
 _LONGEST_LABEL = 200
 _SHORTEST_TIMEOUT_NS = 10**9
@@ -34,7 +34,7 @@ def timeline_query(name: str, /, **fragments: object) -> str:
     return load_query("analysis.timeline", name, **fragments)
 
 
-def waits_end_ns(exchanges: Exchanges) -> Numbers:
+def waits_end_ns(exchanges: MatchedCollectives) -> IntArray:
     """A long call that lacks a member which its group's others have waited until its timeout."""
     calls = exchanges.calls
     in_vain = calls.end_ns - calls.start_ns > _SHORTEST_TIMEOUT_NS
@@ -56,17 +56,17 @@ class Fetched:
 class Fetcher:
     def __init__(self, run: Run, lock: AbstractContextManager[Any]) -> None:
         self._run, self._lock = run, lock
-        self._exchanges: Exchanges | None = None
+        self._exchanges: MatchedCollectives | None = None
         run.sql(MACROS)
 
     @property
-    def exchanges(self) -> Exchanges:
+    def exchanges(self) -> MatchedCollectives:
         with self._lock:
             if self._exchanges is None:
                 [(error_ns,)] = self._run.sql(
                     "select coalesce(max(clock_error_ns), 0) from processes"
                 )
-                self._exchanges = find_exchanges(read_calls(self._ask), error_ns)
+                self._exchanges = match_collectives(read_calls(self._ask), error_ns)
             return self._exchanges
 
     def fetch(

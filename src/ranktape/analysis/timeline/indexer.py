@@ -3,7 +3,7 @@
 import threading
 
 from ranktape.analysis.timeline.timeline import Timeline
-from ranktape.errors import RanktapeError
+from ranktape.util.errors import RanktapeError
 
 
 class Indexer:
@@ -16,7 +16,7 @@ class Indexer:
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
-    def wait_for_rows(self, process_ids: list[int], patience_s: float) -> float:
+    def wait_for_rows(self, process_ids: list[int], timeout_s: float) -> float:
         """Gives the share of their events that has been read."""
 
         def is_over() -> bool:
@@ -26,7 +26,7 @@ class Indexer:
             if not is_over():
                 self._wanted = process_ids
                 self._changed.notify_all()
-                self._changed.wait_for(is_over, patience_s)
+                self._changed.wait_for(is_over, timeout_s)
         if self._failure and self.timeline.unread(process_ids):
             raise RanktapeError(str(self._failure))
         return self.timeline.share_read(process_ids)

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from ranktape.analysis.operators import forest
 from ranktape.analysis.timeline.rows import Rows
-from ranktape.ingest.arrays import Flags, Numbers, largest_by, runs_of
-from ranktape.ingest.capture.nesting import outer_first
+from ranktape.arrays.grouping import BoolArray, IntArray, largest_by, runs_of
+from ranktape.arrays.nesting import outer_first
+from ranktape.model.operators import forest
 
 DEEPEST = 48
 
 
-def depths_of(tracks: Numbers, starts: Numbers, ends: Numbers) -> Numbers:
+def depths_of(tracks: IntArray, starts: IntArray, ends: IntArray) -> IntArray:
     """An event lies below the last one that is still open when it starts."""
     order = outer_first(starts, ends, np.arange(len(starts)))
     order = order[np.argsort(tracks[order], kind="stable")]
@@ -28,8 +28,8 @@ def depths_of(tracks: Numbers, starts: Numbers, ends: Numbers) -> Numbers:
 
 
 def flames(
-    tracks: Numbers, depths: Numbers, names: Numbers, starts: Numbers, ends: Numbers
-) -> tuple[Flags, Numbers]:
+    tracks: IntArray, depths: IntArray, names: IntArray, starts: IntArray, ends: IntArray
+) -> tuple[BoolArray, IntArray]:
     """Joins a frame with itself in the next sample, if its callers are the same too.
 
     Frames come by sample, outermost first. Gives those that begin a run, and when each run ends.
@@ -46,7 +46,7 @@ def flames(
     return ~goes_on, largest_by(beginnings, ends, len(depths))[~goes_on]
 
 
-def joined(rows: Rows, bridging_ns: int) -> tuple[Numbers, Rows]:
+def joined(rows: Rows, bridging_ns: int) -> tuple[IntArray, Rows]:
     """Joins those of a lane that overlap or nearly touch. Also gives each one's first row."""
     is_first = np.ones(len(rows), bool)
     for own in runs_of(rows["lane"]):

@@ -9,15 +9,15 @@ import numpy as np
 from ranktape.analysis.timeline.catalog import Group, TrackKey
 from ranktape.analysis.timeline.fetching import timeline_query, waits_end_ns
 from ranktape.analysis.timeline.timeline import Timeline
-from ranktape.ingest.alignment.calls import NAMES
-from ranktape.ingest.arrays import groups_of
-from ranktape.ingest.columns import NEVER
-from ranktape.store.narrowing import of_processes
+from ranktape.arrays.columns import NEVER
+from ranktape.arrays.grouping import groups_of
+from ranktape.model.collectives.calls import NAMES
+from ranktape.store.pushdown import of_processes
 
 Row = dict[str, Any]
 
-_MOST_NAMES = 500
-_MOST_RELATED = 12
+_MAX_NAMES = 500
+_MAX_RELATED = 12
 _LONGEST_VALUE = 4000
 _ON_A_THREAD = (Group.THREAD, Group.PYTHON)
 _FOUND = "contains(lower(name), lower($text))"
@@ -86,7 +86,7 @@ def _related(
     own = f"process_id = {process_id}"
     other = Group.STREAM if key.group == Group.THREAD else Group.THREAD
     condition = f"{own} and track = {other} and correlation_id = {correlation}"
-    found = _events(timeline, timeline_query("events"), condition, "start_ns", _MOST_RELATED)
+    found = _events(timeline, timeline_query("events"), condition, "start_ns", _MAX_RELATED)
     if other == Group.STREAM or not found:
         return [{**it, "relation": "launches"} for it in found]
     launch, tid = found[0], TrackKey.parse(found[0]["track"]).a
@@ -94,7 +94,7 @@ def _related(
     condition = f"""{own} and track = {Group.THREAD} and a = {tid} and start_ns <= {first}
                     and end_ns >= {last} and correlation_id is null"""
     around = _events(
-        timeline, timeline_query("events"), condition, "start_ns desc, end_ns", _MOST_RELATED
+        timeline, timeline_query("events"), condition, "start_ns desc, end_ns", _MAX_RELATED
     )
     return [{**launch, "relation": "launched by"}, *({**it, "relation": "within"} for it in around)]
 
@@ -123,7 +123,7 @@ def _collective(timeline: Timeline, process_id: int, start_ns: int, end_ns: int)
 
 
 def _totals(timeline: Timeline, source: str, condition: str, **values: Any) -> Row:
-    query = timeline_query("totals", source=source, condition=condition, most=_MOST_NAMES)
+    query = timeline_query("totals", source=source, condition=condition, most=_MAX_NAMES)
     rows = timeline.run.sql(query, values or None).to_pylist()
     return {"rows": rows, **{it: rows[0][f"all_{it}"] if rows else 0 for it in ("count", "names")}}
 
@@ -165,7 +165,7 @@ def selection(
     listed = ", ".join(f"'{' '.join(map(str, it))}'" for it in single)
     condition = f"""start_ns <= {last} and (end_ns >= {first} or end_ns is null)
         and ({of_processes(whole)} or concat_ws(' ', process_id, track, a, b) in ({listed}))"""
-    frames = timeline.run.sql(timeline_query("frames", condition=condition, most=_MOST_NAMES))
+    frames = timeline.run.sql(timeline_query("frames", condition=condition, most=_MAX_NAMES))
     owners = [
         it
         for it, keys in tracks.items()

@@ -7,12 +7,12 @@ import numpy as np
 
 from ranktape.analysis.findings import duration, named_ranks
 from ranktape.analysis.timeline.fetching import timeline_query
-from ranktape.analysis.timing.grid import Grid
-from ranktape.ingest.arrays import Numbers
+from ranktape.arrays.grouping import IntArray
+from ranktape.model.breakdown.step_matrix import StepMatrix
 from ranktape.store.run import Run
 
 _MARGIN = 0.06
-_MOST_STRAGGLERS = 3  # that get a step of their own
+_MAX_STRAGGLERS = 3  # that get a step of their own
 _STEPS_AROUND_A_STOP = 2
 
 
@@ -26,7 +26,7 @@ class Place:
 
 
 def find_places(
-    run: Run, grid: Grid | None, report: dict[str, Any]
+    run: Run, matrix: StepMatrix | None, report: dict[str, Any]
 ) -> tuple[list[Place], dict[str, list[str]]]:
     """Also the id of the place for each finding and each advice."""
     findings = report["findings"]
@@ -35,10 +35,12 @@ def find_places(
     places = [_standstill(run, report["job"]["attempt"], _ranks_of(stops))] if stops else []
     own: list[Place] = []  # of the first stragglers
     usual: list[Place] = []
-    if grid and not grid.is_guessed:
-        own = [_typical(grid, *it) for it in enumerate(stragglers[:_MOST_STRAGGLERS])]
-        usual = own or [_typical(grid, 0, None)]
-        worst = _step(grid, "worst", "The worst step", grid.step_ns.argmax(), _ranks_of(stragglers))
+    if matrix and not matrix.is_guessed:
+        own = [_typical(matrix, *it) for it in enumerate(stragglers[:_MAX_STRAGGLERS])]
+        usual = own or [_typical(matrix, 0, None)]
+        worst = _step(
+            matrix, "worst", "The worst step", matrix.step_ns.argmax(), _ranks_of(stragglers)
+        )
         usual = usual + [worst] * all(it.start_ns != worst.start_ns for it in usual)
     elif whole := _whole(run, _ranks_of(stragglers)):
         usual = [whole]
@@ -51,20 +53,20 @@ def find_places(
     return places, {"findings": links, "advice": advice}
 
 
-def _typical(grid: Grid, number: int, straggler: dict[str, Any] | None) -> Place:
+def _typical(matrix: StepMatrix, number: int, straggler: dict[str, Any] | None) -> Place:
     """The step of middle length, among those in which it is slow."""
     ranks, steps = (
         (straggler["ranks"], straggler["details"].get("steps", ())) if straggler else ([], ())
     )
-    is_slow = np.isin(grid.numbers, steps)
+    is_slow = np.isin(matrix.numbers, steps)
     among = np.flatnonzero(is_slow) if is_slow.any() else np.arange(len(is_slow))
-    middle = among[np.argsort(grid.step_ns[among])[(len(among) - 1) // 2]]
+    middle = among[np.argsort(matrix.step_ns[among])[(len(among) - 1) // 2]]
     if number:
         return _step(
-            grid, f"straggler-{number}", f"A slow step of {named_ranks(ranks)}", middle, ranks
+            matrix, f"straggler-{number}", f"A slow step of {named_ranks(ranks)}", middle, ranks
         )
     title = "A typical step" if 2 * len(among) > len(is_slow) else "A typical slow step"
-    return _step(grid, "typical", title, middle, ranks)
+    return _step(matrix, "typical", title, middle, ranks)
 
 
 def _ranks_of(findings: list[dict[str, Any]]) -> list[int]:
@@ -76,15 +78,17 @@ def _with_margins(start_ns: int, end_ns: int) -> tuple[int, int]:
     return int(start_ns) - margin, int(end_ns) + margin
 
 
-def _step(grid: Grid, name: str, title: str, place: int | np.integer, ranks: list[int]) -> Place:
+def _step(
+    matrix: StepMatrix, name: str, title: str, place: int | np.integer, ranks: list[int]
+) -> Place:
     """As most ranks ran it, on their hosts and GPUs. One whose clock is far off cannot widen it."""
-    pairs = list(zip(grid.lanes, grid.places[:, place], strict=True))
-    starts: Numbers = np.array([lane.marked.spans.starts[own] for lane, own in pairs])
-    ends: Numbers = np.array([lane.steps.ends[own] for lane, own in pairs])
-    reach = 2 * int(grid.step_ns[place])
+    pairs = list(zip(matrix.tracks, matrix.places[:, place], strict=True))
+    starts: IntArray = np.array([track.marked.spans.starts[own] for track, own in pairs])
+    ends: IntArray = np.array([track.steps.ends[own] for track, own in pairs])
+    reach = 2 * int(matrix.step_ns[place])
     first = max(starts.min(), np.sort(starts)[len(starts) // 2] - reach)
     last = min(ends.max(), np.sort(ends)[len(ends) // 2] + reach)
-    title = f"{title} (no. {grid.numbers[place]}, {duration(grid.step_ns[place])})"
+    title = f"{title} (no. {matrix.numbers[place]}, {duration(matrix.step_ns[place])})"
     return Place(name, title, *_with_margins(first, last), ranks)
 
 

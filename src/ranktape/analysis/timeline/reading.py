@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ranktape.analysis.keys import at, distinct, find, key_of
 from ranktape.analysis.timeline import lanes
 from ranktape.analysis.timeline.catalog import Catalog, TrackKey
 from ranktape.analysis.timeline.fetching import Fetched
 from ranktape.analysis.timeline.rows import DEPTH_BITS, ROW, Rows, concatenated
-from ranktape.ingest.arrays import Numbers, groups_of, largest_by
+from ranktape.arrays.grouping import IntArray, groups_of, largest_by
+from ranktape.arrays.keys import at, distinct, find, key_of
 
 _BETWEEN_OPERATORS_NS = 150_000
 _OTHER = pa.scalar("other")
@@ -36,13 +36,13 @@ class Reader:
             self._measure(rows)
             yield from ((int(owners[own[0]]), rows.take(own)) for own in groups_of(owners))
 
-    def _phases(self, table: pa.Table) -> tuple[Numbers, Rows]:
+    def _phases(self, table: pa.Table) -> tuple[IntArray, Rows]:
         owners, rows = self._as_rows(table)
         order = np.lexsort((rows["start"], rows["lane"]))
         firsts, rows = lanes.joined(rows.take(order), _BETWEEN_OPERATORS_NS)
         return owners[order[firsts]], rows
 
-    def _samples(self, table: pa.Table) -> tuple[Numbers, Rows]:
+    def _samples(self, table: pa.Table) -> tuple[IntArray, Rows]:
         owners, rows = self._as_rows(table)
         tracks, depths = np.divmod(rows["lane"].astype(np.int64), 1 << DEPTH_BITS)
         is_first, ends = lanes.flames(tracks, depths, rows["name"], rows["start"], rows["end"])
@@ -51,7 +51,7 @@ class Reader:
         rows["total"] = rows["peak"] = ends - rows["start"]
         return owners[is_first], rows
 
-    def _metrics(self, table: pa.Table) -> tuple[Numbers, Rows]:
+    def _metrics(self, table: pa.Table) -> tuple[IntArray, Rows]:
         """A value holds until the next."""
         owners, rows = self._as_rows(table)
         rows["total"] = rows["peak"] = table["value"].to_numpy().clip(-1e30, 1e30)
@@ -63,7 +63,7 @@ class Reader:
             track.label, track.unit = (table[it][row].as_py() or "" for it in ("name", "unit"))
         return owners, rows
 
-    def _as_rows(self, table: pa.Table) -> tuple[Numbers, Rows]:
+    def _as_rows(self, table: pa.Table) -> tuple[IntArray, Rows]:
         def numbers(column: str) -> Any:
             if column not in table.column_names:
                 return np.zeros(len(table), np.int64)
@@ -89,7 +89,7 @@ class Reader:
         rows["total"] = rows["peak"] = rows["end"] - rows["start"]
         return owners, rows
 
-    def _name_numbers(self, table: pa.Table) -> Numbers:
+    def _name_numbers(self, table: pa.Table) -> IntArray:
         names, categories = (
             table[it].combine_chunks().fill_null("").dictionary_encode()
             for it in ("name", "category")
@@ -103,7 +103,7 @@ class Reader:
             numbers[pair] = self._catalog.name_number(
                 texts[pair // len(kinds)], kinds[pair % len(kinds)]
             )
-        found: Numbers = numbers[pairs]
+        found: IntArray = numbers[pairs]
         return found
 
     def _measure(self, rows: Rows) -> None:
@@ -117,14 +117,14 @@ class Reader:
             track.peak = max(track.peak, float(peaks[number]))
 
 
-def _together(pieces: Iterable[tuple[Numbers, Rows]]) -> tuple[Numbers, Rows]:
+def _together(pieces: Iterable[tuple[IntArray, Rows]]) -> tuple[IntArray, Rows]:
     owners, rows = zip(*pieces, strict=True)
     return np.concatenate(owners), concatenated(rows)
 
 
-def _stack(rows: Rows, still_open: Numbers, cut_ns: int) -> Numbers:
+def _stack(rows: Rows, still_open: IntArray, cut_ns: int) -> IntArray:
     """Sets the rows' depths. Gives the lane, start and end of what is open at the cut."""
     every = np.hstack((still_open, [rows[it].astype(np.int64) for it in ("lane", "start", "end")]))
     rows["lane"] |= lanes.depths_of(*every)[still_open.shape[1] :].astype(np.uint32)
-    kept: Numbers = every[:, every[2] > cut_ns]
+    kept: IntArray = every[:, every[2] > cut_ns]
     return kept

@@ -9,23 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from ranktape.analysis.steps import find_more_steps
 from ranktape.analysis.timeline.catalog import Catalog, Group, Track
 from ranktape.analysis.timeline.fetching import Fetcher, timeline_query
 from ranktape.analysis.timeline.index import Index
 from ranktape.analysis.timeline.reading import Reader
 from ranktape.analysis.timeline.rows import Rows, concatenated, encoded, level_for
-from ranktape.errors import RanktapeError
-from ranktape.ingest.arrays import as_arrays, runs_of
-from ranktape.ingest.columns import NEVER
-from ranktape.ingest.training.phases import by_process
-from ranktape.store.narrowing import of_processes
+from ranktape.arrays.columns import NEVER
+from ranktape.arrays.grouping import as_arrays, runs_of
+from ranktape.model.steps.finder import find_more_steps
+from ranktape.model.steps.phases import by_process
+from ranktape.store.pushdown import of_processes
 from ranktape.store.run import Run
+from ranktape.util.errors import RanktapeError
 
 Row = dict[str, Any]
 Window = tuple[int, int]
 
-ROWS_AT_ONCE = 300_000
+ROWS_PER_BATCH = 300_000
 _STRETCH_BITS = 22
 _FOLDED = (Group.STEPS, Group.PHASES, Group.COLLECTIVES, Group.STREAM)
 
@@ -134,14 +134,14 @@ class Timeline:
         return min(1 - left / sum(self.sizes.get(it, 0) for it in process_ids), 0.99)
 
     def _batches(self, process_ids: list[int]) -> Iterator[tuple[list[int], list[int]]]:
-        small = [it for it in process_ids if self.sizes[it] <= ROWS_AT_ONCE]
-        for run in runs_of(np.cumsum([self.sizes[it] for it in small]) // ROWS_AT_ONCE):
+        small = [it for it in process_ids if self.sizes[it] <= ROWS_PER_BATCH]
+        for run in runs_of(np.cumsum([self.sizes[it] for it in small]) // ROWS_PER_BATCH):
             yield small[run], []
-        for large in (it for it in process_ids if self.sizes[it] > ROWS_AT_ONCE):
+        for large in (it for it in process_ids if self.sizes[it] > ROWS_PER_BATCH):
             condition = f"{of_processes([large])} and {self._within}"
             query = timeline_query("sizes", bits=_STRETCH_BITS, condition=condition)
             rows = as_arrays(self.run.sql(query).to_arrow())
-            runs = runs_of(np.cumsum(rows["events"]) // ROWS_AT_ONCE)
+            runs = runs_of(np.cumsum(rows["events"]) // ROWS_PER_BATCH)
             cuts = [int(rows["stretch_ns"][run.start]) for run in runs][1:]
             yield [large], [it for it in cuts if it > self._bounds[0]]
 

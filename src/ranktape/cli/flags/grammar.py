@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ranktape import limits
 from ranktape.cli.flags.table import EVERY, FLAGS, HONOURED, Flag, flags_of
 from ranktape.cli.flags.words import split_words
 from ranktape.cli.options import say
-from ranktape.errors import RanktapeError
+from ranktape.util import limits
+from ranktape.util.errors import RanktapeError
 
 # A prefix that was once unique goes on meaning these.
 _FIRST_FLAGS = (

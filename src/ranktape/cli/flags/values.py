@@ -7,7 +7,7 @@ import signal
 from collections.abc import Callable
 
 from ranktape.cli.export import SUFFIXES
-from ranktape.record.limits import LEAST_CAP_BYTES
+from ranktape.record.limits import MIN_CAP_BYTES
 from ranktape.record.plan import LONGEST_DOMAIN, LONGEST_RANGE_NAME, Trigger
 
 _RECORDED_SOURCES = ("cuda", "nvtx", "pytorch", "cublas", "cudnn", "nccl", "osrt", "mpi", "none")
@@ -145,7 +145,7 @@ def patience(text: str) -> float:
     return _with_unit(text, _SECONDS, "a time such as 30 or 5m, or none")
 
 
-def size(text: str, least_bytes: int = LEAST_CAP_BYTES) -> int:
+def size(text: str, least_bytes: int = MIN_CAP_BYTES) -> int:
     """0 is no bound."""
     if text.lower() in ("none", "0"):
         return 0

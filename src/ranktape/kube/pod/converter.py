@@ -10,12 +10,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ranktape.kube import layout
-from ranktape.kube.pod.room import Room, is_short_of_memory
-from ranktape.progress import Progress
-from ranktape.record.bounded import Background
-from ranktape.record.files import is_held
-from ranktape.record.part import END_FILE, Part, list_parts
-from ranktape.record.tape_format import TAPE_SUFFIX
+from ranktape.kube.pod.disk_quota import Room, is_short_of_memory
+from ranktape.record.forked_call import Background
+from ranktape.runformat.files import is_held
+from ranktape.runformat.part import END_FILE, Part, list_parts
+from ranktape.runformat.tape_format import TAPE_SUFFIX
+from ranktape.util.progress import Progress
 
 _PERIOD_S = 5
 _WORTH_A_SEGMENT = 8 << 20
@@ -67,7 +67,7 @@ def tapes_of(part: Part, alive: bool) -> Iterator[tuple[Path, int]]:
 def _convert(part: Path) -> None:
     _BEGUN.touch()
     os.nice(10)
-    from ranktape.ingest.part import load_part
+    from ranktape.importers.part import load_part
 
     with TemporaryDirectory(prefix="convert-", dir=layout.OWN) as scratch:
         load_part(Part(part), Path(scratch), Progress(), live=False)

@@ -9,17 +9,17 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ranktape.errors import RanktapeError
 from ranktape.kube import layout
 from ranktape.kube.framing import read_frame, write_frame
-from ranktape.kube.pod.courier import mark_delivered
-from ranktape.kube.pod.room import size_of
+from ranktape.kube.pod.disk_quota import size_of
 from ranktape.kube.pod.session import SESSION_NAME, refusals
 from ranktape.kube.pod.state import COLLECTED, FAILURE, OVER, VISITORS, last_delivery
+from ranktape.kube.pod.uploader import mark_delivered
 from ranktape.record import sessions
-from ranktape.record.files import hold_as_alive
 from ranktape.record.sessions import Message
+from ranktape.runformat.files import hold_as_alive
 from ranktape.transfer.folder_source import FolderSource
+from ranktape.util.errors import RanktapeError
 
 _STARTING_S = 10
 

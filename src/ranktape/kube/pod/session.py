@@ -8,21 +8,21 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from ranktape.kube import layout
-from ranktape.kube.pod.room import Room
-from ranktape.kube.pod.situation import Situation
+from ranktape.kube.pod.disk_quota import Room
+from ranktape.kube.pod.pod_info import Situation
 from ranktape.kube.pod.state import State
 from ranktape.kube.pod.variables import pod_variables
-from ranktape.record.bounded import Background
 from ranktape.record.collection import Collection, Say
 from ranktape.record.control import Control
-from ranktape.record.files import write_json
-from ranktape.record.identity import Identity
-from ranktape.record.part import END_FILE, FACTS_FILE, WAITING_FILE, Part, PartFacts
+from ranktape.record.forked_call import Background
 from ranktape.record.plan import Collecting, Plan
 from ranktape.record.recorder import GPU_METRICS
 from ranktape.record.schedule import Schedule
 from ranktape.record.session import Session
 from ranktape.record.sessions import Mailbox, Message
+from ranktape.runformat.files import write_json
+from ranktape.runformat.identity import Identity
+from ranktape.runformat.part import END_FILE, FACTS_FILE, WAITING_FILE, Part, PartFacts
 
 SESSION_NAME = "pod"
 

@@ -9,21 +9,21 @@ import time
 from dataclasses import replace
 
 from ranktape.diagnostics import Diagnostic
-from ranktape.errors import RanktapeError
 from ranktape.kube import layout
-from ranktape.kube.pod.room import Room
-from ranktape.kube.pod.situation import Situation, look_around
+from ranktape.kube.pod.disk_quota import Room
+from ranktape.kube.pod.pod_info import Situation, look_around
 from ranktape.kube.pod.state import FAILURE, State
 from ranktape.kube.pod.variables import AGENT, loader_orders
 from ranktape.kube.settings import ReadFlags
 from ranktape.record.collection import Say
 from ranktape.record.control import Control
 from ranktape.record.filesystems import can_map_in, filesystem_type
-from ranktape.record.identity import Identity
 from ranktape.record.limits import tapes_share
-from ranktape.record.part import WAITING_FILE, Part, PartFacts, part_name
 from ranktape.record.recorder import AGENT_FOLDER, GPU_METRICS, find_recorder
 from ranktape.record.schedule import Schedule
+from ranktape.runformat.identity import Identity
+from ranktape.runformat.part import WAITING_FILE, Part, PartFacts, part_name
+from ranktape.util.errors import RanktapeError
 
 _ORDERS = layout.TOOLS / "variables"
 

@@ -7,16 +7,16 @@ import time
 from collections.abc import Callable
 
 from ranktape.kube.pod.converter import Converter
-from ranktape.kube.pod.courier import deliver
-from ranktape.kube.pod.keeper import ENDING, keep_running, reap
-from ranktape.kube.pod.room import Room
+from ranktape.kube.pod.disk_quota import Room
+from ranktape.kube.pod.pod_info import Situation, look_around
 from ranktape.kube.pod.session import PodSession, refusals
-from ranktape.kube.pod.situation import Situation, look_around
 from ranktape.kube.pod.state import COLLECTED, FAILURE, OVER, VISITORS, State
+from ranktape.kube.pod.uploader import deliver
+from ranktape.kube.pod.watchdog import ENDING, keep_running, reap
 from ranktape.kube.settings import ReadFlags
-from ranktape.record.bounded import Background
 from ranktape.record.collection import Say
-from ranktape.record.files import is_held
+from ranktape.record.forked_call import Background
+from ranktape.runformat.files import is_held
 from ranktape.transfer.storage import shown
 
 _TICK_S = 0.1

@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from ranktape.kube.layout import OWN
-from ranktape.record.files import write_json
 from ranktape.record.plan import Collecting
+from ranktape.runformat.files import write_json
 
 FAILURE = OWN / "failure"  # why nothing is recorded
 DELIVERY = OWN / "delivery.json"

@@ -4,7 +4,7 @@ import os
 
 from ranktape.kube import layout
 from ranktape.kube.patterns import orders_for
-from ranktape.kube.pod.situation import Situation
+from ranktape.kube.pod.pod_info import Situation
 from ranktape.record.recorder import (
     CUDA_VARIABLE,
     NVTX_VARIABLE,

@@ -12,7 +12,7 @@ from ranktape.record.metrics.probes import ACTIVITY, ACTIVITY_PERIOD_S, Probe, R
 _LIBRARIES = ("libdcgm.so.4", "libdcgm.so.3", "libdcgm.so.2")
 _UUID_FIELD = 54
 _ACTIVITY_FIELDS = dict(zip((1002, 1003, 1004, 1005), ACTIVITY, strict=True))
-_MOST_GPUS = 32
+_MAX_GPUS = 32
 _EMPTY_GROUP = 1
 _GPU_ENTITY = 1
 _LIVE_DATA = 1
@@ -77,7 +77,7 @@ class Dcgm:
         options = _Connection(_version(_Connection, 2), 0, _CONNECT_TIMEOUT_MS, address[0] == "/")
         self._call("dcgmInit")
         self._call("dcgmConnect_v2", os.fsencode(address), byref(options), byref(self._handle))
-        ids, count = (c_uint * _MOST_GPUS)(), c_int()
+        ids, count = (c_uint * _MAX_GPUS)(), c_int()
         self._call("dcgmGetAllSupportedDevices", self._handle, ids, byref(count))
         self._ids: dict[str, int] = {}
         for id_ in ids[: count.value]:

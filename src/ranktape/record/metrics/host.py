@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from ranktape.record.family import stat_fields
+from ranktape.record.process_tree import stat_fields
 
 Readings = dict[str, float]
 

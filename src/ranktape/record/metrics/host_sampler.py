@@ -8,12 +8,12 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ranktape.record.family import threads_of, with_descendants
 from ranktape.record.metrics import host
 from ranktape.record.metrics.duty import Claims, SamplerTape, begin_sampling
 from ranktape.record.metrics.perf_events import ThreadSampler
 from ranktape.record.metrics.request import Assignment
 from ranktape.record.metrics.symbols import Symbols
+from ranktape.record.process_tree import threads_of, with_descendants
 
 _METRICS_PERIOD_S = 1.0
 _STACKS_PERIOD_S = 0.05

@@ -8,13 +8,13 @@ import sys
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
-from ranktape.record.family import start_helper
+from ranktape.record.process_tree import start_helper
 from ranktape.startup import helper_variables
 
 HIGHEST_RATE_HZ = 10.0  # NVML's own values change no faster
 ASSIGNMENT_VARIABLE = "RANKTAPE_SAMPLER"
 
-_PATIENCE_S = 2
+_TIMEOUT_S = 2
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,8 @@ class SamplerProcess:
     def end(self, at_once: bool = False) -> None:
         """After the job. A call into a failing driver may never return."""
         try:
-            self._process.wait(0 if at_once else _PATIENCE_S)
+            self._process.wait(0 if at_once else _TIMEOUT_S)
         except subprocess.TimeoutExpired:
             self._process.kill()
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(_PATIENCE_S / 4)
+                self._process.wait(_TIMEOUT_S / 4)

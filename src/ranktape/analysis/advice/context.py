@@ -1,0 +1,193 @@
+"""The time that is judged: the timed steps, or else each GPU's whole recording as one window."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ranktape.analysis.advice.advice import Advice
+from ranktape.analysis.findings import duration, named_ranks
+from ranktape.arrays.grouping import BoolArray, FloatArray
+from ranktape.model.breakdown.gpu_time import GpuTime
+from ranktape.model.breakdown.job import JobBreakdown
+from ranktape.model.breakdown.step_matrix import StepMatrix
+from ranktape.model.breakdown.time_by_name import readable
+from ranktape.model.breakdown.tracks import TimeCategory
+from ranktape.store.run import Result, Run
+from ranktape.util.queries import load_query
+
+if TYPE_CHECKING:
+    from ranktape.model.operators.sample import Sample
+
+MIN_SHARE = 0.02
+MIN_SAVING_NS = 1e6
+
+_MIN_SHARE_OF_A_LANE = 0.1  # of the busiest GPU's work
+
+
+@dataclass(frozen=True)
+class AdviceContext:
+    """Its arrays are by lane and window."""
+
+    run: Run
+    breakdown: JobBreakdown
+    matrix: StepMatrix | None
+    sample: "Sample | None"
+    process_ids: list[int]
+    gpus: list[GpuTime | None]  # None for a lane on a host
+
+    @property
+    def has_gpu(self) -> bool:
+        return any(self.gpus)
+
+    @property
+    def steps(self) -> int:
+        """0 if they are guessed, since those may be layers."""
+        return 0 if self.matrix is None or self.matrix.is_guessed else len(self.matrix.numbers)
+
+    def query(self, name: str, **fragments: object) -> str:
+        return load_query("analysis.advice", name, **fragments)
+
+    def ask(self, name: str, **fragments: object) -> Result:
+        return self.run.sql(self.query(name, **fragments))
+
+    @cached_property
+    def framework(self) -> str:
+        [(name,)] = self.ask("framework")
+        return str(name)
+
+    def fitting(self, texts: Mapping[str, str]) -> str:
+        return texts.get(self.framework, texts["other"])
+
+    def of_gpus(self, name: str) -> FloatArray:
+        """A column of `GpuTime` or of `Stalls`; 0 on a host."""
+        rows = np.zeros((len(self.gpus), len(self.matrix.numbers) if self.matrix else 1))
+        for index, gpu in enumerate(self.gpus):
+            if gpu:
+                source = gpu if name in gpu.whole else gpu.idle_gaps
+                rows[index] = (
+                    source.steps[name][self.matrix.places[index]]
+                    if self.matrix
+                    else source.whole[name]
+                )
+        return rows
+
+    @cached_property
+    def length_ns(self) -> FloatArray:
+        if self.matrix is None:
+            return np.array(
+                [it.whole["end_ns"] - it.whole["start_ns"] for it in self.gpus if it], float
+            )
+        lengths: FloatArray = self.matrix.times.sum(axis=2, dtype=np.float64)
+        return lengths
+
+    @cached_property
+    def judged_ns(self) -> float:
+        return self.total(self.length_ns) if self.matrix else float(self.length_ns.max(initial=0))
+
+    @cached_property
+    def own_ns(self) -> FloatArray:
+        """Without what is, or may be, a wait for other ranks."""
+        if self.matrix is None:
+            return self.length_ns - self.of_gpus("communication_ns") + self.of_gpus("overlap_ns")
+        return (
+            self.length_ns - self.matrix.waiting_ns - self.matrix.times[:, :, TimeCategory.IN_CALL]
+        )
+
+    def total(self, values: FloatArray) -> float:
+        """Over the windows, for the mean lane."""
+        return float(values.sum(dtype=np.float64) / max(len(values), 1))
+
+    def saving_ns(self, lost_ns: FloatArray) -> float:
+        """A step lasts as long as its slowest lane, so a faster one's loss only cuts its wait."""
+        own, lost = self.own_ns, lost_ns
+        if not self.steps:
+            own, lost = own.sum(axis=1), lost.sum(axis=1)
+        return float((own.max(axis=0) - (own - lost).max(axis=0)).sum())
+
+    def is_worth(self, saving_ns: float, least_share: float = MIN_SHARE) -> bool:
+        return saving_ns >= max(least_share * self.judged_ns, MIN_SAVING_NS)
+
+    def losing(self, lost_ns: FloatArray) -> BoolArray:
+        """The lanes that lose much, beside the worst."""
+        totals = lost_ns.sum(axis=1)
+        is_losing: BoolArray = totals >= totals.max() / 3
+        return is_losing
+
+    def bounds_ns(self, track: int) -> tuple[int, int]:
+        gpu = self.gpus[track]
+        assert gpu
+        if self.matrix is None:
+            return int(gpu.whole["start_ns"][0]), int(gpu.whole["end_ns"][0])
+        places = self.matrix.places[track]
+        return int(gpu.steps["start_ns"][places[0]]), int(gpu.steps["end_ns"][places[-1]])
+
+    def ranks_of(self, process_ids: Iterable[int]) -> list[int]:
+        known = self.breakdown.processes
+        return sorted({known[it]["rank"] for it in process_ids if it in known} - {None})
+
+    def ranks(self, tracks: BoolArray | None = None) -> list[int]:
+        return self.ranks_of(
+            self.process_ids if tracks is None else compress(self.process_ids, tracks)
+        )
+
+    def where(self, tracks: BoolArray) -> str:
+        ranks = self.ranks(tracks)
+        return f" on {named_ranks(ranks)}" if ranks and ranks != self.ranks() else ""
+
+    def part(self, ns: float) -> str:
+        """ "3.0 ms of each 20 ms step", or "3.0 s of 20 s"."""
+        if self.steps:
+            step = duration(self.judged_ns / self.steps)
+            return f"{duration(ns / self.steps)} of each {step} step"
+        return f"{duration(ns)} of {duration(self.judged_ns)}"
+
+    def rate(self, count: float) -> str:
+        """ "12 times a step", or "1,200 times"."""
+        each = count / (self.steps or 1)
+        number = f"{each:,.0f}" if each >= 9.5 else f"{each:.1f}".removesuffix(".0")
+        return ("once" if number == "1" else f"{number} times") + " a step" * bool(self.steps)
+
+    def advice(
+        self,
+        kind: str,
+        summary: str,
+        change: str,
+        evidence: list[str],
+        saving_ns: float | None,
+        tracks: BoolArray | None = None,
+        **details: Any,
+    ) -> Advice:
+        advice = Advice(kind, summary, change, evidence, ranks=self.ranks(tracks), details=details)
+        if saving_ns is not None:
+            advice.saving_ms = saving_ns / 1e6
+            advice.saving_share = min(saving_ns / self.judged_ns, 1)
+            advice.saving_ms_per_step = saving_ns / 1e6 / self.steps if self.steps else None
+        return advice
+
+
+def set_scene(
+    run: Run, breakdown: JobBreakdown, matrix: StepMatrix | None, sample: "Sample | None"
+) -> AdviceContext:
+    """It has no lanes if there are neither steps nor kernels."""
+    if matrix:
+        gpus = {(it.process_id, it.device): it for it in breakdown.gpus}
+        of_lanes = [
+            None if it.device is None else gpus[it.process_id, it.device] for it in matrix.tracks
+        ]
+        return AdviceContext(
+            run, breakdown, matrix, sample, [it.process_id for it in matrix.tracks], of_lanes
+        )
+    work = [int(it.whole["compute_ns"][0]) for it in breakdown.gpus]
+    least_ns = _MIN_SHARE_OF_A_LANE * max(work, default=0)
+    used = [it for it, own in zip(breakdown.gpus, work, strict=True) if own > least_ns]
+    return AdviceContext(run, breakdown, None, sample, [it.process_id for it in used], [*used])
+
+
+def listed(names: list[str]) -> str:
+    """ "`a`, `b` and `c`"."""
+    quoted = [f"`{readable(('op', it))}`" for it in names]
+    return " and ".join(filter(None, (", ".join(quoted[:-1]), quoted[-1])))

@@ -1,0 +1,104 @@
+"""Explains a job that hangs or has died. docs/hangs.md gives the rules."""
+
+from ranktape.analysis.failures.deaths import SIGABRT, SIGTERM, Deaths
+from ranktape.analysis.failures.describe import agreeing, portrayed, who
+from ranktape.analysis.failures.final_state import SECOND, SHUTDOWN_NS, FinalState
+from ranktape.analysis.failures.hangs import explain_stall, stalled_waits
+from ranktape.analysis.failures.mismatches import find_mismatch
+from ranktape.analysis.failures.standstills import (
+    find_failed_rendezvous,
+    find_standstill,
+    find_stuck_kernel,
+)
+from ranktape.analysis.failures.waits import Chains, Wait, find_waits
+from ranktape.analysis.failures.workers import find_stuck_workers
+from ranktape.analysis.findings import Finding, capitalised, duration
+from ranktape.store.run import Run
+
+
+def find_failures(run: Run, attempt: int) -> list[Finding]:
+    """The one explanation of why the job stopped, if it did, and then any idle server."""
+    scene = FinalState(run, attempt)
+    if scene.query("unfinished") == [(0,)]:
+        return []
+    waits = find_waits(scene)
+    idle = [it for it in waits if _is_idle_server(scene, it)]
+    finding = _explain(scene, [it for it in waits if not _is_idle_server(scene, it)])
+    return list(filter(None, (finding, _idle_note(scene, stalled_waits(scene, idle)))))
+
+
+def _explain(scene: FinalState, waits: list[Wait]) -> Finding | None:
+    stalled, deaths = stalled_waits(scene, waits), Deaths(scene, waits)
+    was_alone = deaths.was_alone
+    has_failed = any(it.state == "failed" or it.signal == SIGABRT for it in scene.ranks.values())
+    if (stalled or was_alone or has_failed) and (mismatch := find_mismatch(scene, waits)):
+        return mismatch
+    if stalled:
+        chains = Chains(scene, waits, stalled)
+        if not (was_alone and _stall_follows_death(scene, deaths, chains)):
+            stall = explain_stall(scene, chains)
+            if stall and not _is_only_shutdown(scene, stall):
+                return stall
+    if rendezvous := find_failed_rendezvous(scene):
+        late = set(rendezvous.ranks)
+        if not was_alone or late.isdisjoint(it.rank for it in deaths.first):
+            return rendezvous
+    if was_alone:
+        return deaths.cancellation() or deaths.fault()
+    stuck = find_stuck_workers(scene) or find_stuck_kernel(scene)
+    return stuck or find_standstill(scene) or deaths.note()
+
+
+def _stall_follows_death(scene: FinalState, deaths: Deaths, chains: Chains) -> bool:
+    """False where the first to die had been hanging, or had timed out waiting for another."""
+    if deaths.first[0].signal == SIGTERM and any(it.gave_up for it in chains.waits):
+        return False  # the launcher's answer to a peer's timeout
+    return all(
+        it.silent_ns <= (scene.stall_ns if it.was_struck else max(scene.stall_ns, SHUTDOWN_NS))
+        and not any(
+            it.rank in wait.waiters and wait.waiters[it.rank].waited_ns > scene.least_stall_ns
+            for wait in chains.waits
+        )
+        for it in deaths.first
+    )
+
+
+def _is_only_shutdown(scene: FinalState, stall: Finding) -> bool:
+    """After Ctrl-C, a rank that is blocked in C waits for its peers' Pythons to shut down."""
+    ranks = [scene.ranks.get(it) for it in stall.details.get("about_ranks", ())]
+    return (
+        stall.details["seconds"] * SECOND < SHUTDOWN_NS
+        and bool(ranks)
+        and all(
+            it and it.has_ended and not it.was_struck and it.silent_ns <= scene.stall_ns
+            for it in ranks
+        )
+    )
+
+
+def _is_idle_server(scene: FinalState, wait: Wait) -> bool:
+    """It only listens, and those that it listens to have been making steps without it."""
+    if wait.name != "recv" or not wait.awaited:
+        return False
+    peers = [scene.ranks[it] for it in wait.awaited if it in scene.ranks]
+    [(number, waiter), *_] = wait.waiters.items()
+    if wait.reason == "any_source" and all(it.state == "finished" for it in peers):
+        return bool(peers)
+    if not scene.ranks[number].stepped_ns and all(it.state == "finished" for it in peers):
+        return any(it.stepped_ns for it in peers)
+    return any(
+        it.stepped_ns > waiter.start_ns + scene.least_stall_ns and it.silent_ns <= scene.stall_ns
+        for it in peers
+    )
+
+
+def _idle_note(scene: FinalState, waits: list[Wait]) -> Finding | None:
+    if not waits:
+        return None
+    ranks = [scene.ranks[it] for it in sorted({n for wait in waits for n in wait.waiters})]
+    summary = (
+        f"{capitalised(who(ranks))} {agreeing(ranks, 'has', 'have')} listened for "
+        f"{duration(waits[0].waited_ns)} while the others made steps, as a parameter server does."
+    )
+    finding = Finding("idle", [], summary, details={"reason": "idle_server"})
+    return portrayed(scene, finding, ranks, waits[0])

@@ -1,0 +1,75 @@
+"""Normal training that keeps other ranks waiting, and how long each kind may be silent."""
+
+import re
+from typing import NamedTuple
+
+from ranktape.analysis.failures.final_state import SECOND, FinalState, Rank
+from ranktape.analysis.failures.waits import Wait
+
+
+class Excuse(NamedTuple):
+    kind: str
+    doing: str
+    most_silent_ns: int
+
+
+SAVING = Excuse("checkpoint", "saving a checkpoint", 1800 * SECOND)
+COMPILING = Excuse("warm_up", "compiling", 1800 * SECOND)
+FIRST_STEP = Excuse("warm_up", "in the first step", 600 * SECOND)
+STARTING = Excuse("warm_up", "still starting", 600 * SECOND)
+EVALUATING = Excuse("evaluation", "evaluating", 60 * SECOND)
+WORKING = Excuse("busy", "still at work", 60 * SECOND)
+
+_LOADING = Excuse("busy", "starting a data loader", 60 * SECOND)
+_AFTER_SAVING = SAVING._replace(most_silent_ns=30 * SECOND)
+_GIVEN_UP_AFTER_NS = 10 * SECOND  # a start that somebody ended after so long was likely stuck
+
+# Code that has been compiled runs under other frames of the same packages.
+_COMPILER = re.compile(
+    r"torch/_dynamo/convert_frame|torch/_inductor/(compile_fx|async_compile|codecache|select_alg)"
+    r"|triton/(compiler/|runtime/autotuner)|torch/utils/cpp_extension|^\S*autotune"
+    r"|^<module> \(.*/(torch/_dynamo|torch/_inductor|triton)/"
+)
+_SAVER = re.compile(r"^(\S*[._])?(save|checkpoint|ckpt)(_\w+)? \((?!.*torch/(utils|autograd)/)")
+_EVALUATOR = re.compile(r"^(\S*[._])?(eval|evaluat\w+|validat\w+)(_\w+)? \((?!.*torch/)")
+_SETTING_UP = ("barrier", "broadcast", "all_gather")
+_CALLS_OF_SETUP = 4
+
+
+def _is_setup(scene: FinalState, wait: Wait) -> bool:
+    """As when rank 0 fetches the data set while the others wait at a barrier."""
+    return not scene.has_steps and wait.name in _SETTING_UP and wait.seq < _CALLS_OF_SETUP
+
+
+def excuse_of(scene: FinalState, rank: Rank, wait: Wait | None) -> Excuse | None:
+    """Why the rank may rightly be silent."""
+    ranges, frames = scene.open_ranges(rank), scene.present_stack(rank)
+    kinds = {it.kind for it in ranges}
+    found = []
+    if "checkpoint" in kinds or any(map(_SAVER.search, frames)):
+        found.append(SAVING)
+    if rank.saved_ns == rank.active_ns:
+        found.append(_AFTER_SAVING)
+    if any(map(_COMPILER.search, frames)):
+        found.append(COMPILING)
+    if any(map(_EVALUATOR.search, frames)) or any(
+        "evaluation" in (it.kind, it.mode) for it in ranges
+    ):
+        found.append(EVALUATING)
+    if any(it.name == "DataLoader.start" for it in ranges):
+        found.append(_LOADING)
+    if not rank.has_ended or (rank.silent_ns < _GIVEN_UP_AFTER_NS and not (wait and wait.gave_up)):
+        if not rank.stepped_ns and kinds & {"data", "module", "backward", "step"}:
+            found.append(FIRST_STEP)
+        if wait and _is_setup(scene, wait) and not rank.has_run_forward:
+            found.append(STARTING)
+    return next((it for it in found if rank.silent_ns < it.most_silent_ns), None)
+
+
+def occupation_of(rank: Rank, since_ns: int) -> Excuse:
+    """What a rank that is not silent has been doing."""
+    if rank.saved_ns > max(rank.batch_ns, since_ns):
+        return SAVING
+    if rank.evaluated_ns > max(rank.stepped_ns, since_ns):
+        return EVALUATING
+    return WORKING if rank.stepped_ns or not rank.has_run_forward else FIRST_STEP

@@ -1,0 +1,194 @@
+"""Finds the rank whose end brought the job down, and tells it from a job ended from outside."""
+
+from collections import defaultdict
+
+from ranktape.analysis.failures.describe import (
+    agreeing,
+    call_of,
+    ending,
+    portrayed,
+    whereabouts,
+    who,
+)
+from ranktape.analysis.failures.final_state import SECOND, SHUTDOWN_NS, FinalState, Rank
+from ranktape.analysis.failures.waits import Wait
+from ranktape.analysis.findings import Finding, capitalised, named_ranks
+
+SIGHUP, SIGINT, SIGABRT, SIGKILL, SIGTERM = 1, 2, 6, 9, 15  # as on the job's Linux
+_ASKED_TO_END = (SIGHUP, SIGINT, SIGTERM)
+_AFTER_ERROR_NS = SECOND // 10
+
+
+def _manner(rank: Rank) -> tuple[int | None, int | None]:
+    """An end that nobody saw is most likely SIGKILL's."""
+    return rank.exit_code, rank.signal or (SIGKILL if rank.state == "killed" else None)
+
+
+class Deaths:
+    def __init__(self, scene: FinalState, waits: list[Wait]) -> None:
+        self._scene = scene
+        self._waits = [it for it in waits if it.awaited and not scene.ended_unrecorded]
+        self.first = self._find_first()
+
+    def _last_ns(self, rank: Rank) -> int:
+        """A killed rank's `end_ns` may be when its parent got round to noticing."""
+        is_seen = rank.was_struck and not self._scene.ended_unrecorded
+        return rank.seen_ns if is_seen or rank.end_ns is None else rank.end_ns
+
+    def _place(self, rank: Rank) -> str:
+        if self._scene.ended_unrecorded:
+            return "after the recording had stopped"
+        return whereabouts(self._scene, rank)
+
+    def _find_first(self) -> list[Rank]:
+        ranks = self._scene.ranks
+        left_early = {
+            number
+            for wait in self._waits
+            if wait.reason == "never_entered"
+            and (wait.gave_up or wait.waited_ns > self._scene.least_stall_ns)
+            for number in wait.awaited
+        }
+        ended = [
+            it
+            for it in ranks.values()
+            if it.has_ended and (it.state != "finished" or it.rank in left_early)
+        ]
+        if not ended:
+            return []
+        # Where a recording broke off, the last sign of life is not the end.
+        earliest_ns = min((self._last_ns(it) for it in ended if not it.is_cut), default=0)
+        ended = [
+            it for it in ended if not earliest_ns or self._last_ns(it) <= earliest_ns + SHUTDOWN_NS
+        ]
+        numbers = {it.rank for it in ended}
+        victims = {
+            n for it in self._waits if not numbers.isdisjoint(it.awaited) for n in it.waiters
+        }
+
+        def suspicion(rank: Rank) -> int:
+            """Least for the likeliest. Launchers send SIGTERM, and libraries abort on errors."""
+            if rank.signal and rank.signal not in (*_ASKED_TO_END, SIGABRT):
+                return 0
+            return 1 + (rank.signal in _ASKED_TO_END) + 2 * (rank.rank in victims)
+
+        best = min(ended, key=lambda it: (suspicion(it), self._last_ns(it)))
+        return [
+            it for it in ended if (suspicion(it), _manner(it)) == (suspicion(best), _manner(best))
+        ]
+
+    @property
+    def _others(self) -> list[Rank]:
+        numbers = {it.rank for it in self.first}
+        return [it for it in self._scene.ranks.values() if it.rank not in numbers]
+
+    @property
+    def _wait(self) -> Wait | None:
+        numbers = {it.rank for it in self.first}
+        return next((it for it in self._waits if not numbers.isdisjoint(it.awaited)), None)
+
+    @property
+    def was_alone(self) -> bool:
+        """Whether the first to end did so by themselves, while others went on or needed them."""
+        if not self.first or not (others := self._others):
+            return False
+        first, wait = self.first[0], self._wait
+        if all(it.state == "finished" for it in others):
+            return any(it.active_ns > self._last_ns(first) + SHUTDOWN_NS for it in others)
+        if (
+            any(it.seen_ns > self._last_ns(first) + SHUTDOWN_NS for it in others)
+            and not first.is_cut
+        ):
+            return True
+        [(was_interrupted, launcher_failed)] = self._scene.query("launchers")
+        if was_interrupted or any(it.signal == SIGINT for it in self._scene.ranks.values()):
+            return False
+        if first.signal in _ASKED_TO_END and any(it.signal == first.signal for it in others):
+            return False
+        if any(not it.has_ended or _manner(it) != _manner(first) for it in others):
+            return True
+        # All ended alike, so only an error in a peer's call shows that these went first.
+        return wait is not None and any(
+            waiter.gave_up
+            and (
+                first.exit_code is not None
+                or launcher_failed
+                or self._scene.ranks[number].seen_ns
+                > waiter.start_ns + waiter.waited_ns + _AFTER_ERROR_NS
+            )
+            for number, waiter in wait.waiters.items()
+        )
+
+    def fault(self) -> Finding:
+        scene, ranks, first, wait = self._scene, self.first, self.first[0], self._wait
+        place = self._place(first)
+        if first.state == "finished":
+            reason, what = "exited_early", f"exited early with code 0, {place}."
+            advice = "Give every rank the same number of steps; uneven data is the usual cause."
+        else:
+            how = f"with exit code {first.exit_code}" if first.exit_code else ending(first)
+            reason, what = "died_first", f"died first, {how}, {place}."
+            advice = _advice(first)
+        summary = f"{capitalised(who(ranks))} {what}"
+        if wait:
+            them = agreeing(ranks, "it", "them")
+            summary += f" {capitalised(named_ranks(wait.waiters))} waited for {them} in "
+            summary += f"{call_of(wait)}."
+        numbers = [it.rank for it in ranks]
+        finding = Finding("dead_rank", numbers, summary, advice, details={"reason": reason})
+        finding.evidence = _fates(self._others)
+        return portrayed(scene, finding, ranks, wait)
+
+    def cancellation(self) -> Finding | None:
+        """Slurm sends SIGTERM to every rank. Those that have no handler for it go first."""
+        ranks, first = self.first, self.first[0]
+        if first.signal != SIGTERM or not first.is_in_slurm:
+            return None
+        summary = (
+            f"{capitalised(who(ranks))} {agreeing(ranks, 'was', 'were')} {ending(first)}, which "
+            "is how Slurm ends a job that is cancelled, preempted or out of time."
+        )
+        finding = Finding("killed", [], summary, details={"reason": "killed"})
+        finding.evidence = _fates(self._others)
+        return portrayed(self._scene, finding, ranks)
+
+    def note(self) -> Finding | None:
+        """For an end that is no one rank's fault."""
+        ranks = [it for it in self._scene.ranks.values() if it.state in ("failed", "killed")]
+        if not ranks:
+            return None
+        first = next((it for it in ranks if it.signal == SIGINT), None) or next(
+            (it for it in self.first if it in ranks), ranks[0]
+        )
+        verb = "" if first.exit_code is not None else agreeing(ranks, "was ", "were ")
+        summary = f"{capitalised(who(ranks))} {verb}{ending(first)}"
+        if len(ranks) == 1:
+            summary += f" {self._place(first)}."
+        else:
+            summary += f" at about the same time, rank {first.rank} "
+            summary += f"{self._place(first)}. None was seen to stall or to go first."
+        advice = "The job's own output says why." if first.state == "failed" else ""
+        finding = Finding(first.state, [], summary, advice, details={"reason": first.state})
+        finding.evidence = _fates(ranks) if len({_manner(it) for it in ranks}) > 1 else []
+        return portrayed(self._scene, finding, [first, *(it for it in ranks if it is not first)])
+
+
+def _fates(ranks: list[Rank]) -> list[str]:
+    by_fate = defaultdict(list)
+    for rank in ranks:
+        by_fate[ending(rank) if rank.has_ended else "still running"].append(rank.rank)
+    return [f"{capitalised(named_ranks(numbers))}: {fate}." for fate, numbers in by_fate.items()]
+
+
+def _advice(rank: Rank) -> str:
+    if rank.pod and _manner(rank)[1] in (SIGKILL, *_ASKED_TO_END):
+        namespace, _, name = rank.pod.rpartition("/")
+        return f"`kubectl describe pod -n {namespace} {name}` says if it was evicted or OOMKilled."
+    if _manner(rank)[1] == SIGKILL:
+        return (
+            f"Look in `dmesg` on {rank.host} for the out-of-memory killer, and in the job's limits."
+        )
+    if rank.signal in _ASKED_TO_END:
+        return f"Something asked rank {rank.rank} to end. See the scheduler's log for {rank.host}."
+    hint = " PYTHONFAULTHANDLER=1 prints its stack at a crash." if rank.signal else ""
+    return f"Read rank {rank.rank}'s error first; those of the others follow from it.{hint}"

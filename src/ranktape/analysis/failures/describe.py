@@ -1,0 +1,136 @@
+"""Puts a rank's last moments into words."""
+
+import re
+import signal
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from ranktape.analysis.failures.final_state import NO_RANK, FinalState, Rank
+from ranktape.analysis.failures.waits import Wait
+from ranktape.analysis.findings import Finding, capitalised, duration, named_places, named_ranks
+
+_CAUSES = {
+    "data": "data",
+    "module": "forward",
+    "backward": "backward",
+    "optimizer": "optimizer",
+    "gc": "gc",
+}
+_PLACES = {
+    "data": "its data loader",
+    "forward": "the forward pass",
+    "backward": "the backward pass",
+    "optimizer": "the optimizer's step",
+    "gc": "garbage collection",
+}
+_LIBRARY = re.compile(r"(site|dist)-packages/|/lib/python[\d.]+/|\(<frozen ")
+_FOLDERS = re.compile(r"(?<=\()[^()]*/(?=[^/]*$)")
+_MAX_PORTRAYED, _MAX_FRAMES, _MAX_RANGES = 3, 6, 6
+
+
+def who(ranks: Sequence[Rank]) -> str:
+    """ "rank 2 (node n1)"."""
+    if ranks[0].rank == NO_RANK:
+        return "the process"
+    places = named_places([it.node for it in ranks], [it.pod for it in ranks])
+    return named_ranks([it.rank for it in ranks]) + (places and f" ({places})")
+
+
+def agreeing(subjects: Collection[object], one: str, several: str) -> str:
+    return one if len(subjects) == 1 else several
+
+
+def call_of(wait: Wait) -> str:
+    return f"{wait.name} #{wait.seq} of group {wait.group}"
+
+
+def ending(rank: Rank) -> str:
+    """ "killed by SIGKILL", or "exited with code 1"."""
+    if rank.exit_code is not None:
+        return f"exited with code {rank.exit_code}"
+    return f"killed by {signal_name(rank.signal)}" if rank.signal else "killed"
+
+
+def signal_name(number: int) -> str:
+    try:
+        return f"{signal.Signals(number).name} ({number})"
+    except ValueError:
+        return f"signal {number}"
+
+
+def phase_of(scene: FinalState, rank: Rank) -> str:
+    """A loader's transforms and backward's recomputation are module calls too."""
+    kinds = {it.kind for it in scene.open_ranges(rank)}
+    order = ("gc", "data", "backward", "module", "optimizer")
+    return next((_CAUSES[kind] for kind in order if kind in kinds), "other")
+
+
+def whereabouts(scene: FinalState, rank: Rank) -> str:
+    """ "in step 3, after the forward pass, at load (train.py:12)"."""
+    words = []
+    if rank.last_step is not None:
+        is_inside = rank.batch_ns > rank.stepped_ns
+        words.append(
+            f"in step {rank.last_step + 1}" if is_inside else f"after step {rank.last_step}"
+        )
+    elif rank.has_run_forward:
+        words.append("in its first step")
+    if place := _PLACES.get(phase_of(scene, rank)):
+        words.append(f"in {place}")
+    elif rank.last_phase and rank.batch_ns > rank.stepped_ns:
+        words.append(f"after {_PLACES[_CAUSES[rank.last_phase]]}")
+    elif not words and rank.last_range:
+        words.append(f"after {rank.last_range}")
+    if frames := scene.present_stack(rank):
+        own = [it for it in frames if not _LIBRARY.search(it)]
+        words.append(f"at {_short((own or frames)[-1])}")
+    return ", ".join(words) or "before any recorded work"
+
+
+def _short(frame: str) -> str:
+    return _FOLDERS.sub("", frame)
+
+
+def portrayed(
+    scene: FinalState, finding: Finding, ranks: Sequence[Rank], wait: Wait | None = None
+) -> Finding:
+    """Adds the evidence and the details of the ranks that a finding is about."""
+    details: dict[str, Any] = {}
+    if wait:
+        details["collective"] = {"name": wait.name, "group": wait.group, "seq": wait.seq}
+        details["waiting_ranks"] = sorted(wait.waiters)
+        details["seconds"] = round(wait.waited_ns / 1e9, 3)
+    if ranks:
+        first, stack = ranks[0], scene.last_stack(ranks[0])
+        details |= {
+            "about_ranks": [it.rank for it in ranks if it.rank != NO_RANK],
+            "signal": first.signal,
+            "exit_code": first.exit_code,
+            "open_ranges": [{"kind": it.kind, "name": it.name} for it in scene.open_ranges(first)],
+            "stack": stack.frames if stack else [],
+        }
+        if finding.cause == "other":
+            finding.cause = phase_of(scene, first)
+    finding.details = details | finding.details
+    for rank in ranks[: _MAX_PORTRAYED if finding.ranks else 1]:
+        finding.evidence += _evidence(scene, rank)
+    return finding
+
+
+def _evidence(scene: FinalState, rank: Rank) -> list[str]:
+    owner = "The process" if rank.rank == NO_RANK else capitalised(named_ranks([rank.rank]))
+    lines = []
+    if names := [it.name for it in scene.open_ranges(rank)]:
+        shown = ["…"] * (len(names) > _MAX_RANGES) + names[-_MAX_RANGES:]
+        lines.append(f"{owner}'s open ranges, outermost first: {' > '.join(shown)}.")
+    elif rank.last_range:
+        lines.append(f"{owner} has no open range. The last that it began was {rank.last_range}.")
+    if (stack := scene.last_stack(rank)) and stack.frames:
+        age_ns = rank.active_ns - stack.taken_ns
+        if stack.taken_ns < rank.stepped_ns and any("importlib" in it for it in stack.frames):
+            return lines  # it is from the start-up, and says nothing of what came after
+        when = f", from {duration(age_ns)} before its last work" if age_ns > 0 else ""
+        frames = [_short(it) for it in stack.frames[::-1][:_MAX_FRAMES]]
+        frames += ["…"] * (len(stack.frames) > _MAX_FRAMES)
+        lines.append(f"{owner}'s last Python stack{when}, innermost first: {' < '.join(frames)}.")
+    return lines

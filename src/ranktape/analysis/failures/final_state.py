@@ -1,0 +1,171 @@
+"""Where each rank stands at the end of the recording."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from ranktape.store.run import Run
+from ranktape.util.queries import load_query
+
+SECOND = 10**9
+NO_RANK = -1  # the one process of a job that has no ranks
+SHUTDOWN_NS = 3 * SECOND  # allows for clocks, for sampling, and for Python's own shutdown
+
+_PACKAGE = "analysis.stops"
+_USUAL_STEPS, _LONGEST_STEPS = 5, 2
+_MIN_STALL_NS, _MIN_LIVE_STALL_NS = SECOND // 4, SECOND
+
+
+class OpenRange(NamedTuple):
+    kind: str
+    name: str
+    mode: str | None  # a module's `no_grad` or `evaluation`
+
+
+class Stack(NamedTuple):
+    taken_ns: int
+    frames: list[str]  # outermost first
+
+
+@dataclass(frozen=True)
+class Rank:
+    """A time is 0 for what never happened."""
+
+    rank: int
+    process_id: int | None
+    host: str | None
+    state: str
+    exit_code: int | None
+    signal: int | None
+    active_ns: int  # its last work
+    batch_ns: int  # its last module call or fetch
+    evaluated_ns: int
+    saved_ns: int
+    stepped_ns: int
+    sampled_ns: int  # its last Python stack
+    measured_ns: int  # its last host metrics
+    end_ns: int | None
+    last_step: int | None
+    last_phase: str | None
+    last_range: str | None
+    has_run_forward: bool
+    is_cut: bool  # its recording broke off, so its silence says nothing
+    lacks_kernels: bool  # CUPTI has not given the records of all that it launched
+    node: str | None
+    pod: str | None
+    is_server: bool  # TensorFlow's parameter server
+    is_in_slurm: bool
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in ("finished", "failed", "killed")
+
+    @property
+    def is_end_known(self) -> bool:
+        return self.exit_code is not None or self.signal is not None
+
+    @property
+    def was_struck(self) -> bool:
+        """It ended with no time to shut down. Python shuts down after Ctrl-C."""
+        return self.state == "killed" and self.signal != 2
+
+    @property
+    def seen_ns(self) -> int:
+        """When the job's code was last known to be running or blocked, and being recorded.
+
+        Host metrics go on while Python shuts down, and are on another tape, which in a live run
+        is read at another time. So Python's samples are preferred.
+        """
+        trusts_metrics = not self.is_cut and (self.was_struck or not self.sampled_ns)
+        return max(self.active_ns, self.sampled_ns, self.measured_ns * trusts_metrics)
+
+    @property
+    def silent_ns(self) -> int:
+        return 0 if self.is_cut else self.seen_ns - self.active_ns
+
+
+class FinalState:
+    def __init__(self, run: Run, attempt: int) -> None:
+        self._run, self._attempt = run, int(attempt)
+
+    def query(self, name: str) -> list[tuple[Any, ...]]:
+        calls = load_query(_PACKAGE, "calls", attempt=self._attempt)
+        text = load_query(_PACKAGE, name, attempt=self._attempt, calls=calls)
+        return self._run.sql(text).fetchall()
+
+    @cached_property
+    def ranks(self) -> dict[int, Rank]:
+        """Those that left a trace. A parameter server is silent, and is killed after the job.
+
+        So it counts only if it is dead and the workers did not finish.
+        """
+        present = [it for it in self._every_rank if it.state != "missing"]
+        workers = [it for it in present if not it.is_server]
+        is_needed = any(it.state != "finished" for it in workers) or not workers
+        return {
+            it.rank: it
+            for it in present
+            if not it.is_server or (is_needed and it.state in ("failed", "killed"))
+        }
+
+    @cached_property
+    def missing(self) -> set[int]:
+        return {it.rank for it in self._every_rank if it.state == "missing"}
+
+    @cached_property
+    def _every_rank(self) -> list[Rank]:
+        return [Rank(*row) for row in self.query("ranks")]
+
+    @cached_property
+    def is_live(self) -> bool:
+        return not all(it.has_ended for it in self.ranks.values())
+
+    @cached_property
+    def ended_unrecorded(self) -> bool:
+        """The window had closed by then, so where the ranks stand is not where they ended."""
+        ends = [it.end_ns for it in self.ranks.values() if it.is_end_known and it.end_ns]
+        recorded_ns = max((it.seen_ns for it in self.ranks.values()), default=0)
+        has_work = any(it.last_range for it in self.ranks.values())
+        return has_work and bool(ends) and min(ends) > recorded_ns + 2 * SHUTDOWN_NS
+
+    @cached_property
+    def has_steps(self) -> bool:
+        return any(it.stepped_ns for it in self.ranks.values())
+
+    @cached_property
+    def _pace_ns(self) -> tuple[int, int]:
+        [(usual_ns, longest_ns)] = self.query("pace" if self.has_steps else "pace_of_calls")
+        return int(usual_ns), int(longest_ns)
+
+    @cached_property
+    def least_stall_ns(self) -> int:
+        """A shorter wait is part of any step."""
+        floor_ns = _MIN_LIVE_STALL_NS if self.is_live else _MIN_STALL_NS
+        return max(floor_ns, _USUAL_STEPS * self._pace_ns[0])
+
+    @cached_property
+    def stall_ns(self) -> int:
+        """A longer one is like nothing that the job has got over."""
+        return max(self.least_stall_ns, _LONGEST_STEPS * self._pace_ns[1])
+
+    @cached_property
+    def _stacks(self) -> dict[int | None, Stack]:
+        return {key: Stack(at_ns, frames or []) for key, at_ns, frames in self.query("stacks")}
+
+    @cached_property
+    def _open_ranges(self) -> dict[int | None, list[tuple[str, str, str | None]]]:
+        return dict(self.query("open_ranges"))
+
+    def last_stack(self, rank: Rank) -> Stack | None:
+        return self._stacks.get(rank.process_id)
+
+    def present_stack(self, rank: Rank) -> list[str]:
+        """Empty if the rank has moved on since its last sample."""
+        stack = self.last_stack(rank)
+        return stack.frames if stack and stack.taken_ns >= rank.active_ns else []
+
+    def open_ranges(self, rank: Rank) -> list[OpenRange]:
+        return [OpenRange(*it) for it in self._open_ranges.get(rank.process_id, [])]
+
+    def is_in_step_call(self, rank: Rank) -> bool:
+        return any(it.kind == "step" for it in self.open_ranges(rank))

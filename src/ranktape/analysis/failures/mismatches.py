@@ -1,0 +1,46 @@
+"""Ranks that entered different calls under one number."""
+
+from ranktape.analysis.failures.describe import portrayed, whereabouts, who
+from ranktape.analysis.failures.final_state import FinalState
+from ranktape.analysis.failures.waits import Wait
+from ranktape.analysis.findings import Finding, capitalised, named_ranks
+
+
+def find_mismatch(scene: FinalState, waits: list[Wait]) -> Finding | None:
+    """Ask only about a job that has stalled or died."""
+    versions = scene.query("mismatch")
+    if len(versions) < 2:
+        return None
+    (group, seq, name, size, usual, habit), *others = versions
+    is_tie = (len(others[0][4]), others[0][5]) == (len(usual), habit)
+    odd = sorted(rank for it in (versions if is_tie else others) for rank in it[4])
+    ranks = [scene.ranks[it] for it in odd if it in scene.ranks]
+    if not ranks:
+        return None
+    sizes_only = all(it[2] == name for it in others)
+
+    def call(name: str, size: int | None) -> str:
+        return f"{name} of {size:,} bytes" if sizes_only and size is not None else name
+
+    first = [scene.ranks[it] for it in others[0][4] if it in scene.ranks] or ranks
+    summary = (
+        f"{capitalised(who(first))} entered {call(*others[0][2:4])} as call #{seq} of group "
+        f"{group}, where {named_ranks(usual)} entered {call(name, size)}. "
+        f"Rank {first[0].rank} got there {whereabouts(scene, first[0])}."
+    )
+    advice = (
+        "Every rank must give this call the same shape and type."
+        if sizes_only
+        else "Look for a branch or a loop count that differs by rank, as with uneven data."
+    )
+    waited_ns = max((it.waited_ns for it in waits if it.group == group), default=0)
+    details = {
+        "reason": "different_size" if sizes_only else "different_collective",
+        "collective": {"name": name, "group": group, "seq": seq},
+        "waiting_ranks": [] if is_tie else usual,
+        "seconds": round(waited_ns / 1e9, 3),
+        "versions": [{"name": it[2], "bytes": it[3], "ranks": it[4]} for it in versions],
+    }
+    evidence = [f"{capitalised(named_ranks(it[4]))}: {call(*it[2:4])}." for it in versions[:4]]
+    finding = Finding("hang", odd, summary, advice, evidence=evidence, details=details)
+    return portrayed(scene, finding, ranks)

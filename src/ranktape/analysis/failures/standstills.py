@@ -1,0 +1,129 @@
+"""Jobs that stand still outside any collective: while the ranks meet, or all in their own code."""
+
+from ranktape.analysis.failures.benign_pauses import STARTING, excuse_of
+from ranktape.analysis.failures.describe import agreeing, phase_of, portrayed, whereabouts, who
+from ranktape.analysis.failures.final_state import NO_RANK, SECOND, FinalState, Rank
+from ranktape.analysis.failures.waits import is_communicating
+from ranktape.analysis.findings import Finding, capitalised, duration, named_ranks
+
+_LIVE_RENDEZVOUS_NS, _ENDED_RENDEZVOUS_NS = 5 * SECOND, 3 * SECOND // 2
+_SLOW_START_NS = 10 * SECOND
+_IN_STEP_NS, _IN_LOADER_NS = 5 * SECOND, 60 * SECOND  # a new epoch starts new workers
+
+
+def find_failed_rendezvous(scene: FinalState) -> Finding | None:
+    if scene.has_steps:
+        return None
+    waited = {
+        number: ns
+        for number, ns in scene.query("rendezvous")
+        if (rank := scene.ranks.get(number))
+        and (stack := scene.last_stack(rank))
+        and any(it.startswith("init_process_group (") for it in stack.frames)
+    }
+    waited_ns = max(waited.values(), default=0)
+    if waited_ns < (_LIVE_RENDEZVOUS_NS if scene.is_live else _ENDED_RENDEZVOUS_NS):
+        return None
+    waiters = [scene.ranks[it] for it in sorted(waited)]
+    late = [it for it in scene.ranks.values() if it.rank not in waited]
+    waiting = f"{named_ranks(waited)} waited {duration(waited_ns)} in init_process_group"
+    details = {"waiting_ranks": sorted(waited), "seconds": round(waited_ns / 1e9, 3)}
+    if scene.missing:
+        details["reason"] = "missing"
+        world_size = len(scene.ranks) + len(scene.missing)
+        summary = (
+            f"{capitalised(named_ranks(scene.missing))} of {world_size} never came: {waiting}."
+        )
+        advice = "See that they were launched, with the same address, port and world size."
+        finding = Finding("hang", sorted(scene.missing), summary, advice, details=details)
+        return portrayed(scene, finding, waiters)
+    if waited_ns < _SLOW_START_NS:
+        return None
+    details["reason"] = "rendezvous"
+    if not late:
+        summary = f"The ranks cannot reach each other: {waiting}."
+        advice = "Check MASTER_ADDR, MASTER_PORT, the firewall and GLOO_ or NCCL_SOCKET_IFNAME."
+        return portrayed(scene, Finding("hang", [], summary, advice, details=details), waiters)
+    if scene.is_live and waited_ns < STARTING.most_silent_ns:
+        summary = f"{capitalised(who(late))} {agreeing(late, 'is', 'are')} {STARTING.doing}"
+        finding = Finding(STARTING.kind, [], f"{summary}, and {waiting}.", details=details)
+    else:
+        summary = f"{capitalised(who(late))} never joined, and {waiting}."
+        advice = f"Find what blocks rank {late[0].rank} before init_process_group."
+        finding = Finding("hang", [it.rank for it in late], summary, advice, details=details)
+    return portrayed(scene, finding, late)
+
+
+def find_stuck_kernel(scene: FinalState) -> Finding | None:
+    """While the job lives the kernel may yet end, so only then is it no more than a note."""
+    kernels = {process_id: rest for process_id, *rest in scene.query("stuck_kernels")}
+    ranks = [
+        it
+        for it in scene.ranks.values()
+        if it.process_id in kernels and it.state != "finished" and it.silent_ns > scene.stall_ns
+    ]
+    if not ranks:
+        return None
+    first = ranks[0]
+    name, start_ns = kernels[first.process_id]
+    ran_ns = first.seen_ns - start_ns
+    details = {"reason": "kernel_never_ended", "seconds": round(ran_ns / 1e9, 3)}
+    if first.has_ended:
+        summary = f"{capitalised(who(ranks))} hung on the GPU: the kernel `{name}` ran for "
+        summary += f"{duration(ran_ns)}, and never ended."
+    else:
+        summary = (
+            f"The kernel `{name}` of {who([first])} has run for {duration(ran_ns)} with no end."
+        )
+    culprits = [it.rank for it in ranks if it.rank != NO_RANK and first.has_ended]
+    advice = "Look at that kernel, and for Xid errors in `dmesg`."
+    kind = "hang" if first.has_ended else "idle"
+    finding = Finding(kind, culprits, summary, advice, "kernels", details=details)
+    return portrayed(scene, finding, ranks)
+
+
+def find_standstill(scene: FinalState) -> Finding | None:
+    """With nobody waiting, only a long silence within a step is a hang."""
+    ranks = [it for it in scene.ranks.values() if it.state != "finished"]
+    silent_ns = min((it.silent_ns for it in ranks), default=0)
+    if silent_ns <= max(scene.stall_ns, _IN_STEP_NS):
+        return None
+    first, verb = ranks[0], agreeing(ranks, "is", "are")
+    if not scene.is_live:
+        verb = agreeing(ranks, "was", "were")
+    details = {"reason": "standstill", "seconds": round(silent_ns / 1e9, 3)}
+    if excuse := next(filter(None, (excuse_of(scene, it, None) for it in ranks)), None):
+        summary = f"The job {'is' if scene.is_live else 'was'} {excuse.doing}."
+        return portrayed(scene, Finding(excuse.kind, [], summary, details=details), ranks)
+    if silent_ns > _SLOW_START_NS and (odd := _odd_stacks(scene, ranks)):
+        summary = (
+            f"{capitalised(who(odd))} {agreeing(odd, 'has', 'have')} been silent for "
+            f"{duration(silent_ns)}, {whereabouts(scene, odd[0])}. The others' stacks show them "
+            "waiting, though the call itself was not recorded."
+        )
+        advice = f"Find what blocks rank {odd[0].rank} there."
+        finding = Finding("hang", [it.rank for it in odd], summary, advice, details=details)
+        return portrayed(scene, finding, odd)
+    if not scene.has_steps:
+        return None
+    summary = f"{capitalised(who(ranks))} {verb} silent for {duration(silent_ns)}"
+    subject = f", rank {first.rank}" if len(ranks) > 1 else ","
+    summary += f"{subject} {whereabouts(scene, first)}."
+    phase = phase_of(scene, first)
+    has_begun_step = scene.is_in_step_call(first) or (
+        first.last_phase in ("module", "backward")
+        and first.evaluated_ns < first.stepped_ns < first.batch_ns
+    )
+    if silent_ns < _IN_LOADER_NS if phase == "data" else phase == "other" and not has_begun_step:
+        return portrayed(scene, Finding("idle", [], summary, details=details), ranks)
+    culprits = [first.rank] if len(ranks) == 1 and first.rank != NO_RANK else []
+    advice = "No rank is seen to wait for another. Find what blocks there."
+    finding = Finding("hang", culprits, f"The job has stalled. {summary}", advice, details=details)
+    return portrayed(scene, finding, ranks)
+
+
+def _odd_stacks(scene: FinalState, ranks: list[Rank]) -> list[Rank]:
+    """The few that are not waiting, as when the recording began after the hang."""
+    stacks = [scene.present_stack(it) for it in ranks]
+    odd = [it for it, frames in zip(ranks, stacks, strict=True) if not is_communicating(frames)]
+    return odd if all(stacks) and 2 * len(odd) <= len(ranks) else []

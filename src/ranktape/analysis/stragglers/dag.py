@@ -1,0 +1,50 @@
+"""The longest paths through a graph, for several sets of weights."""
+
+import numpy as np
+
+from ranktape.arrays.grouping import FloatArray, IntArray, runs_of
+
+
+class DependencyGraph:
+    """Nodes are worked through in waves, so the loops run for each wave and not for each node."""
+
+    def __init__(self, sources: IntArray, targets: IntArray, recorded: FloatArray) -> None:
+        """`recorded` has a time for each node. It decides where a cycle is broken."""
+        waves = _waves(sources, targets, recorded)
+        kept = np.flatnonzero(waves[sources] < waves[targets])
+        self._edges = kept[np.argsort(waves[targets[kept]], kind="stable")]
+        self._sources, self._targets = sources[self._edges], targets[self._edges]
+        self._waves = list(runs_of(waves[self._targets]))
+
+    def times(self, starts: FloatArray, weights: FloatArray) -> FloatArray:
+        """By node and scenario. `starts` is by node, and `weights` by edge and scenario."""
+        count, weights = weights.shape[1], weights[self._edges]
+        times = np.repeat(starts[:, None], count, axis=1)
+        # Flattened, since `at` is far slower on more dimensions.
+        cells, flat = self._targets[:, None] * count + np.arange(count), times.reshape(-1)
+        for wave in self._waves:
+            arrivals = times[self._sources[wave]] + weights[wave]
+            np.maximum.at(flat, cells[wave].ravel(), arrivals.ravel())
+        return times
+
+
+def _waves(sources: IntArray, targets: IntArray, recorded: FloatArray) -> IntArray:
+    count = len(recorded)
+    following = targets[np.argsort(sources, kind="stable")]
+    degrees = np.bincount(sources, minlength=count)
+    firsts = np.cumsum(degrees) - degrees
+    awaited = np.bincount(targets, minlength=count)
+    earliest_first = iter(np.argsort(recorded, kind="stable"))
+    waves, ready = np.full(count, -1), np.flatnonzero(awaited == 0)
+    wave = done = 0
+    while done < count:
+        if not len(ready):  # calls were matched wrongly, or a clock is off
+            ready = np.array([next(node for node in earliest_first if waves[node] < 0)])
+        waves[ready], wave, done = wave, wave + 1, done + len(ready)
+        own = degrees[ready]
+        reached = following[
+            np.arange(own.sum()) + np.repeat(firsts[ready] - own.cumsum() + own, own)
+        ]
+        np.subtract.at(awaited, reached, 1)
+        ready = np.unique(reached[(awaited[reached] == 0) & (waves[reached] < 0)])
+    return waves

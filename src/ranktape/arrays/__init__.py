@@ -1,0 +1,1 @@
+"""NumPy helpers: grouping, time intervals and nesting."""

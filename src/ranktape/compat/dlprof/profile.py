@@ -1,0 +1,143 @@
+"""A job as DLProf sees it: attributed, cut into iterations, and with some of them chosen."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ranktape.analysis.findings import duration
+from ranktape.analysis.report import Report, breakdown_of, report_on
+from ranktape.arrays.intervals import Intervals
+from ranktape.compat.dlprof.iterations import lay_iterations, mark_key_op
+from ranktape.jobs.overview import as_runs
+from ranktape.model.breakdown.job import JobBreakdown
+from ranktape.model.compute.rules import Rules
+from ranktape.model.operators import rates
+from ranktape.model.operators.slices import Worker, find_workers
+from ranktape.model.operators.tables import attribute
+from ranktape.model.operators.turns import Turns
+from ranktape.model.steps.finder import find_more_steps, keep_steps
+from ranktape.store.run import Run
+from ranktape.util.errors import RanktapeError
+
+_USUAL_KEY_OP = "global_step"
+_SLOW_START = 3
+
+
+@dataclass(frozen=True)
+class Request:
+    key_op: str | None = None
+    first: int = 0
+    last: int | None = None
+    ranks: tuple[int, ...] = ()
+    domains: tuple[str, ...] = ()
+
+
+class Profile:
+    """It makes the run's `steps` those of the chosen iterations."""
+
+    def __init__(self, run: Run, request: Request, rules: Rules, domain: str | None = None) -> None:
+        self.run, self.rules, self.request = run, rules, request
+        _check_domains(run, request.domains)
+        self.workers = _chosen_workers(run, request.ranks)
+        find_more_steps(run)
+        key = request.key_op or _USUAL_KEY_OP
+        was_found = mark_key_op(run, self.workers, key, None if key == _USUAL_KEY_OP else rules)
+        self.lost_key_op = None if was_found else request.key_op
+        self.mark = run.sql("select source, name from steps limit 1").fetchone()
+        self._iterations = lay_iterations(run, self.workers)
+        self.attribute(domain)
+
+        # What follows the last step is an iteration only if anything is called in it.
+        [(called,)] = run.sql("select max(step) + 1 from op_calls where start_ns is not null")
+        self.whole = max((len(it.numbers) - 1 for it in self._iterations.values()), default=0)
+        self.total = max(self.whole, called or 1)
+        self.first = request.first
+        self.last = self.total - 1 if request.last is None else min(request.last, self.total - 1)
+        if self.first >= self.total:
+            raise RanktapeError(
+                f"there is no iteration {self.first}: the last is {self.total - 1}. "
+                "Give a lower --iter_start, or name the --key_op."
+            )
+        if not self.is_whole and self.first < self.whole:
+            keep_steps(run, self.first, self.last)
+
+    def attribute(self, domain: str | None) -> None:
+        attribute(self.run, self.workers, self._iterations, self.rules, domain=domain)
+        vars(self).pop("nodes", None)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.first == 0 and self.last == self.total - 1
+
+    @property
+    def chosen(self) -> str:
+        """A condition on `op_calls` and `op_kernels`."""
+        if self.is_whole:
+            return "true"
+        return f"step >= {self.first}" + f" and step <= {self.last}" * (self.last < self.total - 1)
+
+    @cached_property
+    def windows(self) -> dict[int, Intervals]:
+        """The chosen iterations of each process. The last lasts until its GPU is done."""
+        stop = None if self.last == self.total - 1 else self.last + 1
+        places = {key: it.numbers[self.first : stop] for key, it in self._iterations.items()}
+        return {key: self._iterations[key].spans[it] for key, it in places.items() if len(it)}
+
+    @property
+    def iteration_ns(self) -> np.ndarray:
+        """The lengths of the chosen ones that a key op ends, if there are any, over all ranks."""
+
+        def lengths(turns: Turns) -> np.ndarray:
+            every = turns.spans.ends - turns.spans.starts
+            return (every[:-1] if self.first < self.whole else every)[self.first : self.last + 1]
+
+        return np.concatenate([np.empty(0), *map(lengths, self._iterations.values())])
+
+    @property
+    def slow_start(self) -> str | None:
+        """A sentence, if iteration 0 is counted and spoils the means."""
+        lengths = [it.spans.ends - it.spans.starts for it in self._iterations.values()]
+        lengths = [it[:-1] for it in lengths if len(it) > 3 and self.first == 0 < self.last]
+        if not lengths:
+            return None
+        first_ns, usual_ns = max(it[0] for it in lengths), np.median(np.concatenate(lengths))
+        if first_ns < _SLOW_START * usual_ns:
+            return None
+        return (
+            f"Iteration 0 holds the start-up, and takes {duration(first_ns)} where the others take "
+            f"{duration(float(usual_ns))}."
+        )
+
+    @cached_property
+    def nodes(self) -> list[dict[str, Any]]:
+        return rates.node_totals(self.run, self.rules, chosen=self.chosen)
+
+    @cached_property
+    def breakdown(self) -> JobBreakdown:
+        breakdown = breakdown_of(self.run)
+        if not self.is_whole:
+            breakdown.dataloader_wait.clear()  # which is of the whole loop
+        return breakdown
+
+    @cached_property
+    def report(self) -> Report:
+        return report_on(self.run, self.breakdown, rules=self.rules)
+
+
+def _chosen_workers(run: Run, ranks: tuple[int, ...]) -> list[Worker]:
+    workers = find_workers(run, "attempt = (select max(attempt) from processes)")
+    known = {it.rank for it in workers if it.rank is not None}
+    if missing := set(ranks) - known:
+        others = f"Choose from {as_runs(known)}" if known else "Leave out --ranks"
+        raise RanktapeError(f"there is no rank {min(missing)} in the input. {others}.")
+    return [it for it in workers if not ranks or it.rank in ranks]
+
+
+def _check_domains(run: Run, wanted: tuple[str, ...]) -> None:
+    query = "select distinct coalesce(domain, 'default') from ranges where kind = 'nvtx' order by 1"
+    known = [name for (name,) in run.sql(query)] if wanted else []
+    if missing := [it for it in wanted if it not in known]:
+        others = f"Choose from {', '.join(known[:20])}" if known else "Leave out --domains"
+        raise RanktapeError(f"there is no NVTX domain {missing[0]} in the input. {others}.")

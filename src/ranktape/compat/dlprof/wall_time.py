@@ -1,0 +1,62 @@
+"""Splits the wall time into DLProf's seven shares, as a mean over the GPUs."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from ranktape.arrays.grouping import FloatArray, as_arrays
+from ranktape.arrays.intervals import NOTHING, Intervals, union
+from ranktape.compat.dlprof.profile import Profile
+from ranktape.model.operators.slices import plan_batches
+from ranktape.model.steps.phases import MARKED, by_process, phase_query
+from ranktape.util.queries import load_query
+
+SHARES = (
+    "Tensor Core Kernel",
+    "Non-Tensor Core Kernel",
+    "Memory",
+    "Dataloader",
+    "IO",
+    "CPU",
+    "Other",
+)
+_HOST = -1
+
+
+def wall_times(profile: Profile) -> FloatArray:
+    """In nanoseconds, for each of SHARES."""
+    run, windows = profile.run, profile.windows
+    devices = defaultdict(list)
+    for owner, device in run.sql("select distinct process_id, coalesce(device, 0) from op_kernels"):
+        devices[owner].append(device)
+    counted = windows.keys() & (devices or windows)
+    workers = [it for it in profile.workers if it.process_id in counted]
+    lanes = [
+        (it.process_id, device) for it in workers for device in devices[it.process_id] or [_HOST]
+    ]
+    times = np.zeros(len(SHARES))
+    for batch in plan_batches(run, workers):
+        phases = phase_query(batch.condition)
+        loading = f"from ({phases}) where phase = {MARKED.index('data')}"
+        run.sql(f"create or replace temp table loading as {loading}")
+        for first, last in batch.stretches:
+            query = load_query(
+                "compat.dlprof", "busy", condition=batch.condition, first=first, last=last
+            )
+            for owner, rows in by_process(as_arrays(run.sql(query).to_arrow())).items():
+                spans = windows[owner].merged()
+                spans = Intervals(spans.starts.clip(first, last), spans.ends.clip(first, last))
+                for device in devices[owner] or [_HOST]:
+                    times[:-1] += _covered(rows, device, spans)
+    wall_ns = sum(int((windows[owner].ends - windows[owner].starts).sum()) for owner, _ in lanes)
+    times[-1] = wall_ns - times.sum()
+    return times / max(len(lanes), 1)
+
+
+def _covered(rows: dict[str, np.ndarray], device: int, spans: Intervals) -> FloatArray:
+    every, covered, so_far = Intervals(rows["start_ns"], rows["end_ns"]), NOTHING, [0]
+    is_own = np.isin(rows["device"], (device, _HOST))
+    for layer in range(len(SHARES) - 1):
+        covered = union(covered, every[is_own & (rows["layer"] == layer)])
+        so_far.append(covered.covered_within(spans).sum())
+    return np.diff(so_far).astype(float)

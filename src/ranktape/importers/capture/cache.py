@@ -1,0 +1,67 @@
+"""The folder in which each capture is kept as tables, until the file changes."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+from pathlib import Path
+
+from ranktape.importers.capture.facts import Capture, CaptureFacts
+from ranktape.store.cache import cache_folder, mark_used
+from ranktape.store.checksums import are_all_sound, read_manifest
+from ranktape.store.layout import MANIFEST, TableFile
+
+# Raise this when a reader's output changes: what is cached is then converted again.
+_READERS_VERSION = 8
+
+
+def captures_folder() -> Path:
+    return cache_folder() / "captures"
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def path_key(path: Path) -> str:
+    return _digest(os.fsencode(path.resolve()))
+
+
+def entry_name(path: Path) -> str:
+    """Unlike the time of modification, that of change cannot be set back, as `cp -p` does."""
+    resolved = path.resolve()
+    journal = resolved.with_name(resolved.name + "-wal")
+    states = [file.stat() for file in (resolved, journal) if file is resolved or file.exists()]
+    stamp = [_READERS_VERSION, *((s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in states)]
+    return f"{path_key(path)}-{_digest(repr(stamp).encode())}"
+
+
+def read_entry(entry: Path, path: Path) -> Capture | None:
+    """None if it is absent or damaged."""
+    mark_used(entry)
+    try:
+        manifest = read_manifest(entry)
+        if not are_all_sound(entry, manifest):
+            return None
+        files = [entry / f"{name}.parquet" for name in manifest["sizes"]]
+        facts = CaptureFacts.from_json(manifest["facts"])
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return None
+    owners = frozenset(it.process_id for it in facts.processes)
+    tables = [TableFile(file.name.partition(".")[0], file, owners=owners) for file in files]
+    return Capture(path, facts, tables)
+
+
+def edition_of(entry: Path) -> tuple[int, int] | None:
+    """Changes whenever the entry is made again."""
+    with contextlib.suppress(OSError):
+        state = (entry / MANIFEST).stat()
+        return state.st_ino, state.st_mtime_ns
+    return None
+
+
+def make_room(entry: Path, path: Path, afresh: bool) -> None:
+    """Removes the file's earlier tables. Sound ones of the same name may be in a reader's use."""
+    for other in entry.parent.glob(path_key(path) + "-*"):
+        if afresh or other != entry or read_entry(other, path) is None:
+            shutil.rmtree(other, ignore_errors=True)

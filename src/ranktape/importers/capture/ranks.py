@@ -1,0 +1,114 @@
+"""Numbers the ranks of captures: from what they say, from their names, or else in order."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ranktape.importers.capture.facts import Capture
+from ranktape.runformat.identity import LARGEST_WORLD
+
+_NAMED_RANK = re.compile(
+    r"(?<![a-z])(?<!local[-_])(?:rank|worker|procid)[-_=]?(\d{1,7})(?!\d)", re.I
+)
+_NUMBER = re.compile(r"(\d+)")
+_COUNTED_BY_NSYS = re.compile(r"report\d+\.")
+_LARGEST_BARE_RANK = 1023  # a larger number in a name is more likely a pid or a time
+
+
+@dataclass(frozen=True)
+class Place:
+    rank: int
+    source: str
+
+
+def natural_order(path: Path) -> list[tuple[int, str]]:
+    """So that rank10 comes after rank9."""
+    pieces = _NUMBER.split(str(path))
+    return [(int(piece), "") if index % 2 else (-1, piece) for index, piece in enumerate(pieces)]
+
+
+def place_workers(captures: Sequence[Capture]) -> dict[int, Place]:
+    """By process id. A capture that holds several ranks is taken for one node of the job."""
+    places = {
+        worker.process_id: Place(worker.rank, capture.facts.rank_source or "capture")
+        for capture in captures
+        for worker in capture.facts.workers
+        if worker.rank is not None
+    }
+    open_ones = [
+        capture
+        for capture in captures
+        if not any(p.rank is not None or p.role for p in capture.facts.processes)
+    ]
+    per_file = max((len(capture.facts.workers) for capture in open_ones), default=1)
+    taken = {place.rank // per_file for place in places.values()}
+    for capture, place in _place_files(open_ones, taken).items():
+        workers = capture.facts.workers
+        for index, worker in enumerate(workers):
+            source = place.source if per_file == 1 else "order"
+            places[worker.process_id] = Place(place.rank * per_file + index, source)
+    return places
+
+
+def _place_files(captures: list[Capture], taken: set[int]) -> dict[Capture, Place]:
+    stated = {
+        capture: Place(capture.facts.rank, capture.facts.rank_source or "capture")
+        for capture in captures
+        if capture.facts.rank is not None
+    }
+    named = {
+        capture: Place(rank, "file name")
+        for capture in captures
+        if (rank := _named_rank(capture.path)) is not None
+    }
+    # A launcher that gives every process RANK=0 says less than names that differ.
+    names_say_more = _distinct(stated) < len(stated) and _distinct(named) == len(captures)
+    places = named if names_say_more else named | stated
+    has_cycles = any(itertools.starmap(_is_same_process, itertools.pairwise(captures)))
+    if not places and not has_cycles:
+        places = _by_differing_number(captures)
+    taken = taken | {place.rank for place in places.values()}
+    free = (rank for rank in range(LARGEST_WORLD) if rank not in taken)
+    for capture in captures:
+        if capture not in places:
+            earlier = next((it for it in places if _is_same_process(it, capture)), None)
+            places[capture] = places[earlier] if earlier else Place(next(free), "order")
+    if not taken and _distinct(places) == 1:
+        return dict.fromkeys(places, Place(0, "alone"))
+    return places
+
+
+def _distinct(places: dict[Capture, Place]) -> int:
+    return len({place.rank for place in places.values()})
+
+
+def _named_rank(path: Path) -> int | None:
+    for name in (path.name, path.absolute().parent.name):
+        if (match := _NAMED_RANK.search(name)) and int(match[1]) < LARGEST_WORLD:
+            return int(match[1])
+    return None
+
+
+def _by_differing_number(captures: list[Capture]) -> dict[Capture, Place]:
+    """As in out_77_0, out_77_1: the last small number that is different in each name."""
+    numbers = [_NUMBER.findall(str(capture.path.absolute())) for capture in captures]
+    if len(captures) < 2 or any(_COUNTED_BY_NSYS.match(it.path.name) for it in captures):
+        return {}
+    if len(set(map(len, numbers))) == 1:
+        for field in reversed(list(zip(*numbers, strict=True))):
+            ranks = list(map(int, field))
+            if len(set(ranks)) == len(ranks) and max(ranks) <= _LARGEST_BARE_RANK:
+                return {it: Place(n, "file name") for it, n in zip(captures, ranks, strict=True)}
+    return {}
+
+
+def _is_same_process(one: Capture, other: Capture) -> bool:
+    """PyTorch's profiler writes a file for each cycle of its schedule."""
+    first, second = sorted((one.facts, other.facts), key=lambda facts: facts.start_ns)
+    return (
+        first.format == second.format == "pytorch"
+        and (first.host, first.workers[0].pid) == (second.host, second.workers[0].pid)
+        and (first.workers[0].last_seen_ns or first.start_ns) < second.start_ns
+    )

@@ -1,0 +1,79 @@
+"""Sorts captures into jobs. They are parted only on proof; jobs/ambiguity.py has the doubts."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ranktape.importers.capture.facts import Capture
+
+_MIN_GAP_NS = 600 * 10**9  # after less, a rank that begins anew is another attempt of its job
+
+Group = list[Capture]
+
+
+def sort_into_jobs(captures: Sequence[Capture]) -> list[Group]:
+    """Oldest first. Each keeps the order of the inputs."""
+    stating = [it for it in captures if it.facts.world_size or _ranks([it])]
+    jobs = [job for group in _by_world_size(stating) for job in _by_time(group)]
+    if len(jobs) < 2:
+        return [list(captures)] if captures else []
+    jobs.sort(key=lambda job: max(map(_end_ns, job)))
+    place = {capture: number for number, job in enumerate(jobs) for capture in job}
+    for capture in set(captures) - place.keys():
+        place[capture] = place[min(stating, key=lambda it: _distance_ns(it, capture))]
+    return [[it for it in captures if place[it] == number] for number in range(len(jobs))]
+
+
+def _by_world_size(captures: Group) -> list[Group]:
+    """Only sizes from one source are compared: nsys may count nodes where PyTorch counts ranks."""
+    sizes, groups = defaultdict(set), defaultdict(list)
+    for capture in captures:
+        groups[capture.facts.world_size].append(capture)
+        sizes[capture.facts.format, capture.facts.rank_source].add(capture.facts.world_size)
+    if all(len(it - {None}) < 2 for it in sizes.values()):
+        return [captures] if captures else []
+    groups.pop(None, None)
+    return list(groups.values())
+
+
+def _by_time(captures: Group) -> list[Group]:
+    if not all(it.facts.is_dated for it in captures):
+        return [captures]
+    bursts: list[Group] = []
+    end_ns = 0
+    for capture in sorted(captures, key=lambda it: it.facts.start_ns):
+        if not bursts or capture.facts.start_ns - end_ns > _MIN_GAP_NS:
+            bursts.append([])
+        bursts[-1].append(capture)
+        end_ns = max(end_ns, _end_ns(capture))
+    jobs = bursts[:1]
+    for burst in bursts[1:]:
+        if _is_another_job(jobs[-1], burst):
+            jobs.append(burst)
+        else:
+            jobs[-1] += burst
+    return jobs
+
+
+def _is_another_job(job: Group, later: Group) -> bool:
+    """A gap alone may be a profiler's schedule, or a host's wrong clock."""
+    before, after = _processes(job), _processes(later)
+    hosts = {host for host, _ in before if host} & {host for host, _ in after}
+    return before.isdisjoint(after) and bool(hosts or _ranks(job) & _ranks(later))
+
+
+def _processes(captures: Group) -> set[tuple[str | None, int]]:
+    return {(p.host or it.facts.host, p.pid) for it in captures for p in it.facts.workers}
+
+
+def _ranks(captures: Group) -> set[int | None]:
+    """Those that the files state."""
+    ranks = {it.facts.rank for it in captures}
+    return (ranks | {p.rank for it in captures for p in it.facts.processes}) - {None}
+
+
+def _end_ns(capture: Capture) -> int:
+    return max(it.last_seen_ns or capture.facts.start_ns for it in capture.facts.processes)
+
+
+def _distance_ns(one: Capture, other: Capture) -> int:
+    return abs(one.facts.start_ns - other.facts.start_ns)

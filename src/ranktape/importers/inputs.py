@@ -1,0 +1,224 @@
+"""Opens what the user names as one `Run`."""
+
+import contextlib
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ranktape.diagnostics import Diagnostic
+from ranktape.importers.capture.facts import Capture
+from ranktape.importers.capture.job import join_captures, without_copies
+from ranktape.importers.capture.load import load_captures
+from ranktape.importers.capture.sorting import sort_into_jobs
+from ranktape.importers.discovery import find_inputs
+from ranktape.importers.eviction import evict
+from ranktape.jobs.ambiguity import doubts_about
+from ranktape.jobs.attempts import assign_attempts
+from ranktape.jobs.grouping import Job, group_into_jobs, launches_of
+from ranktape.jobs.overview import overview_tables
+from ranktape.parallel import Workers
+from ranktape.runformat.naming import is_url
+from ranktape.runformat.part import Part
+from ranktape.store import database
+from ranktape.store.cache import Lease, cache_folder, entry_of, make_private_folder
+from ranktape.store.folders import find_parts, replaced_names
+from ranktape.store.layout import Origin, TableFile
+from ranktape.store.run import Run
+from ranktape.store.schema import COLLECTIVES
+from ranktape.util.errors import RanktapeError
+from ranktape.util.progress import Progress
+from ranktape.util.scratch import temporary_folder
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+    from ranktape.jobs.contents import PartContents
+
+
+class InputSet:
+    """Inputs converted to tables and sorted into jobs, of which one can then be opened."""
+
+    def __init__(
+        self,
+        parts: list[Part],
+        progress: Progress,
+        workers: Workers | None = None,
+        mirrors: dict[Path, str] | None = None,
+    ) -> None:
+        """`mirrors` are the segments that were fetched, with their URLs."""
+        self._workers, self._mirrors = workers or Workers(), mirrors or {}
+        try:
+            self._scratch = temporary_folder()
+        except OSError as error:
+            raise RanktapeError(f"no temporary folder: {error}. Set TMPDIR to one.") from None
+        self._contents = (
+            _load_parts(parts, self._scratch.path, progress, self._workers) if parts else []
+        )
+        self._captures: list[Capture] = []
+        self._failures: list[str] = []
+        # The jobs that are made only of captures, with those and what is to be said of them.
+        self._captured: dict[Job, tuple[list[Capture], list[Diagnostic]]] = {}
+        self.jobs = group_into_jobs(
+            [launch for it in self._contents for launch in launches_of(it.part, it.processes)]
+        )
+
+    def add_captures(self, wanted: list[list[Path]], progress: Progress, afresh: bool) -> None:
+        """Beside runs, the newest job's captures join whichever job of those is opened.
+
+        One that cannot be read costs only itself.
+        """
+        scratch = Path(self._scratch.name)
+        self._captures, self._failures = load_captures(
+            wanted, scratch, progress, afresh, self._workers
+        )
+        if self._failures and not self._captures and not self._contents:
+            others = len(self._failures) - 1
+            more = f" The other {others} cannot be read either." if others else ""
+            raise RanktapeError(f"{self._failures[0]}.{more}")
+        groups = sort_into_jobs(self._captures)
+        self._captures = groups.pop() if groups and self.jobs else []
+        for group in groups:
+            launch, notes = join_captures(captures := without_copies(group, []), [])
+            self._captured[Job([launch])] = captures, notes
+        self.jobs = [*self._captured, *self.jobs]
+
+    @property
+    def files(self) -> list[TableFile]:
+        """Of all jobs."""
+        captures = [it for group, _ in self._captured.values() for it in group] + self._captures
+        files = [file for it in self._contents for file in it.files]
+        return files + [file for it in captures for file in it.files]
+
+    def job_of(self, part: Path) -> Job | None:
+        return next((j for j in self.jobs if any(it.part.path == part for it in j.launches)), None)
+
+    def open(self, job: Job | None, lease: Lease | None = None) -> Run:
+        """None opens empty tables."""
+        job = job or Job()
+        if job not in self._captured:
+            assign_attempts(job)
+        # A part that left only a diagnostic may be of any job, so each job mentions it.
+        parts = {launch.part for launch in job.launches}
+        own = [it for it in self._contents if it.part in parts or not it.processes]
+        notes = [note for it in own for note in it.diagnostics]
+        notes += [Diagnostic("capture_unreadable", failure) for failure in self._failures]
+        captures, capture_notes = self._captured.get(job, ([], []))
+        if not captures and (captures := without_copies(self._captures, job.processes)):
+            launch, capture_notes = join_captures(captures, job.processes)
+            job.add(launch)
+        notes += [*capture_notes, *doubts_about(job)]
+        files = [file for it in own for file in it.files]
+        files += [file for capture in captures for file in capture.files]
+        samplers = [process for it in own for process in it.samplers]
+        tables = overview_tables(self.jobs, job, notes, samplers)
+        of_hosts = {
+            it.recorded.process_id: it.part for it in samplers if it.recorded.samples != "gpu"
+        }
+        has_clocks = len({process.part for process in job.processes}) > 1 and any(
+            file.table == COLLECTIVES.name for file in files
+        )
+        connection = database.connect(
+            tables,
+            files,
+            Path(self._scratch.name),
+            of_hosts,
+            _align if has_clocks else None,
+            **self._workers.resources.query_settings,
+        )
+        return Run(connection, self._scratch, Origin(files, self._mirrors), self._workers, lease)
+
+
+def _align(processes: database.Rows, connection: "DuckDBPyConnection") -> database.Rows:
+    # Imported late: a job with one clock opens without NumPy.
+    from ranktape.model.collectives.align import aligned
+
+    return aligned(processes, lambda query: connection.sql(query).to_arrow_table())
+
+
+def _load_parts(
+    parts: list[Part], scratch: Path, progress: Progress, workers: Workers
+) -> "list[PartContents]":
+    # Imported late: captures that are in the cache open without Arrow.
+    from ranktape.importers.part import convert_in_parallel, load_part, unconverted_bytes
+
+    progress.begin("Converting tapes", sum(map(unconverted_bytes, parts)))
+    convert_in_parallel(parts, progress, workers)
+    loaded = [load_part(part, scratch, progress) for part in parts]
+    # Read last: whoever began to remove parts while we loaded has listed them by now.
+    replaced = replaced_names(parts)
+    return [
+        contents
+        for contents in loaded
+        if contents.part.path.name not in replaced and (contents.processes or contents.diagnostics)
+    ]
+
+
+def open_inputs(
+    inputs: Sequence[str | os.PathLike[str]],
+    job: int | str | None = None,
+    progress: Progress | None = None,
+    afresh: bool = False,
+    workers: Workers | None = None,
+) -> Run:
+    """`afresh` converts captures again, even if the cache has them."""
+    if not inputs:
+        raise RanktapeError("no input was given. Name a run, such as report1.ranktape.")
+    if not all(isinstance(it, str | os.PathLike) for it in inputs):
+        raise RanktapeError("each input must be a path. For a list of them, call open(*paths).")
+    progress, workers = progress or Progress(), workers or Workers()
+    mirrors: dict[Path, str] = {}
+    lease, began_s = Lease(), time.time()
+    fetched = [_fetched(os.fspath(it), progress, workers, mirrors) for it in inputs]
+    found = find_inputs(fetched)
+    loaded = InputSet(find_parts(found.runs), progress, workers, mirrors)
+    loaded.add_captures(found.captures, progress, afresh)
+    downloads = {it for it in fetched if isinstance(it, Path)}
+    folders = {file.path.parent for file in loaded.files} | downloads
+    entries = set(filter(None, map(entry_of, folders)))
+    lease.cover(entries)
+    evict(has_grown=bool(downloads) or any(_is_new(it, began_s) for it in entries))
+    return loaded.open(_choose(loaded.jobs, job), lease)
+
+
+def _is_new(entry: Path, since_s: float) -> bool:
+    with contextlib.suppress(OSError):
+        # A file's time comes from a coarser clock.
+        return any(it.stat().st_mtime > since_s - 1 for it in entry.iterdir())
+    return False
+
+
+def _fetched(
+    given: str, progress: Progress, workers: Workers, mirrors: dict[Path, str]
+) -> str | Path:
+    if not is_url(given):
+        return given
+    from ranktape.transfer.fetching import fetch
+
+    downloads = cache_folder() / "urls"
+    with contextlib.suppress(OSError):  # `fetch` says why
+        make_private_folder(downloads)
+    if not workers.are_remote:
+        return fetch(given, downloads, progress)
+    from ranktape.importers.in_storage import convert_in_storage, segment_urls
+
+    convert_in_storage(given, progress, workers)
+    folder = fetch(given, downloads, progress)
+    mirrors |= segment_urls(given, folder)
+    return folder
+
+
+def _choose(jobs: list[Job], wanted: int | str | None) -> Job | None:
+    if wanted is None:
+        return jobs[-1] if jobs else None
+    by_key = {job.identity.job_key: job for job in jobs if job.launches}
+    by_number = {str(number): job for number, job in enumerate(jobs, 1)}
+    chosen = by_key.get(wanted) if isinstance(wanted, str) else None
+    chosen = chosen or by_number.get(str(wanted))
+    if chosen is None:
+        raise RanktapeError(
+            f"there is no job {wanted}: the input holds {len(jobs)}, numbered from 1. "
+            "`ranktape sql 'from jobs' INPUT` lists them."
+        )
+    return chosen

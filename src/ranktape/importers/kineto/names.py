@@ -1,0 +1,51 @@
+"""Gives PyTorch's names for kernels, dtypes and arguments the forms that our tables use."""
+
+import json
+import re
+
+from ranktape.util.kernel_names import short_name
+
+__all__ = ["arguments", "dtypes", "short_name"]
+
+_DTYPES = {
+    "float": "float32",
+    "double": "float64",
+    "c10::Half": "float16",
+    "bool": "bool",
+    "long int": "int64",
+    "long": "int64",
+    "int": "int32",
+    "short int": "int16",
+    "short": "int16",
+    "signed char": "int8",
+    "unsigned char": "uint8",
+    "short unsigned int": "uint16",
+    "unsigned int": "uint32",
+    "long unsigned int": "uint64",
+    "c10::complex<float>": "complex64",
+    "c10::complex<double>": "complex128",
+}
+
+_SCALAR = r"(?:True|False|0|-?[1-9][0-9]{0,18})"
+_PLAIN = re.compile(rf"{_SCALAR}|\[(?:{_SCALAR}(?:, ?{_SCALAR})*)?\]")
+
+
+def dtypes(input_types: str) -> str | None:
+    """JSON to JSON. An argument that is no tensor, such as `Scalar`, becomes null."""
+    types = json.loads(input_types)
+    if not isinstance(types, list):
+        return None
+    names = (str(it) for it in types)
+    return json.dumps(
+        [_DTYPES.get(it, it[5:].lower() if it.startswith("c10::") else None) for it in names],
+        separators=(",", ":"),
+    )
+
+
+def arguments(concrete_inputs: str) -> str | None:
+    """JSON to JSON. PyTorch writes each value as Python would print it, and a tensor as ""."""
+    values = json.loads(concrete_inputs)
+    if not isinstance(values, list):
+        return None
+    plain = (it if _PLAIN.fullmatch(it) else "null" for it in map(str, values))
+    return "[" + ",".join(plain).lower().replace(" ", "") + "]"

@@ -1,0 +1,165 @@
+"""What can be known only once all of a segment's ranges and GPU work are written."""
+
+import contextlib
+from collections.abc import Iterator
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ranktape.importers.tape.deferred import DEFERRED, GPU_WORK
+from ranktape.importers.tape.facts import Group, Tape
+from ranktape.model.collectives.inferred import kernel_collectives
+from ranktape.store import database, schema
+from ranktape.store.layout import TableFile
+from ranktape.store.segments import TableWriter
+from ranktape.util.kernel_names import short_name
+from ranktape.util.queries import load_query
+from ranktape.util.scratch import temporary_folder
+
+_MEMORY_LIMIT = "512MB"  # past it, the joins spill to the disk
+_ROWS_PER_GROUP = 1 << 16
+_FROM_GPU = ["communicator", "gpu_start_ns", "correlation_id", "group_peer"]
+# Launches that go unanswered for longer than this were not merely still in the queue.
+_LONGEST_QUEUE_NS = 60 * 10**9
+_SETUP = """
+    create macro communicator_in(payload) as
+        printf('%016x', nullif(try_cast(payload ->> 'NCCL communicator ID' as ubigint), 0));
+    create table nccl_ranges as
+        select process_id, tid, range_id, name, start_ns, end_ns,
+            if(json_valid(payload), payload, null) as payload,
+            if(json_valid(end_payload), end_payload, null) as end_payload
+        from ranges where kind = 'nvtx' and domain = 'NCCL' and style = 'pushpop';
+"""
+
+
+def _query(name: str, **values: str) -> str:
+    return load_query("importers.tape", name, **values)
+
+
+class Joins:
+    def __init__(self, sql: duckdb.DuckDBPyConnection, tapes: dict[int, Tape]) -> None:
+        self._sql = sql
+        self._tapes = tapes
+
+    def complete(self, table: schema.Table, writer: TableWriter) -> None:
+        """Writes the table's deferred rows."""
+        if table is schema.RANGES:
+            writer.append(table, self._batches(_query("completed_calls"), table))
+            return
+        stalls = [(key, ns) for key, tape in self._tapes.items() for ns in tape.gpu_stalls_ns]
+        columns = {
+            name: pa.array([it[index] for it in stalls], pa.int64())
+            for index, name in enumerate(("process_id", "stall_ns"))
+        }
+        self._sql.register("stalls", pa.table(columns))
+        self._sql.execute(f"create table completed as {_query('completed_work', table=table.name)}")
+        estimated = "select process_id, count(end_ns) from completed group by all"
+        for process_id, count in self._sql.sql(estimated).fetchall():
+            self._tapes[process_id].problems["gpu_times_estimated"] += count
+        writer.append(table, self._batches("from completed order by process_id, start_ns", table))
+        if table is schema.KERNELS:
+            marks = self._batches(_query("queued_kernels"), schema.GPU_RANGES)
+            writer.append(schema.GPU_RANGES, marks)
+
+    def _batches(self, query: str, table: schema.Table) -> Iterator[pa.Table]:
+        """The query's rows as the table stores them. A column that it lacks is null."""
+        rows = self._sql.sql(f"from {table.name} where false union all by name ({query})")
+        for batch in rows.to_arrow_reader(_ROWS_PER_GROUP):
+            yield pa.Table.from_batches([batch]).cast(table.arrow)
+
+    def used_devices(self) -> pa.Table:
+        rows = [
+            {**self._tapes[owner].devices.get(device, {}), "process_id": owner, "device": device}
+            for owner, device in self._sql.sql(_query("used_devices")).fetchall()
+        ]
+        return pa.Table.from_pylist(rows, schema.DEVICES.arrow)
+
+    def note_launches(self) -> None:
+        for row in self._sql.sql(_query("launches")).to_arrow_table().to_pylist():
+            tape = self._tapes[row["process_id"]]
+            process, unanswered = tape.process, row["unanswered"]
+            tape.problems["kernel_before_launch"] += row["early"]
+            if not unanswered:
+                continue
+            waited_ns = row["last_unanswered_ns"] - row["first_unanswered_ns"]
+            if process.exit_code is None and waited_ns < _LONGEST_QUEUE_NS:
+                first, last = (
+                    self._kernel_of(tape, row[it]) for it in ("first_unanswered", "last_launch")
+                )
+                detail = f"the first is `{first}`, and the last one launched is `{last}`"
+                process.note("kernels_not_observed", detail, unanswered)
+            elif not tape.lost_gpu_work:
+                since_s = (row["first_unanswered_ns"] - process.start_ns) / 1e9
+                detail = (
+                    "not of one" if unanswered == row["launches"] else f"from {since_s:,.0f} s on"
+                )
+                process.note("launches_without_kernels", detail, unanswered)
+
+    def note_faults(self) -> None:
+        for process_id, code, name, count in self._sql.sql(_query("faults")).fetchall():
+            detail = f"the first is `{name if name[:1] == '[' else short_name(name)}`"
+            self._tapes[process_id].process.note(code, detail, count)
+
+    def _kernel_of(self, tape: Tape, range_id: int) -> str:
+        [(name,)] = self._sql.execute(
+            "select any_value(kernel) from ranges where process_id = ? and range_id = ?",
+            (tape.process.process_id, range_id),
+        ).fetchall()
+        return short_name(name)
+
+    def with_nccl(self, collectives: pa.Table) -> pa.Table:
+        """Also adds, to each tape's groups, the communicators that PyTorch does not know."""
+        self._sql.register("pytorch_collectives", collectives.drop_columns(_FROM_GPU))
+        kept = [(key, it) for key, tape in self._tapes.items() for it in tape.communicators]
+        columns = {
+            "process_id": pa.array([it[0] for it in kept], pa.int64()),
+            "facts": pa.array([it[1] for it in kept], pa.string()),
+        }
+        self._sql.register("kept_communicators", pa.table(columns))
+        self._sql.execute(f"{_SETUP} create table communicators as {_query('communicators')}")
+        rows = self._sql.sql(_query("nccl_collectives")).to_arrow_table()
+        rows = rows.select(schema.COLLECTIVES.arrow.names).cast(schema.COLLECTIVES.arrow)
+
+        known = {
+            (process_id, f"nccl:{communicator}"): (size, group_rank)
+            for process_id, communicator, size, group_rank, _ in self._sql.sql(
+                "from communicators"
+            ).fetchall()
+        }
+        own = rows.filter(pc.match_substring_regex(rows["group_name"], "^nccl(:|$)"))
+        for row in own.group_by(["process_id", "group_name"]).aggregate([]).to_pylist():
+            tape, name = self._tapes[row["process_id"]], row["group_name"]
+            size, group_rank = known.get((row["process_id"], name), (None, None))
+            tape.groups.append(Group(name, size, None, group_rank))
+            if name == "nccl":
+                tape.process.note("nccl_communicator_unknown")
+        return pa.concat_tables([rows, kernel_collectives(self._sql, "graph_node_id is not null")])
+
+
+@contextlib.contextmanager
+def joining(files: list[TableFile], tapes: dict[int, Tape]) -> Iterator[Joins]:
+    with (
+        temporary_folder() as scratch,
+        database.connect_empty(scratch, memory_limit=_MEMORY_LIMIT, threads="2") as sql,
+    ):
+        for table in (*schema.TABLES, *DEFERRED.values()):
+            if table.per_process:
+                rows = database.stored_rows(table, files, scratch)
+                sql.execute(f"create view {table.name} as {rows}")
+        try:
+            yield Joins(sql, tapes)
+        except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+            raise OSError(str(error)) from None
+
+
+def complete_deferred(writer: TableWriter, tapes: dict[int, Tape]) -> None:
+    """Moves the deferred rows into their tables: the calls first, since they tell of the work."""
+    for table in (schema.RANGES, *GPU_WORK):
+        files = writer.finished_files()
+        if not (own := [it for it in files if it.table == DEFERRED[table.name].name]):
+            continue
+        with joining(files, tapes) as joins:
+            joins.complete(table, writer)
+        for file in own:
+            writer.remove(file)

@@ -1,0 +1,1 @@
+"""Groups recorded processes into ranks, attempts and jobs."""

@@ -1,0 +1,106 @@
+"""Within one job: which attempt each process belongs to, and which one stands for each rank."""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+from ranktape.jobs.grouping import Job, Launch
+from ranktape.jobs.pods import attempts_by_time, number_pods
+from ranktape.jobs.ranks import root_of
+from ranktape.store.process import TRAINING_SOURCES, Process
+
+_STEP_SOURCES = (None, "forward", "data", "backward", *TRAINING_SOURCES)  # least telling first
+
+_AttemptKey = tuple[int, int | None, int]  # the launcher's restarts, world size, occurrence
+
+
+def assign_attempts(job: Job) -> None:
+    processes = job.processes
+    _unrank_empty_launchers(processes)
+    number_pods(processes)
+    if all(process.rank is None for process in processes):
+        _choose_mains_without_ranks(job)
+        return
+    keys = _attempt_keys(job)
+    is_in_pods = any(process.pod for process in keys)
+    attempts = attempts_by_time(keys) if is_in_pods else _attempts_by_count(keys)
+    members: dict[tuple[int, int], list[Process]] = defaultdict(list)
+    for process in processes:
+        if process.rank is not None:
+            process.attempt = attempts[root_of(process)]
+            members[process.attempt, process.rank].append(process)
+    for candidates in members.values():
+        max(candidates, key=_claim_to_be_main).role = "main"
+
+
+def _attempts_by_count(keys: dict[Process, _AttemptKey]) -> dict[Process, int]:
+    began: dict[_AttemptKey, int] = {}
+    for process, key in keys.items():
+        began[key] = min(began.get(key, process.recorded.start_ns), process.recorded.start_ns)
+    # Start times come from several clocks, so they decide only what the counts cannot.
+    first_of_world = {
+        key[:2]: began[key] for key in sorted(began, reverse=True, key=began.__getitem__)
+    }
+    order = sorted(began, key=lambda key: (key[0], first_of_world[key[:2]], key[2]))
+    return {process: order.index(key) for process, key in keys.items()}
+
+
+def _unrank_empty_launchers(processes: list[Process]) -> None:
+    """A wrapper that recorded nothing may have been around a launcher, and then is no rank."""
+    worlds = {p.identity.world_size for p in processes if p.has_tape and p.rank is not None}
+    for process in processes:
+        if not process.has_tape and worlds and process.identity.world_size not in worlds:
+            process.identity, process.role = replace(process.identity, rank=None), "launcher"
+
+
+def _attempt_keys(job: Job) -> dict[Process, _AttemptKey]:
+    """A rank begins again when it is launched anew, or when a second process trains as it."""
+    keys: dict[Process, _AttemptKey] = {}
+    occurrences: Counter[tuple[int, int | None, int]] = Counter()
+    latest: dict[tuple[int, int | None, int], tuple[Launch, bool]] = {}
+    for launch in job.launches:
+        training_roots = {root_of(process) for process in launch.processes if process.trains}
+        for process in launch.processes:
+            if not process.is_root or process.rank is None:
+                continue
+            place = (process.identity.restarts, process.identity.world_size, process.rank)
+            earlier_launch, has_trained = latest.get(place, (launch, False))
+            trains = process in training_roots
+            if earlier_launch is not launch or (trains and has_trained):
+                occurrences[place] += 1
+                has_trained = False
+            latest[place] = launch, has_trained or trains
+            keys[process] = (*place[:2], occurrences[place])
+    return keys
+
+
+def _claim_to_be_main(process: Process) -> tuple[bool, int, bool, bool, int]:
+    facts = process.recorded
+    source = facts.step_source if facts.step_source in _STEP_SOURCES else None
+    stands_alone = _first_image(process).is_root
+    # A loader's worker that applies nn.Module transforms has "steps" too.
+    telling = _STEP_SOURCES.index(source) if stands_alone or source in TRAINING_SOURCES else 0
+    return process.joined, telling, stands_alone, not process.replaced_by_exec, facts.last_seen_ns
+
+
+def _first_image(process: Process) -> Process:
+    while process.parent and process.parent.replaced_by_exec and not process.is_root:
+        if process.parent.recorded.pid != process.recorded.pid:
+            break
+        process = process.parent
+    return process
+
+
+def _choose_mains_without_ranks(job: Job) -> None:
+    mains: list[Process] = []
+    for launch in job.launches:
+        trainers = [process for process in launch.processes if process.trains]
+        tops = [p for p in launch.processes if _first_image(p).is_root and not p.replaced_by_exec]
+        mains += trainers or [p for p in tops if p.recorded.step_source] or tops
+    for process in mains:
+        process.role = "main"
+    # As in PyTorch, a process that trains alone is rank 0.
+    if len(mains) == 1 and (mains[0].recorded.pytorch_version or mains[0].trains):
+        root = root_of(mains[0])
+        for process in job.processes:
+            if root_of(process) is root:
+                process.identity = replace(process.identity, rank=0, world_size=1, source="alone")

@@ -1,0 +1,103 @@
+"""What only the pods of a job together can say: their ranks, their attempts and their ends."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from ranktape.diagnostics import Diagnostic
+from ranktape.runformat.identity import POD_SOURCE
+from ranktape.runformat.part import CONTAINERS_FILE, Part
+from ranktape.store.process import Process
+from ranktape.util.limits import read_json
+
+Key = TypeVar("Key", bound=Hashable)
+
+_SECOND = 10**9  # Kubernetes keeps times no closer
+_EVER = 1 << 63
+
+
+def number_pods(processes: list[Process]) -> None:
+    """A pod's index is its rank only where nothing else gives one. A JobSet's jobs count on."""
+    indexed = [it for it in processes if it.identity.source == POD_SOURCE and it.rank is not None]
+    if any(it.rank is not None and it.identity.source != POD_SOURCE for it in processes):
+        for process in indexed:
+            process.identity = replace(process.identity, rank=None, source=None)
+        return
+    sizes: dict[int, int] = defaultdict(int)
+    for process in indexed:
+        own = process.announced
+        sizes[own.pod_group] = max(sizes[own.pod_group], (own.rank or 0) + 1)
+    firsts = {group: sum(sizes[it] for it in sizes if it < group) for group in sizes}
+    for process in indexed:
+        own = process.announced
+        process.identity = replace(process.identity, rank=firsts[own.pod_group] + (own.rank or 0))
+
+
+@dataclass
+class _Life:
+    """One time that a rank ran."""
+
+    rank: int | None
+    world_size: int | None
+    roots: list[Process]
+
+    @property
+    def start_ns(self) -> int:
+        return min(it.recorded.start_ns for it in self.roots)
+
+    @property
+    def end_ns(self) -> int:
+        return max(
+            _EVER if it.state == "running" else it.recorded.last_seen_ns for it in self.roots
+        )
+
+
+def attempts_by_time(keys: Mapping[Process, Key]) -> dict[Process, int]:
+    """Pods restart one by one and count their own restarts, so attempts are matched from the last.
+
+    `keys` tells a rank's lives apart. Both it and the answer have each life's first processes.
+    """
+    found: dict[tuple[int | None, Key], _Life] = {}
+    for root, key in keys.items():
+        life = found.setdefault((root.rank, key), _Life(root.rank, root.identity.world_size, []))
+        life.roots.append(root)
+    by_rank: dict[int | None, list[_Life]] = defaultdict(list)
+    for life in sorted(found.values(), key=lambda it: it.start_ns):
+        by_rank[life.rank].append(life)
+    attempts: list[list[_Life]] = []
+    while lasts := [lives[-1] for lives in by_rank.values() if lives]:
+        newest = max(lasts, key=lambda it: it.start_ns)
+        # Whoever had ended before a rank came back did not run with it.
+        returned = [it.start_ns for it in lasts if len(by_rank[it.rank]) > 1]
+        attempts.append([])
+        for life in lasts:
+            has_met = life.end_ns >= min(returned, default=0)
+            if life is newest or (has_met and life.world_size == newest.world_size):
+                attempts[-1].append(by_rank[life.rank].pop())
+    return {
+        root: number
+        for number, lives in enumerate(reversed(attempts))
+        for life in lives
+        for root in life.roots
+    }
+
+
+def add_container_ends(part: Part, processes: list[Process]) -> list[Diagnostic]:
+    """`kube collect` stores how each container ended, which is how its first process did."""
+    notes = []
+    with contextlib.suppress(OSError, ValueError, TypeError, KeyError, OverflowError):
+        for end in read_json(part.path / CONTAINERS_FILE):
+            code, start_ns, end_ns = (int(end[it]) for it in ("code", "start_ns", "end_ns"))
+            if end.get("reason") == "OOMKilled":
+                notes.append(Diagnostic("pod_out_of_memory", str(end["pod"])))
+            for process in processes:
+                facts = process.recorded
+                is_within = start_ns - _SECOND <= facts.start_ns <= end_ns + _SECOND
+                if not is_within or process.replaced_by_exec or facts.exit_code is not None:
+                    continue
+                if facts.pid == 1 and process.status is None and not process.was_left:
+                    process.status = 128 - code if 128 < code < 192 else code
+                    facts.last_seen_ns = max(facts.last_seen_ns, end_ns)
+    return notes

@@ -1,0 +1,63 @@
+"""Keeps the pod's volume, and the sidecar, under the limits at which the kubelet would end them."""
+
+import contextlib
+import os
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from ranktape.kube import layout
+from ranktape.record.limits import MIN_CAP_BYTES
+from ranktape.record.plan import Collecting
+from ranktape.runformat.part import list_parts
+from ranktape.util.errors import RanktapeError
+
+DELIVERED_FILE = "delivered"  # in a part that has ended, and is whole somewhere else
+
+_FOR_ONE_RECORDING, _FOR_ALL_RECORDINGS, _FULL = 0.75, 0.85, 0.95
+_EMPTY_TABLES_BYTES = 1 << 20
+_OF_MEMORY = 0.75
+
+
+def size_of(folder: Path) -> int:
+    """In blocks, as the kubelet counts."""
+    total = 0
+    for parent, folders, files in os.walk(folder):
+        for name in folders + files:
+            with contextlib.suppress(OSError):
+                total += 512 * os.lstat(os.path.join(parent, name)).st_blocks
+    return total
+
+
+def is_short_of_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> bool:
+    """With cgroup v2, all of a container is killed at its limit. Cached files do not count."""
+    with contextlib.suppress(OSError, ValueError, KeyError):
+        used = dict(it.split() for it in (cgroup / "memory.stat").read_text().splitlines())
+        return int(used["anon"]) > _OF_MEMORY * int((cgroup / "memory.max").read_text())
+    return False
+
+
+class Room:
+    def __init__(self, limit_bytes: int) -> None:
+        self._limit = limit_bytes
+
+    def fitted(self, options: Collecting) -> Collecting:
+        """Caps a new recording. Earlier ones give way to it only once they are safe elsewhere."""
+        wanted = min(options.most_bytes or self._limit, int(_FOR_ONE_RECORDING * self._limit))
+        for part in list_parts(layout.RUN) if layout.RUN.exists() else ():
+            if self._free() < wanted and (part.path / DELIVERED_FILE).exists():
+                shutil.rmtree(part.path, ignore_errors=True)
+        if (free := self._free()) < MIN_CAP_BYTES:
+            raise RanktapeError("earlier recordings fill the pod's volume. Collect them first")
+        return replace(options, most_bytes=min(wanted, free))
+
+    def _free(self) -> int:
+        return int(_FOR_ALL_RECORDINGS * self._limit) - size_of(layout.DATA)
+
+    def can_convert(self, tape_bytes: int, growth_bytes: int) -> bool:
+        """Tables are smaller than their tapes. `growth_bytes` is what live tapes may still take."""
+        needed = tape_bytes + _EMPTY_TABLES_BYTES + growth_bytes
+        return size_of(layout.DATA) + needed < _FULL * self._limit
+
+    def is_full(self) -> bool:
+        return size_of(layout.DATA) > _FULL * self._limit

@@ -1,0 +1,60 @@
+"""The pod as its added containers see it."""
+
+import contextlib
+import json
+import os
+import secrets
+import socket
+import time
+from dataclasses import dataclass, replace
+
+from ranktape.kube import layout
+from ranktape.kube.destination import expanded
+from ranktape.kube.place import Place, place_of
+from ranktape.kube.settings import Asked, ReadFlags
+from ranktape.kube.sidecar_config import Orders
+
+
+@dataclass(frozen=True)
+class Situation:
+    orders: Orders
+    asked: Asked
+    name: str
+    namespace: str
+    place: Place
+
+    @property
+    def job_key(self) -> str | None:
+        return self.asked.job_id or self.place.key(self.namespace)
+
+    def choose_output(self) -> str:
+        """Asked once, since some patterns differ each time."""
+        own = {
+            "JOB": self.place.job,
+            "NAMESPACE": self.namespace,
+            "POD_NAME": self.name,
+            "POD_NAMESPACE": self.namespace,
+            "POD_FULLNAME": f"{self.namespace}_{self.name}",
+            "CONTAINER_NAME": self.orders.containers[0],
+            "PROCESS_NAME": self.place.job,  # a part holds all of a pod's processes
+            "TIMESTAMP": str(time.time_ns() // 10**6),
+            "UID": secrets.token_hex(4),
+        }
+        nsys = {"%h": socket.gethostname(), "%p": "1", "%n": "1", "%%": "%"}
+        return self.orders.output and expanded(self.orders.output, {**os.environ, **own, **nsys})
+
+
+def look_around(read_flags: ReadFlags) -> Situation:
+    orders = Orders.parse(os.environ.get(layout.ORDERS_VARIABLE, ""))
+    asked = read_flags(orders.flags)
+    asked = replace(asked, collecting=replace(asked.collecting, output=str(layout.RUN)))
+    name = os.environ["RANKTAPE_POD"]
+    place = place_of(name, _labels(), orders.owner)
+    return Situation(orders, asked, name, os.environ["RANKTAPE_POD_NAMESPACE"], place)
+
+
+def _labels() -> dict[str, str]:
+    with contextlib.suppress(OSError, ValueError):
+        pairs = (line.partition("=") for line in layout.LABELS.read_text().splitlines())
+        return {name: json.loads(value) for name, _, value in pairs}
+    return {}

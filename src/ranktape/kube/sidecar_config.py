@@ -1,0 +1,30 @@
+"""What the injector tells the containers that it adds."""
+
+import json
+from dataclasses import asdict, dataclass
+
+from ranktape.util.errors import RanktapeError
+
+
+@dataclass(frozen=True)
+class Orders:
+    flags: str
+    processes: list[str]
+    containers: list[str]
+    output: str  # as in `Destination.name`
+    size_bytes: int
+    linger_s: int
+    owner: str
+    passed_on: list[str]  # the variables of the sidecar that the job gets too
+
+    def as_variable(self) -> str:
+        """Kubernetes expands $(NAME) in a variable's value, and halves a doubled dollar."""
+        return json.dumps(asdict(self)).replace("$", "\\u0024")
+
+    @staticmethod
+    def parse(text: str) -> "Orders":
+        try:
+            given = json.loads(text)
+            return Orders(**{name: given[name] for name in Orders.__dataclass_fields__})
+        except (ValueError, KeyError, TypeError, RecursionError):
+            raise RanktapeError("this runs only in a pod that ranktape has injected.") from None

@@ -1,0 +1,1 @@
+"""Derives steps, matched collectives and time by category from events, and stores them."""

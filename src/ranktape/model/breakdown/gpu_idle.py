@@ -1,0 +1,198 @@
+"""Why a GPU stood idle, in the terms that advice needs. No moment is given to two reasons."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ranktape.arrays.grouping import BoolArray, IntArray
+from ranktape.arrays.intervals import NOTHING, Intervals, joined, union
+from ranktape.model.breakdown.gpu_first_pass import GpuFirstPass
+from ranktape.model.breakdown.gpu_slices import GpuSlice
+from ranktape.model.breakdown.gpu_work import Kind
+
+LONG_GAP_NS = 1_000_000  # no single operator takes so long to launch
+QUEUE = 1024  # launches by which a host may be ahead of its GPU
+
+_QUEUED_NS = 30_000
+_MIN_ALIKE = 3  # gaps: without steps, a rarer one may be a new part of the program
+_MIN_FOR_A_WARM_UP = 3
+_GAPS_KEPT = 200
+_OWN_REASONS = ("data", "gc", "checkpoint", "evaluation")
+
+
+@dataclass(frozen=True)
+class IdleBreakdown:
+    """The columns, for each window:
+
+    - `sync_ns`: idle time that the host would have filled, had it not stopped to wait earlier.
+    - `launch_ns`, `long_ns`: the rest of the short gaps, and of the long ones.
+    - `syncs`, `blocked_ns`: how often and how long the host waited, with more still to launch.
+    - `slack_ns`: by how much the GPU could be faster before its host is the limit.
+    - `pageable_ns`: large copies from or to pageable memory, while no kernel ran.
+    """
+
+    whole: dict[str, IntArray]  # as in `GpuTime`
+    steps: dict[str, IntArray]
+    are_launches_blocking: bool
+    long_gaps: Intervals  # the last few that have no reason of their own
+
+
+@dataclass(frozen=True)
+class _Gaps:
+    """Those that begin in a core."""
+
+    spans: Intervals
+    late: Intervals  # the part of each for which the host is to blame
+    idle_ns: IntArray  # of that, without a reason of its own
+    could_fill_ns: IntArray
+
+
+@dataclass(frozen=True)
+class _Waits:
+    """Those that begin in a core, in order."""
+
+    starts: IntArray
+    ns: IntArray  # while the GPU worked
+    is_sync: BoolArray  # unlike a wait at a full queue
+
+
+class IdleCounter:
+    """It is given the views twice: to `preview` for as long as it asks, and then to `add`."""
+
+    def __init__(self, first_pass: GpuFirstPass, phases: dict[str, Intervals]) -> None:
+        self._first_pass, self._windows = first_pass, first_pass.windows
+        self._excused = union(*(phases[it] for it in _OWN_REASONS))
+        self._largest_ns = NOTHING.starts  # of the gaps that could be filled
+        self._first_waits_ns = np.zeros(2, np.int64)  # in the first step, and in the second
+        self._waited_ns = self._filled_ns = 0
+        self._started_at_sync = -QUEUE
+        self._sums: dict[str, IntArray] = {}
+        self._bounds = np.stack((self._windows.starts, self._windows.ends))
+        self._leads, self._is_after_all = np.zeros_like(self._bounds), np.zeros_like(self._bounds)
+        self._long_gaps = NOTHING
+
+    def wants_preview(self, from_ns: int) -> bool:
+        steps = self._first_pass.steps
+        return not len(steps) or (len(steps) >= _MIN_FOR_A_WARM_UP and from_ns < steps.ends[1])
+
+    def preview(self, view: GpuSlice) -> None:
+        if not len(steps := self._first_pass.steps):
+            every = np.append(self._largest_ns, self._gaps(view).could_fill_ns)
+            self._largest_ns = np.sort(every)[-_MIN_ALIKE:]
+        elif len(steps) >= _MIN_FOR_A_WARM_UP:
+            waits = self._waits(view)
+            so_far = np.append(0, np.cumsum(waits.ns * waits.is_sync))
+            by_ends = so_far[waits.starts.searchsorted(steps.ends[:2])]
+            self._first_waits_ns += np.diff(by_ends, prepend=0)
+
+    def add(self, view: GpuSlice) -> None:
+        gaps, waits, windows = self._gaps(view), self._waits(view), self._windows
+        filled, idle = self._filled(view, gaps, waits), gaps.idle_ns
+        is_long = gaps.spans.ends - gaps.spans.starts > LONG_GAP_NS
+        # A gap counts in the step whose work ends it.
+        columns = _totals(
+            gaps.spans.ends,
+            windows,
+            sync_ns=filled,
+            launch_ns=(idle - filled) * ~is_long,
+            long_ns=(idle - filled) * is_long,
+        )
+        columns |= _totals(
+            waits.starts,
+            windows,
+            syncs=waits.is_sync,
+            blocked_ns=waits.ns * waits.is_sync,
+            slack_ns=waits.ns,
+        )
+        columns["pageable_ns"] = _bare_copies(view, windows)
+        self._sums = {name: self._sums.get(name, 0) + it for name, it in columns.items()}
+        self._long_gaps = joined(self._long_gaps, gaps.late[idle > LONG_GAP_NS])[-_GAPS_KEPT:]
+        self._note_leads(view)
+
+    def result(self) -> IdleBreakdown:
+        # What is left to run at the very end would not come again with each step.
+        is_last_step = (self._is_after_all[1] > 0) & (np.arange(len(self._windows)) > 1)
+        gained = (self._leads[1] - self._leads[0]) * ~is_last_step
+        columns = {**self._sums, "slack_ns": self._sums["slack_ns"] + gained}
+        return IdleBreakdown(
+            {name: it[:1] for name, it in columns.items()},
+            {name: it[1:] for name, it in columns.items()},
+            self._first_pass.are_launches_blocking,
+            self._long_gaps,
+        )
+
+    def _gaps(self, view: GpuSlice) -> _Gaps:
+        own = view.time_slice.within(view.work.gaps[0].starts)
+        gaps, launches = (it[own] for it in view.work.gaps)
+        launched = launches.ends.clip(gaps.starts, gaps.ends)
+        if self._first_pass.are_launches_blocking:
+            launched = gaps.ends
+        is_queued = gaps.ends - launched < _QUEUED_NS
+        late = Intervals(gaps.starts, np.where(is_queued, gaps.ends, launched))
+        idle = late.ends - late.starts - self._excused.covered_within(late)
+        idle *= self._first_pass.has_launches
+        return _Gaps(gaps, late, idle, np.where(launched > gaps.starts, idle, 0))
+
+    def _waits(self, view: GpuSlice) -> _Waits:
+        calls, first_pass = view.calls, self._first_pass
+        is_sync = calls.synchronises | first_pass.are_launches_blocking
+        # A wait after the last launch holds nothing up, and shows as the host's lead instead.
+        is_in_time = calls.spans.starts <= first_pass.last_launch_ns
+        places = np.flatnonzero((is_sync | calls.may_have_waited) & is_in_time)
+        places = places[np.argsort(calls.spans.starts[places], kind="stable")]
+        spans = calls.spans[places].clipped(first_pass.start_ns, first_pass.end_ns)
+        is_sync = is_sync[places] & (spans.starts < first_pass.last_launch_ns)
+        return _Waits(spans.starts, view.work.busy.covered_within(spans), is_sync)
+
+    def _filled(self, view: GpuSlice, gaps: _Gaps, waits: _Waits) -> IntArray:
+        """Each wait, had the host spent it launching, would fill as much of the gaps after it."""
+        waited_at = waits.starts[waits.is_sync]
+        before = np.searchsorted(waited_at, gaps.spans.starts, "right")
+        started = np.append(self._started_at_sync, view.started_by(waited_at))
+        could_fill = gaps.could_fill_ns * (
+            view.started_by(gaps.spans.ends) - started[before] < QUEUE
+        )
+        if len(self._largest_ns):
+            could_fill = could_fill.clip(max=self._largest_ns[0])
+
+        # Up to the first step's end, only as much waiting is kept as the second step has.
+        warm_up_ns = max(self._first_waits_ns[0] - self._first_waits_ns[1], 0)
+        waited = np.cumsum(np.append(self._waited_ns, waits.ns[waits.is_sync]))
+        spare = (waited[before] - warm_up_ns).clip(min=0) - self._filled_ns
+        idle = np.cumsum(could_fill)
+        filled: IntArray = np.diff(
+            idle + np.minimum.accumulate(spare - idle).clip(max=0), prepend=0
+        )
+        self._started_at_sync, self._waited_ns = int(started[-1]), int(waited[-1])
+        self._filled_ns += int(filled.sum())
+        return filled
+
+    def _note_leads(self, view: GpuSlice) -> None:
+        """How far ahead of the GPU the host is at each window's bounds."""
+        work, own = view.work, view.time_slice.holds(self._bounds)
+        places = np.searchsorted(work.spans.starts, self._bounds[own])
+        known = places.clip(max=len(work) - 1)
+        reached = np.where(places == known, work.spans.starts[known], self._first_pass.end_ns)
+        self._leads[own] = (reached - work.launches.ends[known]).clip(min=0)
+        self._is_after_all[own] = places > known
+
+
+def _bare_copies(view: GpuSlice, windows: Intervals) -> IntArray:
+    work = view.work
+    if not work.is_pageable.any():
+        return np.zeros(len(windows), np.int64)
+    copies = work.spans[work.is_pageable].merged()
+    own = view.time_slice.clip(copies)
+    hidden_ns = work.spans[work.kinds != Kind.COPY].merged().covered_within(own)
+    return _totals(copies.starts, windows, ns=own.ends - own.starts - hidden_ns)["ns"]
+
+
+def _totals(
+    times: IntArray, windows: Intervals, **values: IntArray | BoolArray
+) -> dict[str, IntArray]:
+    """`times` are in order."""
+    firsts, lasts = np.searchsorted(times, windows.starts), np.searchsorted(times, windows.ends)
+    so_far = np.zeros((len(values), len(times) + 1), np.int64)
+    for row, column in zip(so_far, values.values(), strict=True):
+        column.cumsum(out=row[1:])
+    return dict(zip(values, so_far[:, lasts] - so_far[:, firsts], strict=True))

@@ -1,0 +1,80 @@
+"""Where a GPU's time goes. docs/gpu-time.md has the definitions, beside HTA's."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ranktape.arrays.grouping import IntArray
+from ranktape.arrays.intervals import union
+from ranktape.model.breakdown.gpu_first_pass import GpuFirstPass
+from ranktape.model.breakdown.gpu_idle import IdleBreakdown
+from ranktape.model.breakdown.gpu_slices import GpuSlice
+from ranktape.model.breakdown.gpu_work import Kind
+
+_BETWEEN_KERNELS_NS = 30_000
+
+
+@dataclass(frozen=True)
+class GpuTime:
+    process_id: int
+    device: int
+    whole: dict[str, Any]  # from its first work to its last
+    steps: dict[str, Any]  # a column of each
+    idle_gaps: IdleBreakdown
+
+
+class GpuTimeCounter:
+    """Sums each core's share of the outline's windows."""
+
+    def __init__(self, first_pass: GpuFirstPass) -> None:
+        self._first_pass = first_pass
+        self._sums: dict[str, IntArray] = {}
+
+    def add(self, view: GpuSlice) -> None:
+        for name, column in (self._times(view) | self._launches(view)).items():
+            self._sums[name] = self._sums.get(name, 0) + column
+
+    def result(self, process_id: int, numbers: IntArray, idle_gaps: IdleBreakdown) -> GpuTime:
+        windows = self._first_pass.windows
+        columns: dict[str, Any] = {"start_ns": windows.starts, "end_ns": windows.ends, **self._sums}
+        columns["peak_memory_bytes"] = np.full(len(windows), np.nan)  # see gpu_memory.py
+        whole = {name: it[:1] for name, it in columns.items()}
+        steps = {name: it[1:] for name, it in columns.items()}
+        return GpuTime(
+            process_id, self._first_pass.device, whole, steps | {"step": numbers}, idle_gaps
+        )
+
+    def _times(self, view: GpuSlice) -> dict[str, IntArray]:
+        work, windows = view.work, view.time_slice.clip(self._first_pass.windows)
+        communication = work.of(Kind.COMMUNICATION).merged()
+        computing, communicating = (
+            it.covered_within(windows) for it in (work.compute, communication)
+        )
+        in_kernels = union(work.compute, communication).covered_within(windows)
+        gaps, launches = work.gaps
+        was_launched = launches.starts <= gaps.starts
+        is_short = gaps.ends - gaps.starts < _BETWEEN_KERNELS_NS
+        between_kernels, other = (
+            gaps[was_launched & it].covered_within(windows) for it in (is_short, ~is_short)
+        )
+        idle = windows.ends - windows.starts - work.busy.covered_within(windows)
+        return {
+            "compute_ns": computing,
+            "communication_ns": communicating,
+            "overlap_ns": computing + communicating - in_kernels,
+            "copy_ns": work.of(Kind.COPY).merged().covered_within(windows),
+            "idle_ns": idle,
+            "idle_host_ns": idle - between_kernels - other,
+            "idle_between_kernels_ns": between_kernels,
+            "idle_other_ns": other,
+        }
+
+    def _launches(self, view: GpuSlice) -> dict[str, IntArray]:
+        work, windows = view.work[view.own], self._first_pass.windows
+        launched = work.spans.starts[work.has_launch]
+        delays = (launched - work.launches.ends[work.has_launch]).clip(min=0)
+        so_far = np.append(0, np.cumsum(delays))
+        firsts = np.searchsorted(launched, windows.starts)
+        lasts = np.searchsorted(launched, windows.ends + (windows.ends == self._first_pass.end_ns))
+        return {"launches": lasts - firsts, "launch_delay_ns": so_far[lasts] - so_far[firsts]}

@@ -1,0 +1,114 @@
+"""The lanes of GPUs. A host's ranges time only the launching, and may be a step ahead.
+
+So a kernel is in the phase that launched it, and a gap in the phase that kept the host meanwhile.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ranktape.arrays.grouping import IntArray
+from ranktape.arrays.intervals import Intervals
+from ranktape.model.breakdown import tracks
+from ranktape.model.breakdown.attribution import TimeAttributor
+from ranktape.model.breakdown.gpu_first_pass import GpuFirstPass
+from ranktape.model.breakdown.gpu_slices import GpuSlice
+from ranktape.model.breakdown.gpu_work import Kind
+from ranktape.model.breakdown.launch_edges import CudaApiStats
+from ranktape.model.breakdown.launching_thread import HostTrackBuilder
+from ranktape.model.breakdown.time_slices import FAR
+from ranktape.model.breakdown.tracks import RankTrack, Steps, TimeCategory
+from ranktape.model.collectives.calls import Calls
+from ranktape.model.collectives.waits import MatchedCollectives
+
+_QUEUED_NS = 30_000  # a kernel that starts this soon after another was waiting for its stream
+
+
+class GpuTrackBuilder:
+    def __init__(
+        self,
+        steps: Steps,
+        phases: dict[str, Intervals],
+        matches: MatchedCollectives,
+        calls: slice,
+        first_pass: GpuFirstPass,
+        api_stats: CudaApiStats,
+    ) -> None:
+        """`calls` are those of the outline."""
+        self._steps, self._phases, self._calls, self._first_pass = steps, phases, calls, first_pass
+        self._own = own = matches.calls[calls]
+        self._blocked, self._called = first_pass.blocked_in_calls(), first_pass.launch_times()
+        self._ahead, self._ready = _queued_behind(own), own.start_ns.copy()
+        waits = [*tracks.blocked_layers(matches, calls, self._blocked)]
+        waits.append((TimeCategory.IN_CALL, first_pass.blocked_in_kernels()))
+        self._waits = [(label, it.merged()) for label, it in waits]
+
+        unexplained = (
+            TimeCategory.STARVED + tracks.OTHER if first_pass.has_launches else TimeCategory.HELD
+        )
+        self._attributor = TimeAttributor(first_pass.steps, steps, unexplained)
+        self._attributor.cut(own.end_ns, own.start_ns[self._ahead < 0])
+        self._host_track = None
+        if first_pass.has_launches and steps.tid is not None:
+            self._host_track = HostTrackBuilder(steps, phases, own, first_pass, api_stats)
+
+    def add(self, view: GpuSlice) -> None:
+        time_slice, work, start_ns = view.time_slice, view.work, self._first_pass.start_ns
+        # A kernel that queued could have started once the compute launched before it was done.
+        queued = np.flatnonzero((self._ahead >= 0) & time_slice.holds(self._called))
+        computed = work.computed_by(self._called[queued]).clip(min=start_ns)
+        self._ready[queued] = np.minimum(self._ready[queued], computed)
+        self._attributor.cut(self._ready[queued])
+        if self._host_track:
+            self._attributor.cut(*self._host_track.add(view))
+        if (
+            time_slice.end_ns < FAR
+        ):  # a later call may find that the GPU has been done since one of these
+            self._attributor.cut(np.append(work.spans.ends[view.last_to_end], start_ns))
+        self._attributor.attribute(time_slice, self._layers(view))
+
+    def make(self, process_id: int, rank: int | None) -> RankTrack:
+        host_track = self._host_track.make() if self._host_track else None
+        links = (host_track.launches.ends, host_track.waits.starts) if host_track else ()
+        timing = self._attributor.timing(self._ready, self._own.end_ns, *links)
+        if host_track:
+            timing.pieces[:, tracks.STARVED] = 0  # a replay has the host make the gaps again
+        return RankTrack(
+            process_id,
+            rank,
+            self._first_pass.device,
+            self._steps,
+            timing,
+            self._calls,
+            self._blocked,
+            self._ahead,
+            host_track,
+        )
+
+    def _layers(self, view: GpuSlice) -> Iterator[tracks.Layer]:
+        work, phases = view.work, tracks.phase_layers(self._phases, TimeCategory.BUSY)
+        middles = work.spans.starts + (work.spans.ends - work.spans.starts) // 2
+        launched = work.launches.starts if self._first_pass.has_launches else middles
+        labels = tracks.categories_at(launched, phases, TimeCategory.BUSY + tracks.OTHER)
+
+        def by_phase(kind: Kind) -> Iterator[tracks.Layer]:
+            for label in np.unique(labels[work.kinds == kind]):
+                yield label, work.spans[(work.kinds == kind) & (labels == label)]
+
+        yield from by_phase(Kind.COMPUTE)
+        yield from view.near(self._waits)
+        yield from by_phase(Kind.COPY)
+        gaps, launches = work.gaps
+        held = Intervals(np.maximum(gaps.starts, launches.ends), gaps.ends)
+        yield TimeCategory.HELD, held[held.ends - held.starts > _QUEUED_NS]
+        yield TimeCategory.BUSY + tracks.OTHER, held[held.ends > held.starts]
+        yield from view.near(tracks.phase_layers(self._phases, TimeCategory.STARVED))
+
+
+def _queued_behind(calls: Calls) -> IntArray:
+    """For each call, the one whose end let it start, or -1."""
+    order = np.argsort(calls.end_ns)
+    ahead = order[np.searchsorted(calls.end_ns[order], calls.start_ns, "right") - 1]
+    gaps = calls.start_ns - calls.end_ns[ahead]
+    is_queued = calls.on_gpu & (gaps >= 0) & (gaps < _QUEUED_NS)
+    return np.where(is_queued & (calls.start_ns[ahead] < calls.start_ns), ahead, -1)

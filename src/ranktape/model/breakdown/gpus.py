@@ -1,0 +1,100 @@
+"""Times one process's GPUs: a first reading outlines them, and a second adds up the slices."""
+
+from dataclasses import dataclass, field
+
+from ranktape.arrays.intervals import NOTHING, Intervals
+from ranktape.model.breakdown.events import ProcessEvents
+from ranktape.model.breakdown.gpu_first_pass import GpuFirstPass
+from ranktape.model.breakdown.gpu_idle import IdleCounter
+from ranktape.model.breakdown.gpu_slices import gpu_slices
+from ranktape.model.breakdown.gpu_time import GpuTime, GpuTimeCounter
+from ranktape.model.breakdown.gpu_tracks import GpuTrackBuilder
+from ranktape.model.breakdown.launch_edges import CudaApiCounter, CudaApiStats
+from ranktape.model.breakdown.tracks import NO_CALLS, RankTrack, Steps
+from ranktape.model.collectives.calls import Calls
+from ranktape.model.collectives.waits import MatchedCollectives
+
+_MIN_SHARE_OF_A_LANE = 0.1  # of the busiest GPU of the same process
+
+
+@dataclass(frozen=True)
+class Gpus:
+    times: list[GpuTime] = field(default_factory=list)
+    tracks: list[RankTrack] = field(default_factory=list)
+    busy_in_fetches_ns: int = 0  # the most of any
+
+
+def break_down_gpus(
+    source: ProcessEvents,
+    rank: int | None,
+    steps: Steps | None,
+    matches: MatchedCollectives,
+    calls: slice,
+    fetches: Intervals,
+) -> Gpus:
+    first_passes, api_stats = _first_passes(source, steps, matches.calls[calls])
+    if not first_passes:
+        return Gpus()
+    idle_gaps = {it.device: IdleCounter(it, source.phases) for it in first_passes}
+    for view in gpu_slices(source.slices, first_passes, api_stats):
+        idle_gaps[view.work.device].preview(view)
+        is_last = view.work.device == first_passes[-1].device
+        if is_last and not any(
+            it.wants_preview(view.time_slice.end_ns) for it in idle_gaps.values()
+        ):
+            break
+
+    makers = {}
+    working = _working(first_passes)
+    if len(working) > 1:  # which of a process's GPUs made a call is not known
+        calls = NO_CALLS
+        for it in working:
+            it.forget_calls()
+    if steps:
+        makers = {
+            it.device: GpuTrackBuilder(steps, source.phases, matches, calls, it, api_stats)
+            for it in working
+        }
+
+    breakdowns, busy_ns = (
+        {it.device: GpuTimeCounter(it) for it in first_passes},
+        dict.fromkeys(idle_gaps, 0),
+    )
+    for view in gpu_slices(source.slices, first_passes, api_stats):
+        device = view.work.device
+        idle_gaps[device].add(view)
+        breakdowns[device].add(view)
+        busy_ns[device] += int(view.work.busy.covered_within(view.time_slice.clip(fetches)).sum())
+        if device in makers:
+            makers[device].add(view)
+
+    owner, numbers = source.process_id, steps.numbers if steps else NOTHING.starts
+    return Gpus(
+        [
+            it.result(owner, numbers, idle_gaps[device].result())
+            for device, it in breakdowns.items()
+        ],
+        [it.make(owner, rank) for it in makers.values()],
+        max(busy_ns.values()),
+    )
+
+
+def _first_passes(
+    source: ProcessEvents, steps: Steps | None, calls: Calls
+) -> tuple[list[GpuFirstPass], CudaApiStats]:
+    first_passes: dict[int, GpuFirstPass] = {}
+    tally = CudaApiCounter(steps.tid if steps else None)
+    for piece in source.slices:
+        tally.add(piece.calls)
+        for device, work in piece.work.items():
+            if len(own := work[piece.time_slice.within(work.spans.starts)]):
+                if device not in first_passes:
+                    first_passes[device] = GpuFirstPass(device, steps, calls)
+                first_passes[device].add(own)
+    return [first_passes[it] for it in sorted(first_passes)], tally.api_stats()
+
+
+def _working(first_passes: list[GpuFirstPass]) -> list[GpuFirstPass]:
+    """The GPUs that take part in the loop, unlike one that was only touched."""
+    least_ns = _MIN_SHARE_OF_A_LANE * max(it.in_steps_ns for it in first_passes)
+    return [it for it in first_passes if it.in_steps_ns > least_ns]

@@ -1,0 +1,89 @@
+"""What each module, operator and kernel takes in a step."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from ranktape.arrays.grouping import IntArray
+from ranktape.model.breakdown.step_matrix import StepMatrix
+from ranktape.store.pushdown import of_processes, only_of
+from ranktape.store.run import Run
+from ranktape.util.queries import load_query
+
+Name = tuple[str, str]  # a kind, and the name itself
+
+_NOUNS = {
+    "op": "operator",
+    "nvtx": "range",
+    "annotation": "range",
+    "cuda_api": "call",
+    "osrt": "call",
+}
+_WRAPPER = "autograd::engine::evaluate_function: "
+_LONGEST = 100
+
+
+@dataclass(frozen=True)
+class Cost:
+    """In a step."""
+
+    mean_ns: float = 0
+    calls: float = 0
+    variance: float = 0
+
+
+def time_by_name(
+    run: Run, matrix: StepMatrix, steps: Mapping[int, IntArray]
+) -> dict[int, dict[Name, Cost]]:
+    """`steps` has the places in the grid to look at, for each of a few lanes."""
+    windows, seen = [], set()
+    for index, own in steps.items():
+        track, places = matrix.tracks[index], matrix.places[index, own]
+        for device, spans in ((-1, track.marked.spans), (track.device, track.steps)):
+            if device is not None and (track.process_id, device) not in seen:
+                seen.add((track.process_id, device))
+                alike = {"lane": index, "process_id": track.process_id, "device": device}
+                alike["tid"] = track.marked.tid or 0
+                columns = {name: [value] * len(own) for name, value in alike.items()}
+                times = {"start_ns": spans.starts[places], "end_ns": spans.ends[places]}
+                windows.append(pa.table({**columns, "step": own, **times}))
+    run.add_table("step_windows", every := pa.concat_tables(windows))
+    owners = [matrix.tracks[it].process_id for it in steps]
+    condition = of_processes(owners) + _near(every)
+    costs: dict[int, dict[Name, Cost]] = {index: {} for index in steps}
+    query = load_query("model.breakdown", "time_by_name", condition=condition)
+    for track, kind, name, *cost in run.sql(only_of(run, query, owners)).fetchall():
+        if name != matrix.tracks[track].marked.mark or kind == "kernel":
+            costs[track][kind, name] = Cost(*cost)
+    run.sql("drop view step_windows")
+    return costs
+
+
+def _near(windows: pa.Table) -> str:
+    """A coarse filter, since the query sorts all that passes it and the job may be far longer."""
+    starts, ends = (windows[it].to_numpy() for it in ("start_ns", "end_ns"))
+    if not len(starts):
+        return ""
+    shift = int((ends - starts).mean()).bit_length()
+    spans = zip((starts >> shift).tolist(), (ends >> shift).tolist(), strict=True)
+    bins = ", ".join(map(str, {it for first, last in spans for it in range(first, last + 1)}))
+    return (
+        f" and start_ns between {starts.min()} and {ends.max()} and start_ns >> {shift} in ({bins})"
+    )
+
+
+def noun(kind: str) -> str:
+    return _NOUNS.get(kind, kind if kind in ("module", "kernel", "copy") else "range")
+
+
+def readable(name: Name) -> str:
+    kind, text = name
+    text = text.removeprefix("void ").removeprefix(_WRAPPER)
+    if kind == "kernel" and len(text) > _LONGEST:
+        text = text.replace("at::native::", "").replace("(anonymous namespace)::", "")
+    return text[:_LONGEST] + "…" * (len(text) > _LONGEST)
+
+
+def shown(name: Name) -> str:
+    return f"{noun(name[0])} `{readable(name)}`"

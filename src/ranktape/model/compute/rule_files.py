@@ -1,0 +1,106 @@
+"""Reads a file of rules, and checks a user's."""
+
+import re
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ranktape.util import limits
+from ranktape.util.errors import RanktapeError
+
+Rule = dict[str, Any]
+
+_DTYPES = ("float64", "float32", "tf32", "float16", "bfloat16", "float8", "float4", "int8")
+
+_Check = tuple[Callable[[Any], bool], str]
+_FLAG: _Check = (lambda it: isinstance(it, bool), "true or false, without quotes")
+_TFLOPS: _Check = (
+    lambda it: type(it) in (int, float) and 0 < it < 1e6,
+    "a number of TFLOP/s, such as 312",
+)
+_ANSWERS: dict[str, dict[str, _Check]] = {
+    "kernels": {
+        "tensor_cores": (
+            lambda it: isinstance(it, bool) or it == "unknown",
+            'true, false or "unknown"',
+        ),
+        "product": _FLAG,
+        "dtype": (lambda it: it in _DTYPES, "one of " + ", ".join(_DTYPES)),
+    },
+    "operators": {"eligible": _FLAG},
+    "gpus": dict.fromkeys(_DTYPES, _TFLOPS),
+}
+
+
+class _MistakeError(Exception):
+    pass
+
+
+def read_rules(path: Path) -> dict[str, list[Rule]]:
+    try:
+        # Names are ASCII, so a comment in another encoding need not stop the reading.
+        text = limits.read_typed_file(path, errors="replace")
+    except ValueError as error:
+        raise _MistakeError(f"{error}. Check that this is the file you meant") from None
+    return tomllib.loads(text)
+
+
+def read_users_rules(path: Path) -> dict[str, list[Rule]]:
+    try:
+        sections = read_rules(path)
+        for section, rules in sections.items():
+            _check_section(section, rules)
+        return sections
+    except OSError as error:
+        cause = f"{error.strerror}. Check the path, which may come from RANKTAPE_RULES"
+    except RecursionError:
+        cause = "it is nested too deeply. Check that this is the file you meant"
+    except ValueError as error:
+        cause = f"it is not TOML: {error}. Mend it, with patterns in 'single quotes'"
+    except _MistakeError as error:
+        cause = str(error)
+    raise RanktapeError(f"cannot read the rules in {path}: {cause}.")
+
+
+def _check_section(section: str, rules: Any) -> None:
+    if section not in _ANSWERS:
+        raise _MistakeError(
+            f"{section!r} is no section. Begin a rule with [[kernels]], [[operators]] or [[gpus]]"
+        )
+    if not isinstance(rules, list) or not all(isinstance(it, dict) for it in rules):
+        raise _MistakeError(f"{section} is no list of rules. Begin each rule with [[{section}]]")
+    for number, rule in enumerate(rules, 1):
+        place = f"[[{section}]] rule {number}"
+        if isinstance(rule.get("match"), str):
+            rule["match"] = [rule["match"]]
+        _check_patterns(place, rule.get("match"))
+        _check_answers(place, rule, _ANSWERS[section])
+
+
+def _check_patterns(place: str, patterns: Any) -> None:
+    is_list = isinstance(patterns, list) and patterns
+    if not is_list or not all(it and isinstance(it, str) for it in patterns):
+        raise _MistakeError(f"{place} has no patterns. Give it a line such as match = ['my_name']")
+    for pattern in patterns:
+        try:
+            re.compile(pattern)
+        except (re.error, OverflowError) as error:
+            raise _MistakeError(
+                f"in {place}, {pattern!r} is no regular expression: {error}. "
+                "Put a backslash before a bracket or star that is part of the name"
+            ) from None
+
+
+def _check_answers(place: str, rule: Rule, checks: dict[str, _Check]) -> None:
+    keys = ", ".join(checks)
+    if len(rule) == 1:
+        raise _MistakeError(f"{place} gives no answer. Add one of {keys}")
+    for key, value in rule.items():
+        if key == "match":
+            continue
+        if key not in checks:
+            raise _MistakeError(f"{place} has the unknown key {key!r}. Use match, {keys}")
+        is_valid, expected = checks[key]
+        if not is_valid(value):
+            raise _MistakeError(f"in {place}, {key} is {value!r}. Make it {expected}")

@@ -1,0 +1,42 @@
+"""The matrix products, convolutions and attention within each operator call."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+
+from ranktape.arrays.columns import for_each_distinct
+from ranktape.arrays.grouping import BoolArray, IntArray
+from ranktape.arrays.keys import distinct, key_of
+from ranktape.model.compute.flops import FlopCounter, Signature, has_formula
+from ranktape.model.operators.nest import Nest
+
+_MAX_FLOPS = 1 << 56  # so that sums fit; no GPU does more in one call
+_FLOATING = re.compile(r'"(b?float\w+)"')
+_ANY_DTYPE = re.compile(r'"(\w+)"')
+
+
+def outermost_products(nest: Nest) -> BoolArray:
+    """`convolution` holds `_convolution`, which holds cuDNN's. Only the first counts."""
+    is_product = nest.each(lambda it: bool(it.name) and has_formula(it.name), bool)
+    outermost: BoolArray = is_product & (nest.nearest_above(is_product) < 0)
+    return outermost
+
+
+def count_flops(nest: Nest, rows: IntArray, counter: FlopCounter) -> IntArray:
+    """-1 where the shapes do not tell."""
+    columns = [nest.texts(it, rows) for it in Signature._fields[1:]]
+    codes = (it.dictionary_encode().indices.fill_null(-1).to_numpy() for it in columns)
+    firsts, groups = distinct(key_of(nest.labels[rows], *codes))
+    fields = [nest.names(rows[firsts]), *(it.take(firsts) for it in columns)]
+    signatures = [Signature(*it) for it in zip(*(it.to_pylist() for it in fields), strict=True)]
+    counts = [it if it is not None and it < _MAX_FLOPS else -1 for it in counter.count(signatures)]
+    return np.array(counts, np.int64)[groups]
+
+
+def leading_dtype(dtypes: pa.Array) -> pa.Array:
+    def leading(text: str) -> str | None:
+        found = _FLOATING.search(text) or _ANY_DTYPE.search(text)
+        return found[1] if found else None
+
+    return for_each_distinct(dtypes, leading).cast(pa.string())

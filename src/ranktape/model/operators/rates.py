@@ -1,0 +1,79 @@
+"""FLOPs, achieved rates and model FLOP utilisation, from the attributed tables."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ranktape.model.compute.rules import Rules
+from ranktape.model.operators.slices import operator_query
+from ranktape.store.run import Run
+
+Row = dict[str, Any]
+
+_SUMMED = ("calls", "gpu_ns", "kernel_ns", "tensor_ns", "counted_gpu_ns", "counted_cpu_ns")
+_MIN_COUNTED = 0.9  # of the products' time; with less, a utilisation would mislead
+
+
+def node_totals(run: Run, rules: Rules, prefix: str = "", chosen: str = "true") -> list[Row]:
+    """`precision` is that of the node's products on the GPU, and `product_ns` their time."""
+    rows = run.sql(operator_query("node_totals", prefix=prefix, chosen=chosen)).to_pylist()
+    names = {kernel["name"] or "" for row in rows for kernel in row["kernels"]}
+    products = {it: rules.kernel_dtype(it) for it in names if rules.is_product_kernel(it)}
+    for row in rows:
+        own = [it for it in row["kernels"] if it["name"] in products]
+        is_tf32 = row["dtype"] == "float32" and row["tensor_ns"] > row["kernel_ns"] / 4
+        named = products[own[0]["name"]] if own else None
+        row["precision"] = "tf32" if is_tf32 else row["dtype"] or named
+        row["product_ns"] = sum(it["ns"] for it in own)
+    return rows
+
+
+def rate(row: Row) -> float | None:
+    """In TFLOP/s, over the GPU time of the calls that were counted; without any, their own time."""
+    time_ns = row["counted_gpu_ns"] or row["counted_cpu_ns"]
+    return row["flops"] / time_ns / 1e3 if row["flops"] and time_ns else None
+
+
+def by_type(nodes: Iterable[Row]) -> list[Row]:
+    totals: dict[tuple[str, str], Row] = defaultdict(lambda: dict.fromkeys((*_SUMMED, "flops"), 0))
+    for node in nodes:
+        total = totals[node["type"], node["direction"]]
+        for column in total:
+            total[column] += node[column] or 0
+    rows = [{"type": key[0], "direction": key[1], **it} for key, it in totals.items()]
+    return sorted(rows, key=lambda row: -row["gpu_ns"])
+
+
+def utilisation(
+    run: Run,
+    rules: Rules,
+    nodes: list[Row],
+    spans_ns: Mapping[int, int],
+    prefix: str = "",
+    chosen: str = "true",
+) -> Row:
+    """`spans_ns` has each host's time. Its GPU's is longer if the host ran ahead."""
+    gpus = run.sql(operator_query("working_time", prefix=prefix, chosen=chosen)).fetchall()
+    gpu_ns = sum(max(last - first, spans_ns.get(owner, 0)) for owner, _, first, last in gpus)
+    counted = [it for it in nodes if it["flops"] and it["gpu_ns"]]
+    flops, product_ns = sum(it["flops"] for it in counted), sum(it["product_ns"] for it in nodes)
+    counted_ns = sum(it["product_ns"] * it["counted_gpu_ns"] / it["gpu_ns"] for it in counted)
+    share = counted_ns / product_ns if product_ns else None
+    models = {name for _, name, _, _ in gpus}
+    model = models.pop() if len(models) == 1 else None
+    peaks = [
+        model and it["precision"] and rules.peak_flops(model, it["precision"]) for it in counted
+    ]
+    is_whole = flops and gpu_ns and (share or 0) >= _MIN_COUNTED
+    at_peak_s = sum(it["flops"] / peak for it, peak in zip(counted, peaks, strict=True) if peak)
+    by_precision: dict[str | None, int] = defaultdict(int)
+    for node in counted:
+        by_precision[node["precision"]] += node["flops"]
+    return {
+        "gpu": model,
+        "flops": flops or None,
+        "counted_share": share,
+        "precision": max(by_precision, key=by_precision.__getitem__, default=None),
+        "tflops": flops / gpu_ns / 1e3 if is_whole else None,
+        "mfu": at_peak_s / (gpu_ns / 1e9) if is_whole and all(peaks) else None,
+    }

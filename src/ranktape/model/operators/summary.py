@@ -1,0 +1,71 @@
+"""The report's `compute`: tensor cores, FLOPs, and the operators that keep the GPUs busy."""
+
+from collections import Counter
+from typing import Any
+
+from ranktape.model.compute.rules import Rules
+from ranktape.model.operators import rates
+from ranktape.model.operators.nodes import UNLINKED
+from ranktape.model.operators.sample import PREFIX, Sample
+from ranktape.store.run import Run
+
+Row = dict[str, Any]
+
+_MAX_UNKNOWN_NAMES = 5
+
+
+def kernel_shares(run: Run, rules: Rules, attempt: int) -> Row:
+    """Of all the kernels' time, not only the sample's."""
+    times: Counter[bool | None] = Counter()
+    unknown = []
+    query = """select coalesce(name, ''), max(registers), sum(end_ns - start_ns) as ns from kernels
+               where attempt = ? and end_ns is not null group by all order by ns desc, 1"""
+    for name, registers, time_ns in run.sql(query, [attempt]):
+        times[uses := rules.uses_tensor_cores(name, registers)] += time_ns
+        unknown += [name] * (uses is None)
+    total = times.total()
+    return {
+        "kernel_ms": total / 1e6,
+        "tensor_core_share": times[True] / total if total else None,
+        "unknown_share": times[None] / total if total else None,
+        "unknown_kernels": unknown[:_MAX_UNKNOWN_NAMES],
+    }
+
+
+def compute_summary(run: Run, sample: Sample, attempt: int, most: int) -> Row:
+    nodes = rates.node_totals(run, sample.rules, PREFIX)
+    spans = {it: end - start for it, (start, end) in sample.windows.items() if sample.steps}
+    links = dict(
+        run.sql(
+            f"""select link, coalesce(sum(end_ns - start_ns), 0) from {PREFIX}op_kernels
+                where kind = 'kernel' group by all"""
+        ).fetchall()
+    )
+    gpu_ns = sum(it["gpu_ns"] for it in nodes)
+    linked = [it for it in rates.by_type(nodes) if it["type"] != UNLINKED and it["gpu_ns"]]
+    use = rates.utilisation(run, sample.rules, nodes, spans, PREFIX)
+    flops = use.pop("flops")
+    return {
+        **kernel_shares(run, sample.rules, attempt),
+        "sample": {"processes": len(sample.windows), "steps": sample.steps},
+        "link_shares": {
+            link: links.get(link, 0) / max(sum(links.values()), 1)
+            for link in ("operator", "no_operator", "no_launch")
+        },
+        **use,
+        "flops_per_step": flops / sample.steps if flops and sample.steps else None,
+        "operators": [_operator(it, gpu_ns, sample.steps) for it in linked[:most]],
+    }
+
+
+def _operator(row: Row, gpu_ns: int, steps: int) -> Row:
+    return {
+        "type": row["type"],
+        "direction": row["direction"],
+        "calls": row["calls"],
+        "gpu_ms": row["gpu_ns"] / 1e6,
+        "gpu_ms_per_step": row["gpu_ns"] / 1e6 / steps if steps else None,
+        "share": row["gpu_ns"] / gpu_ns,
+        "tensor_core_share": row["tensor_ns"] / row["kernel_ns"] if row["kernel_ns"] else None,
+        "tflops": rates.rate(row),
+    }

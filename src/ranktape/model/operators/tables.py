@@ -1,0 +1,92 @@
+"""Fills the tables `op_nodes`, `op_calls` and `op_kernels`, a slice at a time."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import mkdtemp
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ranktape.model.collectives.inferred import MACROS
+from ranktape.model.compute.rules import Rules, load_rules
+from ranktape.model.operators import slices
+from ranktape.model.operators.attribute import Job, Tracer
+from ranktape.model.operators.slices import Window, Worker
+from ranktape.model.operators.turns import Turns, read_steps
+from ranktape.model.operators.work import WorkNames
+from ranktape.model.steps.finder import find_more_steps
+from ranktape.store.database import path_literal
+from ranktape.store.pushdown import of_processes
+from ranktape.store.run import Run
+from ranktape.store.schema.operators import OP_CALLS, OP_KERNELS, OPERATOR_TABLES
+from ranktape.util.errors import RanktapeError
+
+_BY_NAME = ("kind", "name", "short_name", "tensor_cores")  # joined in by `name_key`
+_SOUGHT_BY = ["process_id", "step", "start_ns", "end_ns"]
+
+
+def add_operator_tables(run: Run) -> None:
+    find_more_steps(run)
+    attribute(run, slices.find_workers(run), read_steps(run), load_rules())
+
+
+def attribute(
+    run: Run,
+    workers: list[Worker],
+    turns: dict[int, Turns],
+    rules: Rules,
+    *,
+    prefix: str = "",
+    windows: Mapping[int, Window] | None = None,
+    domain: str | None = None,
+) -> None:
+    """`prefix` goes before the tables' names. With `domain`, other NVTX ranges are left out."""
+    run.sql(MACROS)
+    condition = of_processes(it.process_id for it in workers)
+    job = Job(rules, turns, WorkNames(run, condition, rules))
+    stored = [it for it in OP_KERNELS.arrow if it.name not in _BY_NAME]
+    try:
+        folder = Path(mkdtemp(dir=run.scratch))
+        with (
+            _writer(folder / "calls", OP_CALLS.arrow) as calls,
+            _writer(folder / "kernels", pa.schema([*stored, ("name_key", pa.int64())])) as kernels,
+        ):
+            for batch in slices.plan_batches(run, workers, windows):
+                tracer = Tracer(job, batch.workers)
+                for ranges, work, _ in slices.read_lead_in(run, batch, turns, domain):
+                    tracer.remember(ranges, work)
+                for ranges, work, cut_ns in slices.read_slices(run, batch, domain):
+                    traced = tracer.trace(ranges, work, cut_ns)
+                    for writer, columns in zip((calls, kernels), traced, strict=True):
+                        writer.write(pa.table(columns, schema=writer.schema), 100_000)
+    except OSError as error:
+        raise RanktapeError(
+            f"cannot write to {run.scratch}: {error.strerror or error}. Set TMPDIR elsewhere."
+        ) from None
+    _create_views(run, job, folder, prefix)
+    if not prefix:
+        run.derive_on_demand(None, OPERATOR_TABLES)
+
+
+def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
+    texts = [it.name for it in schema if it.type == pa.string()]
+    return pq.ParquetWriter(
+        path, schema, compression="lz4", use_dictionary=texts, write_statistics=_SOUGHT_BY
+    )
+
+
+def _create_views(run: Run, job: Job, folder: Path, prefix: str) -> None:
+    with run.connection() as sql:
+        sql.register("found_nodes", job.nodes.table())
+        sql.register("found_names", job.names.table)
+        sql.execute(
+            slices.operator_query(
+                "views",
+                prefix=prefix,
+                kernel_columns=", ".join(it.name for it in OP_KERNELS.columns),
+                **{it: path_literal(folder / it, run.scratch) for it in ("calls", "kernels")},
+            )
+        )
+        sql.unregister("found_nodes")
+        sql.unregister("found_names")
+    pa.default_memory_pool().release_unused()

@@ -1,0 +1,211 @@
+"""Finds one process's steps, and splits each into phases. docs/report.md gives the rules."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ranktape.arrays.columns import NEVER
+from ranktape.arrays.intervals import NOTHING, Intervals, Times, union
+from ranktape.store.schema import STEPS
+
+_MIN_FOR_A_HABIT = 3
+
+
+@dataclass(frozen=True)
+class _Loop:
+    """The finished ranges of the thread that runs the loop, each in order of start."""
+
+    fetches: Intervals
+    forwards: Intervals  # outermost module calls
+    without_grad: NDArray[np.bool_]  # for each forward
+    evaluating: NDArray[np.bool_]
+    compiled: Intervals
+    backwards: Intervals
+    updates: Intervals  # outermost optimizer steps
+    optimizers: list[str]  # for each update
+
+    @property
+    def training(self) -> Intervals:
+        return union(self.forwards[~self.without_grad], self.backwards)
+
+    @property
+    def work(self) -> Intervals:
+        return union(self.fetches, self.forwards, self.compiled, self.backwards)
+
+
+def _of_kind(rows: pa.Table, kind: str) -> pa.Table:
+    return rows.filter(pc.equal(rows["kind"], kind))
+
+
+def _intervals(rows: pa.Table) -> Intervals:
+    return Intervals(rows["start_ns"].to_numpy(), rows["end_ns"].to_numpy())
+
+
+def _next_start(intervals: Intervals, times: Times) -> Times:
+    return np.append(intervals.starts, NEVER)[np.searchsorted(intervals.starts, times)]
+
+
+def _read_loop(rows: pa.Table) -> _Loop:
+    fetches = _intervals(_of_kind(rows, "data")).merged()
+    backwards = _intervals(_of_kind(rows, "backward")).merged()
+    # Transforms in a loader and recomputation in backward are module calls too.
+    modules = _of_kind(rows, "module")
+    modules = modules.filter(union(fetches, backwards).covered_within(_intervals(modules)) == 0)
+    # A scaler's step holds its optimizer's, as a wrapping optimizer's does.
+    updates = _of_kind(rows, "optimizer")
+    ends = updates["end_ns"].to_numpy()
+    updates = updates.filter(ends > np.concatenate(([0], np.maximum.accumulate(ends)))[:-1])
+    return _Loop(
+        fetches,
+        _intervals(modules),
+        pc.is_valid(modules["category_name"]).to_numpy(),
+        pc.equal(modules["category_name"], "evaluation").fill_null(False).to_numpy(),
+        _intervals(_of_kind(rows, "op")).merged(),
+        backwards,
+        _intervals(updates),
+        updates["detail"].to_pylist(),
+    )
+
+
+def _ends_by_optimizer(loop: _Loop) -> Times:
+    """Groups updates into steps. Two optimizers that take turns, as a GAN's do, share a step."""
+    updates, optimizers = loop.updates, loop.optimizers
+    if len(set(optimizers)) == 1:
+        return updates.ends
+    follows_work = (_next_start(loop.work, updates.ends[:-1]) < updates.starts[1:]).tolist()
+    follows_fetch = (_next_start(loop.fetches, updates.ends[:-1]) < updates.starts[1:]).tolist()
+    never = len(optimizers)
+    next_turn = [never] * never
+    upcoming: dict[str, int] = {}
+    for index in reversed(range(never)):
+        next_turn[index] = upcoming.get(optimizers[index], never)
+        upcoming[optimizers[index]] = index
+
+    ends_step = np.ones(never, bool)
+    leader, in_step, partners = 0, {optimizers[0]}, set()
+    for index, optimizer in enumerate(optimizers[1:], 1):
+        pair = optimizers[leader], optimizer
+        takes_turns = next_turn[leader] < next_turn[index] or pair in partners
+        joins = not follows_work[index - 1] or (takes_turns and not follows_fetch[index - 1])
+        if joins and optimizer not in in_step:
+            ends_step[index - 1] = False
+            in_step.add(optimizer)
+            partners.add(pair)
+        else:
+            leader, in_step = index, {optimizer}
+    return updates.ends[ends_step]
+
+
+def _ends_by_fetch(loop: _Loop) -> Times:
+    """A batch ends with its last forward; a fetch that found the loader empty is no batch."""
+    calls = union(loop.forwards, loop.compiled)
+    batch_of_call = np.searchsorted(loop.fetches.starts, calls.starts)
+    is_last = np.diff(batch_of_call, append=-1) != 0
+    return calls[is_last & (batch_of_call > 0)].ends
+
+
+def _step_ends(loop: _Loop) -> tuple[str, Times]:
+    if len(loop.updates):
+        return "optimizer", _ends_by_optimizer(loop)
+    # One pass alone may be a first step that never finished, so these need two.
+    for source, ends in (
+        ("backward", loop.backwards.ends),
+        ("data", _ends_by_fetch(loop)),
+        ("forward", union(loop.forwards, loop.compiled).ends),
+    ):
+        if len(ends) > 1:
+            return source, ends
+    return "", NOTHING.ends
+
+
+def _step_starts(loop: _Loop, ends: Times, trains: bool) -> Times:
+    """A step starts where the last one ended, or after the evaluation that followed that one."""
+    activity = union(loop.work, loop.updates)
+    starts = np.concatenate((activity.starts[:1], ends[:-1]))
+    if not trains:
+        return starts
+    training = union(loop.training, loop.updates)
+    if len(loop.fetches):  # then a batch that nothing was learnt from is an evaluation
+        next_fetch = _next_start(loop.fetches, loop.forwards.ends)
+        evaluating = loop.without_grad & (next_fetch < _next_start(training, loop.forwards.ends))
+    else:
+        evaluating = loop.evaluating
+    evaluated = loop.forwards.ends[evaluating & (loop.forwards.ends < ends[-1])]
+    steps = np.searchsorted(ends, evaluated)
+    leads_step = evaluated <= _next_start(training, starts[steps])
+    # What precedes every step is part of it, as a teacher's pass on a batch of its own is.
+    if len(np.unique(steps[leads_step & (steps > 0)])) == len(ends) - 1 >= _MIN_FOR_A_HABIT:
+        return starts
+    resumed = np.minimum(_next_start(activity, evaluated), ends[steps])
+    np.maximum.at(starts, steps[leads_step], resumed[leads_step])
+    return starts
+
+
+def _loop_thread(rows: pa.Table) -> int | None:
+    for kind in ("optimizer", "backward", "module", "op"):
+        tids, counts = np.unique(_of_kind(rows, kind)["tid"].to_numpy(), return_counts=True)
+        if len(tids):
+            return int(tids[counts.argmax()])
+    return None
+
+
+def _waits(idle: Intervals, loop: _Loop, calls: Times, completions: Times) -> Intervals:
+    """A forward or an update that a collective merely outlasts did not wait for it."""
+    bounds = np.sort(np.concatenate((calls, completions)))
+    own_work = union(loop.forwards, loop.updates)
+    is_undisturbed = np.searchsorted(bounds, own_work.starts) == np.searchsorted(
+        bounds, own_work.ends
+    )
+    return idle.without(own_work[is_undisturbed])
+
+
+def find_steps(rows: pa.Table, collectives: pa.Table, idle: Intervals | None) -> pa.Table:
+    """`rows` are one process's outline, in order of start. `idle` is its time in collectives."""
+    rows = rows.filter(pc.is_valid(rows["end_ns"]))
+    tid = _loop_thread(rows)
+    if tid is None:
+        return STEPS.arrow.empty_table()
+    loop = _read_loop(rows.filter(pc.equal(rows["tid"], tid)))
+    source, ends = _step_ends(loop)
+    if not source:
+        return STEPS.arrow.empty_table()
+    steps = Intervals(_step_starts(loop, ends, source in ("optimizer", "backward")), ends)
+
+    calls, completions = (collectives[it].drop_null().to_numpy() for it in ("start_ns", "end_ns"))
+    # Where phases overlap, the earlier one here gets the time: a closure's forward and backward
+    # run inside the optimizer's step, and a compiled region may be a compiled optimizer.
+    phases = (
+        ("gc_ns", _intervals(_of_kind(rows, "gc"))),
+        ("data_ns", loop.fetches),
+        ("collective_ns", _waits(idle or NOTHING, loop, calls, completions)),
+        ("backward_ns", loop.backwards),
+        ("forward_ns", loop.forwards),
+        ("optimizer_ns", loop.updates),
+        ("forward_ns", loop.compiled),
+    )
+    times: dict[str, Times] = {}
+    covered, counted = NOTHING, np.zeros(len(steps), np.int64)
+    for name, intervals in phases:
+        covered = union(covered, intervals)
+        added = covered.covered_within(steps) - counted
+        times[name] = times.get(name, 0) + added
+        counted = counted + added
+
+    count = len(steps)
+    columns = {
+        "process_id": pa.repeat(rows["process_id"][0], count),
+        "tid": pa.repeat(tid, count),
+        "name": pa.repeat("step", count),
+        "step": np.arange(count),
+        "start_ns": steps.starts,
+        "end_ns": steps.ends,
+        "source": pa.repeat(source, count),
+        **times,
+        "other_ns": steps.ends - steps.starts - counted,
+    }
+    if idle is None:
+        columns["collective_ns"] = pa.nulls(count, pa.int64())
+    return pa.table(columns, schema=STEPS.arrow)

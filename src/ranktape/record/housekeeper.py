@@ -1,0 +1,94 @@
+"""What the supervisor needs done in the output while the job runs. It is a child's work, since the
+output may stall: hearing other nodes' commands, keeping dead processes' tapes within the cap, and
+giving room back to the job.
+"""
+
+import contextlib
+import os
+import shutil
+import signal
+import time
+from pathlib import Path
+
+from ranktape.record.broadcast import Member
+from ranktape.record.control import Control
+from ranktape.record.room import Room, bytes_on_disk, watch_while_written
+from ranktape.runformat.files import is_held
+from ranktape.runformat.part import DROPPED_FILE, INSTALMENTS_FOLDER
+from ranktape.runformat.tape_format import COPY_SUFFIX, HEADER_BYTES, TAPE_SUFFIX, parse_header
+
+WAKE_SIGNAL = signal.SIGUSR1
+
+_POLL_S = 0.5
+_CROWDED_POLL_S = 0.1
+_RECOUNT_S = 2
+_CROWDED = 29 / 32  # full rings stop at 7/8 of the cap
+_NEWCOMER_BYTES = 256 << 10
+
+
+def serve(member: Member, control: Control, first: tuple[Path, Path | None]) -> None:
+    """Until the session ends. If its supervisor is killed, it still gives room back."""
+    supervisor, counted_at, served_at = os.getppid(), 0.0, 0.0
+    room, spool_room, page = Room(first[0] / "tapes"), Room(first[0]), control.page
+    while control.path.exists() and os.getppid() == supervisor:
+        if time.monotonic() >= served_at + _POLL_S:
+            served_at = time.monotonic()
+            with contextlib.suppress(OSError):
+                member.serve()
+        given = [Path(os.fsdecode(it)) if it else None for it in (page.part, page.spool)]
+        part, spool = given if page.destination else first
+        if part and room.folder != part / "tapes":
+            room = Room(part / "tapes")
+        if spool and spool_room.folder != spool:
+            spool_room = Room(spool)
+        # A spool's copier gives back too. The recorders cannot grow again until that is counted.
+        spooled_bytes = spool_room.used_bytes
+        spool_room.tick(page.room_ppm if spool else 0)
+        gave_back = room.tick(page.room_ppm if part and not spool else 0)
+        if part and gave_back:  # instalments hold the events that were just dropped
+            shutil.rmtree(part / INSTALMENTS_FOLDER, ignore_errors=True)
+        most = min(page.most_bytes, room.share_bytes or page.most_bytes)
+        # Far from the cap, the recorders' own count will do.
+        filled = page.used_bytes / most if most else 0
+        pause_s = _RECOUNT_S if filled < _CROWDED else _CROWDED_POLL_S
+        is_due = filled > 0.5 and time.monotonic() > counted_at + pause_s
+        if part and (gave_back or spool_room.used_bytes < spooled_bytes or is_due):
+            counted_at = time.monotonic()
+            with contextlib.suppress(OSError):
+                _make_room(control, most, part, spool)
+        signal.sigtimedwait({WAKE_SIGNAL}, min(pause_s, _POLL_S, room.pause_s, spool_room.pause_s))
+    member.leave()
+    if os.getppid() != supervisor and page.room_ppm:  # it was killed, and the job goes on
+        watch_while_written(room.folder, page.room_ppm)
+
+
+def _born_ns(tape: Path) -> int:
+    with tape.open("rb") as file:
+        header = parse_header(file.read(HEADER_BYTES))
+    return header.opened_wall_ns if header else 0
+
+
+def _make_room(control: Control, most: int, part: Path, spool: Path | None) -> None:
+    """A live process writes over its own oldest events. A dead one's go whole, oldest first."""
+    before = control.page.used_bytes
+    tapes = [
+        *(part / "tapes").glob("*" + TAPE_SUFFIX),
+        *(spool.glob("*" + TAPE_SUFFIX) if spool else part.glob(f"tapes/*{COPY_SUFFIX}")),
+    ]
+    sizes = {tape: bytes_on_disk(tape) for tape in tapes}
+    dead = [it for it in tapes if it.parent != spool and it.suffix == TAPE_SUFFIX]
+    dead = [it for it in dead if not is_held(it)]
+    used = sum(sizes.values())
+    control.page.writers = len(tapes) - len(dead)
+    if dead and used > most * _CROWDED:
+        born = {tape: _born_ns(tape) for tape in tapes}
+        for ended_ns, tape in sorted((it.stat().st_mtime_ns, it) for it in dead):
+            # A killed rank's tape is what explains the job, so it never gives way to its peers.
+            newer = sum(sizes[it] for it in tapes if it != tape and born[it] > ended_ns)
+            if used <= most * 0.75 or newer < min(most // 64, _NEWCOMER_BYTES):
+                break
+            tape.unlink()
+            used -= sizes[tape]
+            with (part / DROPPED_FILE).open("ab") as count:
+                count.write(b".")
+    control.count_bytes(used - before)

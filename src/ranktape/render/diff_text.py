@@ -1,0 +1,70 @@
+"""A diff, for a terminal or a log."""
+
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from ranktape.analysis.findings import counted
+from ranktape.jobs.overview import as_runs
+from ranktape.model.breakdown.time_by_name import noun, readable
+from ranktape.render.blocks import heading, milliseconds, new_table, plain, write_blocks
+
+Row = dict[str, Any]
+
+_STYLES = {"slower": "bold red", "faster": "bold green"}
+
+
+def write_diff(diff: Row, out: TextIO) -> None:
+    write_blocks(lambda _: _blocks(diff), out)
+
+
+def _blocks(diff: Row) -> Iterator[RenderableType]:
+    yield plain(diff["summary"], _STYLES.get(diff["state"], "bold"))
+    yield Text()
+    for letter, side in (("A", diff["before"]), ("B", diff["after"])):
+        size = f"{counted(side['ranks'], 'rank')}, {counted(side['steps']['timed'], 'step')}"
+        yield plain(f"{letter}: {side['input']} ({size})")
+
+    yield heading("Phases", "mean ms per step; * is more than noise")
+    table = _table("phase", "ranks")
+    _add(table, diff["step"], "step", "all")
+    for row in diff["phases"]:
+        _add(table, row, row["name"], as_runs(row["ranks"]) if row["ranks"] else "all")
+    yield table
+    if diff["collectives"]:
+        yield heading("Collectives", "their transfers, overlapped or not")
+        table = _table("collective")
+        for row in diff["collectives"]:
+            _add(table, row, row["name"])
+        yield table
+    if diff["names"] and diff["state"] != "same":
+        yield heading("Modules, operators and kernels", "on the ranks that changed most")
+        table = _table("kind", "name", "calls")
+        for row in diff["names"]:
+            calls = dict.fromkeys(f"{row[it]:,.0f}" for it in ("calls_before", "calls_after"))
+            _add(
+                table,
+                row,
+                noun(row["kind"]),
+                readable((row["kind"], row["name"])),
+                " → ".join(calls),
+            )
+        yield table
+
+
+def _table(*text: str) -> Table:
+    return new_table("A", "B", "change", "noise", text=text)
+
+
+def _add(table: Table, row: Row, *names: str) -> None:
+    change = "+" * (row["change_ms"] > 0) + milliseconds(row["change_ms"])
+    table.add_row(
+        *map(plain, names),
+        milliseconds(row["before_ms"]),
+        milliseconds(row["after_ms"]),
+        Text("* " * row["is_clear"] + change, "bold" if row["is_clear"] else ""),
+        milliseconds(row["noise_ms"]),
+    )

@@ -1,0 +1,207 @@
+"""The report, for a terminal or a log."""
+
+import signal
+from collections.abc import Iterator
+from typing import TextIO
+
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from ranktape.analysis.findings import counted
+from ranktape.analysis.report import Report, Row
+from ranktape.jobs.overview import as_runs
+from ranktape.render import timing_text
+from ranktape.render.advice_text import advice_blocks
+from ranktape.render.blocks import (
+    MAX_ROWS,
+    heading,
+    milliseconds,
+    new_table,
+    plain,
+    rows_left_out,
+    shortened,
+    who,
+    write_blocks,
+)
+from ranktape.render.compute_text import compute_blocks
+from ranktape.render.damage import is_damaged
+from ranktape.render.verdict_text import verdict_blocks
+
+_LONGEST_KERNEL_NAME = 130
+_BACKWARD_PREFIX = "autograd::engine::evaluate_function: "
+_STYLES = {
+    "error": "bold red",
+    "warning": "yellow",
+    "failed": "red",
+    "killed": "red",
+    "missing": "yellow",
+}
+_METRICS = {
+    "GPU Busy": "busy",
+    "SMs Active": "SMs",
+    "Tensor Active": "tensor",
+    "DRAM Active": "DRAM",
+    "Memory Used": "GiB",
+    "Power": "W",
+    "Temperature": "°C",
+    "Throttled by Power": "capped",
+    "Throttled by Heat": "hot",
+}
+
+
+def write_report(report: Report, out: TextIO) -> None:
+    write_blocks(lambda width: _blocks(report, width), out)
+
+
+def _blocks(report: Report, width: int) -> Iterator[RenderableType]:
+    if report["job"]:
+        yield from verdict_blocks(report)
+    yield from _title(report)
+    ranks = report["ranks"]
+    if ranks:
+        yield from _states(ranks, "tape" in report["job"]["formats"] or bool(report["steps"]))
+    yield from timing_text.step_times(report, width)
+    yield from timing_text.collectives(report)
+    yield from timing_text.gpu_time(report["gpu_time"], width)
+    yield from advice_blocks(report["advice"])
+    yield from compute_blocks(report["compute"])
+    if report["gpus"]:
+        yield heading("GPU work", "work that overlaps adds up")
+        yield from _gpu_work(report["gpus"])
+    yield from _gpu_metrics(report.get("gpu_metrics", []))
+    if report["kernels"]:
+        yield heading("Top kernels", "summed over ranks")
+        yield _totals(report["kernels"], "kernel")
+    if report["operators"]:
+        yield heading("Top operators", "outermost calls, summed over ranks")
+        yield _totals(report["operators"], "operator")
+    if report["ranges"]:
+        yield heading("Top ranges", "NVTX and record_function, summed over ranks")
+        yield _totals(report["ranges"], "range")
+    if report["diagnostics"]:
+        yield heading("Diagnostics")
+        for diagnostic in report["diagnostics"]:
+            yield from _diagnostic(diagnostic)
+
+
+def _title(report: Report) -> Iterator[Text]:
+    job = report["job"]
+    if job is None:
+        yield Text("Nothing could be read" if is_damaged(report) else "An empty run", "bold")
+        return
+    found = [
+        rank for rank in report["ranks"] if rank["rank"] is not None and rank["pid"] is not None
+    ]
+    facts = [counted(job["processes"], "process"), counted(job["ranges"], "range")]
+    if found:
+        hosts = len({rank["host"] for rank in found} - {None})
+        where = f" on {counted(hosts, 'host')}" if hosts else ""
+        facts.insert(0, counted(len(found), "rank") + where)
+    if job["duration_s"] is not None:
+        facts.append(f"{job['duration_s']:,.{1 if job['duration_s'] >= 1 else 3}f} s")
+    if job["attempts"] > 1:
+        facts.append(f"attempt {job['attempt']} of 0-{job['attempts'] - 1}")
+    yield plain(shortened(job["command"]), "bold")
+    yield Text(", ".join(facts))
+
+
+def state_of(rank: Row) -> str:
+    if rank["signal"] is not None:
+        names = {int(member): member.name for member in signal.Signals}
+        return f"killed ({names.get(rank['signal'], rank['signal'])})"
+    return f"failed (exit {rank['exit_code']})" if rank["state"] == "failed" else str(rank["state"])
+
+
+def _states(ranks: list[Row], counts_steps: bool) -> Iterator[RenderableType]:
+    """Ranks that fared alike share a line, so that the odd one stands out among a thousand."""
+    alike: dict[tuple[str, int, int], list[Row]] = {}
+    for rank in ranks:
+        alike.setdefault((state_of(rank), rank["steps"], rank["collectives"]), []).append(rank)
+    has_ranks = ranks[0]["rank"] is not None
+    counted = ["steps", "collectives"] if counts_steps else []
+    if any(it["step_source"] == "tensorflow" and not it["collectives"] for it in ranks):
+        counted = ["steps"]  # its own collectives are not seen
+    table = new_table(*counted, text=("rank" if has_ranks else "pid", "host", "state"))
+    for (state, steps, collectives), members in list(alike.items())[:MAX_ROWS]:
+        hosts = list(dict.fromkeys(member["host"] for member in members if member["host"]))
+        table.add_row(
+            as_runs(member["rank" if has_ranks else "pid"] for member in members),
+            plain(", ".join(hosts) or "-" if len(hosts) < 3 else f"{len(hosts)} hosts"),
+            Text(state, _STYLES.get(members[0]["state"], "")),
+            *(() if state == "missing" else (f"{steps:,}", f"{collectives:,}")[: len(counted)]),
+        )
+    yield heading("Ranks" if has_ranks else "Processes")
+    yield table
+    if len(alike) > MAX_ROWS:
+        yield Text(f"and {len(alike) - MAX_ROWS} more lines; --format json has all", "dim")
+
+
+def _gpu_work(rows: list[Row]) -> Iterator[RenderableType]:
+    shown = {"kernel_ms": "kernel ms", "memop_ms": "copy ms"}
+    if any(row.get("graph_ms") for row in rows):
+        shown["graph_ms"] = "whole graphs ms"
+    table = new_table("kernels", *shown.values(), text=("rank", "GPU"))
+    for row in rows[:MAX_ROWS]:
+        times = (milliseconds(row[column]) for column in shown)
+        table.add_row(who(row), plain(", ".join(row["devices"])), f"{row['kernels']:,}", *times)
+    yield table
+    yield from rows_left_out(len(rows))
+
+
+def _gpu_metrics(rows: list[Row]) -> Iterator[RenderableType]:
+    by_gpu: dict[tuple[str, str], dict[str, Row]] = {}
+    for row in (row for row in rows if row["name"] in _METRICS):
+        owner = who(row) if row["is_used"] else "-"
+        gpu = f"{row['host']}:{row['number']}" if row["host"] else str(row["number"])
+        by_gpu.setdefault((owner, gpu), {})[row["name"]] = row
+    names = [name for name in _METRICS if any(name in known for known in by_gpu.values())]
+    if not names:
+        return
+    table = new_table(*(_METRICS[name] for name in names), text=("rank", "GPU"))
+    for (owner, gpu), known in list(by_gpu.items())[:MAX_ROWS]:
+        cells = [_metric(known.get(name)) for name in names]
+        table.add_row(owner, plain(gpu), *cells)
+    yield heading("GPU metrics", "means over the run; peak memory")
+    yield table
+    if "GPU Busy" in names:
+        yield Text(
+            "busy: any kernel ran, however small. capped, hot: slowed by power, by heat.", "dim"
+        )
+    yield from rows_left_out(len(by_gpu))
+
+
+def _metric(row: Row | None) -> str:
+    if row is None:
+        return "-"
+    if row["unit"] == "B":
+        return f"{row['peak'] / 2**30:.1f}"
+    return f"{row['mean']:.0f}" + "%" * (row["unit"] or "").endswith("%")
+
+
+def _totals(rows: list[Row], subject: str) -> Table:
+    table = new_table("calls", "total ms", "mean µs", "max µs", text=(subject,))
+    for row in rows:
+        name = row["name"].removeprefix(_BACKWARD_PREFIX) if subject == "operator" else row["name"]
+        if subject == "kernel":
+            name = shortened(name.removeprefix("void "), _LONGEST_KERNEL_NAME)
+        table.add_row(
+            plain(shortened(f"{row['domain']}:{name}" if row.get("domain") else name)),
+            f"{row['calls']:,}",
+            *(milliseconds(row[column]) for column in ("total_ms", "mean_us", "max_us")),
+        )
+    return table
+
+
+def _diagnostic(diagnostic: Row) -> Iterator[RenderableType]:
+    ranks, count = diagnostic["ranks"], diagnostic["count"]
+    scope = [f"rank{'s' * (len(ranks) > 1)} {as_runs(ranks)}"] if ranks else []
+    scope += [f"{count:,} in all"] if count > 1 else []
+    yield Text.assemble(
+        (diagnostic["severity"], _STYLES.get(diagnostic["severity"], "")),
+        " ",
+        plain(diagnostic["code"], "bold"),
+        (f" ({'; '.join(scope)})" if scope else "", "dim"),
+    )
+    yield Padding(plain(f"{diagnostic['message']}. {diagnostic['remedy']}"), (0, 0, 0, 2))

@@ -1,0 +1,84 @@
+"""The report as Markdown, for TensorBoard's text tab."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from ranktape.analysis.report import Report, Row
+from ranktape.render.advice_text import no_advice, saving
+from ranktape.render.blocks import MAX_ROWS, milliseconds, shortened, who
+from ranktape.render.compute_text import sentences
+from ranktape.render.plain import for_terminal
+from ranktape.store.schema import PHASES
+
+_MARKUP = re.compile(r"[&<>\\`*_\[\]|#!~]")
+
+
+def _plain(text: object) -> str:
+    return _MARKUP.sub(lambda it: f"&#{ord(it[0])};", for_terminal(str(text)))
+
+
+def _table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
+    names = list(header)
+    lines = [names, ["---"] * len(names), *([_plain(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _said(summary: str, evidence: list[str], remedy: str) -> str:
+    points = "\n".join(f"- {_plain(line)}" for line in evidence)
+    return "\n\n".join(filter(None, (f"**{_plain(summary)}**", points, _plain(remedy))))
+
+
+def pages(report: Report) -> Iterator[tuple[str, str]]:
+    """TensorBoard sorts them by their tags."""
+    findings = report["findings"] or [{"evidence": [], **report["verdict"]}]
+    said = [_said(it["summary"], it["evidence"], it["advice"]) for it in findings]
+    yield (
+        "report/1_verdict",
+        "\n\n".join([*said, *(_plain(it["summary"]) for it in report["notes"])]),
+    )
+    advice = [
+        _said(it["summary"], it["evidence"], f"{saving(it)}: {it['change']}")
+        for it in report["advice"]
+    ]
+    yield "report/2_advice", "\n\n".join(advice) or no_advice(report)
+    if timed := [it for it in report["ranks"] if it["step_ms"] is not None][:MAX_ROWS]:
+        rows = (
+            [who(it), *map(milliseconds, (it["step_ms"], *it["phases_ms"].values()))]
+            for it in timed
+        )
+        yield "report/3_step_time", _table(("rank", "step ms", *PHASES), rows)
+    if operators := _operators(report):
+        yield "report/4_operators", operators
+    if report["kernels"]:
+        yield "report/5_kernels", _totals("kernel", report["kernels"])
+    if report["diagnostics"]:
+        rows = ([it["severity"], it["message"], it["remedy"]] for it in report["diagnostics"])
+        yield "report/6_diagnostics", _table(("severity", "what happened", "what to do"), rows)
+
+
+def _totals(subject: str, rows: list[Row]) -> str:
+    cells = (
+        (shortened(it["name"], 130), f"{it['calls']:,}", milliseconds(it["total_ms"]))
+        for it in rows
+    )
+    return _table((subject, "calls", "total ms"), cells)
+
+
+def _operators(report: Report) -> str:
+    compute = report["compute"]
+    if not compute or compute["tensor_core_share"] is None:
+        return _totals("operator", report["operators"]) if report["operators"] else ""
+    rows = [
+        (
+            it["type"],
+            it["direction"],
+            milliseconds(it["gpu_ms_per_step"] or it["gpu_ms"]),
+            f"{it['share']:.0%}",
+            f"{it['tensor_core_share'] or 0:.0%}",
+            milliseconds(it["tflops"]),
+        )
+        for it in compute["operators"]
+    ]
+    time = "GPU ms a step" if compute["sample"]["steps"] else "GPU ms"
+    table = _table(("operator", "pass", time, "share", "tensor cores", "TFLOP/s"), rows)
+    return "\n\n".join([_plain(" ".join(sentences(compute))), *[table] * bool(rows)])

@@ -1,0 +1,96 @@
+"""Narrows a query to some processes, a stretch of one, or landmarks, so that the rest is not read.
+
+A plain filter on processes still opens every file of the job. One on time skips no row groups, once
+the views move times onto the job's clock.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterable
+from typing import TYPE_CHECKING
+
+from ranktape.store import database, schema
+from ranktape.store.run import Run
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_OPENING = re.compile(r"(?:\s*--.*\n)*\s*(with\s)?", re.IGNORECASE)
+_ROUNDING_NS = 1000
+_FURTHEST_NS = 1 << 62
+
+
+def of_processes(process_ids: Iterable[int]) -> str:
+    """A condition for a query."""
+    listed = ", ".join(str(int(it)) for it in process_ids)
+    return f"process_id in ({listed})" if listed else "false"
+
+
+def only_of(run: Run, query: str, process_ids: Collection[int]) -> str:
+    """In the query, `ranges`, `kernels`, `memops` and `gpu_ranges` then hold only their rows."""
+    return _on_own_files(run, query, _clocks(run, process_ids), "true", "true")
+
+
+def narrowed(
+    run: Run, query: str, process_id: int, first_ns: int, last_ns: int, overlapping: bool = False
+) -> str:
+    """Like `only_of`, for one process's rows with `first_ns <= start_ns < last_ns`.
+
+    `overlapping` adds those still under way.
+    """
+    [clock] = _clocks(run, [process_id])
+    drift = (clock["clock_drift_ppm"] or 0) / 1e6
+
+    def stored(time_ns: int, side: int) -> int:
+        since_ns = time_ns - (clock["start_ns"] or 0)
+        unmoved_ns = time_ns - clock["clock_offset_ns"] - round(since_ns * drift / (1 + drift))
+        return int(max(-_FURTHEST_NS, min(unmoved_ns + side * _ROUNDING_NS, _FURTHEST_NS)))
+
+    def between(prefix: str, first: int, last: int) -> str:
+        start, end = f"{prefix}start_ns", f"{prefix}end_ns"
+        since = f"({end} >= {first} or {end} is null)" if overlapping else f"{start} >= {first}"
+        return f"{since} and {start} < {last}"
+
+    first, last = int(first_ns), int(last_ns)
+    roughly = between("rows.", stored(first, -1), stored(last, 1))
+    return _on_own_files(run, query, [clock], roughly, between("", first, last))
+
+
+def _clocks(run: Run, process_ids: Collection[int]) -> database.Rows:
+    return run.sql(
+        "select process_id, start_ns, clock_offset_ns, clock_drift_ppm from processes "
+        f"where {of_processes(process_ids)}"
+    ).to_pylist()
+
+
+def _on_own_files(
+    run: Run, query: str, clocks: database.Rows, as_stored: str, as_placed: str
+) -> str:
+    owners = {it["process_id"] for it in clocks}
+    files = [it for it in run.origin.files if it.owners is None or not owners.isdisjoint(it.owners)]
+
+    def own_rows(table: schema.Table) -> str:
+        rows = database.stored_rows(table, files, run.scratch)
+        with_rank_and_clock = database.with_rank_and_clock(
+            table, rows, clocks, f"{of_processes(owners)} and {as_stored}"
+        )
+        return f"{table.name} as not materialized (from ({with_rank_and_clock}) where {as_placed})"
+
+    named = [it for it in database.NARROWED_TABLES if re.search(rf"\b{it.name}\b", query)]
+    return _with(", ".join(map(own_rows, named)), query) if named else query
+
+
+def needs_only_landmarks(ask: "Callable[[str], pa.Table]", query: str) -> bool:
+    """Of a query that picks rows of `ranges` by their names. False if nothing would be gained."""
+    if not ask("from bulk_names() limit 1").num_rows:
+        return False
+    return not ask(_with("ranges as (from bulk_names())", query)).num_rows
+
+
+def on_landmarks(query: str) -> str:
+    return _with("ranges as not materialized (from landmarks())", query)
+
+
+def _with(tables: str, query: str) -> str:
+    opening = _OPENING.match(query)
+    assert opening
+    return f"with {tables}{',' if opening[1] else ''}\n{query[opening.end() :]}"
