@@ -7,7 +7,7 @@ import socket
 import threading
 
 import pytest
-from support.commands import TIMEOUT_S, PROGRAMS, profile, profiling, report, unreported
+from support.commands import PROGRAMS, TIMEOUT_S, profile, profiling, report, unreported
 from support.peers import peer
 from support.runs import codes, column, rows
 

@@ -140,7 +140,7 @@ def _conclude_early(recording: "Recording") -> None:
         say(f"the window has ended. Its trace is ready: ranktape report {_run_name(recording)}")
 
 
-def _conclude(recording: "Recording", patience_s: float) -> bool:
+def _conclude(recording: "Recording", timeout_s: float) -> bool:
     """False if the run is left to another wrapper, or lost.
 
     Where a launcher waits for the status, this process ends here, and a detached one goes on.
@@ -161,15 +161,15 @@ def _conclude(recording: "Recording", patience_s: float) -> bool:
     is_urgent = is_awaited(identify(os.environ), recording.status)
     is_copied = _empty_spool(recording, _URGENT_COPY_S if is_urgent else _LAST_COPY_S)
     where = "" if is_copied else f" (in {recording.spool} until it is copied)"
-    if is_urgent and patience_s and detach() is False:
+    if is_urgent and timeout_s and detach() is False:
         # The launcher may kill the one that was to report.
         if -recording.status not in ENDING_SIGNALS or _speaks_for_job():
             say(f"the trace is kept{where}. If no report follows, run: {next_command}")
         os._exit(exit_like(recording.status))  # Python's own exit would take as long as all else
     try:
         duty = run_bounded(
-            lambda: finish(recording, patience_s),
-            patience_s,
+            lambda: finish(recording, timeout_s),
+            timeout_s,
             keep_stderr=True,
             stop_on=ENDING_SIGNALS,
         )
@@ -184,7 +184,7 @@ def _conclude(recording: "Recording", patience_s: float) -> bool:
             kept = f"The trace is kept{where}. To finish, run: {next_command}"
             say(
                 f"{unready}: {cause_of(error)}. {kept}"
-                if patience_s
+                if timeout_s
                 else f"as asked, no report was made. {kept}"
             )
         return True
@@ -199,7 +199,7 @@ def _conclude(recording: "Recording", patience_s: float) -> bool:
     return duty in (Duty.REPORT, Duty.RENEW) or recording.was_reported
 
 
-def _empty_spool(recording: "Recording", patience_s: float) -> bool:
+def _empty_spool(recording: "Recording", timeout_s: float) -> bool:
     """Whatever --finish-timeout says, since a container that ends takes the spool with it."""
     from ranktape.record import copier
     from ranktape.record.forked_call import Abandoned, run_bounded
@@ -207,7 +207,7 @@ def _empty_spool(recording: "Recording", patience_s: float) -> bool:
     if not (spool := recording.spool):
         return True
     with contextlib.suppress(Abandoned, OSError):
-        return run_bounded(lambda: copier.flush(spool, recording.part), patience_s)
+        return run_bounded(lambda: copier.flush(spool, recording.part), timeout_s)
     return False
 
 
