@@ -40,14 +40,16 @@ def _shorten_import_path() -> None:
     """The job's folders stay only if ranktape was installed through them, and then come last."""
     given = os.environ.get("PYTHONPATH")
     entries = given.split(os.pathsep) if given else []
-    of_job = [os.path.normpath(os.path.join(_current_folder(), it)) for it in entries]
+    of_job = [os.path.normpath(os.path.join(_current_folder(), entry)) for entry in entries]
     # Python lists a folder once, so one that PYTHONPATH repeats may still be this Python's own.
     prefixes = tuple(os.path.join(it, "lib") for it in (sys.prefix, sys.base_prefix))
     foreign = {it for it in of_job if not it.startswith(prefixes)}
     # The first entry is the script's folder, or with `python -m` the current one.
     has_first = not sys.flags.safe_path and bool(_current_folder())
     own = [it for it in sys.path[has_first:] if it not in foreign]
-    has_libraries = all(PathFinder.find_spec(it, own) for it in _LARGE_LIBRARIES)
+    has_libraries = all(
+        PathFinder.find_spec(large_library, own) for large_library in _LARGE_LIBRARIES
+    )
     home = os.path.dirname(os.path.dirname(__file__))
     needed = [it for it in of_job if it == home or not has_libraries]
     sys.path[:] = own + needed

@@ -31,7 +31,9 @@ def purpose(graph: Any, operations: Iterable[Any]) -> Optional[str]:
 def updates_among(operations: Iterable[Any]) -> FrozenSet[str]:
     """What tells one training call from another, whatever summaries are fetched with it."""
     return frozenset(
-        it.name for it in operations if _UPDATE.match(it.type) or _GRADIENT.search(it.name)
+        operation.name
+        for operation in operations
+        if _UPDATE.match(operation.type) or _GRADIENT.search(operation.name)
     )
 
 

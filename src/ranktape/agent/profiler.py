@@ -62,7 +62,9 @@ def share_with_pytorch(torch: Any, recorder: Recorder) -> None:
     def prepare(call: Callable[[], Any], _config: Any = None, activities: Any = (), *_: Any) -> Any:
         nonlocal was_lent
         # In a CUDA build Kineto takes CUPTI whatever the activities are.
-        if not torch.version.cuda and all(getattr(it, "name", "") != "CUDA" for it in activities):
+        if not torch.version.cuda and all(
+            getattr(activity, "name", "") != "CUDA" for activity in activities
+        ):
             return call()
         if not was_lent:
             was_lent = True

@@ -72,7 +72,7 @@ class _Hooks:
         known: Dict[int, Tuple[Any, Dict[Any, Any]]] = {}
 
         def describe(session: Any, _handle: Any, targets: Any, tensors: Any, *_: Any) -> Any:
-            fetched = (*targets, *(it.op for it in tensors))
+            fetched = (*targets, *(tensor.op for tensor in tensors))
             if id(session) not in known:
                 known[id(session)] = forget_with(session, known), {}
             calls = known[id(session)][1]
@@ -90,8 +90,10 @@ class _Hooks:
         self._follow(owner, "_do_run", "Session.run", describe)
 
     def follow_functions(self) -> None:
-        modules = (sys.modules.get(it) for it in _FUNCTION_MODULES)
-        owner = next(filter(None, (getattr(it, "ConcreteFunction", None) for it in modules)), None)
+        modules = (sys.modules.get(function_module) for function_module in _FUNCTION_MODULES)
+        owner = next(
+            filter(None, (getattr(module, "ConcreteFunction", None) for module in modules)), None
+        )
         is_eager = getattr(self._tensorflow, "executing_eagerly", None)
         known: Dict[int, Tuple[Any, Optional[_Call]]] = {}
         if owner is None or is_eager is None:

@@ -26,7 +26,10 @@ class Curves:
 
 
 def step_curves(run: Run, breakdown: JobBreakdown, rules: Rules) -> list[Curves]:
-    places = {(it.process_id, it.device): place for place, it in enumerate(breakdown.gpus)}
+    places = {
+        (gpu_time.process_id, gpu_time.device): place
+        for place, gpu_time in enumerate(breakdown.gpus)
+    }
     tensor_shares = _tensor_shares(run, breakdown, rules) if breakdown.gpus else []
     owners = [_owner(breakdown, track) for track in breakdown.tracks]
     curves = []
@@ -57,8 +60,8 @@ def _owner(breakdown: JobBreakdown, track: RankTrack) -> str:
 
 def _tensor_shares(run: Run, breakdown: JobBreakdown, rules: Rules) -> list[FloatArray]:
     """Of the kernel time in each step of each GPU."""
-    places = {(it.process_id, it.device): place for place, it in enumerate(breakdown.gpus)}
-    totals = [np.zeros((2, len(it.steps["start_ns"]))) for it in breakdown.gpus]
+    places = {(gpu.process_id, gpu.device): place for place, gpu in enumerate(breakdown.gpus)}
+    totals = [np.zeros((2, len(gpu.steps["start_ns"]))) for gpu in breakdown.gpus]
     names = run.sql("select distinct name from kernels where name is not null")
     using = [name for (name,) in names if rules.uses_tensor_cores(name)]
     run.add_table("tensor_kernels", pa.table({"name": pa.array(using, pa.string())}))

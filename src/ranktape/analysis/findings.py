@@ -29,16 +29,16 @@ class Finding:
 
 def named_ranks(ranks: Collection[int]) -> str:
     """ "rank 2", or "ranks 0-3, 7"."""
-    return f"rank{'s' * (len(ranks) != 1)} {as_runs(ranks)}"
+    return f"rank{'s' if len(ranks) != 1 else ''} {as_runs(ranks)}"
 
 
 def named_places(nodes: Collection[str | None], pods: Collection[str | None] = ()) -> str:
     """ "node n1", "nodes n1, n2", or "pod train-2 on n1"."""
-    machines = sorted({it for it in nodes if it})
-    names = sorted({it.rpartition("/")[2] for it in pods if it})
+    machines = sorted({node for node in nodes if node})
+    names = sorted({pod.rpartition("/")[2] for pod in pods if pod})
     if names:
-        return f"pod{'s' * (len(names) > 1)} {listed(names)} on {listed(machines)}"
-    return f"node{'s' * (len(machines) > 1)} {listed(machines)}" if machines else ""
+        return f"pod{'s' if len(names) > 1 else ''} {listed(names)} on {listed(machines)}"
+    return f"node{'s' if len(machines) > 1 else ''} {listed(machines)}" if machines else ""
 
 
 def capitalised(text: str) -> str:

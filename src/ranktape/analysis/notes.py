@@ -38,7 +38,7 @@ def normal_pauses(breakdown: JobBreakdown, matrix: StepMatrix) -> Iterator[Findi
         if row["state"] not in ("failed", "killed") or (matrix.is_opaque and have_finished)
     ]
     if idle:
-        ending = "s" * (len(idle) == 1)
+        ending = "s" if len(idle) == 1 else ""
         summary = (
             f"{capitalised(named_ranks(idle))} take{ending} few steps or none, as a parameter "
             f"server or an evaluator does, and {'is' if ending else 'are'} not compared."

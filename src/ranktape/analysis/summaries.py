@@ -109,8 +109,8 @@ def _mean(values: np.ndarray) -> float | None:
 def gpu_totals(breakdown: JobBreakdown, matrix: StepMatrix | None) -> Iterator[Row]:
     places = (
         {
-            (it.process_id, it.device): own
-            for it, own in zip(matrix.tracks, matrix.places, strict=True)
+            (track.process_id, track.device): own
+            for track, own in zip(matrix.tracks, matrix.places, strict=True)
         }
         if matrix
         else {}

@@ -60,7 +60,10 @@ def reach_verdict(run: Run, breakdown: JobBreakdown, matrix: StepMatrix | None) 
     )
     said = [*find_failures(run, breakdown.attempt), *judgement.findings]
     said += normal_pauses(breakdown, matrix) if matrix else ()
-    findings = sorted((it for it in said if it.is_fault), key=lambda it: FAULTS.index(it.kind))
+    findings = sorted(
+        (finding for finding in said if finding.is_fault),
+        key=lambda finding: FAULTS.index(finding.kind),
+    )
     if findings:
         verdict = Verdict(findings[0].kind, findings[0].summary, findings[0].advice)
     elif obstacle:
@@ -69,7 +72,7 @@ def reach_verdict(run: Run, breakdown: JobBreakdown, matrix: StepMatrix | None) 
         assert matrix
         verdict = _no_culprit(recording, breakdown, matrix, judgement)
     verdict.findings, verdict.replay = findings, judgement.replay
-    verdict.notes = [it for it in said if not it.is_fault]
+    verdict.notes = [finding for finding in said if not finding.is_fault]
     return verdict
 
 
@@ -128,7 +131,7 @@ def _no_culprit(
     step = _a_step(matrix.without_pauses())
     if recording.missing:
         verdict = _missing(recording)
-        others = " Of the others, none stands out." * (len(matrix.tracks) > 1)
+        others = " Of the others, none stands out." if len(matrix.tracks) > 1 else ""
         verdict.summary += f"{others} {step}"
         return verdict
     if len(matrix.tracks) == 1:

@@ -51,16 +51,18 @@ def _tail(path: Path) -> bytes:
 
 
 def _pieces(folder: Path) -> Iterator[_Piece]:
-    files = [it for it in sorted(folder.rglob("*")) if it.is_file() and it != folder / USERS]
-    output = [it for it in files if (it.parent, it.suffix) == (folder, ".txt")]
-    run = [it for it in files if it.is_relative_to(folder / RUN)]
-    traces = [it for it in files if it not in {*output, *run}]
+    files = [
+        path for path in sorted(folder.rglob("*")) if path.is_file() and path != folder / USERS
+    ]
+    output = [file for file in files if (file.parent, file.suffix) == (folder, ".txt")]
+    run = [file for file in files if file.is_relative_to(folder / RUN)]
+    traces = [file for file in files if file not in {*output, *run}]
     for kind, paths in (("output", output), ("run", run), ("traces", traces)):
         read = _tail if kind == "output" else Path.read_bytes
-        if kind != "output" and sum(it.stat().st_size for it in paths) > _MAX_READ_BYTES:
+        if kind != "output" and sum(path.stat().st_size for path in paths) > _MAX_READ_BYTES:
             yield _Piece(folder, kind, None)
         elif paths:
-            named = ((str(it.relative_to(folder.parent)), read(it)) for it in paths)
+            named = ((str(path.relative_to(folder.parent)), read(path)) for path in paths)
             yield _Piece(folder, kind, _member(named))
 
 
@@ -77,7 +79,7 @@ class Archive:
 
     def _priority(self, piece: _Piece) -> tuple[bool, ...]:
         """One that takes most of the room comes last, or it would push out all the others."""
-        has_failed = any(it.status == "failed" for it in self._checks[piece.folder])
+        has_failed = any(check.status == "failed" for check in self._checks[piece.folder])
         is_huge = len(piece.member or b"") > _HUGE_BYTES
         return piece.kind != "output", is_huge, not has_failed, piece.kind == "traces"
 
@@ -93,10 +95,11 @@ class Archive:
                 members.append(piece.member)
         lines = []
         for folder, checks in self._checks.items():
-            line = f"{folder.name}: for {', '.join(f'{it.name} ({it.status})' for it in checks)}"
+            results = ", ".join(f"{check.name} ({check.status})" for check in checks)
+            line = f"{folder.name}: for {results}"
             if folder in lacks:
                 line += f"; left out for lack of room: its {' and '.join(lacks[folder])}"
             lines.append(f"{line}\n")
         index = _member([("contents.txt", "".join(lines).encode()), ("gpu-check.json", result)])
         path.write_bytes(b"".join([index, *members, gzip.compress(bytes(2 * tarfile.BLOCKSIZE))]))
-        return [it.name for it in lacks]
+        return [lack.name for lack in lacks]

@@ -61,15 +61,16 @@ def windows(runner: Runner) -> Outcome:
         """select coverage.start_ns, coverage.end_ns from coverage
            semi join kernels using (process_id) order by 1"""
     ).fetchall()
-    found = [kernels_in(trial, *it) for it in intervals]
+    found = [kernels_in(trial, *interval) for interval in intervals]
     conditions = {
-        "the windows' kernels": [it.timed for it in found] == [each] * count,
-        "links to launches": all(it.joined == it.count for it in found),
-        "kernels outside the windows": kernels_in(trial).count == sum(it.count for it in found),
+        "the windows' kernels": [kernels.timed for kernels in found] == [each] * count,
+        "links to launches": all(kernels.joined == kernels.count for kernels in found),
+        "kernels outside the windows": kernels_in(trial).count
+        == sum(kernels.count for kernels in found),
     }
-    told = " and ".join(str(it.timed) for it in found) or "none"
+    told = " and ".join(str(kernels.timed) for kernels in found) or "none"
     summary = f"Of the {each} kernels of each of {count} windows, most from an older graph: {told}"
-    return judged(summary, conditions, joined=[it.joined for it in found])
+    return judged(summary, conditions, joined=[kernels.joined for kernels in found])
 
 
 def flush_races(runner: Runner) -> Outcome:

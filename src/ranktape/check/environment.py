@@ -50,7 +50,9 @@ class Environment:
     @property
     def cupti(self) -> str:
         """The path of the libcupti that the job's Python would use, if there is one."""
-        return next((it.summary for it in self.checks if (it.name, it.status) == _FOUND), "")
+        return next(
+            (check.summary for check in self.checks if (check.name, check.status) == _FOUND), ""
+        )
 
 
 def survey_gpus() -> dict[str, Any]:
@@ -128,7 +130,9 @@ def describe_gpu(gpu: dict[str, Any]) -> str:
 def _permissions() -> Check:
     nodes = [*Path("/dev").glob("nvidia[0-9c]*"), *Path("/dev").glob("nvidia-uvm")]
     closed = [
-        str(it) for it in nodes if it.is_char_device() and not os.access(it, os.R_OK | os.W_OK)
+        str(node)
+        for node in nodes
+        if node.is_char_device() and not os.access(node, os.R_OK | os.W_OK)
     ]
     if closed:
         note = Diagnostic("gpu_no_permission", f"no access to {', '.join(sorted(closed))}")
@@ -208,7 +212,7 @@ def _room(free_bytes: int) -> str:
 def _look_at_output(output: Path) -> Check:
     from ranktape.record.output import prove_writable, refusing
 
-    folder = next(it for it in (output, *output.parents) if os.path.lexists(it)).resolve()
+    folder = next(path for path in (output, *output.parents) if os.path.lexists(path)).resolve()
     try:
         with refusing(folder):
             prove_writable(folder)

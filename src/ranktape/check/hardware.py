@@ -160,5 +160,5 @@ class Hardware:
             if time.monotonic() < self.deadline:
                 attempt = Attempt(Check(name, "failed", f"The check failed: {failure}"))
         users = sorted(self.folder.glob(f"*/{USERS}"))
-        folders = tuple(it.parent for it in users if name in it.read_text().split())
+        folders = tuple(user.parent for user in users if name in user.read_text().split())
         return replace(attempt, seconds=time.monotonic() - began, folders=folders)

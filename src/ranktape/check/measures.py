@@ -63,7 +63,7 @@ def clock_errors_ns(trial: Trial) -> dict[str, int]:
 def profiler_events_ms(trace: Path, category: str = "kernel") -> list[float]:
     """Their lengths. The file is read here, so that no fault of ranktape's importer can agree."""
     events = json.loads(trace.read_text(errors="replace"), strict=False)["traceEvents"]
-    return [it["dur"] / 1e3 for it in events if it.get("cat") == category]
+    return [event["dur"] / 1e3 for event in events if event.get("cat") == category]
 
 
 def counts_agree(ours: int, theirs: int) -> bool:

@@ -22,20 +22,20 @@ def _shared(trial: Trial, theirs: Mapping[str, int], made: int) -> Outcome:
     conditions = {
         "our kernels before": 0 < before.timed == made,
         **{f"its {name}": count >= least for name, count in theirs.items()},
-        "our kernels afterwards": all(least <= it.timed <= made for it in after),
-        "our launches afterwards": all(it.joined >= least for it in after),
+        "our kernels afterwards": all(least <= kernels.timed <= made for kernels in after),
+        "our launches afterwards": all(kernels.joined >= least for kernels in after),
         "the diagnostic": "cupti_lent" in trial.codes(),
     }
     summary = (
         f"Of {made} each time, it has {' and '.join(f'{n} {it}' for it, n in theirs.items())}, "
-        f"and we have {' and '.join(str(it.timed) for it in after)} kernels afterwards"
+        f"and we have {' and '.join(str(kernels.timed) for kernels in after)} kernels afterwards"
     )
     return judged(
         summary,
         conditions,
         theirs=dict(theirs),
-        ours=[it.timed for it in (before, *after)],
-        joined=[it.joined for it in (before, *after)],
+        ours=[kernels.timed for kernels in (before, *after)],
+        joined=[kernels.joined for kernels in (before, *after)],
         diagnostics=trial.codes(),
     )
 

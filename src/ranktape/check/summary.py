@@ -29,31 +29,31 @@ def summarise(
     quick: bool,
     has_ended: bool,
 ) -> dict[str, Any]:
-    checks = [asdict(it) for it in environment.checks if it.name != "Output"]
+    checks = [asdict(each) for each in environment.checks if each.name != "Output"]
     checks += [
-        asdict(it.check)
+        asdict(attempt.check)
         | {
-            "seconds": round(it.seconds, 1),
-            "traceback": it.traceback,
-            "runs": [folder.name for folder in it.folders],
+            "seconds": round(attempt.seconds, 1),
+            "traceback": attempt.traceback,
+            "runs": [folder.name for folder in attempt.folders],
         }
-        for it in attempts
+        for attempt in attempts
     ]
     # A folder with a space in its name is not found by its form.
     known = [Path(python).parent, Path(environment.cupti).parent, Path(__file__).parents[2]]
     known += map(Path, (tempfile.gettempdir(), sys.prefix, os.path.expanduser("~")))
-    spaced = sorted({str(it) for it in known if " " in str(it)}, key=len, reverse=True)
+    spaced = sorted({str(path) for path in known if " " in str(path)}, key=len, reverse=True)
     for check in checks:
         for key in check.keys() & {"summary", "remedy", "figures", "traceback"}:
             check[key] = _anonymous(check[key], spaced)
-    done = {it.check.name for it in attempts if it.has_run}
+    done = {attempt.check.name for attempt in attempts if attempt.has_run}
     not_run = [name for name in names if name not in done]
     return {
         "ranktape": version("ranktape"),
         "date": datetime.date.today().isoformat(),
         "quick": quick,
-        "gpus": [{key: it[key] for key in it if key != "uuid"} for it in environment.gpus],
-        "passed": has_ended and all(it["status"] != "failed" for it in checks),
+        "gpus": [{key: row[key] for key in row if key != "uuid"} for row in environment.gpus],
+        "passed": has_ended and all(row["status"] != "failed" for row in checks),
         "complete": has_ended and not not_run,
         "not_run": not_run,
         "checks": checks,

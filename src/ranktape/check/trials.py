@@ -118,7 +118,7 @@ def run_jobs(jobs: Mapping[Path, Job], timeout_s: float) -> bool:
                 (folder / FAILURE).write_text(f"cannot run {job.command[0]}: {error.strerror}")
         while running and time.monotonic() < deadline:
             time.sleep(_POLL_S)
-            for folder in [it for it in running if running[it].poll() is not None]:
+            for folder in [path for path in running if running[path].poll() is not None]:
                 status = running.pop(folder).returncode
                 if jobs[folder].status in (None, status):
                     (folder / FAILURE).unlink()
@@ -161,7 +161,9 @@ def _explain(status: int, folder: Path) -> str:
     said = (folder / STDERR).read_text(errors="replace")
     lines = [line for line in said.splitlines() if "To finish, run: ranktape" not in line]
     # torchrun ends with an error of its own, which says only that a rank failed.
-    lines = [it for it in lines if "Error" in it and "ChildFailedError" not in it] or lines[:1]
+    lines = [line for line in lines if "Error" in line and "ChildFailedError" not in line] or lines[
+        :1
+    ]
     return ": ".join([f"the job {how}", *(line[:_LAST_WORDS] for line in lines[-1:])])
 
 

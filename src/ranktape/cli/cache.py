@@ -25,14 +25,16 @@ def run(options: argparse.Namespace) -> int:
     from ranktape.render.rows import WRITERS
     from ranktape.store.cache import cache_folder
 
-    entries = [it for it in list_entries() if not options.stale or it.state in ("changed", "gone")]
-    summary = f"{sum(it.size for it in entries) / 1e6:,.1f} MB in {cache_folder()}"
+    entries = [
+        entry for entry in list_entries() if not options.stale or entry.state in ("changed", "gone")
+    ]
+    summary = f"{sum(entry.size for entry in entries) / 1e6:,.1f} MB in {cache_folder()}"
     if options.action == "clear":
         for entry in entries:
             shutil.rmtree(entry.folder)
         say(f"removed {summary}")
     else:
-        rows = sorted((it.source, it.state, it.size) for it in entries)
+        rows = sorted((entry.source, entry.state, entry.size) for entry in entries)
         WRITERS[options.format](["file", "state", "bytes"], rows, sys.stdout)
         sys.stdout.flush()
         say(summary)

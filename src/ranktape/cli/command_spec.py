@@ -52,9 +52,15 @@ def _argument(action: argparse.Action, meaning: str) -> Argument:
     if action.nargs == "?":
         value = f"[{value}]"
     names = tuple(action.option_strings)
-    return Argument(names, value * (action.nargs != 0), meaning, choices, action.nargs == "+")
+    return Argument(
+        names, (value if action.nargs != 0 else ""), meaning, choices, action.nargs == "+"
+    )
 
 
 def _usage(name: str, arguments: list[Argument], has_commands: bool) -> str:
-    positional = [it.value + " ..." * it.repeats for it in arguments if not it.names]
+    positional = [
+        argument.value + (" ..." if argument.repeats else "")
+        for argument in arguments
+        if not argument.names
+    ]
     return " ".join([name, "COMMAND ..." if has_commands else "[options]", *positional])

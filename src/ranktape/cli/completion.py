@@ -42,14 +42,17 @@ def _describe(command: "Command", parser: argparse.ArgumentParser, files: object
         elif not action.option_strings and not action.choices:
             vars(action)["complete"] = {"zsh": "( )"}  # or it would only list the flags
 
-    for it in command.arguments:
-        names, told = it.names or (re.sub(r"\W", "_", it.value),), it.meaning.replace("%", "%%")
-        if not it.value:
+    for argument in command.arguments:
+        names, told = (
+            argument.names or (re.sub(r"\W", "_", argument.value),),
+            argument.meaning.replace("%", "%%"),
+        )
+        if not argument.value:
             parser.add_argument(*names, action="store_true", help=told)
             continue
-        is_path = it.value in _PATHS and (it.value != "NAME" or "--output" in names)
-        nargs = "+" if it.repeats else None
-        add(*names, is_path=is_path, choices=it.choices or None, nargs=nargs, help=told)
+        is_path = argument.value in _PATHS and (argument.value != "NAME" or "--output" in names)
+        nargs = "+" if argument.repeats else None
+        add(*names, is_path=is_path, choices=argument.choices or None, nargs=nargs, help=told)
     if "COMMAND [ARGUMENT" in command.usage:
         add("command", is_path=True, nargs="+", help="the job's command")
     if command.commands:

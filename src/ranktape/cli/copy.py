@@ -50,13 +50,14 @@ def run(options: argparse.Namespace) -> int:
     with ShownProgress(sys.stderr) as progress:
         progress.begin("Copying", 0)
         items = copy_parts(source, target, progress=progress)
-    if not (parts := {it.part for it in items}):
+    if not (parts := {item.part for item in items}):
         raise RanktapeError(
             f"{shown(options.source)} is no run. Give the folder that `ranktape profile` made."
         )
     if isinstance(target, FolderTarget):
         for part in parts:
             target.mark(part)
-    size = sum(it.size for it in items) / 1e6
-    say(f"{shown(name)} has {len(parts)} part{'s' * (len(parts) > 1)} of this run, {size:,.1f} MB.")
+    size = sum(item.size for item in items) / 1e6
+    noun = "parts" if len(parts) > 1 else "part"
+    say(f"{shown(name)} has {len(parts)} {noun} of this run, {size:,.1f} MB.")
     return 0

@@ -29,9 +29,9 @@ _VERBOSITIES = ("quiet", "minimal", "normal", "detailed", "diagnostic")
 def _listed(choices: Sequence[str] = ()) -> Callable[[str], list[str]]:
     def parse(text: str) -> list[str]:
         names = [it.strip() for it in text.split(",") if it.strip()]
-        if choices and (unknown := [it for it in names if it.lower() not in choices]):
+        if choices and (unknown := [name for name in names if name.lower() not in choices]):
             raise argparse.ArgumentTypeError(f"expected {', '.join(choices)}, not {unknown[0]!r}")
-        return list(dict.fromkeys(it.lower() if choices else it for it in names))
+        return list(dict.fromkeys(name.lower() if choices else name for name in names))
 
     return parse
 
@@ -52,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     def switch(names: str, help: str) -> None:
         add(names, "true|false", help, type=partial(boolean, as_in="DLProf"), default=False)
 
-    reports = ("all", "none", *(it for it in FILE_NAMES if it != "model_data"))
+    reports = ("all", "none", *(file_name for file_name in FILE_NAMES if file_name != "model_data"))
     add(
         "--database --nsys_database",
         "INPUT",
@@ -110,8 +110,8 @@ def run(options: argparse.Namespace) -> int:
     if options.iter_stop is not None and options.iter_stop < options.iter_start:
         options.parser.error("--iter_stop is before --iter_start")
     _expand_names(options)
-    reports = [it for it in options.reports if it not in ("all", "none")]
-    outputs = Outputs(options, [*_DLPROFS_OWN * ("all" in options.reports), *reports])
+    reports = [report for report in options.reports if report not in ("all", "none")]
+    outputs = Outputs(options, [*(_DLPROFS_OWN if "all" in options.reports else []), *reports])
     outputs.check()
     if options.database:
         outputs.write(options.database)

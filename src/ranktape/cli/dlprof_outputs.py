@@ -38,11 +38,11 @@ class Outputs:
         self._options = options
         self.folder = Path(options.output_path)
         self._events = None if options.suppress_tb_files else self.folder / options.tb_dir
-        wanted = [(it, format_) for it in reports for format_ in options.formats or ["csv"]]
+        wanted = [(report, format_) for report in reports for format_ in options.formats or ["csv"]]
         wanted += [("model_data", "json")] * options.dump_model_data
         self._files = {
             domain: {it: self._path(domain, *it) for it in wanted}
-            for domain in [it for it in options.domains if it != "all"] or [None]
+            for domain in [domain for domain in options.domains if domain != "all"] or [None]
         }
         self._has_flops = "flops" in reports
         self._written: list[Path] = []
@@ -58,14 +58,14 @@ class Outputs:
         from ranktape.render.files import EVENT_FILE
 
         self._rules = load_rules(self._options.rules)
-        targets = [(it, "--output_path") for own in self._files.values() for it in own.values()]
+        targets = [(path, "--output_path") for own in self._files.values() for path in own.values()]
         targets += [(self._events / "job" / EVENT_FILE, "--tb_dir")] if self._events else []
         for path, flag in targets:
             if os.path.exists(path) and not self._options.force:
                 raise RanktapeError(
                     f"{path} exists. Replace it with --force=true, or give another {flag}."
                 )
-            nearest = next(it for it in path.absolute().parents if os.path.exists(it))
+            nearest = next(parent for parent in path.absolute().parents if os.path.exists(parent))
             if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
                 cause = "is read-only" if nearest.is_dir() else "is not a folder"
                 raise RanktapeError(f"cannot write {path}: {nearest} {cause}. Give another {flag}.")
@@ -101,7 +101,7 @@ class Outputs:
                 self._write_reports(profile, self._files[domain], progress)
             progress.begin("Summarising", 0)
             self._write_events(profile)
-            lacks_flops = self._has_flops and not any(it["flops"] for it in profile.nodes)
+            lacks_flops = self._has_flops and not any(node["flops"] for node in profile.nodes)
             outline = None if is_quiet or is_reported else profile.report
         if outline:
             write_outline(outline, sys.stdout)
@@ -118,7 +118,7 @@ class Outputs:
             for path in self._written:
                 say(
                     f"wrote {path}"
-                    + f". View it: tensorboard --logdir {path}" * (path == self._events)
+                    + (f". View it: tensorboard --logdir {path}" if path == self._events else "")
                 )
         if self._failures:
             raise RanktapeError("\n".join(self._failures))
@@ -173,6 +173,6 @@ def _iterations(profile: "Profile") -> str:
         return "no steps were found, so the run is one iteration. Name what ends one with --key_op"
     source, name = profile.mark
     ending = f"with `{name[:80]}`" if name != "step" or source == "range" else "with each step"
-    guess = ", which is a guess; set --key_op" * (source in ("pattern", "kernel"))
+    guess = ", which is a guess; set --key_op" if source in ("pattern", "kernel") else ""
     counted = f"iterations {profile.first} to {profile.last} of 0 to {profile.total - 1}"
     return f"{counted} are counted. They end {ending}{guess}"

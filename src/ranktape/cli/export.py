@@ -76,7 +76,10 @@ def run(options: argparse.Namespace) -> int:
         say_caveats(opened)
         export_to(path, type_, opened, options.lazy)
     if not options.quiet:
-        say(f"wrote {path}" + (". Open it at https://ui.perfetto.dev" * (type_ == "perfetto")))
+        say(
+            f"wrote {path}"
+            + (". Open it at https://ui.perfetto.dev" if type_ == "perfetto" else "")
+        )
     return 0
 
 
@@ -119,7 +122,7 @@ def refuse_an_input(path: Path, inputs: Sequence[str]) -> None:
 
     local = [it for it in inputs if not is_url(it)]
     only_forms = (forms[0] for forms in find_inputs(local).captures if len(forms) == 1)
-    if path.resolve() in (it.resolve() for it in only_forms):
+    if path.resolve() in (only_form.resolve() for only_form in only_forms):
         raise RanktapeError(f"{path} is one of the inputs. Give -o another path.")
 
 

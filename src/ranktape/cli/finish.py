@@ -131,7 +131,7 @@ def _write_page(
 
 
 def _size_of(folder: Path) -> int:
-    return sum(it.stat().st_size for it in folder.rglob("*") if it.is_file())
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 def discard(recording: Recording) -> None:

@@ -97,7 +97,7 @@ def run(options: argparse.Namespace) -> int:
     result, left_out = save(has_ended=True)
 
     if result["not_run"]:
-        is_late = any(not it.has_run for it in attempts)
+        is_late = any(not attempt.has_run for attempt in attempts)
         why = " in the time limit" if is_late else ""
         say(f"not run{why}: {', '.join(result['not_run'])}.")
     if options.keep_runs:

@@ -29,8 +29,10 @@ def read_flags(text: str) -> Asked:
     add_flags(parser, command)
     flags, job = typed_flags(parser, command, words)
     # It would read the webhook's own files.
-    if stray := job or [it for it in flags if it.startswith(("--help", "--command-file"))]:
-        parser.error(f"{stray[0].partition('=')[0]} has no place" + "; give no command" * bool(job))
+    if stray := job or [flag for flag in flags if flag.startswith(("--help", "--command-file"))]:
+        parser.error(
+            f"{stray[0].partition('=')[0]} has no place" + ("; give no command" if job else "")
+        )
     options = parser.parse_args(flags, argparse.Namespace(parser=parser))
     collecting = for_pods(collecting_from(options), options.kill is not None)
     if command == "launch":

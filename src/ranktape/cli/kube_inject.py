@@ -72,7 +72,7 @@ def inject(options: argparse.Namespace) -> int:
                 "`kubectl apply --dry-run=server` says why."
             ) from None
 
-    objects = [changed(path, it) for path in options.manifests for it in read_objects(path)]
+    objects = [changed(path, row) for path in options.manifests for row in read_objects(path)]
     if not pods:
         raise RanktapeError(
             f"{', '.join(options.manifests)} has no pod's template. Give the job's manifest."

@@ -94,11 +94,11 @@ def _say_by_cause(causes: dict[str, str]) -> None:
 
 def _steer(options: argparse.Namespace, request: Message) -> int:
     kubectl, found = _find(options)
-    pods = [it for it in found if not it.has_ended] or found
-    answers = dict(zip((it.name for it in pods), ask_each(kubectl, pods, request), strict=True))
-    failures = {pod: str(it["said"]) for pod, it in answers.items() if it.get("failed")}
+    pods = [pod for pod in found if not pod.has_ended] or found
+    answers = dict(zip((pod.name for pod in pods), ask_each(kubectl, pods, request), strict=True))
+    failures = {pod: str(row["said"]) for pod, row in answers.items() if row.get("failed")}
     _say_by_cause({pod: _in_pods_words(said) for pod, said in failures.items()})
-    if done := [it["said"] for pod, it in answers.items() if pod not in failures]:
+    if done := [row["said"] for pod, row in answers.items() if pod not in failures]:
         state = "waiting for the window." if done[0].startswith("waiting") else "recording."
         collect = f"stopped. The job goes on. Next: ranktape kube collect {pods[0].place.job}"
         say(f"{len(done)} of {len(pods)} pods: {collect if request['verb'] == 'stop' else state}")
@@ -135,8 +135,8 @@ def collect(options: argparse.Namespace) -> int:
         options.parser.error("-o takes a folder's name; `ranktape copy` sends that to a URL")
     kubectl, pods = _find(options, waits=options.follow)
     run = run_folder(named_within(options.output or "./", pods[0].place.job))
-    _say_by_cause({it.name: it.warning for it in pods if not it.orders})
-    if not any(it.orders for it in pods):
+    _say_by_cause({pod.name: pod.warning for pod in pods if not pod.orders})
+    if not any(pod.orders for pod in pods):
         return 1
     with refusing(run), ShownProgress(sys.stderr) as progress:
         (run / "parts").mkdir(parents=True, exist_ok=True)
@@ -170,9 +170,11 @@ def _report(run: Path, parts: list[Part]) -> None:
     with ShownProgress(sys.stderr) as progress:
         loaded, own = (
             InputSet(list_parts(run.absolute()), progress, Workers(Resources())),
-            {it.path for it in parts},
+            {part.path for part in parts},
         )
-        jobs = [job for job in loaded.jobs if any(it.part.path in own for it in job.launches)]
+        jobs = [
+            job for job in loaded.jobs if any(launch.part.path in own for launch in job.launches)
+        ]
         progress.begin("Summarising", 0)
         opened = loaded.open(jobs[-1] if jobs else None)
         breakdown = breakdown_of(opened)

@@ -20,9 +20,9 @@ _WORK = """select (select count(*) from kernels) + count(end_ns) filter (
 def overwrite_with(loaded: InputSet, job: Job, part: Part) -> bool:
     """Whether `job` holds enough to replace anything, be it an export."""
     parts = replaced_parts(loaded.jobs, job)
-    earlier = [it for it in loaded.jobs if it.launches[0].part in parts]
+    earlier = [each for each in loaded.jobs if each.launches[0].part in parts]
     if not _holds_work(loaded, job, earlier):
-        if any(it.start_ns < job.start_ns for it in loaded.jobs):
+        if any(each.start_ns < job.start_ns for each in loaded.jobs):
             say("-f: this job did no work, so the earlier ones stay. `--job` opens them.")
         return False
     try:
@@ -30,7 +30,7 @@ def overwrite_with(loaded: InputSet, job: Job, part: Part) -> bool:
     except OSError as error:
         say(f"-f: the earlier jobs stay, since {error.filename} gave: {error.strerror}.")
         return True
-    loaded.jobs = [it for it in loaded.jobs if it not in earlier]
+    loaded.jobs = [each for each in loaded.jobs if each not in earlier]
     for it in earlier[-_MAX_NAMED:]:
         began = datetime.datetime.fromtimestamp(it.start_ns / 1e9)
         say(f"-f removed the job of {began:%Y-%m-%d %H:%M:%S}: {it.launches[0].command[:200]}")
@@ -47,15 +47,15 @@ def _holds_work(loaded: InputSet, job: Job, earlier: list[Job]) -> bool:
     work, events = _counts(loaded, job)
     if work >= _MORE_THAN_A_START:
         return True
-    was_cut_short = any(it.is_root and it.state == "killed" for it in job.processes)
+    was_cut_short = any(process.is_root and process.state == "killed" for process in job.processes)
     if was_cut_short or any(map(_has_steps, earlier)) or not events:
         return False
     # Operators alone may be all that this program ever leaves, or just its start.
-    return work > 0 or all(2 * events >= _counts(loaded, it)[1] for it in earlier)
+    return work > 0 or all(2 * events >= _counts(loaded, each)[1] for each in earlier)
 
 
 def _has_steps(job: Job) -> bool:
-    return any(it.recorded.step_source for it in job.processes)
+    return any(process.recorded.step_source for process in job.processes)
 
 
 def _counts(loaded: InputSet, job: Job) -> tuple[int, int]:

@@ -12,9 +12,9 @@ from typing import TextIO
 from ranktape.cli.options import say
 from ranktape.compat.nsys.answers import Scope, answer
 from ranktape.compat.nsys.catalog import Request
+from ranktape.compat.nsys.tables.lines import lines_of
+from ranktape.compat.nsys.tables.style import SUFFIXES, Style
 from ranktape.render.files import replacing
-from ranktape.render.tables.lines import lines_of
-from ranktape.render.tables.style import SUFFIXES, Style
 from ranktape.store.run import Run
 from ranktape.util.errors import RanktapeError
 from ranktape.util.progress import Progress
@@ -82,7 +82,7 @@ class Printer:
 
     def _print(self, order: Order, lines: Iterator[str]) -> None:
         request = order.request
-        self.console.write("\n" * (self._has_printed or order.style.is_aligned))
+        self.console.write("\n" if self._has_printed or order.style.is_aligned else "")
         if order.style.is_aligned and request.kind:
             self.console.write(f" ** {_title(request)}:\n\n")
             if advice := request.kind.advice.format(**request.numbers):

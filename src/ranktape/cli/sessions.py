@@ -28,11 +28,17 @@ def run(options: argparse.Namespace) -> int:
     from ranktape.record.sessions import list_sessions
 
     rows = []
-    for it in list_sessions():
-        minutes, seconds = divmod(max(time.time_ns() - it.start_ns, 0) // 10**9, 60)
-        age = f"{minutes // 60}:" * (minutes >= 60) + f"{minutes % 60:02}:{seconds:02}"
-        facts = {"id": it.id, "time": age, "state": it.state, "launch": 1, "name": it.name}
-        rows.append(facts | {"command": it.command, "output": it.output})
+    for session_facts in list_sessions():
+        minutes, seconds = divmod(max(time.time_ns() - session_facts.start_ns, 0) // 10**9, 60)
+        age = (f"{minutes // 60}:" if minutes >= 60 else "") + f"{minutes % 60:02}:{seconds:02}"
+        facts = {
+            "id": session_facts.id,
+            "time": age,
+            "state": session_facts.state,
+            "launch": 1,
+            "name": session_facts.name,
+        }
+        rows.append(facts | {"command": session_facts.command, "output": session_facts.output})
     if options.output_format == "json":
         print(json.dumps(rows, indent=2))
         return 0

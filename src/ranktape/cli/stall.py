@@ -16,7 +16,7 @@ _RIGHTLY_BUSY = ("checkpoint", "warm_up", "evaluation", "busy")
 
 def explain_stall(part_path: Path, run_name: str, still_s: float) -> Stall:
     parts = list_parts(Part(part_path).run)
-    folder = next(it.path for it in parts if not (it.path / END_FILE).exists())
+    folder = next(part.path for part in parts if not (part.path / END_FILE).exists())
     # Through this file, the wrappers that do not look learn that their GPUs should be flushed.
     mark = folder / "stall-unexplained"
     if not _takes_turn(folder):
@@ -43,15 +43,15 @@ def _look(parts: list[Part], part_path: Path, run_name: str) -> Stall:
             "select max(attempt), (select count(cupti_version) from processes) from ranks"
         )
         findings = find_failures(run, attempt or 0)
-    if not (fault := next((it for it in findings if it.is_fault), None)):
-        is_busy = any(it.kind in _RIGHTLY_BUSY for it in findings)
+    if not (fault := next((finding for finding in findings if finding.is_fault), None)):
+        is_busy = any(finding.kind in _RIGHTLY_BUSY for finding in findings)
         return Stall.HEALTHY if is_busy else Stall.UNEXPLAINED
     details = fault.details
     if gpus and details["reason"] == "all_entered" and details["seconds"] < _GPU_FLUSH_S:
         return Stall.UNEXPLAINED
     subject = repr((attempt, fault.kind, fault.ranks, details.get("collective")))
     mark = f"stall-said-{hashlib.sha256(subject.encode()).hexdigest()[:16]}"
-    if _is_first(min(it.part.path for it in job.launches) / mark):
+    if _is_first(min(launch.part.path for launch in job.launches) / mark):
         lines = [f"steps have stalled. {fault.summary}", *fault.evidence, fault.advice]
         lines.append(f"The job is left alone. To look again: ranktape report {run_name}")
         say("\n  ".join(lines))

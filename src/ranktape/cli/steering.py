@@ -61,16 +61,23 @@ def _steer_all(options: argparse.Namespace, request: dict[str, Any]) -> int:
     else:
         local = sessions.list_sessions()
         if named and request["verb"] != "start":
-            local = [it for it in local if it.output == str(named)]
-        runs = {Path(it.shared_folder) for it in local if it.shared_folder}
-        alone = [it for it in local if not it.shared_folder]
+            local = [session_facts for session_facts in local if session_facts.output == str(named)]
+        runs = {
+            Path(session_facts.shared_folder)
+            for session_facts in local
+            if session_facts.shared_folder
+        }
+        alone = [session_facts for session_facts in local if not session_facts.shared_folder]
     if not runs and not alone:
         where = f"no session uses {named}" if named else "this user has no session on this node"
         raise RanktapeError(f"{where}. Give -o the output that the job was launched with.")
 
     timeout_s, request = options.timeout or _TIMEOUT_S, request | {"is_broadcast": True}
     answers = [it for run in sorted(runs) for it in broadcast.send_to_all(run, request, timeout_s)]
-    answers += [(it.name, sessions.send(it.id, request, timeout_s)) for it in alone]
+    answers += [
+        (session_facts.name, sessions.send(session_facts.id, request, timeout_s))
+        for session_facts in alone
+    ]
     by_answer: dict[tuple[bool, str], list[str]] = {}
     for who, answer in answers:
         key = (

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from ranktape.cli.options import add_input_options, boolean, say, say_caveats
 from ranktape.cli.resources import add_resource_options, workers_from
 from ranktape.compat.nsys.catalog import OLD_NAMES, Kind, Request, parse_request, usage_of
-from ranktape.render.tables.style import ARGUMENTS, SUFFIXES, Style, parse_style
+from ranktape.compat.nsys.tables.style import ARGUMENTS, SUFFIXES, Style, parse_style
 
 _TIME_UNITS = {
     "nanoseconds": "ns",
@@ -70,7 +70,7 @@ def add_table_options(parser: argparse.ArgumentParser, noun: str, kinds: Sequenc
             values: Any,
             option_string: Any = None,
         ) -> NoReturn:
-            for kind in [it for it in kinds if it.name == values] or kinds:
+            for kind in [kind for kind in kinds if kind.name == values] or kinds:
                 old = "".join(f" (or {it})" for it, name in OLD_NAMES.items() if name == kind.name)
                 print(f"{kind.name}{old}: {kind.title}\n    options: {usage_of(kind)}")
             parser.exit()

@@ -79,7 +79,7 @@ class Wrappers:
 
     def _are_all_done(self) -> bool:
         self._peers = self._find_peers()
-        ranks = {it.identity.rank for it in self._peers.values()}
+        ranks = {part_facts.identity.rank for part_facts in self._peers.values()}
         is_young = time.time_ns() - self._facts.start_ns < _LATEST_START_S * 10**9
         if self._expects_all and is_young and len(ranks) < (self._facts.identity.world_size or 0):
             return False
@@ -98,22 +98,33 @@ class Wrappers:
         }
         if self._is_launched:
             restarts = own.identity.restarts
-            peers = {peer: it for peer, it in peers.items() if it.identity.restarts == restarts}
+            peers = {
+                peer: part_facts
+                for peer, part_facts in peers.items()
+                if part_facts.identity.restarts == restarts
+            }
         # An mpirun in a new container may have the key of the one before.
         earlier = [
-            it.start_ns
-            for it in peers.values()
-            if it.identity.rank == own.identity.rank and it.start_ns < own.start_ns
+            part_facts.start_ns
+            for part_facts in peers.values()
+            if part_facts.identity.rank == own.identity.rank and part_facts.start_ns < own.start_ns
         ]
         if earlier and self._is_launched:
             since_ns = (max(earlier) + own.start_ns) // 2
-            peers = {peer: it for peer, it in peers.items() if it.start_ns > since_ns}
+            peers = {
+                peer: part_facts
+                for peer, part_facts in peers.items()
+                if part_facts.start_ns > since_ns
+            }
         return peers or {self._part: own}
 
     def _path_of(self, mark: str) -> Path:
         """In the first part of a launch. Other peers may be of several jobs, so in their last."""
         choose = min if self._is_launched else max
-        return choose(self._peers, key=lambda it: (self._peers[it].start_ns, it.path)).path / mark
+        return (
+            choose(self._peers, key=lambda part: (self._peers[part].start_ns, part.path)).path
+            / mark
+        )
 
     def _claim(self, mark: str) -> bool:
         """True for the first to ask."""

@@ -46,7 +46,7 @@ def find_inputs(inputs: Iterable[str | os.PathLike[str]]) -> Found:
     runs = [path.absolute() for path in paths.values() if _is_run(path)]
     run_stems = set(map(stem_of, runs))
     forms: dict[tuple[Path, bool], list[Path]] = {}
-    for path in sorted((it for it in paths.values() if not _is_run(it)), key=natural_order):
+    for path in sorted((path for path in paths.values() if not _is_run(path)), key=natural_order):
         stem = stem_of(path.absolute())
         if stem not in run_stems or not is_own_export(path):
             forms.setdefault((stem, ".json" in path.suffixes[-2:]), []).append(path)

@@ -68,11 +68,11 @@ def evict(has_grown: bool) -> None:
 
 
 def _evict_entries() -> None:
-    entries = [it for it in list_entries() if not it.folder.name.startswith(DRAFT_PREFIX)]
-    total = sum(it.size for it in entries)
+    entries = [entry for entry in list_entries() if not entry.folder.name.startswith(DRAFT_PREFIX)]
+    total = sum(entry.size for entry in entries)
     most = _bound_bytes(total)
     in_use, opening_since_s = leased()
-    entries.sort(key=lambda it: (it.state == "current", _used_at_s(it)))
+    entries.sort(key=lambda entry: (entry.state == "current", _used_at_s(entry)))
     for entry in entries:
         used_s = _used_at_s(entry)
         is_stale = entry.state != "current" or time.time() - used_s > _UNUSED_LIFETIME_S
@@ -96,7 +96,7 @@ def _bound_bytes(held_bytes: int) -> float:
 def _used_at_s(entry: Entry) -> float:
     """A download under way changes what is in its entry, and not the entry itself."""
     with contextlib.suppress(OSError):
-        return max(it.stat().st_mtime for it in (entry.folder, *entry.folder.iterdir()))
+        return max(path.stat().st_mtime for path in (entry.folder, *entry.folder.iterdir()))
     return time.time()
 
 

@@ -22,15 +22,15 @@ def convert_in_storage(url: str, progress: Progress, workers: Workers) -> None:
     """What the workers leave is converted once it has been fetched."""
     source = BucketSource(find_stored(url)[0])
     items = source.unconverted(source.items())
-    ended = {it.part for it in items if it.name.endswith(END_FILE)}
-    ended -= {it.part for it in items if not it.is_final}
-    sizes = dict.fromkeys(sorted(ended & {it.part for it in items if it.is_tape}), 0)
+    ended = {item.part for item in items if item.name.endswith(END_FILE)}
+    ended -= {item.part for item in items if not item.is_final}
+    sizes = dict.fromkeys(sorted(ended & {item.part for item in items if item.is_tape}), 0)
     for item in items:
         if item.is_tape and item.part in sizes:
             sizes[item.part] += item.size
     urls = source.part_urls()
     progress.begin("Converting tapes", sum(sizes.values()))
-    done = workers.map(_convert_part, [urls[it] for it in sizes], len(sizes), 0, lambda _: None)
+    done = workers.map(_convert_part, [urls[size] for size in sizes], len(sizes), 0, lambda _: None)
     for _, size in zip(done, sizes.values(), strict=True):
         progress.advance(size)
 
@@ -38,7 +38,7 @@ def convert_in_storage(url: str, progress: Progress, workers: Workers) -> None:
 def segment_urls(url: str, copy: Path) -> dict[Path, str]:
     """Where the segments of a fetched copy came from. A copy numbers them anew."""
     source = BucketSource(find_stored(url)[0])
-    manifests = [it for it in source.items() if it.is_manifest]
+    manifests = [item for item in source.items() if item.is_manifest]
     part_urls, urls = source.part_urls(), {}
     for item in manifests:
         stored = source.read_whole(item)
@@ -56,7 +56,7 @@ def _convert_part(url: str) -> None:
             part = Part(folder / "run" / "parts" / name)
             source = BucketSource(Storage(url))
             copy_parts(source, FolderTarget(part.run), source.unconverted)
-            fetched = {it.path for it in list_segments(part.path / "tables")[0]}
+            fetched = {segment.path for segment in list_segments(part.path / "tables")[0]}
             load_part(part, folder, Progress(), live=False)
             for segment in list_segments(part.path / "tables")[0]:
                 if segment.path not in fetched:
@@ -69,7 +69,7 @@ def _convert_part(url: str) -> None:
 
 def _send(part: Part, segment: str, run_url: str) -> None:
     def of_segment(items: list[Item]) -> list[Item]:
-        return [it for it in items if f"/tables/{segment}/" in it.name]
+        return [item for item in items if f"/tables/{segment}/" in item.name]
 
     target = BucketTarget(Storage(run_url), deletes_tapes=False)
     copy_parts(FolderSource(lambda: [part.run]), target, of_segment)

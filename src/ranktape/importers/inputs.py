@@ -61,7 +61,11 @@ class InputSet:
         # The jobs that are made only of captures, with those and what is to be said of them.
         self._captured: dict[Job, tuple[list[Capture], list[Diagnostic]]] = {}
         self.jobs = group_into_jobs(
-            [launch for it in self._contents for launch in launches_of(it.part, it.processes)]
+            [
+                launch
+                for contents in self._contents
+                for launch in launches_of(contents.part, contents.processes)
+            ]
         )
 
     def add_captures(self, wanted: list[list[Path]], progress: Progress, afresh: bool) -> None:
@@ -87,12 +91,16 @@ class InputSet:
     @property
     def files(self) -> list[TableFile]:
         """Of all jobs."""
-        captures = [it for group, _ in self._captured.values() for it in group] + self._captures
-        files = [file for it in self._contents for file in it.files]
-        return files + [file for it in captures for file in it.files]
+        captures = [
+            capture for group, _ in self._captured.values() for capture in group
+        ] + self._captures
+        files = [file for contents in self._contents for file in contents.files]
+        return files + [file for capture in captures for file in capture.files]
 
     def job_of(self, part: Path) -> Job | None:
-        return next((j for j in self.jobs if any(it.part.path == part for it in j.launches)), None)
+        return next(
+            (j for j in self.jobs if any(launch.part.path == part for launch in j.launches)), None
+        )
 
     def open(self, job: Job | None, lease: Lease | None = None) -> Run:
         """None opens empty tables."""
@@ -101,20 +109,26 @@ class InputSet:
             assign_attempts(job)
         # A part that left only a diagnostic may be of any job, so each job mentions it.
         parts = {launch.part for launch in job.launches}
-        own = [it for it in self._contents if it.part in parts or not it.processes]
-        notes = [note for it in own for note in it.diagnostics]
+        own = [
+            contents
+            for contents in self._contents
+            if contents.part in parts or not contents.processes
+        ]
+        notes = [note for contents in own for note in contents.diagnostics]
         notes += [Diagnostic("capture_unreadable", failure) for failure in self._failures]
         captures, capture_notes = self._captured.get(job, ([], []))
         if not captures and (captures := without_copies(self._captures, job.processes)):
             launch, capture_notes = join_captures(captures, job.processes)
             job.add(launch)
         notes += [*capture_notes, *doubts_about(job)]
-        files = [file for it in own for file in it.files]
+        files = [file for contents in own for file in contents.files]
         files += [file for capture in captures for file in capture.files]
-        samplers = [process for it in own for process in it.samplers]
+        samplers = [process for contents in own for process in contents.samplers]
         tables = overview_tables(self.jobs, job, notes, samplers)
         of_hosts = {
-            it.recorded.process_id: it.part for it in samplers if it.recorded.samples != "gpu"
+            process.recorded.process_id: process.part
+            for process in samplers
+            if process.recorded.samples != "gpu"
         }
         has_clocks = len({process.part for process in job.processes}) > 1 and any(
             file.table == COLLECTIVES.name for file in files
@@ -174,18 +188,18 @@ def open_inputs(
     found = find_inputs(fetched)
     loaded = InputSet(find_parts(found.runs), progress, workers, mirrors)
     loaded.add_captures(found.captures, progress, afresh)
-    downloads = {it for it in fetched if isinstance(it, Path)}
+    downloads = {path for path in fetched if isinstance(path, Path)}
     folders = {file.path.parent for file in loaded.files} | downloads
     entries = set(filter(None, map(entry_of, folders)))
     lease.cover(entries)
-    evict(has_grown=bool(downloads) or any(_is_new(it, began_s) for it in entries))
+    evict(has_grown=bool(downloads) or any(_is_new(entry, began_s) for entry in entries))
     return loaded.open(_choose(loaded.jobs, job), lease)
 
 
 def _is_new(entry: Path, since_s: float) -> bool:
     with contextlib.suppress(OSError):
         # A file's time comes from a coarser clock.
-        return any(it.stat().st_mtime > since_s - 1 for it in entry.iterdir())
+        return any(path.stat().st_mtime > since_s - 1 for path in entry.iterdir())
     return False
 
 

@@ -43,13 +43,13 @@ class _TapeBatch:
 
     @property
     def size(self) -> int:
-        return sum(it.size for it in self.tapes)
+        return sum(tape.size for tape in self.tapes)
 
 
 def convert_in_parallel(parts: list[Part], progress: Progress, workers: Workers) -> None:
     """Does ahead of `load_part` what others can. That then finds out whatever went wrong."""
     lots = [lot for part in parts for lot in _lots_of(part)]
-    seconds = sum(it.size for it in lots) / _BYTES_IN_A_SECOND
+    seconds = sum(tape_batch.size for tape_batch in lots) / _BYTES_IN_A_SECOND
     if workers.would_share(len(lots), seconds):
         for size in workers.map(_convert_lot, lots, len(lots), seconds, here=lambda _: 0):
             progress.advance(size)
@@ -95,8 +95,10 @@ def load_part(part: Part, scratch: Path, progress: Progress, *, live: bool = Tru
             return PartContents(part, diagnostics=[note])
         segments = [segment for found, _, _ in listed.values() for segment in found]
         if damaged is None:  # only once, in case the disk damages whatever is written
-            damaged = {it.path for it in segments if tapes and it.damaged_tables}
-        outstanding = _outstanding(tapes, [it for it in segments if it.path not in damaged])
+            damaged = {segment.path for segment in segments if tapes and segment.damaged_tables}
+        outstanding = _outstanding(
+            tapes, [segment for segment in segments if segment.path not in damaged]
+        )
         try:
             if dead := [tape for tape in outstanding if not tape.alive]:
                 _convert(part, dead, writable[0], listed[writable[0]][2], progress)
@@ -174,7 +176,7 @@ def _delete_converted(
     """Only this node can be sure that a tape's writer is dead."""
     here = socket.gethostname()
     recorded = [process.recorded for process in contents.processes + contents.samplers]
-    local = {it.process_id for it in recorded if it.host == here}
+    local = {each.process_id for each in recorded if each.host == here}
     safe = {
         name
         for segment in segments

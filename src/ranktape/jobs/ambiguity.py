@@ -20,14 +20,16 @@ def doubts_about(job: Job) -> list[Diagnostic]:
 def _reasons(job: Job) -> Iterator[str]:
     if not job.launches or job.identity.key_is_given:
         return
-    mains = [it for it in job.processes if it.role == "main"]
-    recorded = [it for it in job.launches if any(p.format == "tape" for p in it.processes)]
-    if len(recorded) > 1 and all(it.rank is None for it in mains):
+    mains = [process for process in job.processes if process.role == "main"]
+    recorded = [
+        launch for launch in job.launches if any(p.format == "tape" for p in launch.processes)
+    ]
+    if len(recorded) > 1 and all(process.rank is None for process in mains):
         yield f"{len(recorded)} copies of one command ran at once, and none states a rank"
     if len(recorded) > 1 and job.may_be_mixed:
         yield "another job with the same ranks ran at the same time, and has no key of its own"
     by_attempt, by_rank = defaultdict(list), defaultdict(list)
-    for process in sorted(mains, key=lambda it: it.recorded.start_ns):
+    for process in sorted(mains, key=lambda process: process.recorded.start_ns):
         if process.rank is not None:
             by_attempt[process.attempt].append(process)
             by_rank[process.rank, process.format].append(process)
@@ -50,11 +52,11 @@ def _gaps(processes: list[Process]) -> Iterator[str]:
         gap_ns = process.recorded.start_ns - last.recorded.last_seen_ns
         if last.state != "running" and gap_ns > _allowed_gap_ns(last, process):
             early, late = (
-                as_runs({it.rank or 0 for it in side})
+                as_runs({process.rank or 0 for process in side})
                 for side in (processes[:count], processes[count:])
             )
             yield f"ranks {early} ended {gap_ns / 1e9:,.1f} s before ranks {late} began"
-        last = max(last, process, key=lambda it: it.recorded.last_seen_ns)
+        last = max(last, process, key=lambda process: process.recorded.last_seen_ns)
 
 
 def _allowed_gap_ns(first: Process, second: Process) -> float:

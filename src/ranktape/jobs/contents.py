@@ -35,7 +35,7 @@ class PartContents:
 
     @property
     def gpu_samplers(self) -> list[Process]:
-        return [it for it in self.samplers if it.recorded.samples == "gpu"]
+        return [process for process in self.samplers if process.recorded.samples == "gpu"]
 
 
 def read_contents(
@@ -68,9 +68,9 @@ def _held_by(segment: Segment) -> dict[int, bool]:
     """Whether it has all of each process. With no manifest, only its table names them."""
     if segment.sources:
         is_sound = not segment.damaged_tables
-        return {it.process_id: it.whole and is_sound for it in segment.sources.values()}
+        return {source.process_id: source.whole and is_sound for source in segment.sources.values()}
     with contextlib.suppress(*_UNREADABLE):
-        return {it.process_id: False for it in segment.processes()}
+        return {recorded.process_id: False for recorded in segment.processes()}
     return {}
 
 
@@ -83,12 +83,12 @@ def _add_segment(
         contents.diagnostics.append(Diagnostic("part_damaged", f"{segment.path} ({error})"))
         return
     name = contents.part.path.name
-    kept = [it for it in recorded if it.process_id not in superseded]
-    contents.processes += [Process(it, name) for it in kept if it.samples is None]
+    kept = [each for each in recorded if each.process_id not in superseded]
+    contents.processes += [Process(each, name) for each in kept if each.samples is None]
     contents.samplers += [
-        Process(it, name, role="sampler") for it in kept if it.samples is not None
+        Process(each, name, role="sampler") for each in kept if each.samples is not None
     ]
-    owners = frozenset(it.process_id for it in kept)
+    owners = frozenset(each.process_id for each in kept)
     for stem in segment.sizes:
         file: Path | None = segment.file(stem)
         if stem in segment.damaged_tables:
@@ -138,7 +138,7 @@ def _add_supervisor_facts(contents: PartContents) -> None:
         contents.diagnostics.append(Diagnostic("tapes_dropped", count=count))
     if part.end is None:
         return
-    is_server = any((it.task or "").startswith("ps ") for it in contents.processes)
+    is_server = any((each.task or "").startswith("ps ") for each in contents.processes)
     # A parameter server takes no steps, so a window of them is not its own.
     if part.end.unopened and not (is_server and part.end.unopened.startswith("counting ")):
         contents.diagnostics.append(_unopened(part.end.unopened, contents.processes))
@@ -165,7 +165,7 @@ def _unopened(cause: str, processes: list[Process]) -> Diagnostic:
     wanted = cause.partition("`")[2].rpartition("`")[0]
     seen.sort(key=lambda name: -difflib.SequenceMatcher(None, wanted, name).ratio())
     names = ", ".join(f"`{name}`" for name in seen[:_MAX_NAMES])
-    more = f" and {len(seen) - _MAX_NAMES} more" * (len(seen) > _MAX_NAMES)
+    more = f" and {len(seen) - _MAX_NAMES} more" if len(seen) > _MAX_NAMES else ""
     return Diagnostic("window_never_opened", f"{cause}; the NVTX ranges seen were {names}{more}")
 
 
@@ -178,7 +178,9 @@ def _gpu_shortfalls(contents: PartContents, facts: PartFacts) -> Iterator[Diagno
     elif set(lacking) - {GPU_METRICS} and contents.part.end is not None:
         yield Diagnostic("cuda_not_started")
     has_ended = contents.part.end is not None and not contents.part.end.job_goes_on
-    if has_ended and any(it.state not in ("finished", "detached") for it in contents.gpu_samplers):
+    if has_ended and any(
+        process.state not in ("finished", "detached") for process in contents.gpu_samplers
+    ):
         yield Diagnostic("gpu_metrics_failed", "the driver's library crashed or stopped answering")
 
 

@@ -69,7 +69,9 @@ class Job:
 
     def has_room_for(self, launch: Launch) -> bool:
         """A rank seen again starts a new job, unless its launcher says that it restarted it."""
-        return all(launch.ranks[it] > self.ranks[it] for it in launch.ranks if it in self.ranks)
+        return all(
+            launch.ranks[rank] > self.ranks[rank] for rank in launch.ranks if rank in self.ranks
+        )
 
 
 def launches_of(part: Part, processes: list[Process]) -> list[Launch]:
@@ -164,7 +166,10 @@ def _split(launches: list[Launch]) -> list[Job]:
     in_turn = _in_turn(launches)
     if len(in_turn) > 1 and launches[0].identity.world_size:
         # Two jobs that ran at once are told apart by a trait that makes each of them whole.
-        traits: list[Callable[[Launch], Hashable]] = [lambda it: it.command, lambda it: it.launcher]
+        traits: list[Callable[[Launch], Hashable]] = [
+            lambda launch: launch.command,
+            lambda launch: launch.launcher,
+        ]
         for trait in traits:
             by_trait = defaultdict(list)
             for launch in launches:
@@ -173,7 +178,7 @@ def _split(launches: list[Launch]) -> list[Job]:
             if len(by_trait) > 1 and all(job.is_complete for job in jobs):
                 return jobs
     for job, later in itertools.pairwise(in_turn):
-        if any(it.overlaps(later.launches[0]) for it in job.launches):
+        if any(launch.overlaps(later.launches[0]) for launch in job.launches):
             job.may_be_mixed = later.may_be_mixed = True
     return in_turn
 
@@ -230,13 +235,15 @@ def replaced_parts(jobs: list[Job], current: Job) -> list[Part]:
         return []
 
     def is_replaced(job: Job) -> bool:
-        if job is current or not all(it.ended_before(current.start_ns) for it in job.launches):
+        if job is current or not all(
+            launch.ended_before(current.start_ns) for launch in job.launches
+        ):
             return False
         if job.ranks and _are_alike(job.launches[0], current.launches[0]):
             # Until each of its ranks has been seen again, it may hold an early rank of ours.
             return job.ranks.keys() <= current.ranks.keys()
         long_ago = current.start_ns - _TIMEOUT_FOR_MISSING_RANKS_NS
-        return job.is_complete or all(it.ended_before(long_ago) for it in job.launches)
+        return job.is_complete or all(launch.ended_before(long_ago) for launch in job.launches)
 
     kept = {launch.part for job in jobs if not is_replaced(job) for launch in job.launches}
     return list({launch.part for job in jobs for launch in job.launches} - kept)

@@ -25,13 +25,13 @@ def overview_tables(
 ) -> dict[str, list[_Row]]:
     processes = job.processes
     ranks = list(_rank_rows(processes))
-    gpu_samplers = [it for it in samplers if it.recorded.samples == "gpu"]
-    has_samples = any(it.recorded.samples != "host" for it in samplers)
+    gpu_samplers = [process for process in samplers if process.recorded.samples == "gpu"]
+    has_samples = any(process.recorded.samples != "host" for process in samplers)
     diagnostics = [
         *(note for process in processes for note in process.recorded.diagnostics),
         *dict.fromkeys(
             notes
-            + [replace(it, process_id=None) for p in samplers for it in p.recorded.diagnostics]
+            + [replace(note, process_id=None) for p in samplers for note in p.recorded.diagnostics]
         ),
         *_job_diagnostics(jobs, job, ranks, notes, has_samples),
     ]
@@ -39,7 +39,7 @@ def overview_tables(
     rows = {
         schema.PROCESSES: [_process_row(process) for process in (*processes, *gpu_samplers)],
         schema.RANKS: ranks,
-        schema.JOBS: [_job_row(number, it, it is job) for number, it in enumerate(jobs, 1)],
+        schema.JOBS: [_job_row(number, each, each is job) for number, each in enumerate(jobs, 1)],
         schema.DIAGNOSTICS: [_diagnostic_row(note, rank_of) for note in diagnostics],
     }
     return {table.name: list(map(_as_utf8, table_rows)) for table, table_rows in rows.items()}
@@ -55,7 +55,7 @@ def as_runs(numbers: Iterable[int]) -> str:
 
 
 def listed(items: list[str]) -> str:
-    return ", ".join(items[:_MAX_LISTED] + ["…"] * (len(items) > _MAX_LISTED))
+    return ", ".join(items[:_MAX_LISTED] + (["…"] if len(items) > _MAX_LISTED else []))
 
 
 def _gist(command: str) -> str:
@@ -146,7 +146,7 @@ def _job_diagnostics(
 ) -> Iterator[Diagnostic]:
     processes = job.processes
     explained = any(
-        it.explanation.severity == "error" or it.code == "window_never_opened" for it in notes
+        note.explanation.severity == "error" or note.code == "window_never_opened" for note in notes
     )
     if not explained and not has_samples and not any(process.has_tape for process in processes):
         yield Diagnostic("no_events")

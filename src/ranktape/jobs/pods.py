@@ -20,8 +20,10 @@ _EVER = 1 << 63
 
 def number_pods(processes: list[Process]) -> None:
     """A pod's index is its rank only where nothing else gives one. A JobSet's jobs count on."""
-    indexed = [it for it in processes if it.identity.source == POD_SOURCE and it.rank is not None]
-    if any(it.rank is not None and it.identity.source != POD_SOURCE for it in processes):
+    indexed = [
+        each for each in processes if each.identity.source == POD_SOURCE and each.rank is not None
+    ]
+    if any(each.rank is not None and each.identity.source != POD_SOURCE for each in processes):
         for process in indexed:
             process.identity = replace(process.identity, rank=None, source=None)
         return
@@ -29,7 +31,7 @@ def number_pods(processes: list[Process]) -> None:
     for process in indexed:
         own = process.announced
         sizes[own.pod_group] = max(sizes[own.pod_group], (own.rank or 0) + 1)
-    firsts = {group: sum(sizes[it] for it in sizes if it < group) for group in sizes}
+    firsts = {group: sum(sizes[size] for size in sizes if size < group) for group in sizes}
     for process in indexed:
         own = process.announced
         process.identity = replace(process.identity, rank=firsts[own.pod_group] + (own.rank or 0))
@@ -45,12 +47,13 @@ class _Life:
 
     @property
     def start_ns(self) -> int:
-        return min(it.recorded.start_ns for it in self.roots)
+        return min(process.recorded.start_ns for process in self.roots)
 
     @property
     def end_ns(self) -> int:
         return max(
-            _EVER if it.state == "running" else it.recorded.last_seen_ns for it in self.roots
+            _EVER if process.state == "running" else process.recorded.last_seen_ns
+            for process in self.roots
         )
 
 
@@ -64,13 +67,13 @@ def attempts_by_time(keys: Mapping[Process, Key]) -> dict[Process, int]:
         life = found.setdefault((root.rank, key), _Life(root.rank, root.identity.world_size, []))
         life.roots.append(root)
     by_rank: dict[int | None, list[_Life]] = defaultdict(list)
-    for life in sorted(found.values(), key=lambda it: it.start_ns):
+    for life in sorted(found.values(), key=lambda each: each.start_ns):
         by_rank[life.rank].append(life)
     attempts: list[list[_Life]] = []
     while lasts := [lives[-1] for lives in by_rank.values() if lives]:
-        newest = max(lasts, key=lambda it: it.start_ns)
+        newest = max(lasts, key=lambda each: each.start_ns)
         # Whoever had ended before a rank came back did not run with it.
-        returned = [it.start_ns for it in lasts if len(by_rank[it.rank]) > 1]
+        returned = [last.start_ns for last in lasts if len(by_rank[last.rank]) > 1]
         attempts.append([])
         for life in lasts:
             has_met = life.end_ns >= min(returned, default=0)

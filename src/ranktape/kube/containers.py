@@ -79,12 +79,12 @@ def added_containers(
     setup = container(layout.SETUP, ["ranktape", "kube", "setup"], mounts())
     setup["env"] = _variables(settings, orders)
     probes = []
-    for number, it in enumerate(probed):
-        files = (preload_list(it["name"]), layout.REFUSAL_PREFIX + it["name"])
+    for number, row in enumerate(probed):
+        files = (preload_list(row["name"]), layout.REFUSAL_PREFIX + row["name"])
         command = [str(layout.PROBE), *(str(layout.TOOLS / file) for file in files)]
-        probe = container(f"{layout.PROBE_PREFIX}{number}", command, [], like=it)
+        probe = container(f"{layout.PROBE_PREFIX}{number}", command, [], like=row)
         del probe["imagePullPolicy"]
-        probe |= {key: it[key] for key in ("image", "imagePullPolicy") if key in it}
+        probe |= {key: row[key] for key in ("image", "imagePullPolicy") if key in row}
         # Or NVIDIA's runtime would give it every GPU, as CUDA's images ask.
         probe["env"] = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}]
         probes.append(probe | {"workingDir": "/"})
@@ -111,7 +111,11 @@ def _share_aws_identity(job: Object, sidecar: Object) -> None:
     """EKS's webhook runs before ours, and is not always asked again about added containers."""
     wanted = set(_AWS_IDENTITY) - {it["name"] for it in sidecar["env"]}
     variables = [dict(it) for it in listed(job, "env") if it["name"] in wanted and "value" in it]
-    folders = {PurePosixPath(it["value"]).parent for it in variables if it["name"].endswith("FILE")}
+    folders = {
+        PurePosixPath(variable["value"]).parent
+        for variable in variables
+        if variable["name"].endswith("FILE")
+    }
     sidecar["env"] += variables
     sidecar["volumeMounts"] += [
         dict(it) for it in listed(job, "volumeMounts") if PurePosixPath(it["mountPath"]) in folders

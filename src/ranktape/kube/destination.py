@@ -33,7 +33,7 @@ def destination_for(
     refuse_misspelt_url(output or "")
     if output and is_url(output):
         return Destination(named_within(output, _DEFAULT_NAME))
-    own = [mount for it in recorded for mount in listed(it, "volumeMounts")]
+    own = [mount for row in recorded for mount in listed(row, "volumeMounts")]
     mount, name = _find_mount(output, settings, own)
     if mount is None:
         return Destination()
@@ -52,8 +52,12 @@ def destination_for(
 
 def _find_volume(name: str, volumes: list[Object], may_be_claim: bool) -> Object:
     """A claim that the pod has is not added again, at which some drivers hang."""
-    named = [it for it in volumes if it["name"] == name]
-    claims = [it for it in volumes if mapping(it, "persistentVolumeClaim").get("claimName") == name]
+    named = [volume for volume in volumes if volume["name"] == name]
+    claims = [
+        volume
+        for volume in volumes
+        if mapping(volume, "persistentVolumeClaim").get("claimName") == name
+    ]
     if not named and not may_be_claim:
         raise RanktapeError(f"no volume is called {name}. Add it to profile.volumes.")
     added = {"name": OUTPUT_VOLUME, "persistentVolumeClaim": {"claimName": name}}
@@ -64,13 +68,13 @@ def _find_mount(
     output: str | None, settings: Settings, own: list[Object]
 ) -> tuple[Object | None, str]:
     name = posixpath.normpath(
-        output + _DEFAULT_NAME * output.endswith("/") if output else _DEFAULT_NAME
+        output + (_DEFAULT_NAME if output.endswith("/") else "") if output else _DEFAULT_NAME
     )
     path = PurePosixPath(name)
     usable = [
-        it for it in settings.mounts + own if not it.get("readOnly") and "subPathExpr" not in it
+        row for row in settings.mounts + own if not row.get("readOnly") and "subPathExpr" not in row
     ]
-    for mount in sorted(usable, key=lambda it: -len(it["mountPath"])):
+    for mount in sorted(usable, key=lambda row: -len(row["mountPath"])):
         if path.is_relative_to(mount["mountPath"]):
             below = path.relative_to(mount["mountPath"])
             return mount, str(below) if below.parts else _DEFAULT_NAME

@@ -59,7 +59,7 @@ class Gathering:
 
     def _follow(self, pool: ThreadPoolExecutor) -> None:
         looked_at = time.monotonic()
-        while any(it.orders and not it.has_ended for it in self._pods):
+        while any(pod.orders and not pod.has_ended for pod in self._pods):
             time.sleep(_FOLLOW_S)
             if time.monotonic() > looked_at + _LOOK_AGAIN_S or not self._channels:
                 looked_at = time.monotonic()
@@ -72,7 +72,7 @@ class Gathering:
             self._visit_all(pool, keep_open=True)
 
     def _visit_all(self, pool: ThreadPoolExecutor, keep_open: bool) -> None:
-        live = [it for it in self._pods if it.can_answer and it.uid not in self._finished]
+        live = [each for each in self._pods if each.can_answer and each.uid not in self._finished]
         list(pool.map(lambda pod: self._visit(pod, keep_open), live))
         self._store_ends()
 
@@ -92,11 +92,11 @@ class Gathering:
                 )
             except (Unreachable, FileNotFoundError) as error:
                 self.failures[pod.name] = str(error)
-                self._from_pods -= {it.path.name for it in self._parts_of(pod)}
+                self._from_pods -= {part.path.name for part in self._parts_of(pod)}
                 self._channels.pop(pod.uid).close()
                 continue
             self.failures.pop(pod.name, None)
-            self._from_pods |= {it.part for it in items}
+            self._from_pods |= {item.part for item in items}
             self._finished |= {pod.uid} if source.is_over else set()
             if source.is_over or not keep_open:
                 self._channels.pop(pod.uid).close()
@@ -109,28 +109,28 @@ class Gathering:
             if orders := pod.orders:
                 by_output.setdefault((orders.output, _volume_of(pod)), []).append(pod)
         for number, ((output, _), pods) in enumerate(by_output.items()):
-            unheard = [it for it in pods if it.has_ended and it.uid not in self._finished]
+            unheard = [pod for pod in pods if pod.has_ended and pod.uid not in self._finished]
             if not output:
                 lost = "it has ended, and it had no volume or URL to keep its trace"
-                self.failures |= {it.name: lost for it in unheard if not self._has_end(it)}
+                self.failures |= {pod.name: lost for pod in unheard if not self._has_end(pod)}
                 continue
-            if all(it.phase == "Pending" for it in pods) and not is_url(output):
+            if all(pod.phase == "Pending" for pod in pods) and not is_url(output):
                 continue  # a reader could take the volume to a node that is not theirs
-            if number and all(it.has_ended and self._has_end(it) for it in pods):
+            if number and all(pod.has_ended and self._has_end(pod) for pod in pods):
                 continue  # nodes may share what each mounts, and a reader takes long to start
             try:
                 with self._source_for(output, pods) as source:
                     self._copy_own_parts(source)
             except (RanktapeError, FileNotFoundError) as error:
-                self.failures |= {it.name: str(error).rstrip(".") for it in unheard}
+                self.failures |= {pod.name: str(error).rstrip(".") for pod in unheard}
             else:
                 self.failures = {
                     name: why
                     for name, why in self.failures.items()
-                    if not any(it.name == name and self._parts_of(it) for it in pods)
+                    if not any(pod.name == name and self._parts_of(pod) for pod in pods)
                 }
-                undelivered = [it for it in unheard if it.warning and not self._parts_of(it)]
-                self.failures |= {it.name: it.warning for it in undelivered}
+                undelivered = [pod for pod in unheard if pod.warning and not self._parts_of(pod)]
+                self.failures |= {pod.name: pod.warning for pod in undelivered}
 
     @contextlib.contextmanager
     def _source_for(self, output: str, pods: list[Pod]) -> Iterator[Source]:
@@ -141,9 +141,9 @@ class Gathering:
         with contextlib.ExitStack() as stack:
             gone = self._finished
             live = [
-                it
-                for it in pods
-                if it.can_answer and it.uid not in gone and it.name not in self.failures
+                pod
+                for pod in pods
+                if pod.can_answer and pod.uid not in gone and pod.name not in self.failures
             ]
             name = (
                 live[0].name if live else stack.enter_context(reader_like(self._kubectl, pods[0]))
@@ -161,40 +161,45 @@ class Gathering:
             return False
 
         def own(items: list[Item]) -> list[Item]:
-            others = [it for it in items if it.part not in self._from_pods]
+            others = [item for item in items if item.part not in self._from_pods]
             parts = {
-                it.part for it in others if it.name == f"{it.part}/{FACTS_FILE}" and is_own(it)
+                item.part
+                for item in others
+                if item.name == f"{item.part}/{FACTS_FILE}" and is_own(item)
             }
-            return [it for it in others if it.part in parts]
+            return [item for item in others if item.part in parts]
 
         copy_parts(source, FolderTarget(self._run), own, self._progress)
 
     def parts(self) -> list[Part]:
         """The job's, of those that have been collected."""
         found = list_parts(self._run) if (self._run / "parts").is_dir() else []
-        return [it for it in found if it.facts and it.facts.pod_job == self._place.name]
+        return [part for part in found if part.facts and part.facts.pod_job == self._place.name]
 
     def _parts_of(self, pod: Pod) -> list[Part]:
-        return [it for it in self.parts() if it.facts and it.facts.pod_uid == pod.uid]
+        return [part for part in self.parts() if part.facts and part.facts.pod_uid == pod.uid]
 
     def _has_end(self, pod: Pod) -> bool:
         parts = self._parts_of(pod)
-        return bool(parts) and all(it.end for it in parts)
+        return bool(parts) and all(part.end for part in parts)
 
     def _store_ends(self) -> None:
         """A pod's status has only the last two ends of each container, so they are added up."""
-        ends = {it.uid: it.container_ends() for it in self._pods}
+        ends = {pod.uid: pod.container_ends() for pod in self._pods}
         for part in self.parts() if any(ends.values()) else ():
             path, known = part.path / CONTAINERS_FILE, []
             with contextlib.suppress(OSError, ValueError):
                 known = list(json.loads(path.read_bytes()))
             if part.facts and (
-                new := [it for it in ends.get(part.facts.pod_uid, ()) if it not in known]
+                new := [row for row in ends.get(part.facts.pod_uid, ()) if row not in known]
             ):
                 write_json(path, known + new)
 
     def _settle(self) -> None:
         self._store_ends()
-        alive, target = {it.uid for it in self._pods if not it.has_ended}, FolderTarget(self._run)
+        alive, target = (
+            {pod.uid for pod in self._pods if not pod.has_ended},
+            FolderTarget(self._run),
+        )
         for part in self.parts():
             target.mark(part.path.name, is_over=not part.facts or part.facts.pod_uid not in alive)

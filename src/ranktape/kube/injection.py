@@ -54,27 +54,27 @@ def inject(given: Object, defaults: Settings, read_flags: ReadFlags) -> Injected
     orders = Orders(
         settings.flags,
         patterns,
-        [it["name"] for it in recorded],
+        [row["name"] for row in recorded],
         destination.name,
         settings.size_bytes,
         int(settings.linger),
         owners[0]["uid"] if owners else "",
-        [it["name"] for it in settings.variables],
+        [variable["name"] for variable in settings.variables],
     )
-    probed = [it for it in recorded if _attach(it, settings.preload)]
+    probed = [row for row in recorded if _attach(row, settings.preload)]
     has_gpus = bool(asked.collecting.gpu_metrics)
     added = added_containers(spec, recorded[0], probed, settings, orders, destination, has_gpus)
     spec["initContainers"] = listed(spec, "initContainers") + added
     spec["volumes"] = listed(spec, "volumes") + added_volumes(settings, destination)
     secrets = listed(spec, "imagePullSecrets")
-    if more := [it for it in settings.pull_secrets if it not in secrets]:
+    if more := [pull_secret for pull_secret in settings.pull_secrets if pull_secret not in secrets]:
         spec["imagePullSecrets"] = secrets + more
 
     warnings = list(asked.collecting.unrecorded)
     if not destination.name:
         output = asked.collecting.output or ""
-        place = settings.volume or output * output.startswith("/")
-        warnings.append(f"{place} does not outlive the pod, so " * bool(place) + _ONLY_IN_POD)
+        place = settings.volume or (output if output.startswith("/") else "")
+        warnings.append((f"{place} does not outlive the pod, so " if place else "") + _ONLY_IN_POD)
     return Injected(marked(pod, True, "; ".join(asked.collecting.unrecorded)), warnings)
 
 
@@ -125,7 +125,7 @@ def _chosen_containers(spec: Object, wanted: str, default: str | None) -> list[O
 def _attach(container: Object, image_preload: str | None) -> bool:
     """Gives it the loader. True if that is by /etc/ld.so.preload, which needs the probe."""
     mounts = listed(container, "volumeMounts")
-    paths = {it["mountPath"].rstrip("/") for it in mounts}
+    paths = {mount["mountPath"].rstrip("/") for mount in mounts}
     if any(path == "/ranktape" or path.startswith("/ranktape/") for path in paths):
         raise RanktapeError("ranktape needs /ranktape. Mount the pod's own volume elsewhere.")
     container["volumeMounts"] = [
@@ -144,7 +144,9 @@ def _attach(container: Object, image_preload: str | None) -> bool:
         )
         return True
     variables = listed(container, "env")
-    own = next((it for it in reversed(variables) if it["name"] == "LD_PRELOAD"), None)
+    own = next(
+        (variable for variable in reversed(variables) if variable["name"] == "LD_PRELOAD"), None
+    )
     if (own is None and image_preload is None) or (own and "valueFrom" in own):
         raise RanktapeError(
             f"{container['name']} cannot be given {_PRELOAD_FILE}, and its LD_PRELOAD is unknown. "

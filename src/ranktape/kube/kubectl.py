@@ -60,7 +60,7 @@ class Kubectl:
         with contextlib.suppress(RanktapeError):
             found = self.run("get", "events", "--field-selector=type=Warning", "--output=json")
             events = json.loads(found)["items"]
-            return sorted(events, key=lambda it: it.get("lastTimestamp") or "", reverse=True)
+            return sorted(events, key=lambda row: row.get("lastTimestamp") or "", reverse=True)
         return []
 
 

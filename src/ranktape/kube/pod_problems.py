@@ -21,7 +21,7 @@ _CUT_SHORT = (
 
 def is_labelled(pod: Object) -> bool:
     labels = mapping(pod, "metadata", "labels")
-    return any(labels.get(it) == "enabled" for it in layout.ENABLING_LABELS)
+    return any(labels.get(enabling_label) == "enabled" for enabling_label in layout.ENABLING_LABELS)
 
 
 def trouble_with(pod: Object) -> str:
@@ -61,4 +61,4 @@ def _why_passed_over(pod: Object) -> str:
 
 
 def _sidecar_among(containers: list[Object]) -> Object:
-    return next((it for it in containers if it["name"] == layout.SIDECAR), {})
+    return next((container for container in containers if container["name"] == layout.SIDECAR), {})

@@ -57,7 +57,9 @@ class Pod:
     @property
     def sidecar(self) -> Object:
         containers = listed(self.raw, "spec", "initContainers")
-        return next((it for it in containers if it["name"] == layout.SIDECAR), {})
+        return next(
+            (container for container in containers if container["name"] == layout.SIDECAR), {}
+        )
 
     @property
     def output_mount(self) -> tuple[Object, Object]:
@@ -84,7 +86,9 @@ class Pod:
     @property
     def can_answer(self) -> bool:
         states = listed(self.raw, "status", "initContainerStatuses")
-        is_up = any(it["name"] == layout.SIDECAR and "running" in it["state"] for it in states)
+        is_up = any(
+            state["name"] == layout.SIDECAR and "running" in state["state"] for state in states
+        )
         return is_up and not self.has_ended
 
     @property
@@ -116,17 +120,17 @@ def _time_ns(text: str) -> int:
 def find_job(kubectl: Kubectl, name: str | None) -> list[Pod]:
     """With no name, the namespace's only job that is recorded. A pod's name stands for its job."""
     jobs: dict[str, list[Pod]] = defaultdict(list)
-    for pod in sorted(map(Pod, kubectl.pods()), key=lambda it: (len(it.name), it.name)):
+    for pod in sorted(map(Pod, kubectl.pods()), key=lambda pod: (len(pod.name), pod.name)):
         if pod.labels.get(layout.LABEL) != "disabled":
             jobs[pod.place.job].append(pod)
     known = sorted(job for job, pods in jobs.items() if any(map(_is_meant, pods)))
     name = name and name.rpartition("/")[2]
-    of_pod = [job for job, pods in jobs.items() if any(it.name == name for it in pods)]
+    of_pod = [job for job, pods in jobs.items() if any(pod.name == name for pod in pods)]
     job = of_pod[0] if of_pod else name
     if job in jobs or (not name and len(known) == 1):
         pods = jobs[job or known[0]]
-        newest = max(pods, key=lambda it: it.raw["metadata"]["creationTimestamp"])
-        return [it for it in pods if it.place.launch == newest.place.launch]
+        newest = max(pods, key=lambda pod: pod.raw["metadata"]["creationTimestamp"])
+        return [pod for pod in pods if pod.place.launch == newest.place.launch]
     if known and not name:
         raise RanktapeError(f"several jobs are recorded. Name one of {', '.join(known)}.")
     raise NoSuchJob(name, known, bool(jobs))
@@ -140,7 +144,7 @@ def why_absent(kubectl: Kubectl, absence: NoSuchJob) -> str:
         if is_own and event.get("reason", "").startswith("FailedCreate"):
             cause = sentence(event.get("message", "").removeprefix("Error creating: "))
             is_too_large = re.search("quota|usage per|ratio per", cause)
-            return f"{owner} could not make its pods: {cause}" + _COUNTED * bool(is_too_large)
+            return f"{owner} could not make its pods: {cause}" + (_COUNTED if is_too_large else "")
     place = f"the namespace {kubectl.namespace()}"
     problem = f"{place} has no pod of a job called {name}" if name else f"no pod in {place} records"
     if absence.recorded:

@@ -134,7 +134,7 @@ def _refuse_slips(values: Object) -> None:
     for section, known in _KNOWN_VALUES.items():
         for name in (mapping(values, section) if section else values).keys() - set(known):
             for nearest in difflib.get_close_matches(str(name).lower(), known, 1, 0.8):
-                place = f"{section}." * bool(section)
+                place = f"{section}." if section else ""
                 raise RanktapeError(
                     f"there is no value {place}{name}. Did you mean {place}{nearest}?"
                 )

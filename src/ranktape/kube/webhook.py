@@ -34,7 +34,9 @@ def review(body: bytes, settings: Settings, read_flags: ReadFlags) -> Object:
             encoded = base64.b64encode(json.dumps(patch).encode()).decode()
             response |= {"patchType": "JSONPatch", "patch": encoded}
         if warnings:
-            response["warnings"] = [f"ranktape: {' '.join(it.split())}"[:500] for it in warnings]
+            response["warnings"] = [
+                f"ranktape: {' '.join(warning.split())}"[:500] for warning in warnings
+            ]
     return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
 
 

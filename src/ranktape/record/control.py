@@ -101,7 +101,7 @@ class Control:
     def direct(self, part: Path | None, spool: Path | None) -> None:
         """Each process ends its tape, and begins another there. The window must be closed."""
         self.page.part, self.page.spool = (
-            os.fsencode(it or "")[: _PATH_BYTES - 1] for it in (part, spool)
+            os.fsencode(path or "")[: _PATH_BYTES - 1] for path in (part, spool)
         )
         self.page.used_bytes = self.page.writers = 0
         self.page.destination += 1

@@ -111,7 +111,9 @@ class _Copier:
             self._facts, self._has_seen_part = self._facts or Part(path).facts, True
             self._held.prune()
         elif self._has_seen_part:
-            goes_on = any(is_held(it) for it in self._spool.iterdir() if it.name != _FLUSH_FILE)
+            goes_on = any(
+                is_held(file) for file in self._spool.iterdir() if file.name != _FLUSH_FILE
+            )
             if goes_on and not is_urgent and not self._part.run.parent.exists():
                 return False
             path.mkdir(parents=True, exist_ok=True)

@@ -144,7 +144,7 @@ def _run_child(
     keep_stderr = keep_stderr and writer != 2  # the pipe has the number of a stderr that was closed
     try:
         writer = fcntl.fcntl(writer, fcntl.F_DUPFD_CLOEXEC, 3)
-        close_files_but([writer, *(kept or ()), *[2] * keep_stderr])
+        close_files_but([writer, *(kept or ()), *([2] if keep_stderr else [])])
         memory.fit_address_limit()
         result: object
         try:

@@ -76,15 +76,15 @@ def _make_room(control: Control, most: int, part: Path, spool: Path | None) -> N
         *(spool.glob("*" + TAPE_SUFFIX) if spool else part.glob(f"tapes/*{COPY_SUFFIX}")),
     ]
     sizes = {tape: bytes_on_disk(tape) for tape in tapes}
-    dead = [it for it in tapes if it.parent != spool and it.suffix == TAPE_SUFFIX]
-    dead = [it for it in dead if not is_held(it)]
+    dead = [tape for tape in tapes if tape.parent != spool and tape.suffix == TAPE_SUFFIX]
+    dead = [path for path in dead if not is_held(path)]
     used = sum(sizes.values())
     control.page.writers = len(tapes) - len(dead)
     if dead and used > most * _CROWDED:
         born = {tape: _born_ns(tape) for tape in tapes}
-        for ended_ns, tape in sorted((it.stat().st_mtime_ns, it) for it in dead):
+        for ended_ns, tape in sorted((path.stat().st_mtime_ns, path) for path in dead):
             # A killed rank's tape is what explains the job, so it never gives way to its peers.
-            newer = sum(sizes[it] for it in tapes if it != tape and born[it] > ended_ns)
+            newer = sum(sizes[path] for path in tapes if path != tape and born[path] > ended_ns)
             if used <= most * 0.75 or newer < min(most // 64, _NEWCOMER_BYTES):
                 break
             tape.unlink()

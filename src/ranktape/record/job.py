@@ -144,14 +144,17 @@ class Job:
         for pid in with_descendants([os.getpid()])[1:] if self._adopts_orphans else ():
             with contextlib.suppress(OSError):
                 is_marked = mark in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
-                found += [pid] * (
-                    is_marked and b"run_copier.py" not in Path(f"/proc/{pid}/cmdline").read_bytes()
+                found += (
+                    [pid]
+                    if is_marked
+                    and b"run_copier.py" not in Path(f"/proc/{pid}/cmdline").read_bytes()
+                    else []
                 )
         return found
 
     def signal_all(self, number: int) -> None:
         """The job shares the supervisor's process group, so its processes are found one by one."""
-        first = [self.pid] * (self._status is None)
+        first = [self.pid] if self._status is None else []
         for pid in dict.fromkeys([*first, *with_descendants(first), *self._find_orphans()]):
             with contextlib.suppress(OSError):
                 os.kill(pid, number)

@@ -66,7 +66,9 @@ class Sources:
     @property
     def shims(self) -> list[str]:
         """The sources that stand in front of a library."""
-        return ["osrt"] * (self.osrt_threshold_ns is not None) + ["mpi"] * self.mpi
+        return (["osrt"] if self.osrt_threshold_ns is not None else []) + (
+            ["mpi"] if self.mpi else []
+        )
 
     @property
     def injections(self) -> dict[str, bool]:
@@ -76,7 +78,7 @@ class Sources:
     @property
     def named_gpu_sources(self) -> list[str]:
         names = ["CUDA calls", "GPU work"] if self.cuda and self.cuda.is_named else []
-        return names + [GPU_METRICS] * bool(self.gpu_metrics)
+        return names + ([GPU_METRICS] if self.gpu_metrics else [])
 
     def shortfalls(self, environ: Mapping[str, str]) -> list[Diagnostic]:
         """What was asked for and will not be recorded."""
@@ -94,7 +96,7 @@ class Sources:
 def preloaded(sources: Sources) -> list[str]:
     """The shims, and what keeps the agent on PYTHONPATH; see native/python/CMakeLists.txt."""
     keeps_path = sources.needs_agent and _loadable([f"path-{platform.machine()}"])
-    return _loadable(sources.shims) + [_library("path-$PLATFORM")] * bool(keeps_path)
+    return _loadable(sources.shims) + ([_library("path-$PLATFORM")] if keeps_path else [])
 
 
 def _library(name: str) -> str:
@@ -150,16 +152,18 @@ def _is_taken(variable: str, environ: Mapping[str, str]) -> bool:
 
 def _trace_variables(sources: Sources, environ: Mapping[str, str]) -> dict[str, str]:
     """native/process/settings.cpp reads these."""
-    words = ["nvtx"] * sources.nvtx + list(sources.libraries) + sources.shims
+    words = (["nvtx"] if sources.nvtx else []) + list(sources.libraries) + sources.shims
     variables = {
         name: environ.get(name) or level
         for library in sources.libraries
         for name, level in _LIBRARY_VARIABLES.get(library, {}).items()
     }
     if cuda := sources.cuda:
-        words += ["cuda-allocations"] * cuda.allocations + ["cuda-all-calls"] * cuda.all_calls
-        words += ["cuda-whole-graphs"] * (cuda.graph_level == "graph")
-        words += ["cuda-graph-nodes"] * (cuda.graph_level == "node")
+        words += (["cuda-allocations"] if cuda.allocations else []) + (
+            ["cuda-all-calls"] if cuda.all_calls else []
+        )
+        words += ["cuda-whole-graphs"] if cuda.graph_level == "graph" else []
+        words += ["cuda-graph-nodes"] if cuda.graph_level == "node" else []
         variables["RANKTAPE_CUDA_FLUSH_MS"] = str(cuda.flush_ms)
         variables["RANKTAPE_CUDA_STALL_MS"] = str(cuda.stall_ms)
     if sources.osrt_threshold_ns is not None:
@@ -169,7 +173,9 @@ def _trace_variables(sources: Sources, environ: Mapping[str, str]) -> dict[str, 
         ("OTHER_THAN", sources.other_than_domains),
     ):
         if domains:
-            variables[f"RANKTAPE_{name}_DOMAINS"] = "".join(f"\n{it}" for it in domains) + "\n"
+            variables[f"RANKTAPE_{name}_DOMAINS"] = (
+                "".join(f"\n{domain}" for domain in domains) + "\n"
+            )
     variables["RANKTAPE_PYTHON_HZ"] = f"{sources.python_hz:g}"
     return variables | {"RANKTAPE_TRACE": ",".join(words) or "none"}
 

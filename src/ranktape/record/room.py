@@ -77,14 +77,17 @@ def bytes_on_disk(tape: Path) -> int:
 
 
 def _tapes_in(folder: Path) -> list[Path]:
-    return [it for it in folder.iterdir() if it.suffix in (tf.TAPE_SUFFIX, tf.COPY_SUFFIX)]
+    return [path for path in folder.iterdir() if path.suffix in (tf.TAPE_SUFFIX, tf.COPY_SUFFIX)]
 
 
 def _give_back(folder: Path, wanted_bytes: int) -> int:
     chunks = []
     for tape in _tapes_in(folder):
         with contextlib.suppress(OSError):
-            chunks += [(it.opened_wall_ns, tape, at, it) for at, it in _spare_chunks(tape)]
+            chunks += [
+                (chunk_header.opened_wall_ns, tape, at, chunk_header)
+                for at, chunk_header in _spare_chunks(tape)
+            ]
     freed = 0
     for _, tape, offset, header in sorted(chunks):
         if freed >= wanted_bytes:
@@ -99,7 +102,7 @@ def _spare_chunks(tape: Path) -> list[tuple[int, tf.ChunkHeader]]:
     with tape.open("rb", buffering=0) as file:
         while header := tf.parse_header(os.pread(file.fileno(), tf.HEADER_BYTES, offset)):
             is_spare = header.role == tf.Role.EVENTS and header.sealed and not header.is_emptied
-            found += [(offset, header)] * (is_spare and header.size > 2 * mmap.PAGESIZE)
+            found += [(offset, header)] if is_spare and header.size > 2 * mmap.PAGESIZE else []
             offset += header.size
     return sorted(found, key=lambda it: it[1].sequence)[:-_KEPT_CHUNKS]
 

@@ -162,13 +162,13 @@ class Session:
             self._let_go_at = None
         self._watch_for_stalls(now, self.control)
         self._publish()
-        for it in [
-            it
-            for it in self._pending
-            if now >= it.not_before and (not it.work or it.work.is_done())
+        for pending in [
+            each
+            for each in self._pending
+            if now >= each.not_before and (not each.work or each.work.is_done())
         ]:
-            self._pending.remove(it)
-            self.mailbox.answer(it.token, it.said)
+            self._pending.remove(pending)
+            self.mailbox.answer(pending.token, pending.said)
         self._working = [work for work in self._working if not work.is_done()]
 
     def _watch_for_stalls(self, now: float, control: Control) -> None:
@@ -353,9 +353,9 @@ class Session:
         deadline = time.monotonic() + self._plan.finish_timeout_s
         for work in () if at_once else self._working:
             work.wait(deadline - time.monotonic(), ENDING_SIGNALS)
-        for it in self._pending if self.mailbox else ():
+        for pending in self._pending if self.mailbox else ():
             assert self.mailbox
-            self.mailbox.answer(it.token, it.said)
+            self.mailbox.answer(pending.token, pending.said)
         self.close()
         return recording
 

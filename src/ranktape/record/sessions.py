@@ -73,17 +73,23 @@ def list_sessions() -> list[SessionFacts]:
                 found.append(SessionFacts(**json.loads((folder / _FACTS).read_bytes())))
             elif time.time() - folder.stat().st_mtime > _STALE_AFTER_S:
                 shutil.rmtree(folder)
-    return sorted(found, key=lambda it: it.start_ns)
+    return sorted(found, key=lambda session_facts: session_facts.start_ns)
 
 
 def find_session(wanted: str | None) -> SessionFacts:
     """With no name: the one that this runs in, the only one, or the only one of this terminal."""
     sessions = list_sessions()
     if wanted := wanted or os.environ.get(SESSION_VARIABLE):
-        matches = [it for it in sessions if wanted in (it.name, str(it.id))]
+        matches = [
+            session_facts
+            for session_facts in sessions
+            if wanted in (session_facts.name, str(session_facts.id))
+        ]
     else:
         matches = [
-            it for it in sessions if len(sessions) == 1 or it.terminal_session == os.getsid(0)
+            session_facts
+            for session_facts in sessions
+            if len(sessions) == 1 or session_facts.terminal_session == os.getsid(0)
         ]
     if len(matches) == 1:
         return matches[0]
@@ -94,7 +100,7 @@ def find_session(wanted: str | None) -> SessionFacts:
     problem = (
         f"there is no session {wanted}" if wanted and not matches else "there are several sessions"
     )
-    names = ", ".join(f"{it.name} ({it.id})" for it in sessions)
+    names = ", ".join(f"{session_facts.name} ({session_facts.id})" for session_facts in sessions)
     raise RanktapeError(f"{problem}. Give --session one of {names}, or use --all.")
 
 
@@ -125,7 +131,7 @@ class Mailbox:
     """A supervisor's end."""
 
     def __init__(self, name: str | None, default_prefix: str, command: str) -> None:
-        if name in {it.name for it in list_sessions()}:
+        if name in {session_facts.name for session_facts in list_sessions()}:
             raise RanktapeError(f"there is already a session called {name}. Choose another name.")
         with _explained():
             while True:

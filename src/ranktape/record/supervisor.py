@@ -75,7 +75,7 @@ def run_session(
             start_ns=_own_start_ns(),
             identity=identify(environ),
             diagnostics={note.code: note.detail for note in notes},
-            gpu_sources=replace(sources, gpu_metrics=None).named_gpu_sources * has_cuda,
+            gpu_sources=(replace(sources, gpu_metrics=None).named_gpu_sources if has_cuda else []),
         )
         session = Session(plan, job, facts, environ, say, conclude, explain_stall, follow)
     except BaseException:

@@ -18,11 +18,11 @@ def advice_blocks(advice: list[Row]) -> Iterator[RenderableType]:
     table = Table.grid(padding=(0, 1))
     table.add_column(justify="right")
     table.add_column(overflow="fold")
-    for number, it in enumerate(advice, 1):
-        table.add_row(f"{number}.", plain(it["summary"], "bold"))
-        for line in it["evidence"] if number <= _MAX_IN_FULL else ():
+    for number, row in enumerate(advice, 1):
+        table.add_row(f"{number}.", plain(row["summary"], "bold"))
+        for line in row["evidence"] if number <= _MAX_IN_FULL else ():
             table.add_row("", plain(line, "dim"))
-        table.add_row("", plain(f"{saving(it)}: {it['change']}"))
+        table.add_row("", plain(f"{saving(row)}: {row['change']}"))
     yield heading("Advice", "the largest saving first; savings do not add up")
     yield table
 

@@ -22,7 +22,7 @@ def compute_blocks(compute: Row | None) -> Iterator[RenderableType]:
     if compute["operators"]:
         sample = compute["sample"]
         scope = f"mean of {counted(sample['steps'], 'step')}" if sample["steps"] else "in all"
-        ranks = f" on {counted(sample['processes'], 'process')}" * (sample["processes"] > 1)
+        ranks = f" on {counted(sample['processes'], 'process')}" if sample["processes"] > 1 else ""
         yield heading("Operators on the GPU", scope + ranks)
         yield _operators(compute["operators"])
     else:
@@ -35,7 +35,11 @@ def sentences(compute: Row) -> Iterator[str]:
     if unknown > 1 - _WORTH_SAYING:
         yield "No rule says whether these kernels use tensor cores; --rules adds your own."
     else:
-        rest = f", and {unknown:.0%} is in kernels that no rule knows" * (unknown >= _WORTH_SAYING)
+        rest = (
+            f", and {unknown:.0%} is in kernels that no rule knows"
+            if unknown >= _WORTH_SAYING
+            else ""
+        )
         yield f"{compute['tensor_core_share']:.0%} of kernel time is on tensor cores{rest}."
     if compute["tflops"] is not None:
         tflops = compute["tflops"]
@@ -57,7 +61,7 @@ def _rate(tflops: float | None) -> str:
 
 
 def _operators(rows: list[Row]) -> RenderableType:
-    rates = ("TFLOP/s",) * any(it["tflops"] for it in rows)
+    rates = ("TFLOP/s",) if any(row["tflops"] for row in rows) else ()
     table = new_table("GPU ms", "share", "tensor cores", *rates, text=("operator", "pass"))
     for row in rows:
         table.add_row(

@@ -60,7 +60,7 @@ def _table(*text: str) -> Table:
 
 
 def _add(table: Table, row: Row, *names: str) -> None:
-    change = "+" * (row["change_ms"] > 0) + milliseconds(row["change_ms"])
+    change = ("+" if row["change_ms"] > 0 else "") + milliseconds(row["change_ms"])
     table.add_row(
         *map(plain, names),
         milliseconds(row["before_ms"]),

@@ -121,7 +121,7 @@ def _states(ranks: list[Row], counts_steps: bool) -> Iterator[RenderableType]:
         alike.setdefault((state_of(rank), rank["steps"], rank["collectives"]), []).append(rank)
     has_ranks = ranks[0]["rank"] is not None
     counted = ["steps", "collectives"] if counts_steps else []
-    if any(it["step_source"] == "tensorflow" and not it["collectives"] for it in ranks):
+    if any(rank["step_source"] == "tensorflow" and not rank["collectives"] for rank in ranks):
         counted = ["steps"]  # its own collectives are not seen
     table = new_table(*counted, text=("rank" if has_ranks else "pid", "host", "state"))
     for (state, steps, collectives), members in list(alike.items())[:MAX_ROWS]:
@@ -196,7 +196,7 @@ def _totals(rows: list[Row], subject: str) -> Table:
 
 def _diagnostic(diagnostic: Row) -> Iterator[RenderableType]:
     ranks, count = diagnostic["ranks"], diagnostic["count"]
-    scope = [f"rank{'s' * (len(ranks) > 1)} {as_runs(ranks)}"] if ranks else []
+    scope = [f"rank{'s' if len(ranks) > 1 else ''} {as_runs(ranks)}"] if ranks else []
     scope += [f"{count:,} in all"] if count > 1 else []
     yield Text.assemble(
         (diagnostic["severity"], _STYLES.get(diagnostic["severity"], "")),

@@ -32,13 +32,15 @@ def step_times(report: Report, width: int) -> Iterator[RenderableType]:
     ranks, steps = [rank for rank in report["ranks"] if rank["steps"]], report["steps"]
     if not ranks:
         return
-    note = "mean ms per step" + " on the GPU" * any(rank["timed_on"] == "gpu" for rank in ranks)
+    note = "mean ms per step" + (
+        " on the GPU" if any(rank["timed_on"] == "gpu" for rank in ranks) else ""
+    )
     if (
         warm_up := steps["warm_up"]
         if steps
-        else any(it["timed_steps"] < it["steps"] for it in ranks)
+        else any(rank["timed_steps"] < rank["steps"] for rank in ranks)
     ):
-        note += ", after the first" + f" {warm_up}" * (warm_up > 1)
+        note += ", after the first" + (f" {warm_up}" if warm_up > 1 else "")
     if all(rank["phases_ms"]["forward"] is None for rank in ranks):
         yield from _whole_steps(ranks, note, steps)
         return
@@ -81,11 +83,11 @@ def step_times(report: Report, width: int) -> Iterator[RenderableType]:
 
 def _whole_steps(ranks: list[Row], note: str, steps: Row | None) -> Iterator[RenderableType]:
     yield heading("Step time", note)
-    shown = sorted(ranks, key=lambda it: it["step_ms"])[-MAX_ROWS:]
+    shown = sorted(ranks, key=lambda row: row["step_ms"])[-MAX_ROWS:]
     columns = ["step", "between"] if any(rank["between_ms"] for rank in ranks) else ["step"]
     table = new_table(*columns, text=("rank",))
     for rank in (rank for rank in ranks if rank in shown):
-        table.add_row(who(rank), *(milliseconds(rank[f"{it}_ms"]) for it in columns))
+        table.add_row(who(rank), *(milliseconds(rank[f"{column}_ms"]) for column in columns))
     yield table
     if "between" in columns:
         yield Text("between: evaluation, or the time between two calls of `fit`.", "dim")
@@ -156,12 +158,11 @@ def clock_notes(clock: Row) -> Iterator[Text]:
         return
     apart_ms = max(it["offset_ms"] for it in clocks) - min(it["offset_ms"] for it in clocks)
     drift_ppm = max(it["drift_ppm"] for it in clocks) - min(it["drift_ppm"] for it in clocks)
-    moved = (
-        f" They were up to {duration(apart_ms * 1e6)} apart"
-        + f", drifting {drift_ppm:.0f} ppm" * (drift_ppm >= 1)
+    moved = f" They were up to {duration(apart_ms * 1e6)} apart" + (
+        f", drifting {drift_ppm:.0f} ppm" if drift_ppm >= 1 else ""
     )
     fitted = f"The {len(clocks):,} clocks are fitted to within {duration(clock['error_ms'] * 1e6)}."
-    yield Text(fitted + f"{moved}." * (apart_ms > clock["error_ms"]), "dim")
+    yield Text(fitted + (f"{moved}." if apart_ms > clock["error_ms"] else ""), "dim")
 
 
 def gpu_time(rows: list[Row], width: int) -> Iterator[RenderableType]:
@@ -175,7 +176,7 @@ def gpu_time(rows: list[Row], width: int) -> Iterator[RenderableType]:
     )
     columns = {"compute": "compute_ms", "comm": "communication_ms", "overlap": "overlap_ms"}
     columns |= {"copies": "copy_ms", "idle": "idle_ms", "for host": "idle_host_ms"}
-    memory = ["peak GiB"] * any(row[key]["peak_memory_bytes"] for row in rows)
+    memory = ["peak GiB"] if any(row[key]["peak_memory_bytes"] for row in rows) else []
     table = new_table(*columns, "launch delay", *memory, text=("rank", "GPU"))
     table.padding = (0, 1) if width >= 90 else (0, 1, 0, 0)
     for row in rows[:MAX_ROWS]:

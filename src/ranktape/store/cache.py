@@ -74,7 +74,7 @@ class Lease:
             mark_used(entry)
         if self._folder:
             with contextlib.suppress(OSError):
-                write_json(self._folder.path / _LEASE_FILE, [it.name for it in entries])
+                write_json(self._folder.path / _LEASE_FILE, [entry.name for entry in entries])
 
     def release(self) -> None:
         if self._folder:

@@ -81,8 +81,8 @@ def create_tally_macros(
         return
     sources = {"tallies": TALLIES, "landmarks": LANDMARKS, "plain": schema.RANGES}
     queries = {
-        name: with_rank_and_clock(it, stored_rows(it, derived + plain, scratch), processes)
-        for name, it in sources.items()
+        name: with_rank_and_clock(table, stored_rows(table, derived + plain, scratch), processes)
+        for name, table in sources.items()
     }
     connection.execute(load_query("store", "tallied", **queries))
 
@@ -94,7 +94,7 @@ def connect_events(
     connection = connect_empty(scratch, **settings)
     connection.execute("set parquet_metadata_cache = true")
     connection.execute(_filled(schema.PROCESSES, processes))
-    sources = [(it, stored_rows(it, files, scratch)) for it in NARROWED_TABLES]
+    sources = [(table, stored_rows(table, files, scratch)) for table in NARROWED_TABLES]
     _create_views(connection, sources, processes)
     return connection
 
@@ -103,11 +103,13 @@ def _sources(
     processes: Rows, files: list[TableFile], scratch: Path, host_samplers: Mapping[int, str] | None
 ) -> list[tuple[schema.Table, str]]:
     # These need what other parts hold, so they are completed now. Each may query an earlier one.
-    completed = [schema.METRICS] * any(row["role"] == "sampler" for row in processes)
+    completed = [schema.METRICS] if any(row["role"] == "sampler" for row in processes) else []
     if any(file.table == schema.PROCESS_GROUPS.name for file in files):
         completed += [schema.PROCESS_GROUPS, schema.COLLECTIVES]
     sources = []
-    for table in [it for it in schema.TABLES if it.per_process and it not in completed] + completed:
+    for table in [
+        table for table in schema.TABLES if table.per_process and table not in completed
+    ] + completed:
         rows = stored_rows(table, files, scratch)
         if host_samplers and table in (schema.METRICS, schema.SAMPLES):
             pairs = ", ".join(

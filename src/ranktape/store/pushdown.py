@@ -21,7 +21,7 @@ _FURTHEST_NS = 1 << 62
 
 def of_processes(process_ids: Iterable[int]) -> str:
     """A condition for a query."""
-    listed = ", ".join(str(int(it)) for it in process_ids)
+    listed = ", ".join(str(int(process_id)) for process_id in process_ids)
     return f"process_id in ({listed})" if listed else "false"
 
 
@@ -65,8 +65,12 @@ def _clocks(run: Run, process_ids: Collection[int]) -> database.Rows:
 def _on_own_files(
     run: Run, query: str, clocks: database.Rows, as_stored: str, as_placed: str
 ) -> str:
-    owners = {it["process_id"] for it in clocks}
-    files = [it for it in run.origin.files if it.owners is None or not owners.isdisjoint(it.owners)]
+    owners = {clock["process_id"] for clock in clocks}
+    files = [
+        file
+        for file in run.origin.files
+        if file.owners is None or not owners.isdisjoint(file.owners)
+    ]
 
     def own_rows(table: schema.Table) -> str:
         rows = database.stored_rows(table, files, run.scratch)
@@ -75,7 +79,11 @@ def _on_own_files(
         )
         return f"{table.name} as not materialized (from ({with_rank_and_clock}) where {as_placed})"
 
-    named = [it for it in database.NARROWED_TABLES if re.search(rf"\b{it.name}\b", query)]
+    named = [
+        narrowed_table
+        for narrowed_table in database.NARROWED_TABLES
+        if re.search(rf"\b{narrowed_table.name}\b", query)
+    ]
     return _with(", ".join(map(own_rows, named)), query) if named else query
 
 

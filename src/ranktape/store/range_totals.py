@@ -29,12 +29,15 @@ LANDMARKS = Table("landmarks", "Rows of `ranges`", RANGES.stored)
 
 def tallied_files(files: Iterable[TableFile]) -> tuple[list[TableFile], list[TableFile]]:
     """The tallies and landmarks that come in pairs, and the files of ranges that have none."""
-    by_place = {(it.path.parent, it.path.name.removeprefix(it.table), it.table): it for it in files}
+    by_place = {
+        (file.path.parent, file.path.name.removeprefix(file.table), file.table): file
+        for file in files
+    }
     derived: list[TableFile] = []
     plain = []
     for (folder, ending, table), file in by_place.items():
         if table == RANGES.name:
-            pair = [by_place.get((folder, ending, it.name)) for it in (TALLIES, LANDMARKS)]
+            pair = [by_place.get((folder, ending, table.name)) for table in (TALLIES, LANDMARKS)]
             if all(pair):
                 derived += filter(None, pair)
             else:

@@ -116,7 +116,9 @@ class Run:
             self._underived.pop(names, None)
             return
         for table in tables:
-            columns = ", ".join(f'null::{it.type} as "{it.name}"' for it in table.columns)
+            columns = ", ".join(
+                f'null::{column.type} as "{column.name}"' for column in table.columns
+            )
             self._connection.execute(f"create view {table.name} as select {columns} where false")
         self._underived[names] = derive
 
@@ -167,7 +169,9 @@ class Run:
                    (select count(*) from kernels), (select count(*) from collectives)"""
         )
         nouns = ("rank", "range", "kernel", "collective")
-        sizes = (f"{it:,} {noun}{'s' * (it != 1)}" for it, noun in zip(counts, nouns, strict=True))
+        sizes = (
+            f"{it:,} {noun}{'s' if it != 1 else ''}" for it, noun in zip(counts, nouns, strict=True)
+        )
         return f"<ranktape run{f' of {command!r}' if command else ''}: {', '.join(sizes)}>"
 
     def close(self) -> None:

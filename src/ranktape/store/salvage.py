@@ -42,7 +42,7 @@ def is_consistent(file: Path, columns: pa.Schema) -> bool:
             statistics, rows = _statistics(file), 0
             for number in range(source.num_row_groups):
                 group = source.read_row_group(number, use_threads=False)
-                if not all(_agrees(it, group) for it in statistics[number]):
+                if not all(_agrees(each, group) for each in statistics[number]):
                     return False
                 rows += group.num_rows
             return bool(rows == source.metadata.num_rows)

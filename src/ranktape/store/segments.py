@@ -87,7 +87,7 @@ class Segment:
 def columns_of(file_stem: str) -> pa.Schema | None:
     """None for a table that only a newer release knows."""
     name = file_stem.partition(".")[0]
-    known = (it.arrow for it in (*TABLES, TALLIES, LANDMARKS) if it.name == name)
+    known = (table.arrow for table in (*TABLES, TALLIES, LANDMARKS) if table.name == name)
     return _PROCESS_SCHEMA if name == _PROCESSES else next(known, None)
 
 

@@ -30,7 +30,7 @@ class ProcessSubset:
         scratch = temporary_folder()
         with scratch as folder:
             files = [
-                self._in_reach(it, folder / f"{at}.parquet") for at, it in enumerate(self.sizes)
+                self._in_reach(file, folder / f"{at}.parquet") for at, file in enumerate(self.sizes)
             ]
             connection = database.connect_events(
                 self.processes, files, folder, threads=str(threads), **_SETTINGS
@@ -53,23 +53,30 @@ class Subsets:
     def __init__(self, run: Run, only_landmarks: bool = False) -> None:
         """`only_landmarks` stand in for the ranges, where those have them."""
         self._run = run
-        self._processes = {it["process_id"]: it for it in run.sql("from processes").to_pylist()}
+        self._processes = {row["process_id"]: row for row in run.sql("from processes").to_pylist()}
         self._files: dict[int, list[TableFile]] = defaultdict(list)
         files = run.origin.files
         if only_landmarks:
             derived, files = tallied_files(files)
             files += [
-                replace(it, table=RANGES.name) for it in derived if it.table == LANDMARKS.name
+                replace(file, table=RANGES.name) for file in derived if file.table == LANDMARKS.name
             ]
         for file in files:
-            if any(file.table == it.name for it in database.NARROWED_TABLES):
+            if any(file.table == table.name for table in database.NARROWED_TABLES):
                 for owner in self._processes if file.owners is None else file.owners:
                     self._files[owner].append(file)
 
     def share(self, process_ids: Collection[int]) -> ProcessSubset:
-        names = [it.name for it in PROCESSES.stored]
-        rows = [{name: self._processes[it][name] for name in names} for it in process_ids]
-        files = dict.fromkeys(file for it in process_ids for file in self._files[it])
-        sizes = {replace(it, path=it.path.absolute()): it.path.stat().st_size for it in files}
-        urls = {it.path: url for it in sizes if (url := self._run.origin.url_of(it.path))}
+        names = [column.name for column in PROCESSES.stored]
+        rows = [
+            {name: self._processes[process_id][name] for name in names}
+            for process_id in process_ids
+        ]
+        files = dict.fromkeys(
+            file for process_id in process_ids for file in self._files[process_id]
+        )
+        sizes = {
+            replace(file, path=file.path.absolute()): file.path.stat().st_size for file in files
+        }
+        urls = {file.path: url for file in sizes if (url := self._run.origin.url_of(file.path))}
         return ProcessSubset(rows, sizes, urls)

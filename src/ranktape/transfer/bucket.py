@@ -54,7 +54,7 @@ class BucketSource:
             if "/tables/" in stored and f"{folder}/{MANIFEST}" not in files:
                 continue  # still being sent
             is_copy = stored.endswith(COPY_SUFFIX)
-            name = stored.removesuffix(COPY_SUFFIX) + TAPE_SUFFIX * is_copy
+            name = stored.removesuffix(COPY_SUFFIX) + (TAPE_SUFFIX if is_copy else "")
             pieces = even_pieces(0, facts["size"], tag_of(facts))
             items[name] = Item(name, pieces, time_of(facts), not is_copy)
             self._objects[name] = facts["name"]
@@ -62,14 +62,14 @@ class BucketSource:
 
     def unconverted(self, items: list[Item]) -> list[Item]:
         """Less the tapes that a segment among them has made needless."""
-        with_tapes = {it.part for it in items if it.is_tape}
+        with_tapes = {item.part for item in items if item.is_tape}
         needless = {
-            f"{it.part}/tapes/{name}{TAPE_SUFFIX}"
-            for it in items
-            if it.is_manifest and it.part in with_tapes
-            for name in converted_tapes(self.read_whole(it))
+            f"{item.part}/tapes/{name}{TAPE_SUFFIX}"
+            for item in items
+            if item.is_manifest and item.part in with_tapes
+            for name in converted_tapes(self.read_whole(item))
         }
-        return [it for it in items if it.name not in needless]
+        return [item for item in items if item.name not in needless]
 
     def part_urls(self) -> dict[str, str]:
         """Of those that were last listed."""
@@ -102,8 +102,8 @@ class BucketSource:
 
 def _tape(name: str, objects: Listing) -> Item:
     is_final = objects.pop(_FINAL, None) is not None
-    pieces = [Piece(int(offset), it["size"], tag_of(it)) for offset, it in objects.items()]
-    pieces.sort(key=lambda it: it.offset)
+    pieces = [Piece(int(offset), row["size"], tag_of(row)) for offset, row in objects.items()]
+    pieces.sort(key=lambda piece: piece.offset)
     return Item(name, tuple(pieces), max(map(time_of, objects.values())), is_final)
 
 
@@ -125,7 +125,9 @@ class BucketTarget:
         found, path = self._found[item.part], self._path(item)
         if f"{path}/{_FINAL}" in found or ("/tables/" in item.name and path in found):
             return None
-        pieces = [it for it in item.pieces if self._sent.get((item.name, it.offset)) != it.tag]
+        pieces = [
+            piece for piece in item.pieces if self._sent.get((item.name, piece.offset)) != piece.tag
+        ]
         if item.is_tape:
             return pieces if pieces or item.is_final else None
         return list(item.pieces) if pieces else None
@@ -147,7 +149,7 @@ class BucketTarget:
             self._put(path, data)
             for name in converted_tapes(data) if item.is_manifest and self._deletes_tapes else ():
                 self._remove(f"{self._storage.path}/parts/{item.part}/tapes/{name}{_PIECES}")
-        self._sent |= {(item.name, it.offset): it.tag for it in item.pieces}
+        self._sent |= {(item.name, each.offset): each.tag for each in item.pieces}
 
     def _list(self, part: str) -> Listing:
         """Credentials may allow only writing, and then everything is sent."""

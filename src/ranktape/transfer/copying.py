@@ -21,7 +21,9 @@ def copy_parts(
     """Returns what the target now has. A tape may be converted meanwhile, so it may list again."""
     listings = 0
     while True:
-        listed = choose([_tagged(it) for it in source.items() if it.pieces and is_copied(it.name)])
+        listed = choose(
+            [_tagged(item) for item in source.items() if item.pieces and is_copied(item.name)]
+        )
         try:
             _copy(sorted(listed, key=_order), source, target, progress or Progress())
             return listed
@@ -33,7 +35,7 @@ def copy_parts(
 def _copy(items: list[Item], source: Source, target: Target, progress: Progress) -> None:
     """A part that cannot be written does not hold up the others."""
     refusals = []
-    for _, of_part in itertools.groupby(items, lambda it: it.part):
+    for _, of_part in itertools.groupby(items, lambda item: item.part):
         try:
             for item in of_part:
                 if (pieces := target.lacks(item)) is not None:
@@ -46,8 +48,10 @@ def _copy(items: list[Item], source: Source, target: Target, progress: Progress)
 
 def whole_parts(copied: list[Item]) -> list[str]:
     """Those that have ended, and will not change again."""
-    changing = {it.part for it in copied if not it.is_final}
-    return [it.part for it in copied if it.name.endswith(END_FILE) and it.part not in changing]
+    changing = {item.part for item in copied if not item.is_final}
+    return [
+        item.part for item in copied if item.name.endswith(END_FILE) and item.part not in changing
+    ]
 
 
 def _tagged(item: Item) -> Item:
@@ -70,7 +74,9 @@ def _read(
     source: Source, item: Item, pieces: list[Piece], progress: Progress
 ) -> Iterator[tuple[Piece, bytes]]:
     # A tape's first piece says how long it is, so that must not run ahead of the others.
-    for piece in sorted(pieces, key=lambda it: (item.is_tape and not it.offset, it.offset)):
+    for piece in sorted(
+        pieces, key=lambda piece: (item.is_tape and not piece.offset, piece.offset)
+    ):
         data = source.read(item, piece)
         if not item.is_final and not piece.offset:
             data = with_length(data, item.size)

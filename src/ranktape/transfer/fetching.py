@@ -56,10 +56,12 @@ def _fetch_run(storage: Storage, run: Path, progress: Progress) -> None:
 
     def announced(items: list[Item]) -> list[Item]:
         items = source.unconverted(items)
-        progress.begin("Downloading", sum(p.size for it in items for p in target.lacks(it) or ()))
+        progress.begin(
+            "Downloading", sum(p.size for item in items for p in target.lacks(item) or ())
+        )
         return items
 
-    parts = {it.part for it in copy_parts(source, target, announced, progress)}
+    parts = {item.part for item in copy_parts(source, target, announced, progress)}
     for part in run.glob("parts/*"):
         if part.name not in parts:
             shutil.rmtree(part)

@@ -25,7 +25,9 @@ class FolderSource:
         self._paths = {}
         runs = [run for run in self._find_runs() if (run / "parts").is_dir()]
         parts = [part.path for run in runs for part in list_parts(run)]
-        return [it for part in parts if not (part / WAITING_FILE).exists() for it in self._of(part)]
+        return [
+            item for part in parts if not (part / WAITING_FILE).exists() for item in self._of(part)
+        ]
 
     def _of(self, part: Path) -> Iterator[Item]:
         is_live = False
@@ -72,12 +74,12 @@ class FolderSource:
 
 def _files(part: Path) -> Iterator[Path]:
     yield from _plain_files(part)
-    yield from sorted(_plain_files(part / "tapes"), key=lambda it: it.suffix == COPY_SUFFIX)
+    yield from sorted(_plain_files(part / "tapes"), key=lambda path: path.suffix == COPY_SUFFIX)
     for manifest in sorted(part.glob(f"tables/[0-9]*/{MANIFEST}")):
         yield from _plain_files(manifest.parent)
 
 
 def _plain_files(folder: Path) -> list[Path]:
     with contextlib.suppress(FileNotFoundError), os.scandir(folder) as entries:
-        return [Path(it.path) for it in entries if it.is_file(follow_symlinks=False)]
+        return [Path(entry.path) for entry in entries if entry.is_file(follow_symlinks=False)]
     return []

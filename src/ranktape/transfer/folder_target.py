@@ -83,7 +83,7 @@ class FolderTarget:
 
     def _publish(self, arrived: Path) -> None:
         tables, manifest = arrived.parent, (arrived / MANIFEST).read_bytes()
-        if any(it.read_bytes() == manifest for it in tables.glob(f"[0-9]*/{MANIFEST}")):
+        if any(path.read_bytes() == manifest for path in tables.glob(f"[0-9]*/{MANIFEST}")):
             shutil.rmtree(arrived)
         while arrived.exists():
             taken = [int(name) for name in os.listdir(tables) if name.isdecimal()]

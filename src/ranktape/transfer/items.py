@@ -48,7 +48,7 @@ class Item:
 
     @property
     def size(self) -> int:
-        return max((it.offset + it.size for it in self.pieces), default=0)
+        return max((piece.offset + piece.size for piece in self.pieces), default=0)
 
 
 class Source(Protocol):

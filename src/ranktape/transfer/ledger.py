@@ -25,7 +25,7 @@ class Ledger:
 
     def lacking(self, item: Item) -> list[Piece]:
         known = self._tags[item.name]
-        return [it for it in item.pieces if known.get(it.offset) != it.tag]
+        return [piece for piece in item.pieces if known.get(piece.offset) != piece.tag]
 
     def has_whole(self, item: Item) -> bool:
         return self._tags[item.name].get(_WHOLE) == item.pieces[0].tag

@@ -30,7 +30,7 @@ def _stretch(question: Question) -> tuple[int, int]:
 
 def _tracks(timeline: Timeline, question: Question) -> dict[int, list[str] | None]:
     """A rank that left no trace has an id too, but nothing to show."""
-    known = {str(it): it for it in timeline.sizes}
+    known = {str(size): size for size in timeline.sizes}
     chosen = question["tracks"].items()
     return {known[it]: keys and list(map(str, keys)) for it, keys in chosen if it in known}
 

@@ -43,7 +43,11 @@ class Viewing:
         run.limit_memory(_QUERY_BYTES)
         indexer = Indexer(Timeline(run))
         self._users[indexer] = 0
-        ranks = [it["process_id"] for it in indexer.timeline.processes if it["role"] == "main"]
+        ranks = [
+            process["process_id"]
+            for process in indexer.timeline.processes
+            if process["role"] == "main"
+        ]
         indexer.wait_for_rows(ranks[:_FIRST_SCREEN], 0)
         return indexer
 

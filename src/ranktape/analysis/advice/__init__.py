@@ -46,4 +46,4 @@ def give_advice(
             found += copies.advise(scene)
             found += precision.advise(scene)
             found += memory.advise(scene)
-    return sorted(found, key=lambda it: -(it.saving_ms or 0))
+    return sorted(found, key=lambda advice: -(advice.saving_ms or 0))

@@ -70,7 +70,7 @@ def _bare_ns(scene: AdviceContext) -> tuple[FloatArray, FloatArray]:
     """In transfers, and in NCCL's kernels that could not be matched."""
     if scene.matrix is None:
         return np.zeros_like(scene.length_ns), scene.length_ns - scene.own_ns
-    times, is_gpu = scene.matrix.times, np.array([[it is not None] for it in scene.gpus])
+    times, is_gpu = scene.matrix.times, np.array([[gpu is not None] for gpu in scene.gpus])
     return times[:, :, TimeCategory.TRANSFER].astype(float), times[
         :, :, TimeCategory.IN_CALL
     ] * is_gpu * 1.0

@@ -32,7 +32,7 @@ class Recompiles:
 def find_recompiles(scene: AdviceContext) -> dict[int, Recompiles]:
     rows = scene.ask("recompiles", attempt=scene.breakdown.attempt).to_arrow()
     tracks = scene.matrix.tracks if scene.matrix and scene.steps else []
-    loops = {it.process_id: it.marked.spans.ends for it in tracks if len(it.steps) > 1}
+    loops = {track.process_id: track.marked.spans.ends for track in tracks if len(track.steps) > 1}
     found = {}
     for owner, own in by_process(as_arrays(rows)).items():
         first_ns, last_ns = own["opened_ns"][0], own["closed_ns"][0]
@@ -58,7 +58,8 @@ def lost_ns(scene: AdviceContext, recompiles: dict[int, Recompiles]) -> FloatArr
 
 def advise(scene: AdviceContext, recompiles: dict[int, Recompiles]) -> Iterator[Advice]:
     totals = {
-        owner: int((it.spans.ends - it.spans.starts).sum()) for owner, it in recompiles.items()
+        owner: int((each.spans.ends - each.spans.starts).sum())
+        for owner, each in recompiles.items()
     }
     if not totals:
         return

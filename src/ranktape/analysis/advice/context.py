@@ -79,7 +79,7 @@ class AdviceContext:
     def length_ns(self) -> FloatArray:
         if self.matrix is None:
             return np.array(
-                [it.whole["end_ns"] - it.whole["start_ns"] for it in self.gpus if it], float
+                [gpu.whole["end_ns"] - gpu.whole["start_ns"] for gpu in self.gpus if gpu], float
             )
         lengths: FloatArray = self.matrix.times.sum(axis=2, dtype=np.float64)
         return lengths
@@ -127,7 +127,10 @@ class AdviceContext:
 
     def ranks_of(self, process_ids: Iterable[int]) -> list[int]:
         known = self.breakdown.processes
-        return sorted({known[it]["rank"] for it in process_ids if it in known} - {None})
+        return sorted(
+            {known[process_id]["rank"] for process_id in process_ids if process_id in known}
+            - {None}
+        )
 
     def ranks(self, tracks: BoolArray | None = None) -> list[int]:
         return self.ranks_of(
@@ -149,7 +152,7 @@ class AdviceContext:
         """ "12 times a step", or "1,200 times"."""
         each = count / (self.steps or 1)
         number = f"{each:,.0f}" if each >= 9.5 else f"{each:.1f}".removesuffix(".0")
-        return ("once" if number == "1" else f"{number} times") + " a step" * bool(self.steps)
+        return ("once" if number == "1" else f"{number} times") + (" a step" if self.steps else "")
 
     def advice(
         self,
@@ -174,20 +177,21 @@ def set_scene(
 ) -> AdviceContext:
     """It has no lanes if there are neither steps nor kernels."""
     if matrix:
-        gpus = {(it.process_id, it.device): it for it in breakdown.gpus}
+        gpus = {(gpu.process_id, gpu.device): gpu for gpu in breakdown.gpus}
         of_lanes = [
-            None if it.device is None else gpus[it.process_id, it.device] for it in matrix.tracks
+            None if track.device is None else gpus[track.process_id, track.device]
+            for track in matrix.tracks
         ]
         return AdviceContext(
-            run, breakdown, matrix, sample, [it.process_id for it in matrix.tracks], of_lanes
+            run, breakdown, matrix, sample, [track.process_id for track in matrix.tracks], of_lanes
         )
-    work = [int(it.whole["compute_ns"][0]) for it in breakdown.gpus]
+    work = [int(gpu.whole["compute_ns"][0]) for gpu in breakdown.gpus]
     least_ns = _MIN_SHARE_OF_A_LANE * max(work, default=0)
-    used = [it for it, own in zip(breakdown.gpus, work, strict=True) if own > least_ns]
-    return AdviceContext(run, breakdown, None, sample, [it.process_id for it in used], [*used])
+    used = [gpu for gpu, own in zip(breakdown.gpus, work, strict=True) if own > least_ns]
+    return AdviceContext(run, breakdown, None, sample, [gpu.process_id for gpu in used], [*used])
 
 
 def listed(names: list[str]) -> str:
     """ "`a`, `b` and `c`"."""
-    quoted = [f"`{readable(('op', it))}`" for it in names]
+    quoted = [f"`{readable(('op', name))}`" for name in names]
     return " and ".join(filter(None, (", ".join(quoted[:-1]), quoted[-1])))

@@ -74,23 +74,23 @@ def _from_variables(scene: AdviceContext) -> Iterator[Mode]:
     rows = scene.ask("variables", attempt=scene.breakdown.attempt).fetchall()
     owners = {(name, value): process_ids for name, value, process_ids in rows}
     [(has_collectives,)] = scene.run.sql("select exists (from collectives)") if rows else [(False,)]
-    for it in _VARIABLES:
-        is_used = (scene.has_gpu or not it.needs_gpu) and (
-            has_collectives or not it.needs_collectives
+    for variable in _VARIABLES:
+        is_used = (scene.has_gpu or not variable.needs_gpu) and (
+            has_collectives or not variable.needs_collectives
         )
-        if is_used and (process_ids := owners.get((it.name, it.value))):
+        if is_used and (process_ids := owners.get((variable.name, variable.value))):
             yield Mode(
-                it.name,
-                f"{it.name}={it.value} is set, which {it.effect}.",
-                f"Unset {it.name} when you are not debugging.",
+                variable.name,
+                f"{variable.name}={variable.value} is set, which {variable.effect}.",
+                f"Unset {variable.name} when you are not debugging.",
                 f"It is in the environment of {counted(len(process_ids), 'process')}.",
                 process_ids,
-                it.effect == _BLOCKING,
+                variable.effect == _BLOCKING,
             )
 
 
 def _blocking_launches(scene: AdviceContext) -> Iterator[Mode]:
-    owners = [it.process_id for it in scene.gpus if it and it.idle_gaps.are_launches_blocking]
+    owners = [gpu.process_id for gpu in scene.gpus if gpu and gpu.idle_gaps.are_launches_blocking]
     if owners:
         yield Mode(
             "CUDA_LAUNCH_BLOCKING",

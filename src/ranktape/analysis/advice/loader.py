@@ -31,8 +31,10 @@ _WITHOUT_WORKERS = (
 def lost_ns(scene: AdviceContext) -> FloatArray:
     """A wait costs nothing while the GPU still has work."""
     if scene.matrix is None:
-        found = (scene.breakdown.dataloader_wait.get(it) for it in scene.process_ids)
-        return np.array([[it.bare_ns if it else 0] for it in found], float)
+        found = (
+            scene.breakdown.dataloader_wait.get(process_id) for process_id in scene.process_ids
+        )
+        return np.array([[wait.bare_ns if wait else 0] for wait in found], float)
     labels = [
         TimeCategory.STARVED + _DATA if gpu else TimeCategory.BUSY + _DATA for gpu in scene.gpus
     ]

@@ -16,7 +16,7 @@ def advise(scene: AdviceContext) -> Iterator[Advice]:
     if not scene.steps or not scene.matrix or scene.framework == "other":
         return
     # The fullest GPU sets the limit, at any time of the recording.
-    peaks = [it.whole["peak_memory_bytes"][0] for it in scene.gpus if it]
+    peaks = [gpu.whole["peak_memory_bytes"][0] for gpu in scene.gpus if gpu]
     peak = float(np.fmax.reduce(peaks))
     [(size,)] = scene.run.sql("select min(memory_bytes) from devices")
     if not size or not 0 < peak < _LITTLE * size:

@@ -48,7 +48,9 @@ def advise(scene: AdviceContext) -> Iterator[Advice]:
     if generation is not None and generation < 7:
         return
     products = read_products(scene, scene.sample.rules)
-    is_mixed = _share([it for it in products if it.is_reduced]) > _MIXED * _share(products)
+    is_mixed = _share([product for product in products if product.is_reduced]) > _MIXED * _share(
+        products
+    )
     if is_mixed:
         cases = [_misaligned(products), _off_tensor_cores(scene, products)]
     else:
@@ -59,42 +61,51 @@ def advise(scene: AdviceContext) -> Iterator[Advice]:
 
 
 def _share(products: list[Product]) -> float:
-    return sum(it.share for it in products)
+    return sum(product.share for product in products)
 
 
 def _full_precision(scene: AdviceContext, products: list[Product], generation: int | None) -> _Case:
-    chosen = [it for it in products if it.dtype in FULL_PRECISION]
-    off = _share([it for it in chosen if not it.tensor_cores]) / (_share(chosen) or 1)
+    chosen = [product for product in products if product.dtype in FULL_PRECISION]
+    off = _share([product for product in chosen if not product.tensor_cores]) / (
+        _share(chosen) or 1
+    )
     change = scene.fitting(_MIX)
     if scene.framework == "pytorch":
-        change = _MIX_BEFORE_AMPERE if generation == 7 else change + _ALLOW_TF32 * (off > 0.5)
+        change = (
+            _MIX_BEFORE_AMPERE if generation == 7 else change + (_ALLOW_TF32 if off > 0.5 else "")
+        )
     cores = (
         "Most do not use tensor cores" if off > 0.5 else "Most use TF32, at half the 16-bit rate"
     )
-    evidence = [f"{cores}; {_longest(it)}" for it in chosen[:1]]
+    evidence = [f"{cores}; {_longest(product)}" for product in chosen[:1]]
     problem = "There is no mixed precision: products in float32"
     return _Case("no_mixed_precision", chosen, problem, change, evidence)
 
 
 def _off_tensor_cores(scene: AdviceContext, products: list[Product]) -> _Case:
-    chosen = [it for it in products if it.tensor_cores is False and not it.is_misaligned]
+    chosen = [
+        product
+        for product in products
+        if product.tensor_cores is False and not product.is_misaligned
+    ]
     evidence = [
-        f"Other products use 16 bits or fewer. Of these, {_longest(it)}" for it in chosen[:1]
+        f"Other products use 16 bits or fewer. Of these, {_longest(product)}"
+        for product in chosen[:1]
     ]
     problem = "Products that could use tensor cores, and do not,"
     return _Case("off_tensor_cores", chosen, problem, scene.fitting(_MOVE), evidence)
 
 
 def _misaligned(products: list[Product]) -> _Case:
-    chosen = [it for it in products if it.is_misaligned]
+    chosen = [product for product in products if product.is_misaligned]
     multiple = chosen[0].multiple if chosen else 0
     sizes: Counter[int] = Counter()
-    for it in chosen:
-        sizes.update(dict.fromkeys(it.odd_sizes.values(), it.share))
+    for each in chosen:
+        sizes.update(dict.fromkeys(each.odd_sizes.values(), each.share))
     padded = [f"{size:,} to {size + -size % multiple:,}" for size, _ in sizes.most_common(3)]
     change = f"Pad the vocabulary, widths and lengths to multiples of {multiple}"
     change += f": {', '.join(padded)}." if padded else "."
-    evidence = [f"They get slower kernels; {_longest(it)}" for it in chosen[:1]]
+    evidence = [f"They get slower kernels; {_longest(product)}" for product in chosen[:1]]
     problem = f"Products with sizes that are not multiples of {multiple}"
     return _Case("misaligned_shapes", chosen, problem, change, evidence)
 
@@ -109,8 +120,8 @@ def _longest(product: Product) -> str:
 def _weighed(scene: AdviceContext, case: _Case) -> Iterator[Advice]:
     compute = scene.of_gpus("compute_ns")
     gain = sum(
-        it.share * (_GAIN_ON_THEM if it.tensor_cores else _GAIN_FROM_TENSOR_CORES)
-        for it in case.products
+        product.share * (_GAIN_ON_THEM if product.tensor_cores else _GAIN_FROM_TENSOR_CORES)
+        for product in case.products
     )
     product_ns = _share(case.products) * scene.total(compute)
     if not (gained := weigh(scene, gain * compute)):
@@ -123,5 +134,7 @@ def _weighed(scene: AdviceContext, case: _Case) -> Iterator[Advice]:
         gained.saving_ns,
         product_ms=product_ns / 1e6,
         kernel_saving_ms=gained.latent_ns / 1e6,
-        operators=list(dict.fromkeys(it.operator for it in case.products if it.operator))[:5],
+        operators=list(
+            dict.fromkeys(product.operator for product in case.products if product.operator)
+        )[:5],
     )

@@ -27,9 +27,9 @@ def weigh(scene: AdviceContext, gain_ns: FloatArray) -> Gain | None:
     is_worth = scene.is_worth(saving_ns)
     if not is_worth and not scene.is_worth(latent_ns, _MIN_LATENT_SHARE):
         return None
-    time = duration(latent_ns / (scene.steps or 1)) + " a step" * bool(scene.steps)
+    time = duration(latent_ns / (scene.steps or 1)) + (" a step" if scene.steps else "")
     caveat = f"Once the host keeps the GPU busy, the saving could reach {time}."
-    caveats = [caveat] * (saving_ns < _NEARLY_ALL * latent_ns)
+    caveats = [caveat] if saving_ns < _NEARLY_ALL * latent_ns else []
     return Gain(saving_ns if is_worth else None, latent_ns, caveats)
 
 

@@ -49,7 +49,7 @@ def advise(scene: AdviceContext, claimed_ns: FloatArray) -> Iterator[Advice]:
     if is_long.sum() < _MIN_LONG or not scene.is_worth(saving_ns, _MIN_SHARE):
         return
     times = matrix.times.mean(axis=0)[kept]
-    places = np.array([WORK.index(it) for it in _CAUSES])
+    places = np.array([WORK.index(cause) for cause in _CAUSES])
     phases = times[:, TimeCategory.BUSY + places] + times[:, TimeCategory.STARVED + places]
     usual, growth = np.median(phases[~is_long], axis=0), np.median(phases[is_long], axis=0)
     phase = list(_CAUSES)[(growth - usual).argmax()]
@@ -61,7 +61,7 @@ def advise(scene: AdviceContext, claimed_ns: FloatArray) -> Iterator[Advice]:
         f"Steps are uneven: {len(numbers):,} of {scene.steps:,} take "
         f"{duration(saving_ns / len(numbers))} more than the usual {duration(usual_ns)}."
     )
-    shown = ", ".join(map(str, numbers[:5])) + " and more" * (len(numbers) > 5)
+    shown = ", ".join(map(str, numbers[:5])) + (" and more" if len(numbers) > 5 else "")
     evidence = [f"They are steps {shown}, and most of the extra time is in {place}."]
     yield scene.advice(
         "uneven_steps", summary, change, evidence, saving_ns, long_steps=len(numbers), phase=phase

@@ -46,10 +46,13 @@ class Change:
         sides = (self.before, self.after)
         if self.is_from_pauses:
             return min(
-                _STANDARD_ERRORS * it.usual_deviation_ns / math.sqrt(it.steps) for it in sides
+                _STANDARD_ERRORS * measure.usual_deviation_ns / math.sqrt(measure.steps)
+                for measure in sides
             )
-        error = math.sqrt(sum(it.deviation_ns**2 / max(it.steps - 1, 1) for it in sides))
-        usual = math.sqrt(sum(it.usual_deviation_ns**2 for it in sides) / 2)
+        error = math.sqrt(
+            sum(measure.deviation_ns**2 / max(measure.steps - 1, 1) for measure in sides)
+        )
+        usual = math.sqrt(sum(measure.usual_deviation_ns**2 for measure in sides) / 2)
         return max(_STANDARD_ERRORS * error, _DEVIATIONS * usual, _MIN_SHARE * self.before.mean_ns)
 
     @property

@@ -37,8 +37,8 @@ class Side:
 
     @property
     def unfinished(self) -> list[Row]:
-        ranks = (it for it in self.breakdown.processes.values() if it["role"] == "main")
-        return [it for it in ranks if it["state"] in ("failed", "killed")]
+        ranks = (row for row in self.breakdown.processes.values() if row["role"] == "main")
+        return [rank for rank in ranks if rank["state"] in ("failed", "killed")]
 
     def phases(self) -> dict[str, FloatArray]:
         """By lane and step. Waits are left out, since they only mirror another rank's work."""
@@ -82,11 +82,11 @@ def diff_of(a: Side, b: Side, most: int) -> Row:
     least_ns = _MIN_LISTED * step.before.mean_ns
     phases, pairs = _phase_changes(a, b, step.ns)
     names = [
-        it
-        for it in _name_changes(a, b, pairs)
-        if it["is_clear"] and abs(it["change_ms"]) * 1e6 > least_ns
+        item
+        for item in _name_changes(a, b, pairs)
+        if item["is_clear"] and abs(item["change_ms"]) * 1e6 > least_ns
     ]
-    names.sort(key=lambda it: -abs(it["change_ms"]))
+    names.sort(key=lambda item: -abs(item["change_ms"]))
     collectives = [
         {"name": name, **Change(Measure.of(old), Measure.of(new)).as_row()}
         for (name, old), new in zip(a.transfers().items(), b.transfers().values(), strict=True)
@@ -123,7 +123,7 @@ def _endings(a: Side, b: Side) -> Iterator[str]:
     """Quick steps are little comfort in a job that then hung or died."""
     for letter, side in (("A", a), ("B", b)):
         if ended := side.unfinished:
-            numbers = {it["rank"] for it in ended} - {None}
+            numbers = {row["rank"] for row in ended} - {None}
             who = named_ranks(numbers) if numbers else "it"
             yield f"{letter} did not finish: {who} failed or got killed. Its report says why."
         codes = (code for (code,) in side.run.sql("select distinct code from diagnostics"))
@@ -182,7 +182,7 @@ def _name_changes(a: Side, b: Side, pairs: list[tuple[int, int]]) -> Iterator[Ro
     def measure(name: Name, tracks: list[dict[Name, Cost]], steps: int) -> tuple[Measure, float]:
         own = [track.get(name, Cost()) for track in tracks]
         mean_ns, calls, variance = np.mean(
-            [(it.mean_ns, it.calls, it.variance) for it in own], axis=0
+            [(cost.mean_ns, cost.calls, cost.variance) for cost in own], axis=0
         )
         return Measure(float(mean_ns), float(np.sqrt(variance)), 0, steps), float(calls)
 
@@ -215,7 +215,7 @@ def _sentences(
     if abs(a.paused_share - b.paused_share) > _MIN_LISTED:
         shares = f"{a.paused_share:.0%} of A and {b.paused_share:.0%} of B"
         yield f"Evaluations and checkpoints, which take {shares}, are left out where steps allow."
-    sizes = [len(it.matrix.tracks) for it in (a, b)]
+    sizes = [len(side.matrix.tracks) for side in (a, b)]
     if sizes[0] != sizes[1]:
         yield f"The jobs differ in size: {counted(sizes[0], 'rank')}, and then {sizes[1]:,}."
     if a.matrix.tracks[0].marked.mark != b.matrix.tracks[0].marked.mark:
@@ -223,18 +223,18 @@ def _sentences(
 
 
 def _place(step: Change, phases: list[Row], names: list[Row]) -> Iterator[str]:
-    phase = max(phases, key=lambda it: it["change_ms"] * step.ns)
+    phase = max(phases, key=lambda row: row["change_ms"] * step.ns)
     change_ms = phase["change_ms"]
     if change_ms * 1e6 / step.ns < 0.25:
         yield "No phase accounts for it: the ranks wait for each other differently."
         return
     where = f" on {named_ranks(phase['ranks'])}" if phase["ranks"] else ""
     subject = "the collectives' transfers" if phase["name"] == "transfer" else phase["name"]
-    amount = "+" * (change_ms > 0) + duration(change_ms * 1e6)
+    amount = ("+" if change_ms > 0 else "") + duration(change_ms * 1e6)
     yield f"The largest change is in {subject}{where}: {amount}."
-    holding = [it for it in names if it["change_ms"] / change_ms > _EXPLAINS]
+    holding = [name for name in names if name["change_ms"] / change_ms > _EXPLAINS]
     # A host's calls only wait for the kernels that changed.
-    holding = [it for it in holding if noun(it["kind"]) == "kernel"] or holding
+    holding = [row for row in holding if noun(row["kind"]) == "kernel"] or holding
     if holding and phase["name"] != "transfer":
-        innermost = min(holding, key=lambda it: max(it["before_ms"], it["after_ms"]))
+        innermost = min(holding, key=lambda row: max(row["before_ms"], row["after_ms"]))
         yield f"It is in the {shown((innermost['kind'], innermost['name']))}."

@@ -22,15 +22,17 @@ def find_failures(run: Run, attempt: int) -> list[Finding]:
     if scene.query("unfinished") == [(0,)]:
         return []
     waits = find_waits(scene)
-    idle = [it for it in waits if _is_idle_server(scene, it)]
-    finding = _explain(scene, [it for it in waits if not _is_idle_server(scene, it)])
+    idle = [wait for wait in waits if _is_idle_server(scene, wait)]
+    finding = _explain(scene, [wait for wait in waits if not _is_idle_server(scene, wait)])
     return list(filter(None, (finding, _idle_note(scene, stalled_waits(scene, idle)))))
 
 
 def _explain(scene: FinalState, waits: list[Wait]) -> Finding | None:
     stalled, deaths = stalled_waits(scene, waits), Deaths(scene, waits)
     was_alone = deaths.was_alone
-    has_failed = any(it.state == "failed" or it.signal == SIGABRT for it in scene.ranks.values())
+    has_failed = any(
+        rank.state == "failed" or rank.signal == SIGABRT for rank in scene.ranks.values()
+    )
     if (stalled or was_alone or has_failed) and (mismatch := find_mismatch(scene, waits)):
         return mismatch
     if stalled:
@@ -41,7 +43,7 @@ def _explain(scene: FinalState, waits: list[Wait]) -> Finding | None:
                 return stall
     if rendezvous := find_failed_rendezvous(scene):
         late = set(rendezvous.ranks)
-        if not was_alone or late.isdisjoint(it.rank for it in deaths.first):
+        if not was_alone or late.isdisjoint(rank.rank for rank in deaths.first):
             return rendezvous
     if was_alone:
         return deaths.cancellation() or deaths.fault()
@@ -51,15 +53,15 @@ def _explain(scene: FinalState, waits: list[Wait]) -> Finding | None:
 
 def _stall_follows_death(scene: FinalState, deaths: Deaths, chains: Chains) -> bool:
     """False where the first to die had been hanging, or had timed out waiting for another."""
-    if deaths.first[0].signal == SIGTERM and any(it.gave_up for it in chains.waits):
+    if deaths.first[0].signal == SIGTERM and any(wait.gave_up for wait in chains.waits):
         return False  # the launcher's answer to a peer's timeout
     return all(
-        it.silent_ns <= (scene.stall_ns if it.was_struck else max(scene.stall_ns, SHUTDOWN_NS))
+        rank.silent_ns <= (scene.stall_ns if rank.was_struck else max(scene.stall_ns, SHUTDOWN_NS))
         and not any(
-            it.rank in wait.waiters and wait.waiters[it.rank].waited_ns > scene.least_stall_ns
+            rank.rank in wait.waiters and wait.waiters[rank.rank].waited_ns > scene.least_stall_ns
             for wait in chains.waits
         )
-        for it in deaths.first
+        for rank in deaths.first
     )
 
 
@@ -70,8 +72,8 @@ def _is_only_shutdown(scene: FinalState, stall: Finding) -> bool:
         stall.details["seconds"] * SECOND < SHUTDOWN_NS
         and bool(ranks)
         and all(
-            it and it.has_ended and not it.was_struck and it.silent_ns <= scene.stall_ns
-            for it in ranks
+            rank and rank.has_ended and not rank.was_struck and rank.silent_ns <= scene.stall_ns
+            for rank in ranks
         )
     )
 
@@ -82,13 +84,14 @@ def _is_idle_server(scene: FinalState, wait: Wait) -> bool:
         return False
     peers = [scene.ranks[it] for it in wait.awaited if it in scene.ranks]
     [(number, waiter), *_] = wait.waiters.items()
-    if wait.reason == "any_source" and all(it.state == "finished" for it in peers):
+    if wait.reason == "any_source" and all(rank.state == "finished" for rank in peers):
         return bool(peers)
-    if not scene.ranks[number].stepped_ns and all(it.state == "finished" for it in peers):
-        return any(it.stepped_ns for it in peers)
+    if not scene.ranks[number].stepped_ns and all(rank.state == "finished" for rank in peers):
+        return any(rank.stepped_ns for rank in peers)
     return any(
-        it.stepped_ns > waiter.start_ns + scene.least_stall_ns and it.silent_ns <= scene.stall_ns
-        for it in peers
+        rank.stepped_ns > waiter.start_ns + scene.least_stall_ns
+        and rank.silent_ns <= scene.stall_ns
+        for rank in peers
     )
 
 

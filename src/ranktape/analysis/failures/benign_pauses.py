@@ -44,7 +44,7 @@ def _is_setup(scene: FinalState, wait: Wait) -> bool:
 def excuse_of(scene: FinalState, rank: Rank, wait: Wait | None) -> Excuse | None:
     """Why the rank may rightly be silent."""
     ranges, frames = scene.open_ranges(rank), scene.present_stack(rank)
-    kinds = {it.kind for it in ranges}
+    kinds = {open_range.kind for open_range in ranges}
     found = []
     if "checkpoint" in kinds or any(map(_SAVER.search, frames)):
         found.append(SAVING)
@@ -53,17 +53,17 @@ def excuse_of(scene: FinalState, rank: Rank, wait: Wait | None) -> Excuse | None
     if any(map(_COMPILER.search, frames)):
         found.append(COMPILING)
     if any(map(_EVALUATOR.search, frames)) or any(
-        "evaluation" in (it.kind, it.mode) for it in ranges
+        "evaluation" in (open_range.kind, open_range.mode) for open_range in ranges
     ):
         found.append(EVALUATING)
-    if any(it.name == "DataLoader.start" for it in ranges):
+    if any(open_range.name == "DataLoader.start" for open_range in ranges):
         found.append(_LOADING)
     if not rank.has_ended or (rank.silent_ns < _GIVEN_UP_AFTER_NS and not (wait and wait.gave_up)):
         if not rank.stepped_ns and kinds & {"data", "module", "backward", "step"}:
             found.append(FIRST_STEP)
         if wait and _is_setup(scene, wait) and not rank.has_run_forward:
             found.append(STARTING)
-    return next((it for it in found if rank.silent_ns < it.most_silent_ns), None)
+    return next((excuse for excuse in found if rank.silent_ns < excuse.most_silent_ns), None)
 
 
 def occupation_of(rank: Rank, since_ns: int) -> Excuse:

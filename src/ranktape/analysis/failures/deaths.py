@@ -27,7 +27,7 @@ def _manner(rank: Rank) -> tuple[int | None, int | None]:
 class Deaths:
     def __init__(self, scene: FinalState, waits: list[Wait]) -> None:
         self._scene = scene
-        self._waits = [it for it in waits if it.awaited and not scene.ended_unrecorded]
+        self._waits = [wait for wait in waits if wait.awaited and not scene.ended_unrecorded]
         self.first = self._find_first()
 
     def _last_ns(self, rank: Rank) -> int:
@@ -50,20 +50,22 @@ class Deaths:
             for number in wait.awaited
         }
         ended = [
-            it
-            for it in ranks.values()
-            if it.has_ended and (it.state != "finished" or it.rank in left_early)
+            each
+            for each in ranks.values()
+            if each.has_ended and (each.state != "finished" or each.rank in left_early)
         ]
         if not ended:
             return []
         # Where a recording broke off, the last sign of life is not the end.
-        earliest_ns = min((self._last_ns(it) for it in ended if not it.is_cut), default=0)
+        earliest_ns = min((self._last_ns(each) for each in ended if not each.is_cut), default=0)
         ended = [
-            it for it in ended if not earliest_ns or self._last_ns(it) <= earliest_ns + SHUTDOWN_NS
+            each
+            for each in ended
+            if not earliest_ns or self._last_ns(each) <= earliest_ns + SHUTDOWN_NS
         ]
-        numbers = {it.rank for it in ended}
+        numbers = {each.rank for each in ended}
         victims = {
-            n for it in self._waits if not numbers.isdisjoint(it.awaited) for n in it.waiters
+            n for wait in self._waits if not numbers.isdisjoint(wait.awaited) for n in wait.waiters
         }
 
         def suspicion(rank: Rank) -> int:
@@ -72,20 +74,22 @@ class Deaths:
                 return 0
             return 1 + (rank.signal in _ASKED_TO_END) + 2 * (rank.rank in victims)
 
-        best = min(ended, key=lambda it: (suspicion(it), self._last_ns(it)))
+        best = min(ended, key=lambda each: (suspicion(each), self._last_ns(each)))
         return [
-            it for it in ended if (suspicion(it), _manner(it)) == (suspicion(best), _manner(best))
+            each
+            for each in ended
+            if (suspicion(each), _manner(each)) == (suspicion(best), _manner(best))
         ]
 
     @property
     def _others(self) -> list[Rank]:
-        numbers = {it.rank for it in self.first}
-        return [it for it in self._scene.ranks.values() if it.rank not in numbers]
+        numbers = {rank.rank for rank in self.first}
+        return [rank for rank in self._scene.ranks.values() if rank.rank not in numbers]
 
     @property
     def _wait(self) -> Wait | None:
-        numbers = {it.rank for it in self.first}
-        return next((it for it in self._waits if not numbers.isdisjoint(it.awaited)), None)
+        numbers = {rank.rank for rank in self.first}
+        return next((wait for wait in self._waits if not numbers.isdisjoint(wait.awaited)), None)
 
     @property
     def was_alone(self) -> bool:
@@ -93,19 +97,19 @@ class Deaths:
         if not self.first or not (others := self._others):
             return False
         first, wait = self.first[0], self._wait
-        if all(it.state == "finished" for it in others):
-            return any(it.active_ns > self._last_ns(first) + SHUTDOWN_NS for it in others)
+        if all(rank.state == "finished" for rank in others):
+            return any(rank.active_ns > self._last_ns(first) + SHUTDOWN_NS for rank in others)
         if (
-            any(it.seen_ns > self._last_ns(first) + SHUTDOWN_NS for it in others)
+            any(rank.seen_ns > self._last_ns(first) + SHUTDOWN_NS for rank in others)
             and not first.is_cut
         ):
             return True
         [(was_interrupted, launcher_failed)] = self._scene.query("launchers")
-        if was_interrupted or any(it.signal == SIGINT for it in self._scene.ranks.values()):
+        if was_interrupted or any(rank.signal == SIGINT for rank in self._scene.ranks.values()):
             return False
-        if first.signal in _ASKED_TO_END and any(it.signal == first.signal for it in others):
+        if first.signal in _ASKED_TO_END and any(rank.signal == first.signal for rank in others):
             return False
-        if any(not it.has_ended or _manner(it) != _manner(first) for it in others):
+        if any(not rank.has_ended or _manner(rank) != _manner(first) for rank in others):
             return True
         # All ended alike, so only an error in a peer's call shows that these went first.
         return wait is not None and any(
@@ -134,7 +138,7 @@ class Deaths:
             them = agreeing(ranks, "it", "them")
             summary += f" {capitalised(named_ranks(wait.waiters))} waited for {them} in "
             summary += f"{call_of(wait)}."
-        numbers = [it.rank for it in ranks]
+        numbers = [rank.rank for rank in ranks]
         finding = Finding("dead_rank", numbers, summary, advice, details={"reason": reason})
         finding.evidence = _fates(self._others)
         return portrayed(scene, finding, ranks, wait)
@@ -154,11 +158,11 @@ class Deaths:
 
     def note(self) -> Finding | None:
         """For an end that is no one rank's fault."""
-        ranks = [it for it in self._scene.ranks.values() if it.state in ("failed", "killed")]
+        ranks = [rank for rank in self._scene.ranks.values() if rank.state in ("failed", "killed")]
         if not ranks:
             return None
-        first = next((it for it in ranks if it.signal == SIGINT), None) or next(
-            (it for it in self.first if it in ranks), ranks[0]
+        first = next((rank for rank in ranks if rank.signal == SIGINT), None) or next(
+            (rank for rank in self.first if rank in ranks), ranks[0]
         )
         verb = "" if first.exit_code is not None else agreeing(ranks, "was ", "were ")
         summary = f"{capitalised(who(ranks))} {verb}{ending(first)}"
@@ -169,8 +173,10 @@ class Deaths:
             summary += f"{self._place(first)}. None was seen to stall or to go first."
         advice = "The job's own output says why." if first.state == "failed" else ""
         finding = Finding(first.state, [], summary, advice, details={"reason": first.state})
-        finding.evidence = _fates(ranks) if len({_manner(it) for it in ranks}) > 1 else []
-        return portrayed(self._scene, finding, [first, *(it for it in ranks if it is not first)])
+        finding.evidence = _fates(ranks) if len({_manner(rank) for rank in ranks}) > 1 else []
+        return portrayed(
+            self._scene, finding, [first, *(rank for rank in ranks if rank is not first)]
+        )
 
 
 def _fates(ranks: list[Rank]) -> list[str]:

@@ -32,8 +32,8 @@ def who(ranks: Sequence[Rank]) -> str:
     """ "rank 2 (node n1)"."""
     if ranks[0].rank == NO_RANK:
         return "the process"
-    places = named_places([it.node for it in ranks], [it.pod for it in ranks])
-    return named_ranks([it.rank for it in ranks]) + (places and f" ({places})")
+    places = named_places([rank.node for rank in ranks], [rank.pod for rank in ranks])
+    return named_ranks([rank.rank for rank in ranks]) + (places and f" ({places})")
 
 
 def agreeing(subjects: Collection[object], one: str, several: str) -> str:
@@ -60,7 +60,7 @@ def signal_name(number: int) -> str:
 
 def phase_of(scene: FinalState, rank: Rank) -> str:
     """A loader's transforms and backward's recomputation are module calls too."""
-    kinds = {it.kind for it in scene.open_ranges(rank)}
+    kinds = {open_range.kind for open_range in scene.open_ranges(rank)}
     order = ("gc", "data", "backward", "module", "optimizer")
     return next((_CAUSES[kind] for kind in order if kind in kinds), "other")
 
@@ -82,7 +82,7 @@ def whereabouts(scene: FinalState, rank: Rank) -> str:
     elif not words and rank.last_range:
         words.append(f"after {rank.last_range}")
     if frames := scene.present_stack(rank):
-        own = [it for it in frames if not _LIBRARY.search(it)]
+        own = [frame for frame in frames if not _LIBRARY.search(frame)]
         words.append(f"at {_short((own or frames)[-1])}")
     return ", ".join(words) or "before any recorded work"
 
@@ -103,10 +103,13 @@ def portrayed(
     if ranks:
         first, stack = ranks[0], scene.last_stack(ranks[0])
         details |= {
-            "about_ranks": [it.rank for it in ranks if it.rank != NO_RANK],
+            "about_ranks": [rank.rank for rank in ranks if rank.rank != NO_RANK],
             "signal": first.signal,
             "exit_code": first.exit_code,
-            "open_ranges": [{"kind": it.kind, "name": it.name} for it in scene.open_ranges(first)],
+            "open_ranges": [
+                {"kind": open_range.kind, "name": open_range.name}
+                for open_range in scene.open_ranges(first)
+            ],
             "stack": stack.frames if stack else [],
         }
         if finding.cause == "other":
@@ -120,17 +123,17 @@ def portrayed(
 def _evidence(scene: FinalState, rank: Rank) -> list[str]:
     owner = "The process" if rank.rank == NO_RANK else capitalised(named_ranks([rank.rank]))
     lines = []
-    if names := [it.name for it in scene.open_ranges(rank)]:
-        shown = ["…"] * (len(names) > _MAX_RANGES) + names[-_MAX_RANGES:]
+    if names := [open_range.name for open_range in scene.open_ranges(rank)]:
+        shown = (["…"] if len(names) > _MAX_RANGES else []) + names[-_MAX_RANGES:]
         lines.append(f"{owner}'s open ranges, outermost first: {' > '.join(shown)}.")
     elif rank.last_range:
         lines.append(f"{owner} has no open range. The last that it began was {rank.last_range}.")
     if (stack := scene.last_stack(rank)) and stack.frames:
         age_ns = rank.active_ns - stack.taken_ns
-        if stack.taken_ns < rank.stepped_ns and any("importlib" in it for it in stack.frames):
+        if stack.taken_ns < rank.stepped_ns and any("importlib" in frame for frame in stack.frames):
             return lines  # it is from the start-up, and says nothing of what came after
         when = f", from {duration(age_ns)} before its last work" if age_ns > 0 else ""
-        frames = [_short(it) for it in stack.frames[::-1][:_MAX_FRAMES]]
-        frames += ["…"] * (len(stack.frames) > _MAX_FRAMES)
+        frames = [_short(frame) for frame in stack.frames[::-1][:_MAX_FRAMES]]
+        frames += ["…"] if len(stack.frames) > _MAX_FRAMES else []
         lines.append(f"{owner}'s last Python stack{when}, innermost first: {' < '.join(frames)}.")
     return lines

@@ -11,7 +11,7 @@ SECOND = 10**9
 NO_RANK = -1  # the one process of a job that has no ranks
 SHUTDOWN_NS = 3 * SECOND  # allows for clocks, for sampling, and for Python's own shutdown
 
-_PACKAGE = "analysis.stops"
+_PACKAGE = "analysis.failures"
 _USUAL_STEPS, _LONGEST_STEPS = 5, 2
 _MIN_STALL_NS, _MIN_LIVE_STALL_NS = SECOND // 4, SECOND
 
@@ -99,18 +99,18 @@ class FinalState:
 
         So it counts only if it is dead and the workers did not finish.
         """
-        present = [it for it in self._every_rank if it.state != "missing"]
-        workers = [it for it in present if not it.is_server]
-        is_needed = any(it.state != "finished" for it in workers) or not workers
+        present = [rank for rank in self._every_rank if rank.state != "missing"]
+        workers = [rank for rank in present if not rank.is_server]
+        is_needed = any(rank.state != "finished" for rank in workers) or not workers
         return {
-            it.rank: it
-            for it in present
-            if not it.is_server or (is_needed and it.state in ("failed", "killed"))
+            rank.rank: rank
+            for rank in present
+            if not rank.is_server or (is_needed and rank.state in ("failed", "killed"))
         }
 
     @cached_property
     def missing(self) -> set[int]:
-        return {it.rank for it in self._every_rank if it.state == "missing"}
+        return {rank.rank for rank in self._every_rank if rank.state == "missing"}
 
     @cached_property
     def _every_rank(self) -> list[Rank]:
@@ -118,19 +118,19 @@ class FinalState:
 
     @cached_property
     def is_live(self) -> bool:
-        return not all(it.has_ended for it in self.ranks.values())
+        return not all(rank.has_ended for rank in self.ranks.values())
 
     @cached_property
     def ended_unrecorded(self) -> bool:
         """The window had closed by then, so where the ranks stand is not where they ended."""
-        ends = [it.end_ns for it in self.ranks.values() if it.is_end_known and it.end_ns]
-        recorded_ns = max((it.seen_ns for it in self.ranks.values()), default=0)
-        has_work = any(it.last_range for it in self.ranks.values())
+        ends = [rank.end_ns for rank in self.ranks.values() if rank.is_end_known and rank.end_ns]
+        recorded_ns = max((rank.seen_ns for rank in self.ranks.values()), default=0)
+        has_work = any(rank.last_range for rank in self.ranks.values())
         return has_work and bool(ends) and min(ends) > recorded_ns + 2 * SHUTDOWN_NS
 
     @cached_property
     def has_steps(self) -> bool:
-        return any(it.stepped_ns for it in self.ranks.values())
+        return any(rank.stepped_ns for rank in self.ranks.values())
 
     @cached_property
     def _pace_ns(self) -> tuple[int, int]:
@@ -168,4 +168,4 @@ class FinalState:
         return [OpenRange(*it) for it in self._open_ranges.get(rank.process_id, [])]
 
     def is_in_step_call(self, rank: Rank) -> bool:
-        return any(it.kind == "step" for it in self.open_ranges(rank))
+        return any(open_range.kind == "step" for open_range in self.open_ranges(rank))

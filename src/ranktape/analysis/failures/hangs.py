@@ -23,19 +23,19 @@ _MAX_LINKS = 4
 def stalled_waits(scene: FinalState, waits: list[Wait]) -> list[Wait]:
     """Once a rank has timed out, it no longer matters what the job got over before."""
     return [
-        it
-        for it in waits
-        if it.waited_ns > (scene.least_stall_ns if it.gave_up else scene.stall_ns)
+        wait
+        for wait in waits
+        if wait.waited_ns > (scene.least_stall_ns if wait.gave_up else scene.stall_ns)
     ]
 
 
 def explain_stall(scene: FinalState, chains: Chains) -> Finding | None:
     if roots := chains.roots():
-        present = [scene.ranks[it] for it in roots if it in scene.ranks]
+        present = [scene.ranks[root] for root in roots if root in scene.ranks]
         return _behind(scene, chains, present) if present else _missing(scene, chains, roots)
     if cycle := chains.cycle():
         return _deadlock(scene, chains, cycle)
-    wait = next((it for it in chains.waits if not it.awaited), None)
+    wait = next((each for each in chains.waits if not each.awaited), None)
     return _all_entered(scene, chains, wait) if wait else None
 
 
@@ -44,10 +44,12 @@ def _waiting(
 ) -> tuple[str, dict[str, object]]:
     """ "Ranks 0, 2 have waited 12 s", and the same as details."""
     ranks = sorted(chains.waiting - set(besides))
-    longest_ns = max(it.waited_ns for it in chains.waits)
-    is_over = all(scene.ranks[it].has_ended for it in ranks)
+    longest_ns = max(wait.waited_ns for wait in chains.waits)
+    is_over = all(scene.ranks[rank].has_ended for rank in ranks)
     verb = "waited" if is_over else agreeing(ranks, "has waited", "have waited")
-    end = ", until the call failed" if is_over and any(it.gave_up for it in chains.waits) else ""
+    end = (
+        ", until the call failed" if is_over and any(wait.gave_up for wait in chains.waits) else ""
+    )
     return (
         f"{capitalised(named_ranks(ranks))} {verb} {duration(longest_ns)}{end}.",
         {"waiting_ranks": ranks, "seconds": round(longest_ns / 1e9, 3)},
@@ -56,8 +58,8 @@ def _waiting(
 
 def _links(waits: list[Wait]) -> list[str]:
     return [
-        f"In {call_of(it)}, {named_ranks(it.waiters)} waited for {named_ranks(it.awaited)}."
-        for it in [it for it in waits if it.awaited][:_MAX_LINKS]
+        f"In {call_of(each)}, {named_ranks(each.waiters)} waited for {named_ranks(each.awaited)}."
+        for each in [wait for wait in waits if wait.awaited][:_MAX_LINKS]
     ]
 
 
@@ -80,7 +82,7 @@ def _is_stuck(scene: FinalState, rank: Rank, wait: Wait, waited_ns: int) -> bool
     ):
         return True
     # Its own signs of life come only once a second, and not at all if it is frozen.
-    is_near = any(scene.ranks[it].host == rank.host for it in wait.waiters)
+    is_near = any(scene.ranks[waiter].host == rank.host for waiter in wait.waiters)
     slack_ns = 0 if is_near else _CLOCK_ERROR_NS
     least_ns = scene.least_stall_ns if rank.has_ended else max(scene.least_stall_ns, _FROZEN_NS)
     return worked_ns <= scene.least_stall_ns + slack_ns and (
@@ -100,27 +102,29 @@ def _excuse(scene: FinalState, rank: Rank, wait: Wait, waited_ns: int) -> Excuse
 
 
 def _behind(scene: FinalState, chains: Chains, roots: list[Rank]) -> Finding | None:
-    waited_ns = max(it.waited_ns for it in chains.waits)
+    waited_ns = max(wait.waited_ns for wait in chains.waits)
     wait_for: dict[int, Wait] = {}
-    for wait in sorted(chains.waits, key=lambda it: (it.is_pair, len(it.waiters)), reverse=True):
+    for wait in sorted(
+        chains.waits, key=lambda wait: (wait.is_pair, len(wait.waiters)), reverse=True
+    ):
         wait_for |= dict.fromkeys(wait.awaited, wait)
     # A rank that finished without a pause did not hang: it left early.
     roots = [
-        it
-        for it in roots
-        if not it.is_cut and (it.state != "finished" or it.silent_ns > scene.stall_ns)
+        rank
+        for rank in roots
+        if not rank.is_cut and (rank.state != "finished" or rank.silent_ns > scene.stall_ns)
     ]
-    excused = {it.rank: _excuse(scene, it, wait_for[it.rank], waited_ns) for it in roots}
-    if stuck := [it for it in roots if not excused[it.rank]]:
+    excused = {rank.rank: _excuse(scene, rank, wait_for[rank.rank], waited_ns) for rank in roots}
+    if stuck := [rank for rank in roots if not excused[rank.rank]]:
         return _hang(scene, chains, stuck, wait_for[stuck[0].rank])
     if not roots or not (excuse := excused[roots[0].rank]):
         return None
-    alike = [it for it in roots if excused[it.rank] == excuse]
+    alike = [rank for rank in roots if excused[rank.rank] == excuse]
     return _note(scene, chains, alike, wait_for[alike[0].rank], excuse)
 
 
 def _hang(scene: FinalState, chains: Chains, stuck: list[Rank], wait: Wait) -> Finding:
-    numbers, first = [it.rank for it in stuck], stuck[0]
+    numbers, first = [rank.rank for rank in stuck], stuck[0]
     waiting, details = _waiting(scene, chains, numbers)
     verb = "hung" if first.has_ended else agreeing(stuck, "hangs", "hang")
     it, its = agreeing(stuck, "it", "they"), agreeing(stuck, "its", "their")
@@ -152,7 +156,7 @@ def _was(rank: Rank) -> str:
 def _note(
     scene: FinalState, chains: Chains, ranks: list[Rank], wait: Wait, excuse: Excuse
 ) -> Finding:
-    waiting, details = _waiting(scene, chains, [it.rank for it in ranks])
+    waiting, details = _waiting(scene, chains, [rank.rank for rank in ranks])
     verb = agreeing(ranks, "was", "were") if ranks[0].has_ended else agreeing(ranks, "is", "are")
     summary = f"{capitalised(who(ranks))} {verb} {excuse.doing}. {waiting}"
     advice = "If that was a timeout, give init_process_group a longer one." if wait.gave_up else ""
@@ -162,7 +166,7 @@ def _note(
 
 
 def _missing(scene: FinalState, chains: Chains, missing: list[int]) -> Finding:
-    wait = next(it for it in chains.waits if it.reason == "missing")
+    wait = next(each for each in chains.waits if each.reason == "missing")
     waiting, details = _waiting(scene, chains, [])
     summary = (
         f"The job hangs in {call_of(wait)}, which every recorded member entered, "
@@ -176,13 +180,15 @@ def _missing(scene: FinalState, chains: Chains, missing: list[int]) -> Finding:
 def _deadlock(scene: FinalState, chains: Chains, cycle: list[Wait]) -> Finding:
     awaited = {rank for wait in cycle for rank in wait.awaited}
     members = sorted(awaited & {rank for wait in cycle for rank in wait.waiters})
-    odd = min(cycle, key=lambda it: len(it.waiters))
-    is_minority = len(cycle) == 2 and 2 * len(odd.waiters) < sum(len(it.waiters) for it in cycle)
+    odd = min(cycle, key=lambda wait: len(wait.waiters))
+    is_minority = len(cycle) == 2 and 2 * len(odd.waiters) < sum(
+        len(wait.waiters) for wait in cycle
+    )
     culprits = sorted(odd.waiters) if is_minority else members
     waiting, details = _waiting(scene, chains, culprits if is_minority else [])
-    ranks = [scene.ranks[it] for it in culprits]
+    ranks = [scene.ranks[culprit] for culprit in culprits]
     if is_minority:
-        usual = next(it for it in cycle if it is not odd)
+        usual = next(wait for wait in cycle if wait is not odd)
         what = f"entered {call_of(odd)} while the others entered {call_of(usual)}: a deadlock."
     else:
         what = "wait for each other in a cycle: a deadlock."
@@ -194,11 +200,11 @@ def _deadlock(scene: FinalState, chains: Chains, cycle: list[Wait]) -> Finding:
 
 
 def _all_entered(scene: FinalState, chains: Chains, wait: Wait) -> Finding | None:
-    ranks = [scene.ranks[it] for it in wait.waiters]
+    ranks = [scene.ranks[waiter] for waiter in wait.waiters]
     # A first collective also connects the ranks, and a large one is rightly slow.
     if wait.reason == "any_source" or (not scene.has_steps and wait.waited_ns < 30 * SECOND):
         return None
-    if all(benign_pauses.excuse_of(scene, it, None) for it in ranks):
+    if all(benign_pauses.excuse_of(scene, rank, None) for rank in ranks):
         return None
     waiting, details = _waiting(scene, chains, [])
     summary = f"Every member entered {call_of(wait)} and none finished it. {waiting}"

@@ -17,7 +17,7 @@ def find_mismatch(scene: FinalState, waits: list[Wait]) -> Finding | None:
     ranks = [scene.ranks[it] for it in odd if it in scene.ranks]
     if not ranks:
         return None
-    sizes_only = all(it[2] == name for it in others)
+    sizes_only = all(other[2] == name for other in others)
 
     def call(name: str, size: int | None) -> str:
         return f"{name} of {size:,} bytes" if sizes_only and size is not None else name
@@ -33,14 +33,19 @@ def find_mismatch(scene: FinalState, waits: list[Wait]) -> Finding | None:
         if sizes_only
         else "Look for a branch or a loop count that differs by rank, as with uneven data."
     )
-    waited_ns = max((it.waited_ns for it in waits if it.group == group), default=0)
+    waited_ns = max((wait.waited_ns for wait in waits if wait.group == group), default=0)
     details = {
         "reason": "different_size" if sizes_only else "different_collective",
         "collective": {"name": name, "group": group, "seq": seq},
         "waiting_ranks": [] if is_tie else usual,
         "seconds": round(waited_ns / 1e9, 3),
-        "versions": [{"name": it[2], "bytes": it[3], "ranks": it[4]} for it in versions],
+        "versions": [
+            {"name": version[2], "bytes": version[3], "ranks": version[4]} for version in versions
+        ],
     }
-    evidence = [f"{capitalised(named_ranks(it[4]))}: {call(*it[2:4])}." for it in versions[:4]]
+    evidence = [
+        f"{capitalised(named_ranks(version[4]))}: {call(*version[2:4])}."
+        for version in versions[:4]
+    ]
     finding = Finding("hang", odd, summary, advice, evidence=evidence, details=details)
     return portrayed(scene, finding, ranks)

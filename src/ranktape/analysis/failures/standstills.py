@@ -19,13 +19,13 @@ def find_failed_rendezvous(scene: FinalState) -> Finding | None:
         for number, ns in scene.query("rendezvous")
         if (rank := scene.ranks.get(number))
         and (stack := scene.last_stack(rank))
-        and any(it.startswith("init_process_group (") for it in stack.frames)
+        and any(frame.startswith("init_process_group (") for frame in stack.frames)
     }
     waited_ns = max(waited.values(), default=0)
     if waited_ns < (_LIVE_RENDEZVOUS_NS if scene.is_live else _ENDED_RENDEZVOUS_NS):
         return None
     waiters = [scene.ranks[it] for it in sorted(waited)]
-    late = [it for it in scene.ranks.values() if it.rank not in waited]
+    late = [rank for rank in scene.ranks.values() if rank.rank not in waited]
     waiting = f"{named_ranks(waited)} waited {duration(waited_ns)} in init_process_group"
     details = {"waiting_ranks": sorted(waited), "seconds": round(waited_ns / 1e9, 3)}
     if scene.missing:
@@ -50,7 +50,7 @@ def find_failed_rendezvous(scene: FinalState) -> Finding | None:
     else:
         summary = f"{capitalised(who(late))} never joined, and {waiting}."
         advice = f"Find what blocks rank {late[0].rank} before init_process_group."
-        finding = Finding("hang", [it.rank for it in late], summary, advice, details=details)
+        finding = Finding("hang", [rank.rank for rank in late], summary, advice, details=details)
     return portrayed(scene, finding, late)
 
 
@@ -58,9 +58,11 @@ def find_stuck_kernel(scene: FinalState) -> Finding | None:
     """While the job lives the kernel may yet end, so only then is it no more than a note."""
     kernels = {process_id: rest for process_id, *rest in scene.query("stuck_kernels")}
     ranks = [
-        it
-        for it in scene.ranks.values()
-        if it.process_id in kernels and it.state != "finished" and it.silent_ns > scene.stall_ns
+        rank
+        for rank in scene.ranks.values()
+        if rank.process_id in kernels
+        and rank.state != "finished"
+        and rank.silent_ns > scene.stall_ns
     ]
     if not ranks:
         return None
@@ -75,7 +77,7 @@ def find_stuck_kernel(scene: FinalState) -> Finding | None:
         summary = (
             f"The kernel `{name}` of {who([first])} has run for {duration(ran_ns)} with no end."
         )
-    culprits = [it.rank for it in ranks if it.rank != NO_RANK and first.has_ended]
+    culprits = [rank.rank for rank in ranks if rank.rank != NO_RANK and first.has_ended]
     advice = "Look at that kernel, and for Xid errors in `dmesg`."
     kind = "hang" if first.has_ended else "idle"
     finding = Finding(kind, culprits, summary, advice, "kernels", details=details)
@@ -84,15 +86,15 @@ def find_stuck_kernel(scene: FinalState) -> Finding | None:
 
 def find_standstill(scene: FinalState) -> Finding | None:
     """With nobody waiting, only a long silence within a step is a hang."""
-    ranks = [it for it in scene.ranks.values() if it.state != "finished"]
-    silent_ns = min((it.silent_ns for it in ranks), default=0)
+    ranks = [rank for rank in scene.ranks.values() if rank.state != "finished"]
+    silent_ns = min((rank.silent_ns for rank in ranks), default=0)
     if silent_ns <= max(scene.stall_ns, _IN_STEP_NS):
         return None
     first, verb = ranks[0], agreeing(ranks, "is", "are")
     if not scene.is_live:
         verb = agreeing(ranks, "was", "were")
     details = {"reason": "standstill", "seconds": round(silent_ns / 1e9, 3)}
-    if excuse := next(filter(None, (excuse_of(scene, it, None) for it in ranks)), None):
+    if excuse := next(filter(None, (excuse_of(scene, rank, None) for rank in ranks)), None):
         summary = f"The job {'is' if scene.is_live else 'was'} {excuse.doing}."
         return portrayed(scene, Finding(excuse.kind, [], summary, details=details), ranks)
     if silent_ns > _SLOW_START_NS and (odd := _odd_stacks(scene, ranks)):
@@ -102,7 +104,7 @@ def find_standstill(scene: FinalState) -> Finding | None:
             "waiting, though the call itself was not recorded."
         )
         advice = f"Find what blocks rank {odd[0].rank} there."
-        finding = Finding("hang", [it.rank for it in odd], summary, advice, details=details)
+        finding = Finding("hang", [rank.rank for rank in odd], summary, advice, details=details)
         return portrayed(scene, finding, odd)
     if not scene.has_steps:
         return None
@@ -124,6 +126,6 @@ def find_standstill(scene: FinalState) -> Finding | None:
 
 def _odd_stacks(scene: FinalState, ranks: list[Rank]) -> list[Rank]:
     """The few that are not waiting, as when the recording began after the hang."""
-    stacks = [scene.present_stack(it) for it in ranks]
-    odd = [it for it, frames in zip(ranks, stacks, strict=True) if not is_communicating(frames)]
+    stacks = [scene.present_stack(rank) for rank in ranks]
+    odd = [rank for rank, frames in zip(ranks, stacks, strict=True) if not is_communicating(frames)]
     return odd if all(stacks) and 2 * len(odd) <= len(ranks) else []

@@ -34,11 +34,11 @@ class Wait:
 
     @property
     def waited_ns(self) -> int:
-        return max(it.waited_ns for it in self.waiters.values())
+        return max(waiter.waited_ns for waiter in self.waiters.values())
 
     @property
     def gave_up(self) -> bool:
-        return any(it.gave_up for it in self.waiters.values())
+        return any(waiter.gave_up for waiter in self.waiters.values())
 
 
 def is_communicating(frames: list[str]) -> bool:
@@ -50,8 +50,10 @@ def find_waits(scene: FinalState) -> list[Wait]:
     """Oldest first."""
     waits = [wait for row in scene.query("waits") if (wait := _wait_from(scene, *row))]
     # A healthy rank is often caught inside a call, and could still send afterwards.
-    lasting = [it for it in waits if it.gave_up or it.waited_ns > scene.least_stall_ns]
-    blocked = {rank for it in lasting if it.awaited or not it.is_pair for rank in it.waiters}
+    lasting = [each for each in waits if each.gave_up or each.waited_ns > scene.least_stall_ns]
+    blocked = {
+        rank for each in lasting if each.awaited or not each.is_pair for rank in each.waiters
+    }
     for wait in waits:
         if wait.reason == "any_source":
             wait.awaited = sorted(scene.ranks.keys() - blocked - wait.waiters.keys())
@@ -86,9 +88,12 @@ def _wait_from(
         is_over = any(end_ns is not None or not is_timed for _, _, end_ns, is_timed, _ in entries)
         # Ends mean success here, unless every rank took too long and then died.
         has_timed_out = len(waiters) == len(entries) and all(
-            it.gave_up and it.waited_ns > max(scene.stall_ns, SECOND) for it in waiters.values()
+            waiter.gave_up and waiter.waited_ns > max(scene.stall_ns, SECOND)
+            for waiter in waiters.values()
         )
-        is_in_call = all(_is_in_call(scene, scene.ranks[it]) for it in waiters) if is_over else True
+        is_in_call = (
+            all(_is_in_call(scene, scene.ranks[waiter]) for waiter in waiters) if is_over else True
+        )
         if is_over and not has_timed_out and not (is_in_call and len(waiters) == len(entries)):
             return None
         awaited, reason = _awaited_though_entered(scene, waiters, on_gpu, unknown)
@@ -100,19 +105,19 @@ def _wait_from(
 
 
 def _is_in_call(scene: FinalState, rank: Rank) -> bool:
-    return any(it.kind == "collective" for it in scene.open_ranges(rank))
+    return any(open_range.kind == "collective" for open_range in scene.open_ranges(rank))
 
 
 def _awaited_though_entered(
     scene: FinalState, waiters: Collection[int], on_gpu: set[int], unknown: list[int]
 ) -> tuple[list[int], str]:
-    ranks = [scene.ranks[it] for it in waiters]
-    unstarted = [it.rank for it in ranks if it.rank not in on_gpu and not it.lacks_kernels]
+    ranks = [scene.ranks[waiter] for waiter in waiters]
+    unstarted = [rank.rank for rank in ranks if rank.rank not in on_gpu and not rank.lacks_kernels]
     if on_gpu and unstarted:
         return unstarted, "kernel_not_started"
     # Python's sampler stops with its process, or while C code keeps the interpreter's lock.
-    if any(it.sampled_ns > it.active_ns + 2 * _FROZEN_NS for it in ranks) and (
-        frozen := [it.rank for it in ranks if 0 < it.sampled_ns < it.active_ns + _FROZEN_NS]
+    if any(rank.sampled_ns > rank.active_ns + 2 * _FROZEN_NS for rank in ranks) and (
+        frozen := [rank.rank for rank in ranks if 0 < rank.sampled_ns < rank.active_ns + _FROZEN_NS]
     ):
         return frozen, "frozen"
     if missing := [it for it in unknown if it in scene.missing]:
@@ -140,7 +145,7 @@ class Chains:
             yield (wait := pending.pop())
             for rank in set(wait.awaited) - followed:
                 followed.add(rank)
-                further = [it for it in self._waits_of.get(rank, ()) if id(it) not in seen]
+                further = [wait for wait in self._waits_of.get(rank, ()) if id(wait) not in seen]
                 seen.update(map(id, further))
                 pending += further
 
@@ -155,27 +160,27 @@ class Chains:
             return sorted(roots)
         # A rank that posted a receive and then got stuck elsewhere looks like a waiter.
         ranks = [self._scene.ranks[it] for it in sorted(awaited)]
-        elsewhere = [it.rank for it in ranks if self._is_elsewhere(it)]
+        elsewhere = [rank.rank for rank in ranks if self._is_elsewhere(rank)]
         return elsewhere if len(elsewhere) < len(ranks) else []
 
     def _is_elsewhere(self, rank: Rank) -> bool:
         waits, frames = self._waits_of[rank.rank], self._scene.present_stack(rank)
-        if any(not it.is_pair or it.waiters[rank.rank].gave_up for it in waits):
+        if any(not wait.is_pair or wait.waiters[rank.rank].gave_up for wait in waits):
             return False
-        if any(it.kind == "data" for it in self._scene.open_ranges(rank)):
+        if any(open_range.kind == "data" for open_range in self._scene.open_ranges(rank)):
             return True
         return bool(frames) and not is_communicating(frames)
 
     def cycle(self) -> list[Wait]:
         """What is left once those that nobody waits for are taken away."""
-        waits = [it for it in self.waits if it.awaited]
+        waits = [wait for wait in self.waits if wait.awaited]
         while True:
             awaited = {rank for wait in waits for rank in wait.awaited}
             waiting = {rank for wait in waits for rank in wait.waiters}
             kept = [
-                it
-                for it in waits
-                if not awaited.isdisjoint(it.waiters) and not waiting.isdisjoint(it.awaited)
+                wait
+                for wait in waits
+                if not awaited.isdisjoint(wait.waiters) and not waiting.isdisjoint(wait.awaited)
             ]
             if len(kept) == len(waits):
                 return kept

@@ -9,15 +9,15 @@ _MIN_SILENCE_NS = 5 * SECOND
 
 
 def find_stuck_workers(scene: FinalState) -> Finding | None:
-    ranks = [it for it in scene.ranks.values() if it.stepped_ns and it.state != "finished"]
-    silent = [it for it in ranks if it.silent_ns > max(scene.stall_ns, _MIN_SILENCE_NS)]
-    if not (inside := [it for it in silent if scene.is_in_step_call(it)]):
+    ranks = [rank for rank in scene.ranks.values() if rank.stepped_ns and rank.state != "finished"]
+    silent = [rank for rank in ranks if rank.silent_ns > max(scene.stall_ns, _MIN_SILENCE_NS)]
+    if not (inside := [rank for rank in silent if scene.is_in_step_call(rank)]):
         return None
-    since_ns = max(it.active_ns for it in inside)
-    if any(it.stepped_ns > since_ns + SHUTDOWN_NS for it in scene.ranks.values()):
+    since_ns = max(rank.active_ns for rank in inside)
+    if any(rank.stepped_ns > since_ns + SHUTDOWN_NS for rank in scene.ranks.values()):
         return _hang(scene, inside, "Other workers went on making steps.")
-    if outside := [it for it in silent if not scene.is_in_step_call(it)]:
-        others = capitalised(named_ranks([it.rank for it in inside]))
+    if outside := [rank for rank in silent if not scene.is_in_step_call(rank)]:
+        others = capitalised(named_ranks([rank.rank for rank in inside]))
         return _hang(scene, outside, f"{others} began a step and did not finish it.")
     return None
 
@@ -35,5 +35,5 @@ def _hang(scene: FinalState, stuck: list[Rank], meanwhile: str) -> Finding:
         f"{meanwhile}"
     )
     advice = f"Find what blocks rank {first.rank} there."
-    finding = Finding("hang", [it.rank for it in stuck], summary, advice, details=details)
+    finding = Finding("hang", [rank.rank for rank in stuck], summary, advice, details=details)
     return portrayed(scene, finding, stuck)

@@ -38,4 +38,4 @@ def in_ms(times_ns: np.ndarray) -> Any:
 
 
 def clipped(name: str) -> str:
-    return name[:_LONGEST_NAME] + "…" * (len(name) > _LONGEST_NAME)
+    return name[:_LONGEST_NAME] + ("…" if len(name) > _LONGEST_NAME else "")

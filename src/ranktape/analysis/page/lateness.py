@@ -77,7 +77,8 @@ def _names(breakdown: JobBreakdown, matrix: StepMatrix) -> list[str]:
         pid = breakdown.processes[track.process_id]["pid"]
         owner = f"pid {pid}" if track.rank is None else f"rank {track.rank}"
         names.append(
-            owner + f", GPU {track.device}" * (has_several_gpus and track.device is not None)
+            owner
+            + (f", GPU {track.device}" if has_several_gpus and track.device is not None else "")
         )
     return names
 
@@ -93,7 +94,7 @@ def _spans(matrix: StepMatrix, steps: IntArray, origin_ns: int) -> dict[int, tup
         track.steps[places[steps]]
         for track, places in zip(matrix.tracks, matrix.places, strict=True)
     ]
-    starts = reduce(np.minimum, (it.starts for it in own)) - origin_ns
-    ends = reduce(np.maximum, (it.ends for it in own)) - origin_ns
+    starts = reduce(np.minimum, (intervals.starts for intervals in own)) - origin_ns
+    ends = reduce(np.maximum, (intervals.ends for intervals in own)) - origin_ns
     spans = zip(matrix.numbers[steps].tolist(), starts.tolist(), ends.tolist(), strict=True)
     return dict(zip(steps.tolist(), spans, strict=True))

@@ -16,9 +16,9 @@ def metric_charts(run: Run, attempt: int, culprits: set[int], origin_ns: int) ->
     )
     metrics = _metrics(run, attempt, culprits) if has_any else {}
     return {
-        "count": max((it["metrics"] for it in metrics.values()), default=0),
+        "count": max((row["metrics"] for row in metrics.values()), default=0),
         "gpu_bytes": gpu_bytes,
-        "charts": [_chart(it, origin_ns) for it in metrics.values()],
+        "charts": [_chart(row, origin_ns) for row in metrics.values()],
     }
 
 
@@ -34,7 +34,7 @@ def _metrics(run: Run, attempt: int, culprits: set[int]) -> dict[int, Row]:
         )
     )
     rows = run.sql("from page_metrics order by metric").to_pylist()
-    metrics: dict[int, Row] = {it["metric"]: {**it, "all": None, "lines": []} for it in rows}
+    metrics: dict[int, Row] = {row["metric"]: {**row, "all": None, "lines": []} for row in rows}
     for line in run.sql(
         load_query("analysis.page", "metric_bins", most_lines=_MAX_LINES)
     ).to_pylist():

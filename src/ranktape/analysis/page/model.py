@@ -37,8 +37,10 @@ def model_times(
     return {
         "on_gpu": on_gpu,
         "sample": {**ask("sampled")[0], "steps": steps},
-        "operators": [{**it, "name": clipped(it["name"])} for it in operators],
-        "kernels": [{**it, "name": clipped(it["name"])} for it in kernels[:MAX_KERNELS]],
+        "operators": [{**operator, "name": clipped(operator["name"])} for operator in operators],
+        "kernels": [
+            {**kernel, "name": clipped(kernel["name"])} for kernel in kernels[:MAX_KERNELS]
+        ],
         "lacks_kernels": len(kernels) > MAX_KERNELS,
     }
 

@@ -17,15 +17,15 @@ def culprits_of(report: Report) -> set[int]:
 def rank_rows(ranks: list[Row], culprits: set[int]) -> Row:
     rows = [
         {
-            **_owner(it, culprits),
-            **{key: it[key] for key in ("state", "steps", "collectives", "entered_last")},
-            "host": it["host"] and clipped(it["host"]),
-            "step_ms": it["step_ms"],
-            "parts": _phases(it),
+            **_owner(rank, culprits),
+            **{key: rank[key] for key in ("state", "steps", "collectives", "entered_last")},
+            "host": rank["host"] and clipped(rank["host"]),
+            "step_ms": rank["step_ms"],
+            "parts": _phases(rank),
         }
-        for it in ranks
+        for rank in ranks
     ]
-    return _bounded(rows, lambda it: sum(it["parts"][phase] or 0 for phase in WORK))
+    return _bounded(rows, lambda row: sum(row["parts"][phase] or 0 for phase in WORK))
 
 
 def _phases(rank: Row) -> Row:
@@ -37,9 +37,9 @@ def _phases(rank: Row) -> Row:
 
 
 def gpu_rows(gpus: list[Row], culprits: set[int]) -> Row:
-    period = "step" if any(it["step"] for it in gpus) else "whole"
-    rows = [_gpu(it, it[period], culprits) for it in gpus if it[period]]
-    return {**_bounded(rows, lambda it: -it["parts"]["communication"]), "period": period}
+    period = "step" if any(row["step"] for row in gpus) else "whole"
+    rows = [_gpu(row, row[period], culprits) for row in gpus if row[period]]
+    return {**_bounded(rows, lambda row: -row["parts"]["communication"]), "period": period}
 
 
 def _gpu(gpu: Row, times: Row, culprits: set[int]) -> Row:
@@ -78,7 +78,7 @@ def _bounded(rows: list[Row], own_time: Callable[[Row], float]) -> Row:
         return row["is_culprit"], own_time(row)
 
     kept = worst_of(rows, _MAX_ROWS, badness)
-    places = [place for place, it in enumerate(kept) if any(it["parts"].values())]
+    places = [place for place, item in enumerate(kept) if any(item["parts"].values())]
     return {
         "count": len(rows),
         "rows": kept,

@@ -45,7 +45,7 @@ class Search:
         self._rise, self._sudden = peers.over_itself()
         # With two lanes that take turns, the excess is all signal, but the quick steps are not.
         self._calm_ns = 1.5 * max(
-            float(np.ptp(np.quantile(it, [0.1, 0.4]))) for it in self._rise.sides
+            float(np.ptp(np.quantile(side, [0.1, 0.4]))) for side in self._rise.sides
         )
         self._lanes, self._steps = self._excess.total.shape
         self._least_ns = step_ns * _MIN_IN_FEW_STEPS.get(self._steps, MIN_DELAY)
@@ -132,7 +132,7 @@ class Search:
         """Steps in which one lane took far longer than both its peers and itself."""
         rise, excess = self._rise, self._sudden
         total = excess.total
-        own_ns, host_ns = (_DEVIATIONS * min(_noise(it), self._calm_ns) for it in excess.sides)
+        own_ns, host_ns = (_DEVIATIONS * min(_noise(side), self._calm_ns) for side in excess.sides)
         least_ns = np.where(excess.is_on_host, host_ns, own_ns).clip(min=self._step_ns * MIN_DELAY)
         is_hit = (total > least_ns) & (rise.total > least_ns / 2) & is_open[:, None]
         phases = excess.by_phase.argmax(axis=2)

@@ -36,7 +36,7 @@ def find_stragglers(run: Run, breakdown: JobBreakdown, matrix: StepMatrix) -> St
     judgement = _judge(run, breakdown, matrix, Peers(matrix, breakdown.matches))
     held_ns = np.median(matrix.times[:, :, TimeCategory.HELD], axis=1).max()
     if (
-        not any(it.is_fault for it in judgement.findings)
+        not any(finding.is_fault for finding in judgement.findings)
         and held_ns > _MIN_COST * matrix.step_ns.mean()
     ):
         return _judge(run, breakdown, matrix, Peers(matrix, breakdown.matches, blames_holds=True))
@@ -47,7 +47,9 @@ def _judge(run: Run, breakdown: JobBreakdown, matrix: StepMatrix, peers: Peers) 
     search = Search(peers, float(np.median(matrix.step_ns)), matrix.on_gpu)
     case, judgement = Case(run, breakdown, matrix, peers), StragglerResult(noise_ns=search.noise_ns)
     suspects = search.suspects()
-    suspects.sort(key=lambda it: -(it.excess.total * it.hits).max(axis=0).sum())
+    suspects.sort(
+        key=lambda candidate: -(candidate.excess.total * candidate.hits).max(axis=0).sum()
+    )
     can_replay = peers.has_calls and (breakdown.matches.collective >= 0).mean() >= _MIN_MATCHED
     can_replay = can_replay and matrix.is_detailed.any()
     replay = Replay(matrix, breakdown.matches, peers.roles) if can_replay else None
@@ -56,7 +58,7 @@ def _judge(run: Run, breakdown: JobBreakdown, matrix: StepMatrix, peers: Peers) 
         prices = (
             _replayed(replay, case, tried)
             if replay and tried
-            else [_unreplayed(case, it) for it in tried]
+            else [_unreplayed(case, candidate) for candidate in tried]
         )
         return [it for it in zip(tried, prices, strict=True) if _is_worth_saying(*it, matrix)]
 
@@ -78,10 +80,15 @@ def _judge(run: Run, breakdown: JobBreakdown, matrix: StepMatrix, peers: Peers) 
 def _replayed(replay: Replay, case: Case, suspects: list[Candidate]) -> list[Price]:
     """Gains do not add up: of two equally slow ranks, mending one saves nothing."""
     peers = case.peers
-    removals = [peers.removal(it.excess.removable * it.hits[:, :, None]) for it in suspects]
+    removals = [
+        peers.removal(candidate.excess.removable * candidate.hits[:, :, None])
+        for candidate in suspects
+    ]
     base = peers.unrecorded_waits
     mended = base + sum(removals)
-    each = [it for own in removals for it in (mended - own, base + own)] * (len(removals) > 1)
+    each = (
+        [it for own in removals for it in (mended - own, base + own)] if len(removals) > 1 else []
+    )
     as_it_was, sound, *times = replay.step_ns(list(map(Scenario, (base, mended, *each)))).tolist()
     pairs = zip(times[::2], times[1::2], strict=True) if times else [(as_it_was, sound)]
     prices = [

@@ -56,28 +56,32 @@ def gather(run: Run, matrix: StepMatrix, comparison: Comparison, cause: Cause) -
 
 
 def _add_places(
-    evidence: Evidence, run: Run, matrix: StepMatrix, it: Comparison, cause: Cause
+    evidence: Evidence, run: Run, matrix: StepMatrix, comparison: Comparison, cause: Cause
 ) -> None:
-    costs = time_by_name(run, matrix, dict.fromkeys((it.culprit, *it.peers), it.steps[:_MAX_STEPS]))
+    costs = time_by_name(
+        run,
+        matrix,
+        dict.fromkeys((comparison.culprit, *comparison.peers), comparison.steps[:_MAX_STEPS]),
+    )
     own = {
         name: cost
-        for name, cost in costs[it.culprit].items()
+        for name, cost in costs[comparison.culprit].items()
         if (name[0] in ("kernel", "copy")) == cause.in_kernels
     }
 
     def usual(name: Name) -> Cost:
         theirs = sorted(
-            (costs[peer].get(name, Cost()) for peer in it.peers), key=lambda c: c.mean_ns
+            (costs[peer].get(name, Cost()) for peer in comparison.peers), key=lambda c: c.mean_ns
         )
         return theirs[(len(theirs) - 1) // 2]
 
     extra = {name: cost.mean_ns - usual(name).mean_ns for name, cost in own.items()}
     if cause.in_kernels:
         ranked = sorted(extra, key=lambda name: -extra[name])
-        chosen = [name for name in ranked if extra[name] > it.excess_ns / 10]
+        chosen = [name for name in ranked if extra[name] > comparison.excess_ns / 10]
     else:
         # Of all the ranges that hold the delay, the shortest is the innermost.
-        holding = [name for name in extra if extra[name] > _EXPLAINS * it.excess_ns]
+        holding = [name for name in extra if extra[name] > _EXPLAINS * comparison.excess_ns]
         holding.sort(key=lambda name: -own[name].mean_ns)
         chosen = list({noun(name[0]): name for name in holding}.values())
         chosen.sort(key=lambda name: own[name].mean_ns)
@@ -95,9 +99,13 @@ def _add_places(
         evidence.places.append({"kind": name[0], "name": name[1], **times})
 
 
-def _add_throttling(evidence: Evidence, run: Run, matrix: StepMatrix, it: Comparison) -> None:
-    culprit, *peers = (matrix.tracks[track].process_id for track in (it.culprit, *it.peers))
-    steps = matrix.tracks[it.culprit].steps[matrix.places[it.culprit]]
+def _add_throttling(
+    evidence: Evidence, run: Run, matrix: StepMatrix, comparison: Comparison
+) -> None:
+    culprit, *peers = (
+        matrix.tracks[track].process_id for track in (comparison.culprit, *comparison.peers)
+    )
+    steps = matrix.tracks[comparison.culprit].steps[matrix.places[comparison.culprit]]
     query = load_query(
         "analysis.stragglers",
         "throttling",
@@ -122,9 +130,9 @@ def _add_throttling(evidence: Evidence, run: Run, matrix: StepMatrix, it: Compar
             evidence.throttled, evidence.throttling = "gpu", "Its GPU runs at a lower clock."
 
 
-def _add_stacks(evidence: Evidence, run: Run, matrix: StepMatrix, it: Comparison) -> None:
-    track = matrix.tracks[it.culprit]
-    steps = track.marked.spans[matrix.places[it.culprit, it.steps]]
+def _add_stacks(evidence: Evidence, run: Run, matrix: StepMatrix, comparison: Comparison) -> None:
+    track = matrix.tracks[comparison.culprit]
+    steps = track.marked.spans[matrix.places[comparison.culprit, comparison.steps]]
     samples = run.sql(
         "select start_ns, name from samples "
         "where kind = 'python' and process_id = ? and tid = ? and start_ns between ? and ?",
@@ -133,7 +141,7 @@ def _add_stacks(evidence: Evidence, run: Run, matrix: StepMatrix, it: Comparison
     times = samples["start_ns"].to_numpy()
     is_inside = times < steps.ends[np.searchsorted(steps.starts, times, "right") - 1]
     frames = Counter(samples["name"].filter(is_inside).to_pylist())
-    share = it.excess_ns / (steps.ends - steps.starts).mean()
+    share = comparison.excess_ns / (steps.ends - steps.starts).mean()
     for frame, count in frames.most_common(1):
         if count >= _MIN_STACKS and abs(count / frames.total() - share) < share / 2:
             evidence.lines.append(f"{count:,} of {frames.total():,} Python stacks end in {frame}.")

@@ -29,7 +29,9 @@ class Pieces:
         self._lengths: FloatArray = self._work.sum(axis=1, dtype=np.float64)
 
         cells = np.repeat(np.arange(len(timings)), counts) * places.shape[1] + self.steps
-        calls = np.concatenate([self.at(index, it.calls) for index, it in enumerate(timings)])
+        calls = np.concatenate(
+            [self.at(index, timing.calls) for index, timing in enumerate(timings)]
+        )
         self._find_slots(cells, calls[calls >= 0], np.repeat(roles, places.shape[1]))
 
     def at(self, timing: int, times: IntArray) -> IntArray:

@@ -52,8 +52,8 @@ class Replay:
         matrix = matrix.of_steps(self.covers)
         tracks, self._steps = matrix.tracks, len(matrix.numbers)
         self._fed = [index for index, track in enumerate(tracks) if track.host_track]
-        timings = [it.timing for it in tracks] + [
-            it.host_track.timing for it in tracks if it.host_track
+        timings = [track.timing for track in tracks] + [
+            track.host_track.timing for track in tracks if track.host_track
         ]
         places = np.vstack((matrix.places, matrix.places[self._fed]))
         self._pieces = pieces = Pieces(timings, places, np.append(roles, -1 - roles[self._fed]))
@@ -75,9 +75,9 @@ class Replay:
         transfers = _transfers(tracks, matches)
         hosts = dict(zip(self._fed, range(len(tracks), len(timings)), strict=True))
         edges = [
-            it.replayed()
+            each.replayed()
             for index, track in enumerate(tracks)
-            for it in self._edges_of(track, index, hosts.get(index), collectives, matches)
+            for each in self._edges_of(track, index, hosts.get(index), collectives, matches)
         ]
         self._connect(edges, np.concatenate(firsts), np.append(recorded, met))
         self._transfers = {key: np.append(it, 0)[self._carried] for key, it in transfers.items()}
@@ -122,12 +122,12 @@ class Replay:
             yield _Edges(at(index, host_track.waits.starts), at(host, host_track.waits.ends))
 
     def _connect(self, edges: list[_Edges], firsts: IntArray, recorded: FloatArray) -> None:
-        sources = np.concatenate([it.sources for it in edges])
-        targets = np.concatenate([it.targets for it in edges])
+        sources = np.concatenate([edge.sources for edge in edges])
+        targets = np.concatenate([edge.targets for edge in edges])
         transfers = np.concatenate(
             [
-                np.full(len(it.sources), _NONE) if it.transfers is None else it.transfers
-                for it in edges
+                np.full(len(edge.sources), _NONE) if edge.transfers is None else edge.transfers
+                for edge in edges
             ]
         )
         # The cut between two stretches ends the first. A node of its own starts the second.
@@ -150,10 +150,10 @@ class Replay:
         edges = len(self._pieces.linked) + len(self._carried)
         count = max(_WEIGHTS_PER_BATCH // max(edges, 1), 1)
         lots = (scenarios[first : first + count] for first in range(0, len(scenarios), count))
-        return np.concatenate([self._side_by_side(it) for it in lots])
+        return np.concatenate([self._side_by_side(lot) for lot in lots])
 
     def _side_by_side(self, scenarios: Sequence[Scenario]) -> FloatArray:
-        weights = np.column_stack([self._weights(it) for it in scenarios])
+        weights = np.column_stack([self._weights(scenario) for scenario in scenarios])
         return self._step_ns(self._network.times(self._starts, weights))
 
     def _weights(self, scenario: Scenario) -> FloatArray:

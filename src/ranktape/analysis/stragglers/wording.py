@@ -53,8 +53,8 @@ class Case:
         owners = np.array([track.process_id for track in tracks])
         if set(owners[suspect.tracks]) & set(owners[~suspect.tracks]) or not ranks:
             return self._devices_or_pids(suspect, ranks)
-        rows = [self.breakdown.processes[it] for it in owners]
-        nodes, pods = (np.array([it[key] or "" for it in rows]) for key in ("node", "pod"))
+        rows = [self.breakdown.processes[owner] for owner in owners]
+        nodes, pods = (np.array([row[key] or "" for row in rows]) for key in ("node", "pod"))
         own = sorted(set(nodes[suspect.tracks]) - {""})
         if len(ranks) > len(own) > 0 and (np.isin(nodes, own) == suspect.tracks).all():
             return f"{named_places(own)} ({named_ranks(ranks)})", len(own) > 1
@@ -63,10 +63,10 @@ class Case:
 
     def _devices_or_pids(self, suspect: Candidate, ranks: list[int]) -> tuple[str, bool]:
         tracks = [self.matrix.tracks[it] for it in np.flatnonzero(suspect.tracks)]
-        pids = {self.breakdown.processes[it.process_id]["pid"] for it in tracks}
+        pids = {self.breakdown.processes[track.process_id]["pid"] for track in tracks}
         owner = named_ranks(ranks) if ranks else f"pid {as_runs(pids)}"
-        devices = {it.device for it in tracks if it.device is not None}
-        of = f"GPU{'s' * (len(devices) > 1)} {as_runs(devices)} of " if devices else ""
+        devices = {track.device for track in tracks if track.device is not None}
+        of = f"GPU{'s' if len(devices) > 1 else ''} {as_runs(devices)} of " if devices else ""
         return of + owner, len(devices or pids) > 1
 
 
@@ -112,16 +112,17 @@ def describe(case: Case, suspect: Candidate, price: Price, is_sound: np.ndarray)
         "straggler",
         case.matrix.ranks(suspect.tracks),
         " ".join(filter(None, sentences)),
-        "If it is a pipeline stage, move layers from it to the others. " * is_stage + cause.advice,
+        ("If it is a pipeline stage, move layers from it to the others. " if is_stage else "")
+        + cause.advice,
         cause.name,
         price.cost_ns / 1e6,
         lines,
         {
             "pattern": suspect.pattern,
             "hosts": sorted(
-                {case.breakdown.processes[it.process_id]["host"] for it in tracks} - {None}
+                {case.breakdown.processes[track.process_id]["host"] for track in tracks} - {None}
             ),
-            "devices": sorted({it.device for it in tracks if it.device is not None}),
+            "devices": sorted({track.device for track in tracks if track.device is not None}),
             "steps": hit_steps[:_MAX_STEPS_LISTED],
             "share_of_run": price.cost_ns / price.step_ns,
             "step_ms": price.step_ns / 1e6,
@@ -161,7 +162,9 @@ def _without(price: Price) -> str:
     alone, joint = (duration(price.step_ns - it) for it in (price.gain_ns, price.joint_gain_ns))
     if price.is_hidden:
         return f"Another fault hides much of that. Without them all a step would take {joint}."
-    rest = f", and without all the faults {joint}" * (price.joint_gain_ns > 1.1 * price.gain_ns)
+    rest = (
+        f", and without all the faults {joint}" if price.joint_gain_ns > 1.1 * price.gain_ns else ""
+    )
     return f"Without it a step would take {alone}{rest}."
 
 
@@ -179,7 +182,7 @@ def _own_time(case: Case, suspect: Candidate) -> str:
     ) * case.matrix.on_gpu
     return (
         f"Own time{where}, without waits: {duration(usual + extra)} in a slow step, "
-        f"against the peers' {duration(usual)}{f' ({parts})' * bool(parts)}."
+        f"against the peers' {duration(usual)}{f' ({parts})' if parts else ''}."
     )
 
 

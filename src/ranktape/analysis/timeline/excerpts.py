@@ -27,7 +27,7 @@ def take_excerpts(run: Run, survey: JobBreakdown, report: Row) -> Row | None:
     places, links = find_places(run, align_steps(survey), report) if report["job"] else ([], {})
     if not places:
         return None
-    excerpts = [_excerpt(run, it, survey.attempt, _MAX_ROWS // len(places)) for it in places]
+    excerpts = [_excerpt(run, place, survey.attempt, _MAX_ROWS // len(places)) for place in places]
     return {"origin_ns": excerpts[0]["outline"]["origin_ns"], "places": excerpts, "links": links}
 
 
@@ -35,11 +35,11 @@ def _excerpt(run: Run, place: Place, attempt: int, most_rows: int) -> Row:
     with contextlib.closing(Timeline(run, (place.start_ns, place.end_ns))) as timeline:
         if (share := _share_that_fits(timeline)) < 1:
             return _excerpt(run, _shortened(run, place, share / 2), attempt, most_rows)
-        own = [it for it in timeline.processes if it["attempt"] == attempt]
-        ranks = [it for it in own if it["role"] == "main"]
+        own = [process for process in timeline.processes if process["attempt"] == attempt]
+        ranks = [row for row in own if row["role"] == "main"]
         timeline.processes = _chosen(ranks, place.ranks, timeline.sizes)
-        by_interest = sorted(timeline.processes, key=lambda it: it["rank"] not in place.ranks)
-        ids = [it["process_id"] for it in by_interest if it["process_id"]]
+        by_interest = sorted(timeline.processes, key=lambda row: row["rank"] not in place.ranks)
+        ids = [row["process_id"] for row in by_interest if row["process_id"]]
         # A few culprits, and always some of their peers.
         in_full = list(dict.fromkeys([*ids[: _MAX_IN_FULL // 2], *ids[len(place.ranks) :], *ids]))
         in_full = in_full[: _MAX_IN_FULL if len(ids) <= _MAX_IN_FULL else _MAX_IN_FULL // 2 + 1]
@@ -83,10 +83,10 @@ def _shortened(run: Run, place: Place, share: float) -> Place:
 
 def _chosen(ranks: list[Row], culprits: list[int], sizes: dict[int, int]) -> list[Row]:
     """The culprits, and as many of the others as there is room for, evenly spread."""
-    mean = max(sum(sizes.get(it["process_id"], 0) for it in ranks) / max(len(ranks), 1), 1)
+    mean = max(sum(sizes.get(rank["process_id"], 0) for rank in ranks) / max(len(ranks), 1), 1)
     room = int(np.clip(_MAX_EVENTS / mean, 4, _MAX_RANKS))
     if len(ranks) <= room:
         return ranks
     first = set(culprits[: room // 2])
     others = set(np.linspace(0, len(ranks) - 1, room - len(first)).astype(int).tolist())
-    return [it for place, it in enumerate(ranks) if it["rank"] in first or place in others]
+    return [row for place, row in enumerate(ranks) if row["rank"] in first or place in others]

@@ -103,7 +103,7 @@ class Fetcher:
         events = timeline_query("events", on_hosts=detailed)
         events = f"select {columns} from ({events}) where {condition}"
         ranges = phase_query("true")
-        categories = [it if it in _COLOURED else "other" for it in _PHASES]
+        categories = [phase if phase in _COLOURED else "other" for phase in _PHASES]
 
         source = f"from ranges where {condition}"
         if len(process_ids) == 1:

@@ -29,13 +29,13 @@ def _events(
     query = f"from ({source}) where {condition} order by {order} limit {most}"
     return [
         {
-            "process": str(it["process_id"]),
-            "track": str(TrackKey(it["track"], it["a"], it["b"])),
-            "name": it["name"],
-            "start": it["start_ns"] - timeline.origin_ns,
-            "end": (it["end_ns"] or timeline.last_ns) - timeline.origin_ns,
+            "process": str(row["process_id"]),
+            "track": str(TrackKey(row["track"], row["a"], row["b"])),
+            "name": row["name"],
+            "start": row["start_ns"] - timeline.origin_ns,
+            "end": (row["end_ns"] or timeline.last_ns) - timeline.origin_ns,
         }
-        for it in timeline.run.sql(query, values or None).to_pylist()
+        for row in timeline.run.sql(query, values or None).to_pylist()
     ]
 
 
@@ -50,7 +50,7 @@ def details(
         return {"fields": call, "related": []}
     on_stream = f"coalesce(device, 0) = {key.a} and coalesce(stream, 0) = {key.b}"
     sources: dict[int, list[tuple[str, str]]] = {
-        **{it: [("ranges", f"coalesce(tid, 0) = {key.a}")] for it in _ON_A_THREAD},
+        **{group: [("ranges", f"coalesce(tid, 0) = {key.a}")] for group in _ON_A_THREAD},
         Group.STREAM: [(it, on_stream) for it in ("kernels", "memops", "gpu_ranges")],
         Group.NOTES: [("gpu_ranges", on_stream)],
         Group.STEPS: [("steps", "true")],
@@ -88,7 +88,7 @@ def _related(
     condition = f"{own} and track = {other} and correlation_id = {correlation}"
     found = _events(timeline, timeline_query("events"), condition, "start_ns", _MAX_RELATED)
     if other == Group.STREAM or not found:
-        return [{**it, "relation": "launches"} for it in found]
+        return [{**row, "relation": "launches"} for row in found]
     launch, tid = found[0], TrackKey.parse(found[0]["track"]).a
     first, last = (timeline.origin_ns + launch[it] for it in ("start", "end"))
     condition = f"""{own} and track = {Group.THREAD} and a = {tid} and start_ns <= {first}
@@ -96,7 +96,10 @@ def _related(
     around = _events(
         timeline, timeline_query("events"), condition, "start_ns desc, end_ns", _MAX_RELATED
     )
-    return [{**launch, "relation": "launched by"}, *({**it, "relation": "within"} for it in around)]
+    return [
+        {**launch, "relation": "launched by"},
+        *({**row, "relation": "within"} for row in around),
+    ]
 
 
 def _collective(timeline: Timeline, process_id: int, start_ns: int, end_ns: int) -> Row | None:
@@ -134,7 +137,7 @@ def _searched(timeline: Timeline) -> str:
     timeline.run.add_table("drawn_collectives", drawn)
     others = (timeline_query(it, condition="true") for it in ("steps", "unfinished_collectives"))
     sources = (timeline_query("events"), "from drawn_collectives", *others)
-    return " union all by name ".join(f"({it})" for it in sources)
+    return " union all by name ".join(f"({source})" for source in sources)
 
 
 def search(timeline: Timeline, text: str) -> Row:

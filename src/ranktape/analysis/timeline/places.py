@@ -30,25 +30,32 @@ def find_places(
 ) -> tuple[list[Place], dict[str, list[str]]]:
     """Also the id of the place for each finding and each advice."""
     findings = report["findings"]
-    stragglers = [it for it in findings if it["kind"] == "straggler"]
-    stops = [it for it in findings if it["kind"] != "straggler"]
+    stragglers = [finding for finding in findings if finding["kind"] == "straggler"]
+    stops = [finding for finding in findings if finding["kind"] != "straggler"]
     places = [_standstill(run, report["job"]["attempt"], _ranks_of(stops))] if stops else []
     own: list[Place] = []  # of the first stragglers
     usual: list[Place] = []
     if matrix and not matrix.is_guessed:
-        own = [_typical(matrix, *it) for it in enumerate(stragglers[:_MAX_STRAGGLERS])]
+        own = [
+            _typical(matrix, *straggler) for straggler in enumerate(stragglers[:_MAX_STRAGGLERS])
+        ]
         usual = own or [_typical(matrix, 0, None)]
         worst = _step(
             matrix, "worst", "The worst step", matrix.step_ns.argmax(), _ranks_of(stragglers)
         )
-        usual = usual + [worst] * all(it.start_ns != worst.start_ns for it in usual)
+        usual = usual + (
+            [worst] if all(place.start_ns != worst.start_ns for place in usual) else []
+        )
     elif whole := _whole(run, _ranks_of(stragglers)):
         usual = [whole]
     places += usual
     if not places:
         return [], {"findings": [], "advice": []}
-    shown, of_stragglers = (usual or places)[0].id, (it.id for it in own)
-    links = [next(of_stragglers, shown) if it["kind"] == "straggler" else "stop" for it in findings]
+    shown, of_stragglers = (usual or places)[0].id, (place.id for place in own)
+    links = [
+        next(of_stragglers, shown) if finding["kind"] == "straggler" else "stop"
+        for finding in findings
+    ]
     advice = [places[-1].id if it["kind"] == "uneven_steps" else shown for it in report["advice"]]
     return places, {"findings": links, "advice": advice}
 
@@ -70,7 +77,7 @@ def _typical(matrix: StepMatrix, number: int, straggler: dict[str, Any] | None) 
 
 
 def _ranks_of(findings: list[dict[str, Any]]) -> list[int]:
-    return list(dict.fromkeys(rank for it in findings for rank in it["ranks"]))
+    return list(dict.fromkeys(rank for finding in findings for rank in finding["ranks"]))
 
 
 def _with_margins(start_ns: int, end_ns: int) -> tuple[int, int]:

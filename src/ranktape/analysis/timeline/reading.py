@@ -28,10 +28,14 @@ class Reader:
     def read(self, stretches: Iterable[Fetched]) -> Iterator[tuple[int, Rows]]:
         """Each process's rows in each stretch."""
         still_open = np.empty((3, 0), np.int64)
-        for it in stretches:
-            owners, rows = _together(map(self._as_rows, it.stacked))
-            still_open = _stack(rows, still_open, it.end_ns)
-            others = self._phases(it.phases), self._samples(it.samples), self._metrics(it.metrics)
+        for fetched in stretches:
+            owners, rows = _together(map(self._as_rows, fetched.stacked))
+            still_open = _stack(rows, still_open, fetched.end_ns)
+            others = (
+                self._phases(fetched.phases),
+                self._samples(fetched.samples),
+                self._metrics(fetched.metrics),
+            )
             owners, rows = _together([(owners, rows), *others])
             self._measure(rows)
             yield from ((int(owners[own[0]]), rows.take(own)) for own in groups_of(owners))

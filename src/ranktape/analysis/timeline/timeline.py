@@ -45,21 +45,25 @@ class Timeline:
         by_owner = by_process(as_arrays(sizes))
         self.sizes = {key: int(it["events"].sum()) for key, it in by_owner.items()}
         self.processes = [
-            it
-            for it in run.sql(timeline_query("processes")).to_pylist()
-            if it["process_id"] in self.sizes or it["role"] == "main"
+            row
+            for row in run.sql(timeline_query("processes")).to_pylist()
+            if row["process_id"] in self.sizes or row["role"] == "main"
         ]
         lasts = {key: int(it["last_ns"].max()) for key, it in by_owner.items()}
-        ends = [it["end_ns"] for it in self.processes if it["role"] == "main" and it["end_ns"]]
+        ends = [
+            process["end_ns"]
+            for process in self.processes
+            if process["role"] == "main" and process["end_ns"]
+        ]
         self.first_ns = min(
             (int(it["first_ns"].min()) for it in by_owner.values()), default=self.origin_ns
         )
         self.last_ns = max([self.first_ns, *lasts.values(), *ends, *(window or ())[1:]])
-        for it in self.processes:
-            if it["process_id"] in lasts:
-                is_alive = it["state"] == "running" or it["end_ns"] is None
-                lasts[it["process_id"]] = max(
-                    lasts[it["process_id"]], self.last_ns if is_alive else it["end_ns"]
+        for item in self.processes:
+            if item["process_id"] in lasts:
+                is_alive = item["state"] == "running" or item["end_ns"] is None
+                lasts[item["process_id"]] = max(
+                    lasts[item["process_id"]], self.last_ns if is_alive else item["end_ns"]
                 )
         self.fetcher, self._reader = Fetcher(run, self.lock), Reader(self.catalog, lasts)
         self._index = Index(Path(mkdtemp(dir=run.scratch), "rows"))
@@ -70,7 +74,7 @@ class Timeline:
             (owner, tid): name
             for owner, tid, name in run.sql("select process_id, tid, name from threads")
         }
-        self._pids = {it["process_id"]: it["pid"] for it in self.processes}
+        self._pids = {process["process_id"]: process["pid"] for process in self.processes}
 
     def close(self) -> None:
         self._index.close()
@@ -94,10 +98,10 @@ class Timeline:
             "isEmpty": not self.sizes,
             "processes": [
                 {
-                    "id": str(it["process_id"] or f"missing-{place}"),
-                    **{name: it[name] for name in shown},
+                    "id": str(row["process_id"] or f"missing-{place}"),
+                    **{name: row[name] for name in shown},
                 }
-                for place, it in enumerate(self.processes)
+                for place, row in enumerate(self.processes)
             ],
         }
 
@@ -125,25 +129,35 @@ class Timeline:
             yield
 
     def unread(self, process_ids: list[int]) -> list[int]:
-        return [it for it in process_ids if it in self.sizes and it not in self._indexed]
+        return [
+            process_id
+            for process_id in process_ids
+            if process_id in self.sizes and process_id not in self._indexed
+        ]
 
     def share_read(self, process_ids: list[int]) -> float:
         if not (unread := self.unread(process_ids)):
             return 1
         left = sum(max(self.sizes[it] - self._rows_read[it], 0) for it in unread)
-        return min(1 - left / sum(self.sizes.get(it, 0) for it in process_ids), 0.99)
+        return min(
+            1 - left / sum(self.sizes.get(process_id, 0) for process_id in process_ids), 0.99
+        )
 
     def _batches(self, process_ids: list[int]) -> Iterator[tuple[list[int], list[int]]]:
-        small = [it for it in process_ids if self.sizes[it] <= ROWS_PER_BATCH]
+        small = [
+            process_id for process_id in process_ids if self.sizes[process_id] <= ROWS_PER_BATCH
+        ]
         for run in runs_of(np.cumsum([self.sizes[it] for it in small]) // ROWS_PER_BATCH):
             yield small[run], []
-        for large in (it for it in process_ids if self.sizes[it] > ROWS_PER_BATCH):
+        for large in (
+            process_id for process_id in process_ids if self.sizes[process_id] > ROWS_PER_BATCH
+        ):
             condition = f"{of_processes([large])} and {self._within}"
             query = timeline_query("sizes", bits=_STRETCH_BITS, condition=condition)
             rows = as_arrays(self.run.sql(query).to_arrow())
             runs = runs_of(np.cumsum(rows["events"]) // ROWS_PER_BATCH)
             cuts = [int(rows["stretch_ns"][run.start]) for run in runs][1:]
-            yield [large], [it for it in cuts if it > self._bounds[0]]
+            yield [large], [cut for cut in cuts if cut > self._bounds[0]]
 
     def tracks(self, process_id: int) -> list[Track]:
         """In the order in which they are shown: the loop's thread first, and then the busiest."""
@@ -162,9 +176,9 @@ class Timeline:
     def folded(self, process_id: int) -> list[Track]:
         """Those that make its one line. Where nothing marks phases, its first thread stands in."""
         tracks = self.tracks(process_id)
-        threads = [it for it in tracks if it.key.group == Group.THREAD]
-        has_phases = any(it.key.group == Group.PHASES for it in tracks)
-        return [it for it in tracks if it.key.group in _FOLDED] + threads[: not has_phases]
+        threads = [track for track in tracks if track.key.group == Group.THREAD]
+        has_phases = any(track.key.group == Group.PHASES for track in tracks)
+        return [track for track in tracks if track.key.group in _FOLDED] + threads[: not has_phases]
 
     def rows(
         self, wanted: Mapping[int, list[str] | None], start: float, end: float, pixels: int
@@ -173,8 +187,10 @@ class Timeline:
         first, last = self.origin_ns + int(start), self.origin_ns + int(end)
         level, pieces = level_for(end - start, pixels), []
         for owner, keys in wanted.items():
-            named = [it for it in self.tracks(owner) if keys is None or str(it.key) in keys]
-            numbers = [it.number for it in (*self.folded(owner), *named)]
+            named = [
+                track for track in self.tracks(owner) if keys is None or str(track.key) in keys
+            ]
+            numbers = [track.number for track in (*self.folded(owner), *named)]
             pieces.append(self._index.read(owner, first, last, level, numbers))
         return concatenated(pieces)
 
@@ -182,16 +198,20 @@ class Timeline:
         """For picture.js."""
         used, names = np.unique(rows["name"], return_inverse=True)
         return {
-            "tracks": {str(it): self._described(it) for it in process_ids},
+            "tracks": {str(process_id): self._described(process_id) for process_id in process_ids},
             "names": [self.catalog.names[it] for it in used],
             "rows": encoded(rows, names, self.origin_ns),
         }
 
     def _described(self, process_id: int) -> list[Row]:
-        folded = {it.number for it in self.folded(process_id)}
+        folded = {track.number for track in self.folded(process_id)}
         return [
-            {**it.described(), "label": self._label(process_id, it), "inFold": it.number in folded}
-            for it in self.tracks(process_id)
+            {
+                **track.described(),
+                "label": self._label(process_id, track),
+                "inFold": track.number in folded,
+            }
+            for track in self.tracks(process_id)
         ]
 
     def _label(self, process_id: int, track: Track) -> str:

@@ -47,7 +47,7 @@ class _ShowHelp(argparse.Action):
 
 def add_flags(parser: argparse.ArgumentParser, command: str) -> None:
     parser.set_defaults(
-        **{it.key: None if it.default is None else it.parse(it.default) for it in FLAGS}
+        **{flag.key: None if flag.default is None else flag.parse(flag.default) for flag in FLAGS}
     )
     parser.set_defaults(flag_command=command)
     parser.add_argument(
@@ -94,7 +94,7 @@ def normalised(
     """The flags, each as `--name=value`, and the job's command."""
     flags, job = typed_flags(parser, command, words)
     earlier: list[str] = []
-    for path in (it.partition("=")[2] for it in flags if it.startswith("--command-file=")):
+    for path in (flag.partition("=")[2] for flag in flags if flag.startswith("--command-file=")):
         its_flags, its_job = _read_command_file(parser, command, path)
         if job and its_job:
             say(f"{path}: `{its_job[0]}` is no flag, so the file is ignored from there on.")
@@ -112,7 +112,9 @@ def apart_from_job(
     flags, job = [], list(words)
     while job and job[0].startswith("-") and job[0] not in ("-", "--"):
         flags.append(word := job.pop(0))
-        names = [word] if word in actions else [it for it in actions if it.startswith(word)]
+        names = (
+            [word] if word in actions else [action for action in actions if action.startswith(word)]
+        )
         if not names or actions[names[0]].nargs == 0 or not job:
             continue
         if names[0] in joined:
@@ -140,7 +142,7 @@ def _read_command_file(
         flags, job = typed_flags(parser, command, words[2:] if is_whole_line else words)
     except RanktapeError as error:
         raise RanktapeError(f"in {path}: {error}") from None
-    if any(it.startswith("--command-file=") for it in flags):
+    if any(flag.startswith("--command-file=") for flag in flags):
         parser.error(f"{path} names another --command-file; give both on the command line")
     return flags, job
 
@@ -194,7 +196,7 @@ class _Reader:
     def _find(self, typed: str, word: str) -> Flag:
         if flag := self._known.get(typed):
             return flag
-        if other := next((it for it in FLAGS if typed in it.names), None):
+        if other := next((flag for flag in FLAGS if typed in flag.names), None):
             homes = [it for it in EVERY if it in other.commands]
             self._parser.error(f"{typed} is for {' and '.join(homes)}, not {self._command}")
         matches = {
@@ -204,7 +206,9 @@ class _Reader:
         if len(chosen := first if len(first) == 1 else matches) == 1:
             return chosen.pop()
         if matches:
-            self._parser.error(f"{typed} could be {', '.join(sorted(it.name for it in matches))}")
+            self._parser.error(
+                f"{typed} could be {', '.join(sorted(flag.name for flag in matches))}"
+            )
         meant = "--" + word.partition("=")[0].lstrip("-")
         nearest = difflib.get_close_matches(
             meant, [it for it in self._known if len(it) > 2], 1, 0.5

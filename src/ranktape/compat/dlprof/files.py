@@ -65,7 +65,7 @@ def write_csv(content: Content, out: BinaryIO) -> None:
 
 
 def _csv_block(block: Block) -> str:
-    lines = [block.title, *[",".join(("", *block.columns))] * bool(block.columns)]
+    lines = [block.title, *([",".join(("", *block.columns))] if block.columns else [])]
     for name, values in block.rows.items():
         lines.append(",".join((name, *map(_csv_cell, values if block.columns else [values]))))
     return "".join(line + "\n" for line in lines)
@@ -73,7 +73,7 @@ def _csv_block(block: Block) -> str:
 
 def write_json(content: Content, out: BinaryIO) -> None:
     if not isinstance(content, Sheet):
-        blocks = {it.title: _json_block(it) for it in content}
+        blocks = {block.title: _json_block(block) for block in content}
         out.write(json.dumps(blocks, indent=2, ensure_ascii=False).encode() + b"\n")
         return
 

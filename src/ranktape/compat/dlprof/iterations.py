@@ -19,7 +19,7 @@ from ranktape.util.queries import load_query
 
 
 def _condition(workers: list[Worker]) -> str:
-    return of_processes(it.process_id for it in workers)
+    return of_processes(worker.process_id for worker in workers)
 
 
 def mark_key_op(run: Run, workers: list[Worker], key: str, rules: Rules | None) -> bool:

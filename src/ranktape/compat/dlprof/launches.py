@@ -23,7 +23,7 @@ _COLUMNS = [
 
 
 def iteration_report(profile: Profile) -> Sheet:
-    columns = _COLUMNS + ["Rank"] * (len({it.rank for it in profile.workers}) > 1)
+    columns = _COLUMNS + (["Rank"] if len({worker.rank for worker in profile.workers}) > 1 else [])
     return Sheet("Iteration Report", columns, _batches(profile, columns))
 
 

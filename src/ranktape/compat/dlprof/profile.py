@@ -51,7 +51,7 @@ class Profile:
 
         # What follows the last step is an iteration only if anything is called in it.
         [(called,)] = run.sql("select max(step) + 1 from op_calls where start_ns is not null")
-        self.whole = max((len(it.numbers) - 1 for it in self._iterations.values()), default=0)
+        self.whole = max((len(turns.numbers) - 1 for turns in self._iterations.values()), default=0)
         self.total = max(self.whole, called or 1)
         self.first = request.first
         self.last = self.total - 1 if request.last is None else min(request.last, self.total - 1)
@@ -76,13 +76,15 @@ class Profile:
         """A condition on `op_calls` and `op_kernels`."""
         if self.is_whole:
             return "true"
-        return f"step >= {self.first}" + f" and step <= {self.last}" * (self.last < self.total - 1)
+        return f"step >= {self.first}" + (
+            f" and step <= {self.last}" if self.last < self.total - 1 else ""
+        )
 
     @cached_property
     def windows(self) -> dict[int, Intervals]:
         """The chosen iterations of each process. The last lasts until its GPU is done."""
         stop = None if self.last == self.total - 1 else self.last + 1
-        places = {key: it.numbers[self.first : stop] for key, it in self._iterations.items()}
+        places = {key: turns.numbers[self.first : stop] for key, turns in self._iterations.items()}
         return {key: self._iterations[key].spans[it] for key, it in places.items() if len(it)}
 
     @property
@@ -98,11 +100,16 @@ class Profile:
     @property
     def slow_start(self) -> str | None:
         """A sentence, if iteration 0 is counted and spoils the means."""
-        lengths = [it.spans.ends - it.spans.starts for it in self._iterations.values()]
-        lengths = [it[:-1] for it in lengths if len(it) > 3 and self.first == 0 < self.last]
+        lengths = [turns.spans.ends - turns.spans.starts for turns in self._iterations.values()]
+        lengths = [
+            length[:-1] for length in lengths if len(length) > 3 and self.first == 0 < self.last
+        ]
         if not lengths:
             return None
-        first_ns, usual_ns = max(it[0] for it in lengths), np.median(np.concatenate(lengths))
+        first_ns, usual_ns = (
+            max(length[0] for length in lengths),
+            np.median(np.concatenate(lengths)),
+        )
         if first_ns < _SLOW_START * usual_ns:
             return None
         return (
@@ -128,11 +135,11 @@ class Profile:
 
 def _chosen_workers(run: Run, ranks: tuple[int, ...]) -> list[Worker]:
     workers = find_workers(run, "attempt = (select max(attempt) from processes)")
-    known = {it.rank for it in workers if it.rank is not None}
+    known = {worker.rank for worker in workers if worker.rank is not None}
     if missing := set(ranks) - known:
         others = f"Choose from {as_runs(known)}" if known else "Leave out --ranks"
         raise RanktapeError(f"there is no rank {min(missing)} in the input. {others}.")
-    return [it for it in workers if not ranks or it.rank in ranks]
+    return [worker for worker in workers if not ranks or worker.rank in ranks]
 
 
 def _check_domains(run: Run, wanted: tuple[str, ...]) -> None:

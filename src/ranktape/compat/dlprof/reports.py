@@ -68,17 +68,17 @@ def _expert_systems(profile: Profile) -> Sheet:
 
 
 def _flops(profile: Profile) -> Sheet:
-    nodes = [it for it in profile.nodes if it["flops"]]
+    nodes = [node for node in profile.nodes if node["flops"]]
     columns = {
-        "Op ID": (pa.string(), [it["op_id"] for it in nodes]),
-        "Op Name": (pa.string(), [it["name"] for it in nodes]),
-        "Direction": (pa.string(), [_PASSES[it["direction"]] for it in nodes]),
-        "Op Type": (pa.string(), [it["type"] for it in nodes]),
-        "No. Calls": (pa.int64(), [it["calls"] for it in nodes]),
-        "Precision": (pa.string(), [it["precision"] for it in nodes]),
-        "Total FLOPs": (pa.decimal128(38), [it["flops"] for it in nodes]),
-        "Total GPU Time (ns)": (pa.int64(), [it["gpu_ns"] for it in nodes]),
-        "GFLOP/s": (pa.float64(), [(rate := rates.rate(it)) and rate * 1e3 for it in nodes]),
+        "Op ID": (pa.string(), [node["op_id"] for node in nodes]),
+        "Op Name": (pa.string(), [node["name"] for node in nodes]),
+        "Direction": (pa.string(), [_PASSES[node["direction"]] for node in nodes]),
+        "Op Type": (pa.string(), [node["type"] for node in nodes]),
+        "No. Calls": (pa.int64(), [node["calls"] for node in nodes]),
+        "Precision": (pa.string(), [node["precision"] for node in nodes]),
+        "Total FLOPs": (pa.decimal128(38), [node["flops"] for node in nodes]),
+        "Total GPU Time (ns)": (pa.int64(), [node["gpu_ns"] for node in nodes]),
+        "GFLOP/s": (pa.float64(), [(rate := rates.rate(node)) and rate * 1e3 for node in nodes]),
     }
     arrays = {name: pa.array(values, type_) for name, (type_, values) in columns.items()}
     return sheet_of("FLOPs Report", pa.table(arrays))

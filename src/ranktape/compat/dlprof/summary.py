@@ -16,7 +16,7 @@ def summary_report(profile: Profile) -> list[Block]:
     totals = {label: tuple(values) for label, *values in rows}
 
     def block(title: str, parts: tuple[str, ...], counted: str) -> Block:
-        own = {it: totals.get(it, (0, 0, 0)) for it in parts}
+        own = {part: totals.get(part, (0, 0, 0)) for part in parts}
         every = {title.capitalize(): tuple(map(sum, zip(*own.values(), strict=True)))}
         return Block(title, every | own, ("GPU Time (ns)", "CPU Time (ns)", counted))
 

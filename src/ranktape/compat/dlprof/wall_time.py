@@ -30,9 +30,11 @@ def wall_times(profile: Profile) -> FloatArray:
     for owner, device in run.sql("select distinct process_id, coalesce(device, 0) from op_kernels"):
         devices[owner].append(device)
     counted = windows.keys() & (devices or windows)
-    workers = [it for it in profile.workers if it.process_id in counted]
+    workers = [worker for worker in profile.workers if worker.process_id in counted]
     lanes = [
-        (it.process_id, device) for it in workers for device in devices[it.process_id] or [_HOST]
+        (worker.process_id, device)
+        for worker in workers
+        for device in devices[worker.process_id] or [_HOST]
     ]
     times = np.zeros(len(SHARES))
     for batch in plan_batches(run, workers):

@@ -224,7 +224,7 @@ def _find_ranges(run: Run, wanted: str, per_rank: bool) -> list[tuple[Any, ...]]
     parameters = {"name": name.encode(errors="backslashreplace").decode()}
     named = f"""
         select *, row_number() over (
-            {"partition by rank" * per_rank} order by start_ns, pid, tid, end_ns desc
+            {"partition by rank" if per_rank else ""} order by start_ns, pid, tid, end_ns desc
         ) - 1 as number
         from ({as_nvtx()})
         where style <> 'mark'

@@ -187,7 +187,7 @@ def parse_request(typed: str, kinds: tuple[Kind, ...], noun: str) -> Request:
     if kind is None:
         if name.startswith(_UNREAD_SUBJECTS):
             return Request(typed, None)
-        if any(it.name == OLD_NAMES.get(name, name) for it in (*REPORTS, *RULES)):
+        if any(each.name == OLD_NAMES.get(name, name) for each in (*REPORTS, *RULES)):
             command = "analyze" if kinds is REPORTS else "stats"
             raise RanktapeError(f"{name} is no {noun}. Use `ranktape {command} -r {name}`.")
         close = difflib.get_close_matches(name, known, 1)

@@ -37,7 +37,9 @@ class Spans:
         order = order[np.argsort(threads[order], kind="stable")]
         self.starts: IntArray = starts[order]
         self.ends: IntArray = ends[order]
-        self.columns = {it: columns.pop(it).combine_chunks().take(order) for it in list(columns)}
+        self.columns = {
+            column: columns.pop(column).combine_chunks().take(order) for column in list(columns)
+        }
         threads = threads[order]
         bounds = [0, *(np.flatnonzero(threads[1:] != threads[:-1]) + 1), len(order)]
         pairs = itertools.pairwise(bounds if len(order) else [])

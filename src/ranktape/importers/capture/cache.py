@@ -47,7 +47,7 @@ def read_entry(entry: Path, path: Path) -> Capture | None:
         facts = CaptureFacts.from_json(manifest["facts"])
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None
-    owners = frozenset(it.process_id for it in facts.processes)
+    owners = frozenset(process.process_id for process in facts.processes)
     tables = [TableFile(file.name.partition(".")[0], file, owners=owners) for file in files]
     return Capture(path, facts, tables)
 

@@ -18,12 +18,22 @@ _DAY_NS = 86_400 * 10**9
 
 def without_copies(captures: Sequence[Capture], beside: Sequence[Process]) -> list[Capture]:
     """Leaves out each of our exports whose processes all stand in the other inputs."""
-    exports = [it for it in captures if it.facts.is_own_export]
-    kept = [it for it in captures if it not in exports]
-    seen: set[tuple[int, int | None]] = {(it.recorded.pid, it.recorded.start_ns) for it in beside}
-    seen |= {(process.pid, it.facts.start_ns) for it in kept for process in it.facts.processes}
-    for export in sorted(exports, key=lambda it: -len(it.facts.processes)):
-        own = {(it.pid, it.source_start_ns) for it in export.facts.processes if it.role}
+    exports = [capture for capture in captures if capture.facts.is_own_export]
+    kept = [capture for capture in captures if capture not in exports]
+    seen: set[tuple[int, int | None]] = {
+        (process.recorded.pid, process.recorded.start_ns) for process in beside
+    }
+    seen |= {
+        (process.pid, capture.facts.start_ns)
+        for capture in kept
+        for process in capture.facts.processes
+    }
+    for export in sorted(exports, key=lambda capture: -len(capture.facts.processes)):
+        own = {
+            (process.pid, process.source_start_ns)
+            for process in export.facts.processes
+            if process.role
+        }
         if not own <= seen:
             kept.append(export)
             seen |= own
@@ -38,7 +48,7 @@ def join_captures(
     offsets, unaligned = _clock_offsets(captures, beside)
     processes: list[Process] = []
     notes: list[Diagnostic] = []
-    for capture in sorted(captures, key=lambda it: it.facts.start_ns + offsets[it]):
+    for capture in sorted(captures, key=lambda capture: capture.facts.start_ns + offsets[capture]):
         processes += _processes_of(capture, places, offsets[capture])
         notes += _notes_of(capture)
     if repeated := _number_attempts(processes, beside):

@@ -77,7 +77,7 @@ def _convert_elsewhere(paths: list[Path], progress: Progress, workers: Workers) 
     with contextlib.suppress(OSError):
         make_private_folder(folder)
         with draft_folder(folder, DRAFT_PREFIX) as sign:
-            tasks = [(it.absolute(), cache.entry_name(it), sign) for it in paths]
+            tasks = [(path.absolute(), cache.entry_name(path), sign) for path in paths]
             for size in workers.map(_convert_beside, tasks, len(tasks), 0, here=lambda _: 0):
                 progress.advance(size)
 
@@ -133,7 +133,9 @@ def _first_readable(
         except Unreadable as error:
             reasons.append(f"{path} {error}")
     with_events = [
-        it for it in captures if not reasons or any(p.last_seen_ns for p in it.facts.processes)
+        capture
+        for capture in captures
+        if not reasons or any(p.last_seen_ns for p in capture.facts.processes)
     ]
     return with_events[0] if with_events else ". ".join(reasons)
 

@@ -73,7 +73,7 @@ def _place_files(captures: list[Capture], taken: set[int]) -> dict[Capture, Plac
     free = (rank for rank in range(LARGEST_WORLD) if rank not in taken)
     for capture in captures:
         if capture not in places:
-            earlier = next((it for it in places if _is_same_process(it, capture)), None)
+            earlier = next((place for place in places if _is_same_process(place, capture)), None)
             places[capture] = places[earlier] if earlier else Place(next(free), "order")
     if not taken and _distinct(places) == 1:
         return dict.fromkeys(places, Place(0, "alone"))
@@ -94,13 +94,16 @@ def _named_rank(path: Path) -> int | None:
 def _by_differing_number(captures: list[Capture]) -> dict[Capture, Place]:
     """As in out_77_0, out_77_1: the last small number that is different in each name."""
     numbers = [_NUMBER.findall(str(capture.path.absolute())) for capture in captures]
-    if len(captures) < 2 or any(_COUNTED_BY_NSYS.match(it.path.name) for it in captures):
+    if len(captures) < 2 or any(_COUNTED_BY_NSYS.match(capture.path.name) for capture in captures):
         return {}
     if len(set(map(len, numbers))) == 1:
         for field in reversed(list(zip(*numbers, strict=True))):
             ranks = list(map(int, field))
             if len(set(ranks)) == len(ranks) and max(ranks) <= _LARGEST_BARE_RANK:
-                return {it: Place(n, "file name") for it, n in zip(captures, ranks, strict=True)}
+                return {
+                    capture: Place(n, "file name")
+                    for capture, n in zip(captures, ranks, strict=True)
+                }
     return {}
 
 

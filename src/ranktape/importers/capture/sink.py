@@ -88,7 +88,7 @@ class Sink:
         if table in _NAMED_TABLES and "name" in columns and rows["name"].null_count:
             names = rows["name"].cast(pa.string()).fill_null("")
             rows = replace_column(rows, "name", names.dictionary_encode())
-        for field in (it for it in fields if it.name in _NAME_COLUMNS):
+        for field in (field for field in fields if field.name in _NAME_COLUMNS):
             rows = self._with_names_cut(rows, field.name)
         name = f"{table.name}.{file}" if file else table.name
         with self._lock:
@@ -110,7 +110,8 @@ class Sink:
     def _with_names_cut(self, rows: pa.Table, column: str) -> pa.Table:
         chunks = rows[column].chunks
         if not any(
-            (pc.max(pc.binary_length(it.dictionary)).as_py() or 0) > NAME_BYTES for it in chunks
+            (pc.max(pc.binary_length(chunk.dictionary)).as_py() or 0) > NAME_BYTES
+            for chunk in chunks
         ):
             return rows
         names = rows[column].combine_chunks()

@@ -12,15 +12,15 @@ Group = list[Capture]
 
 def sort_into_jobs(captures: Sequence[Capture]) -> list[Group]:
     """Oldest first. Each keeps the order of the inputs."""
-    stating = [it for it in captures if it.facts.world_size or _ranks([it])]
+    stating = [each for each in captures if each.facts.world_size or _ranks([each])]
     jobs = [job for group in _by_world_size(stating) for job in _by_time(group)]
     if len(jobs) < 2:
         return [list(captures)] if captures else []
     jobs.sort(key=lambda job: max(map(_end_ns, job)))
     place = {capture: number for number, job in enumerate(jobs) for capture in job}
     for capture in set(captures) - place.keys():
-        place[capture] = place[min(stating, key=lambda it: _distance_ns(it, capture))]
-    return [[it for it in captures if place[it] == number] for number in range(len(jobs))]
+        place[capture] = place[min(stating, key=lambda each: _distance_ns(each, capture))]
+    return [[each for each in captures if place[each] == number] for number in range(len(jobs))]
 
 
 def _by_world_size(captures: Group) -> list[Group]:
@@ -36,11 +36,11 @@ def _by_world_size(captures: Group) -> list[Group]:
 
 
 def _by_time(captures: Group) -> list[Group]:
-    if not all(it.facts.is_dated for it in captures):
+    if not all(capture.facts.is_dated for capture in captures):
         return [captures]
     bursts: list[Group] = []
     end_ns = 0
-    for capture in sorted(captures, key=lambda it: it.facts.start_ns):
+    for capture in sorted(captures, key=lambda capture: capture.facts.start_ns):
         if not bursts or capture.facts.start_ns - end_ns > _MIN_GAP_NS:
             bursts.append([])
         bursts[-1].append(capture)
@@ -62,17 +62,21 @@ def _is_another_job(job: Group, later: Group) -> bool:
 
 
 def _processes(captures: Group) -> set[tuple[str | None, int]]:
-    return {(p.host or it.facts.host, p.pid) for it in captures for p in it.facts.workers}
+    return {
+        (p.host or capture.facts.host, p.pid) for capture in captures for p in capture.facts.workers
+    }
 
 
 def _ranks(captures: Group) -> set[int | None]:
     """Those that the files state."""
-    ranks = {it.facts.rank for it in captures}
-    return (ranks | {p.rank for it in captures for p in it.facts.processes}) - {None}
+    ranks = {capture.facts.rank for capture in captures}
+    return (ranks | {p.rank for capture in captures for p in capture.facts.processes}) - {None}
 
 
 def _end_ns(capture: Capture) -> int:
-    return max(it.last_seen_ns or capture.facts.start_ns for it in capture.facts.processes)
+    return max(
+        process.last_seen_ns or capture.facts.start_ns for process in capture.facts.processes
+    )
 
 
 def _distance_ns(one: Capture, other: Capture) -> int:

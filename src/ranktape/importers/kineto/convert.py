@@ -48,7 +48,7 @@ def convert_trace(path: Path, sink: Sink) -> None:
         memories=list(codes.MEMORY_KINDS),
     )
     kinds = {it for (it,) in sink.sql.execute("select distinct kind from staged").fetchall()}
-    for table in (it for it, own in _KINDS_OF_TABLES if kinds & own):
+    for table in (table for table, own in _KINDS_OF_TABLES if kinds & own):
         for columns in _batches(sink, memops if table is schema.MEMOPS else _query(table.name)):
             sink.write(table, columns)
     sink.survey()
@@ -68,7 +68,7 @@ def _staged(pieces: pa.Array, sink: Sink) -> pa.Table:
 def _stage(stream: EventStream, sink: Sink) -> None:
     path = sink.scratch / "staged.parquet"
     columns = _staged(pa.array([], pa.large_string()), sink).schema
-    texts = [it.name for it in columns if it.type == pa.string()]
+    texts = [column.name for column in columns if column.type == pa.string()]
     options = {"use_dictionary": texts, "write_statistics": False, "store_schema": False}
     with path.open("wb") as file, pq.ParquetWriter(file, columns, **options) as writer:
         for pieces in stream:

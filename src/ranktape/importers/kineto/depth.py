@@ -27,4 +27,6 @@ def too_deep(pieces: pa.LargeStringArray) -> list[int]:
     bounds = np.frombuffer(offsets, np.int64)[pieces.offset :][: len(pieces) + 1]
     openings = np.flatnonzero(np.frombuffer(content, np.uint8) | _ANY_BRACKET == ord("{"))
     suspects = np.flatnonzero(np.diff(openings.searchsorted(bounds)) > NESTING).tolist()
-    return [it for it in suspects if _is_too_deep(pieces[it].as_buffer().to_pybytes())]
+    return [
+        suspect for suspect in suspects if _is_too_deep(pieces[suspect].as_buffer().to_pybytes())
+    ]

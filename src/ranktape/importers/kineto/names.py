@@ -37,7 +37,10 @@ def dtypes(input_types: str) -> str | None:
         return None
     names = (str(it) for it in types)
     return json.dumps(
-        [_DTYPES.get(it, it[5:].lower() if it.startswith("c10::") else None) for it in names],
+        [
+            _DTYPES.get(name, name[5:].lower() if name.startswith("c10::") else None)
+            for name in names
+        ],
         separators=(",", ":"),
     )
 

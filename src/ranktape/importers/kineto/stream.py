@@ -102,7 +102,7 @@ class EventStream:
                 raise Unreadable("holds several traces in a row. Give each as a file of its own")
             if phase:
                 gaps = _BETWEEN_EVENTS.finditer(text, max(end - _OVERLAP_BYTES, 0), end + 1)
-                return text[max((it.end() - 1 for it in gaps), default=end) :]
+                return text[max((gap.end() - 1 for gap in gaps), default=end) :]
         self._outside += decode_text(bytes(skipped))
         return None
 
@@ -156,7 +156,7 @@ class EventStream:
         if deep := too_deep(events):
             self._sink.note("events_over_limit", limits.TOO_DEEP, len(deep))
             events = events.take(np.delete(np.arange(len(events)), deep))
-        return events, b",".join([tail.encode()] * bool(tail) + raw[waits_from:].to_pylist())
+        return events, b",".join(([tail.encode()] if tail else []) + raw[waits_from:].to_pylist())
 
     def _decode_from(
         self, pieces: pa.Array, first: int, is_last: bool

@@ -172,7 +172,7 @@ class Database:
         self._sink.note_cut()
         middle = len(rowids) // 2
         probes = (rowids[at] for at in (0, middle, -1) if middle)
-        if any(self._fetch(f'select 1 from "{table}" where rowid = {it}') for it in probes):
+        if any(self._fetch(f'select 1 from "{table}" where rowid = {probe}') for probe in probes):
             yield from self._salvage(table, query, rowids[:middle])
             yield from self._salvage(table, query, rowids[middle:])
 

@@ -100,11 +100,13 @@ def _metrics(export: Export, owners: Owners) -> None:
             for gpu in gpus.dictionary.to_pylist()
         ]
         texts = labels.dictionary.to_pylist()
-        split = [match.groups() if (match := _UNIT.fullmatch(it)) else (it, None) for it in texts]
+        split = [
+            match.groups() if (match := _UNIT.fullmatch(text)) else (text, None) for text in texts
+        ]
         times = export.times(rows["timestamp"])
         columns = {
-            "process_id": pa.array([it[0] for it in places]).take(gpus.indices),
-            "device": pa.array([it[1] for it in places]).take(gpus.indices),
+            "process_id": pa.array([place[0] for place in places]).take(gpus.indices),
+            "device": pa.array([place[1] for place in places]).take(gpus.indices),
             "name": pa.DictionaryArray.from_arrays(labels.indices, [it[0] for it in split]),
             "unit": pa.array([it[1] for it in split], pa.string())
             .dictionary_encode()

@@ -54,10 +54,13 @@ def find_installations() -> list[Installation]:
             programs += sorted(
                 glob.glob(os.path.expandvars(os.path.expanduser(root)) + "/target-*/nsys*")
             )
-    programs = [shutil.which("nsys", path=it) or "" if os.path.isdir(it) else it for it in programs]
-    named = (Path(it).resolve() for it in programs if it)
+    programs = [
+        shutil.which("nsys", path=program) or "" if os.path.isdir(program) else program
+        for program in programs
+    ]
+    named = (Path(program).resolve() for program in programs if program)
     distinct = dict.fromkeys(
-        it for it in named if "RANKTAPE_NSYS" in os.environ or it.stem == "nsys"
+        path for path in named if "RANKTAPE_NSYS" in os.environ or path.stem == "nsys"
     )
     found = filter(None, map(_probe, distinct))
     return sorted(found, key=lambda installation: installation.version, reverse=True)

@@ -36,7 +36,7 @@ def convert_nvtx(export: Export) -> dict[int, str]:
     }
     waiting = _Waiting(export)
     for events, others in database.read(
-        _TABLE, lambda it: _split(export, it), _NUMBERS, texts=texts
+        _TABLE, lambda item: _split(export, item), _NUMBERS, texts=texts
     ):
         waiting.add(events)
         waiting.others += others

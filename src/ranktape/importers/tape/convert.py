@@ -192,9 +192,9 @@ class Conversion:
     def _within_horizons(self, rows: pa.Table, grace_ns: int = 0) -> pa.Table:
         """A quiet thread's old chunk outlives a busy one's, and would be taken for the whole."""
         horizons = {
-            key: it.windows.horizon_ns
-            for key, it in list(self._by_id.items())
-            if it.windows.horizon_ns
+            key: tape.windows.horizon_ns
+            for key, tape in list(self._by_id.items())
+            if tape.windows.horizon_ns
         }
         if not horizons:
             return rows
@@ -225,9 +225,11 @@ class Conversion:
             if not (tape := self._by_id[row["values"]]).windows.is_partial:
                 tape.problems["range_end_without_start"] += row["counts"]
 
-        partial = {key: it.windows for key, it in self._by_id.items() if it.windows.is_partial}
+        partial = {
+            key: tape.windows for key, tape in self._by_id.items() if tape.windows.is_partial
+        }
         collectives, steps = self._outline.tables(
-            {key: it.stretches() for key, it in partial.items()}
+            {key: windows.stretches() for key, windows in partial.items()}
         )
         if self._has_nccl or any(
             tape.process.cupti_version or tape.devices for tape in self.distinct
@@ -258,7 +260,7 @@ class Conversion:
         tapes = [self._by_id[process_id] for process_id in process_ids.tolist()]
         is_lost = last_seen < np.array([last_lost_sequence(t) for t in tapes], np.int64)[of_row]
         is_alive = np.array([tape.file.alive for tape in tapes], bool)[of_row]
-        closes = [max(it.windows.last_close_ns(), it.file.stopped_at_ns) for it in tapes]
+        closes = [max(tape.windows.last_close_ns(), tape.file.stopped_at_ns) for tape in tapes]
         was_closed = rows["start_ns"].to_numpy() <= np.array(closes, np.int64)[of_row]
         died = np.bincount(of_row[~is_lost & ~is_alive & ~was_closed], minlength=len(tapes))
         for tape, count in zip(tapes, died.tolist(), strict=True):

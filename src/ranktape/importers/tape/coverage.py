@@ -36,8 +36,12 @@ def last_lost_sequence(tape: Tape) -> int:
 def stale_sequences(tape: Tape) -> list[int]:
     """Old chunks that the ring passed over. What is open in them ended in chunks now gone."""
     headers = [chunk.header for chunk in tape.index.chunks]
-    newest_gone = max((it.replaced for it in headers), default=0)
-    return [it.sequence for it in headers if it.sealed and it.sequence < newest_gone]
+    newest_gone = max((chunk_header.replaced for chunk_header in headers), default=0)
+    return [
+        chunk_header.sequence
+        for chunk_header in headers
+        if chunk_header.sealed and chunk_header.sequence < newest_gone
+    ]
 
 
 def covered_intervals(tape: Tape) -> list[tuple[int, int]]:
@@ -48,8 +52,8 @@ def covered_intervals(tape: Tape) -> list[tuple[int, int]]:
     if intact and intact[0][0] == tape.process.start_ns:
         intact[0] = tape.windows.born_ns, intact[0][1]
     both = [
-        (max(it.start_ns, start), min(it.end_ns, end))
-        for it in tape.windows.stretches()
+        (max(stretch.start_ns, start), min(stretch.end_ns, end))
+        for stretch in tape.windows.stretches()
         for start, end in intact
     ]
     return [(start, end) for start, end in both if start <= end]

@@ -13,7 +13,10 @@ from ranktape.store import schema
 from ranktape.store.schema import Table
 
 GPU_WORK = (schema.KERNELS, schema.MEMOPS, schema.GPU_RANGES)
-DEFERRED = {it.name: replace(it, name=f"deferred_{it.name}") for it in (schema.RANGES, *GPU_WORK)}
+DEFERRED = {
+    table.name: replace(table, name=f"deferred_{table.name}")
+    for table in (schema.RANGES, *GPU_WORK)
+}
 
 
 def split_deferred(table: Table, rows: pa.Table) -> Iterator[tuple[Table, pa.Table]]:
@@ -33,4 +36,6 @@ def split_deferred(table: Table, rows: pa.Table) -> Iterator[tuple[Table, pa.Tab
 
 
 def _may_hold_captured(ranges: pa.Table) -> bool:
-    return any("captured" in it.dictionary.to_pylist() for it in ranges["category_name"].chunks)
+    return any(
+        "captured" in chunk.dictionary.to_pylist() for chunk in ranges["category_name"].chunks
+    )

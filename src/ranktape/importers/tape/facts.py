@@ -56,13 +56,15 @@ class Tape:
 
     def read(self, file: io.FileIO, role: tf.Role, done: Container[int] = ()) -> Iterator[Chunk]:
         """Oldest first, which in a bounded tape is not the order of the file."""
-        for placed in sorted(self.index.chunks, key=lambda it: it.header.sequence):
+        for placed in sorted(self.index.chunks, key=lambda chunk: chunk.header.sequence):
             if placed.header.role != role or placed.header.sequence in done:
                 continue
             if chunk := read_chunk(file, placed, self.file.alive):
                 yield chunk
             elif self.file.alive and was_written_over(file, placed):
-                self.drop_before([it.header for it in self.index.chunks], placed.header.sequence)
+                self.drop_before(
+                    [chunk.header for chunk in self.index.chunks], placed.header.sequence
+                )
             else:
                 self.lost_chunks.append(placed)
 

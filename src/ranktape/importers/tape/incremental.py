@@ -56,26 +56,28 @@ class Follower:
                 self._has_given_up = True
                 return False
             due = self._due(tape)
-            lacking = self._least_bytes - sum(it.header.size for it in due)
+            lacking = self._least_bytes - sum(chunk.header.size for chunk in due)
             if lacking > 0:
                 self._due_at_bytes = source.size + max(lacking, self._least_bytes // 16)
                 self._has_given_up = not source.alive
                 return False
-            self._has_given_up = not self._convert(tape, due, lambda it: read_chunk(file, it, True))
+            self._has_given_up = not self._convert(
+                tape, due, lambda chunk: read_chunk(file, chunk, True)
+            )
         return not self._has_given_up
 
     def _due(self, tape: Tape) -> list[Placed]:
         """Only chunks that another continues: its clock reading has fixed their times for good."""
-        continued = {it.header.previous for it in tape.index.chunks} - self._done
+        continued = {chunk.header.previous for chunk in tape.index.chunks} - self._done
         due, size = [], 0
-        for it in sorted(tape.index.chunks, key=lambda it: it.header.sequence):
+        for placed in sorted(tape.index.chunks, key=lambda chunk: chunk.header.sequence):
             if (
-                it.header.role == Role.EVENTS
-                and it.header.sealed
-                and it.header.sequence in continued
+                placed.header.role == Role.EVENTS
+                and placed.header.sealed
+                and placed.header.sequence in continued
             ):
-                due.append(it)
-                if (size := size + it.header.size) >= _LARGEST_INSTALMENT * self._least_bytes:
+                due.append(placed)
+                if (size := size + placed.header.size) >= _LARGEST_INSTALMENT * self._least_bytes:
                     break
         return due
 
@@ -97,7 +99,7 @@ class Follower:
                 if (size := size + chunk.header.size) >= BYTES_PER_BATCH or placed is due[-1]:
                     conversion.add(Slots(chunks))
                     chunks, size = [], 0
-            instalment = conversion.pause(tape, [it.header.sequence for it in due])
+            instalment = conversion.pause(tape, [chunk.header.sequence for chunk in due])
             if tape.skipped_records:
                 return False
             self._instalments.add(draft, self._count, instalment)

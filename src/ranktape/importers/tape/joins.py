@@ -49,7 +49,7 @@ class Joins:
             return
         stalls = [(key, ns) for key, tape in self._tapes.items() for ns in tape.gpu_stalls_ns]
         columns = {
-            name: pa.array([it[index] for it in stalls], pa.int64())
+            name: pa.array([stall[index] for stall in stalls], pa.int64())
             for index, name in enumerate(("process_id", "stall_ns"))
         }
         self._sql.register("stalls", pa.table(columns))
@@ -111,7 +111,11 @@ class Joins:
     def with_nccl(self, collectives: pa.Table) -> pa.Table:
         """Also adds, to each tape's groups, the communicators that PyTorch does not know."""
         self._sql.register("pytorch_collectives", collectives.drop_columns(_FROM_GPU))
-        kept = [(key, it) for key, tape in self._tapes.items() for it in tape.communicators]
+        kept = [
+            (key, communicator)
+            for key, tape in self._tapes.items()
+            for communicator in tape.communicators
+        ]
         columns = {
             "process_id": pa.array([it[0] for it in kept], pa.int64()),
             "facts": pa.array([it[1] for it in kept], pa.string()),
@@ -157,7 +161,7 @@ def complete_deferred(writer: TableWriter, tapes: dict[int, Tape]) -> None:
     """Moves the deferred rows into their tables: the calls first, since they tell of the work."""
     for table in (schema.RANGES, *GPU_WORK):
         files = writer.finished_files()
-        if not (own := [it for it in files if it.table == DEFERRED[table.name].name]):
+        if not (own := [file for file in files if file.table == DEFERRED[table.name].name]):
             continue
         with joining(files, tapes) as joins:
             joins.complete(table, writer)

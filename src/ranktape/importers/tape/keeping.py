@@ -17,15 +17,17 @@ _NOT_WORK = pa.array(["osrt", "gc"])  # these go on in a process that hangs or s
 
 def _last_work_ns(tape: Tape, file: io.FileIO) -> int:
     """So that a long hang or a slow exit does not push out the steps that led to it."""
-    placed = [it for it in tape.index.chunks if it.header.role == Role.EVENTS]
-    newest = sorted(placed, key=lambda it: it.header.sequence)[-_NEWEST_CHUNKS:]
-    chunks = [(tape, chunk) for it in newest if (chunk := read_chunk(file, it, tape.file.alive))]
+    placed = [chunk for chunk in tape.index.chunks if chunk.header.role == Role.EVENTS]
+    newest = sorted(placed, key=lambda chunk: chunk.header.sequence)[-_NEWEST_CHUNKS:]
+    chunks = [
+        (tape, chunk) for each in newest if (chunk := read_chunk(file, each, tape.file.alive))
+    ]
     if chunks:
         rows = Batch(Slots(chunks)).rows()[0]
         work = rows.filter(pc.invert(pc.is_in(rows["kind"].cast(pa.string()), _NOT_WORK)))
         if last_ns := pc.max(work["start_ns"]).as_py():
             return int(last_ns)
-    ends = [it.end_ns for it in tape.windows.stretches()]
+    ends = [stretch.end_ns for stretch in tape.windows.stretches()]
     return min(tape.process.last_seen_ns, max(ends, default=0))
 
 

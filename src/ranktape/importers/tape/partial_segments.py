@@ -75,7 +75,7 @@ class PartialSegments:
 
     def keep_only(self, tapes: list[TapeFile]) -> None:
         with contextlib.suppress(OSError):
-            for name in set(os.listdir(self._root)) - {it.name for it in tapes}:
+            for name in set(os.listdir(self._root)) - {tape.name for tape in tapes}:
                 self.remove(name)
             if not tapes:
                 self._root.rmdir()

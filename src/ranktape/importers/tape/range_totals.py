@@ -21,7 +21,7 @@ _MAX_NAMES = 50_000  # where each call has a name of its own, tallies would save
 def write_tallies(writer: TableWriter, ranges: int) -> None:
     if ranges < MIN_RANGES:
         return
-    own = [it for it in writer.finished_files() if it.path.stem == RANGES.name]
+    own = [file for file in writer.finished_files() if file.path.stem == RANGES.name]
     with (
         temporary_folder() as scratch,
         database.connect_empty(scratch, memory_limit="256MB", threads="2") as sql,

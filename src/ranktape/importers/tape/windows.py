@@ -47,4 +47,11 @@ class Windows:
 def sealed_last_of_the_lost(headers: list[ChunkHeader], *also_replaced: int) -> int | None:
     """In ticks. Chunks are reused in the order of their sealing, which their successors record."""
     replaced = {*(header.replaced for header in headers), *also_replaced} - {0}
-    return max((it.opened_ticks for it in headers if it.previous in replaced), default=None)
+    return max(
+        (
+            chunk_header.opened_ticks
+            for chunk_header in headers
+            if chunk_header.previous in replaced
+        ),
+        default=None,
+    )

@@ -56,13 +56,19 @@ class _Server:
         if self._sought != (folder, glob):
             self._sought = folder, glob
             self._source = FolderSource(lambda: Path(folder).glob(glob) if glob else [Path(folder)])
-        return [asdict(it) for it in self._source.items()]
+        return [asdict(item) for item in self._source.items()]
 
 
 def _session() -> sessions.SessionFacts | None:
     """It waits for a sidecar that is only just starting."""
     deadline = time.monotonic() + _STARTING_S
-    while not (found := [it for it in sessions.list_sessions() if it.name == SESSION_NAME]):
+    while not (
+        found := [
+            session_facts
+            for session_facts in sessions.list_sessions()
+            if session_facts.name == SESSION_NAME
+        ]
+    ):
         if FAILURE.exists() or OVER.exists() or time.monotonic() > deadline:
             return None
         time.sleep(0.05)

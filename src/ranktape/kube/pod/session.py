@@ -58,7 +58,12 @@ class PodSession(Session):
             write_json(_FIRST_FACTS, asdict(facts))
         facts = Part(layout.OWN).facts
         assert facts
-        return replace(facts, gpu_sources=[it for it in facts.gpu_sources if it != GPU_METRICS])
+        return replace(
+            facts,
+            gpu_sources=[
+                gpu_source for gpu_source in facts.gpu_sources if gpu_source != GPU_METRICS
+            ],
+        )
 
     def _make_control(self, mailbox: Mailbox) -> Control:
         return Control(layout.CONTROL, None)

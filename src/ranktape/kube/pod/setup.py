@@ -81,7 +81,7 @@ def _prepare(pod: Situation) -> None:
 
     os.umask(0o022)
     # Libraries are set up last to first, and the shims need the loader's variables.
-    shims = [f"{layout.LIBRARIES}/libranktape-{it}.so" for it in pod.asked.sources.shims]
+    shims = [f"{layout.LIBRARIES}/libranktape-{shim}.so" for shim in pod.asked.sources.shims]
     (layout.TOOLS / "preload").write_text(" ".join([*shims, str(layout.LOADER)]))
     _ORDERS.write_bytes(loader_orders(pod, part.path.name))
 
@@ -89,7 +89,7 @@ def _prepare(pod: Situation) -> None:
 def _facts(pod: Situation) -> PartFacts:
     sources, unrecorded = pod.asked.sources, pod.asked.collecting.unrecorded
     notes = sources.shortfalls({})
-    notes += [Diagnostic("flags_not_honoured", "; ".join(unrecorded))] * bool(unrecorded)
+    notes += [Diagnostic("flags_not_honoured", "; ".join(unrecorded))] if unrecorded else []
     return PartFacts(
         host=socket.gethostname(),
         command=f"{pod.place.job} on Kubernetes",
@@ -99,7 +99,7 @@ def _facts(pod: Situation) -> PartFacts:
         identity=Identity(job_key=pod.job_key, key_is_given=bool(pod.job_key)),
         diagnostics={note.code: note.detail for note in notes},
         gpu_sources=replace(sources, gpu_metrics=None).named_gpu_sources
-        + [GPU_METRICS] * bool(pod.asked.collecting.gpu_metrics),
+        + ([GPU_METRICS] if pod.asked.collecting.gpu_metrics else []),
         pod_uid=os.environ.get("RANKTAPE_POD_UID", ""),
         pod_job=pod.place.name,
     )

@@ -32,7 +32,9 @@ def pod_variables(pod: Situation, part: str) -> dict[str, str]:
         for name, value in recording_variables({}, pod.asked.sources, layout.RUN, None).items()
         if name not in _NOT_FOR_PODS
     }
-    variables["RANKTAPE_TRACE"] += ",shared" + ",windows" * pod.asked.collecting.has_windows
+    variables["RANKTAPE_TRACE"] += ",shared" + (
+        ",windows" if pod.asked.collecting.has_windows else ""
+    )
     given = {
         "RANKTAPE_PART": part,
         "RANKTAPE_CONTROL": str(layout.CONTROL),

@@ -27,7 +27,7 @@ def find_dataloader_wait(waits: Intervals, steps: Intervals, gpus: Gpus) -> Data
     loop = joined(waits, steps)
     end_ns = loop.ends.max()
     if not len(steps):
-        end_ns = max([end_ns, *(it.whole["end_ns"][0] for it in gpus.times)])
+        end_ns = max([end_ns, *(gpu.whole["end_ns"][0] for gpu in gpus.times)])
     return DataloaderWait(
         len(waits),
         int(lengths.sum()),

@@ -51,7 +51,7 @@ def read_events(run: Run, batch: list[Row], steps: Mapping[int, Steps]) -> Itera
     def ask(query: str) -> pa.Table:
         return run.sql(query).to_arrow()
 
-    owners = [it["process_id"] for it in batch]
+    owners = [row["process_id"] for row in batch]
     work = by_process(as_arrays(ask(_query("gpu_work", owners))))
     calls = by_process(as_arrays(ask(_query("cuda_calls", owners)))) if work else {}
     ranges = read_phase_ranges(ask, _phase_condition(owners, steps))
@@ -66,11 +66,13 @@ def _in_slices(run: Run, process: Row, steps: Mapping[int, Steps]) -> ProcessEve
     condition = _phase_condition([owner], steps)
     ranges = (
         (
-            read_phase_ranges(partial(_ask, run, owner, it.time_slice, True), condition).get(owner),
-            it.time_slice.start_ns,
-            it.time_slice.end_ns,
+            read_phase_ranges(partial(_ask, run, owner, padded.time_slice, True), condition).get(
+                owner
+            ),
+            padded.time_slice.start_ns,
+            padded.time_slice.end_ns,
         )
-        for it in readings
+        for padded in readings
     )
     phases = host_phases_in_slices(ranges, *_loop(steps.get(owner)))
     return ProcessEvents(owner, phases, _Slices(run, owner, readings if process["kernels"] else []))
@@ -83,9 +85,11 @@ class _Slices:
     readings: list[PaddedSlice]
 
     def __iter__(self) -> Iterator[SliceEvents]:
-        for it in self.readings:
+        for padded in self.readings:
             yield _slice(
-                it.time_slice, self._read("gpu_work", it.work), self._read("cuda_calls", it.calls)
+                padded.time_slice,
+                self._read("gpu_work", padded.work),
+                self._read("cuda_calls", padded.calls),
             )
 
     def _read(self, name: str, time: TimeSlice) -> Row:
@@ -103,8 +107,8 @@ def _query(name: str, owners: list[int]) -> str:
 def _slice(time_slice: TimeSlice, work: Row, calls: Row | None) -> SliceEvents:
     calls = calls if calls and len(calls["tid"]) else None
     devices = {
-        it.device: it[it.spans.starts.searchsorted(time_slice.start_ns) :]
-        for it in work_by_device(work, calls)
+        each.device: each[each.spans.starts.searchsorted(time_slice.start_ns) :]
+        for each in work_by_device(work, calls)
     }
     return SliceEvents(time_slice, devices, thread_calls(work, calls, time_slice))
 
@@ -115,7 +119,7 @@ def _loop(steps: Steps | None) -> tuple[int | None, Intervals]:
 
 def _phase_condition(owners: list[int], steps: Mapping[int, Steps]) -> str:
     """Without steps, ranges only explain gaps, so the many short ones are left unread."""
-    condition, stepping = of_processes(owners), [it for it in owners if it in steps]
+    condition, stepping = of_processes(owners), [owner for owner in owners if owner in steps]
     if len(stepping) < len(owners):
         is_long = f"end_ns - start_ns > {_SHORTEST_EXCUSE_NS}"
         condition += f" and ({is_long} or {of_processes(stepping)})"

@@ -83,7 +83,9 @@ class GpuFirstPass:
         """With the first item after that time, which ends a gap, if the work lacks it."""
         if len(work) and work.spans.starts[-1] >= end_ns:
             return work
-        return joined_work(work, *[it for it in self._firsts if it.spans.starts[0] >= end_ns][:1])
+        return joined_work(
+            work, *[first for first in self._firsts if first.spans.starts[0] >= end_ns][:1]
+        )
 
     @property
     def nothing(self) -> Work:

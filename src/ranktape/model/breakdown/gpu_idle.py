@@ -61,7 +61,7 @@ class IdleCounter:
 
     def __init__(self, first_pass: GpuFirstPass, phases: dict[str, Intervals]) -> None:
         self._first_pass, self._windows = first_pass, first_pass.windows
-        self._excused = union(*(phases[it] for it in _OWN_REASONS))
+        self._excused = union(*(phases[own_reason] for own_reason in _OWN_REASONS))
         self._largest_ns = NOTHING.starts  # of the gaps that could be filled
         self._first_waits_ns = np.zeros(2, np.int64)  # in the first step, and in the second
         self._waited_ns = self._filled_ns = 0
@@ -123,7 +123,7 @@ class IdleCounter:
 
     def _gaps(self, view: GpuSlice) -> _Gaps:
         own = view.time_slice.within(view.work.gaps[0].starts)
-        gaps, launches = (it[own] for it in view.work.gaps)
+        gaps, launches = (gap[own] for gap in view.work.gaps)
         launched = launches.ends.clip(gaps.starts, gaps.ends)
         if self._first_pass.are_launches_blocking:
             launched = gaps.ends

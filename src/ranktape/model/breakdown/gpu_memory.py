@@ -13,10 +13,10 @@ LEVELS_PER_BATCH = 250_000
 
 def fill_memory_peaks(run: Run, gpus: list[GpuTime]) -> None:
     """A level holds until the next. The peaks stay NaN where none is known."""
-    by_key = {(it.process_id, it.device): it for it in gpus}
+    by_key = {(gpu.process_id, gpu.device): gpu for gpu in gpus}
     if not by_key:
         return
-    condition = of_processes({it.process_id for it in gpus})
+    condition = of_processes({gpu.process_id for gpu in gpus})
     query = load_query("model.breakdown", "gpu_memory", condition=condition)
     latest: dict[tuple[int, int], tuple[IntArray, FloatArray]] = {}
     for batch in run.sql(query).arrow_batches(LEVELS_PER_BATCH):

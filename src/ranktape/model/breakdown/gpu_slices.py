@@ -34,8 +34,8 @@ class GpuSlice:
     def near(self, layers: Iterable[Layer]) -> list[Layer]:
         """They must be merged."""
         return [
-            (label, it.near(self.time_slice.start_ns, self.time_slice.end_ns))
-            for label, it in layers
+            (label, spans.near(self.time_slice.start_ns, self.time_slice.end_ns))
+            for label, spans in layers
         ]
 
     @cached_property
@@ -44,7 +44,7 @@ class GpuSlice:
         ends = self.work.spans.ends[: self.own.stop]
         every = np.arange(len(ends))
         kinds = (every, every[self.work.kinds[every] == Kind.COMPUTE])
-        return np.array([it[ends[it].argmax()] for it in kinds if len(it)], np.int64)
+        return np.array([kind[ends[kind].argmax()] for kind in kinds if len(kind)], np.int64)
 
     def still_needed(self) -> Work:
         is_needed = self.work.spans.ends[: self.own.stop] >= self.time_slice.end_ns
@@ -56,7 +56,7 @@ def gpu_slices(
     slices: Iterable[SliceEvents], first_passes: list[GpuFirstPass], api_stats: CudaApiStats
 ) -> Iterator[GpuSlice]:
     """For each slice, each GPU's."""
-    held, counts = [it.nothing for it in first_passes], [0] * len(first_passes)
+    held, counts = [first_pass.nothing for first_pass in first_passes], [0] * len(first_passes)
     for piece in slices:
         calls = api_stats.judge(piece.calls)
         for index, first_pass in enumerate(first_passes):

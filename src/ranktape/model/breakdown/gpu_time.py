@@ -49,7 +49,7 @@ class GpuTimeCounter:
         work, windows = view.work, view.time_slice.clip(self._first_pass.windows)
         communication = work.of(Kind.COMMUNICATION).merged()
         computing, communicating = (
-            it.covered_within(windows) for it in (work.compute, communication)
+            spans.covered_within(windows) for spans in (work.compute, communication)
         )
         in_kernels = union(work.compute, communication).covered_within(windows)
         gaps, launches = work.gaps

@@ -41,7 +41,7 @@ class GpuTrackBuilder:
         self._ahead, self._ready = _queued_behind(own), own.start_ns.copy()
         waits = [*tracks.blocked_layers(matches, calls, self._blocked)]
         waits.append((TimeCategory.IN_CALL, first_pass.blocked_in_kernels()))
-        self._waits = [(label, it.merged()) for label, it in waits]
+        self._waits = [(label, spans.merged()) for label, spans in waits]
 
         unexplained = (
             TimeCategory.STARVED + tracks.OTHER if first_pass.has_launches else TimeCategory.HELD

@@ -81,15 +81,15 @@ class Work:
 
 def joined_work(*parts: Work) -> Work:
     """Of one device, each part after the one before."""
-    if len(filled := [it for it in parts if len(it)]) == 1:
+    if len(filled := [work for work in parts if len(work)]) == 1:
         return filled[0]
     return Work(
         parts[0].device,
-        np.concatenate([it.kinds for it in parts]),
-        joined(*(it.spans for it in parts)),
-        joined(*(it.launches for it in parts)),
-        np.concatenate([it.has_launch for it in parts]),
-        np.concatenate([it.is_pageable for it in parts]),
+        np.concatenate([work.kinds for work in parts]),
+        joined(*(work.spans for work in parts)),
+        joined(*(work.launches for work in parts)),
+        np.concatenate([work.has_launch for work in parts]),
+        np.concatenate([work.is_pageable for work in parts]),
     )
 
 

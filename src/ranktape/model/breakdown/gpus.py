@@ -35,12 +35,15 @@ def break_down_gpus(
     first_passes, api_stats = _first_passes(source, steps, matches.calls[calls])
     if not first_passes:
         return Gpus()
-    idle_gaps = {it.device: IdleCounter(it, source.phases) for it in first_passes}
+    idle_gaps = {
+        first_pass.device: IdleCounter(first_pass, source.phases) for first_pass in first_passes
+    }
     for view in gpu_slices(source.slices, first_passes, api_stats):
         idle_gaps[view.work.device].preview(view)
         is_last = view.work.device == first_passes[-1].device
         if is_last and not any(
-            it.wants_preview(view.time_slice.end_ns) for it in idle_gaps.values()
+            idle_counter.wants_preview(view.time_slice.end_ns)
+            for idle_counter in idle_gaps.values()
         ):
             break
 
@@ -48,16 +51,18 @@ def break_down_gpus(
     working = _working(first_passes)
     if len(working) > 1:  # which of a process's GPUs made a call is not known
         calls = NO_CALLS
-        for it in working:
-            it.forget_calls()
+        for gpu_first_pass in working:
+            gpu_first_pass.forget_calls()
     if steps:
         makers = {
-            it.device: GpuTrackBuilder(steps, source.phases, matches, calls, it, api_stats)
-            for it in working
+            first_pass.device: GpuTrackBuilder(
+                steps, source.phases, matches, calls, first_pass, api_stats
+            )
+            for first_pass in working
         }
 
     breakdowns, busy_ns = (
-        {it.device: GpuTimeCounter(it) for it in first_passes},
+        {first_pass.device: GpuTimeCounter(first_pass) for first_pass in first_passes},
         dict.fromkeys(idle_gaps, 0),
     )
     for view in gpu_slices(source.slices, first_passes, api_stats):
@@ -71,10 +76,10 @@ def break_down_gpus(
     owner, numbers = source.process_id, steps.numbers if steps else NOTHING.starts
     return Gpus(
         [
-            it.result(owner, numbers, idle_gaps[device].result())
-            for device, it in breakdowns.items()
+            counter.result(owner, numbers, idle_gaps[device].result())
+            for device, counter in breakdowns.items()
         ],
-        [it.make(owner, rank) for it in makers.values()],
+        [builder.make(owner, rank) for builder in makers.values()],
         max(busy_ns.values()),
     )
 
@@ -91,10 +96,10 @@ def _first_passes(
                 if device not in first_passes:
                     first_passes[device] = GpuFirstPass(device, steps, calls)
                 first_passes[device].add(own)
-    return [first_passes[it] for it in sorted(first_passes)], tally.api_stats()
+    return [first_passes[first_pass] for first_pass in sorted(first_passes)], tally.api_stats()
 
 
 def _working(first_passes: list[GpuFirstPass]) -> list[GpuFirstPass]:
     """The GPUs that take part in the loop, unlike one that was only touched."""
-    least_ns = _MIN_SHARE_OF_A_LANE * max(it.in_steps_ns for it in first_passes)
-    return [it for it in first_passes if it.in_steps_ns > least_ns]
+    least_ns = _MIN_SHARE_OF_A_LANE * max(first_pass.in_steps_ns for first_pass in first_passes)
+    return [first_pass for first_pass in first_passes if first_pass.in_steps_ns > least_ns]

@@ -69,8 +69,11 @@ def compute_breakdown(run: Run, attempt: int) -> JobBreakdown:
         breakdown.gpus += found.gpus
         breakdown.dataloader_wait |= found.dataloader_wait
         breakdown.tracks += [
-            replace(it, calls=NO_CALLS if it.calls == NO_CALLS else calls[it.process_id])
-            for it in found.tracks
+            replace(
+                rank_track,
+                calls=NO_CALLS if rank_track.calls == NO_CALLS else calls[rank_track.process_id],
+            )
+            for rank_track in found.tracks
         ]
     fill_memory_peaks(run, breakdown.gpus)
     order = {process_id: place for place, process_id in enumerate(processes)}
@@ -81,26 +84,28 @@ def compute_breakdown(run: Run, attempt: int) -> JobBreakdown:
 def _run_tasks(
     run: Run, breakdown: JobBreakdown, steps: dict[int, Steps], calls: dict[int, slice]
 ) -> Iterator[BreakdownResult]:
-    rows = [it for it in breakdown.processes.values() if it["kernels"] or it["process_id"] in steps]
+    rows = [
+        row for row in breakdown.processes.values() if row["kernels"] or row["process_id"] in steps
+    ]
     if not rows:
         return iter(())
     is_outlined = _has_only_phases(run, breakdown, rows)
     if is_outlined:
         counted = run.sql("select process_id, count(*) from landmarks() group by all")
         sizes: dict[int, int] = dict(counted)
-        rows = [it | {"ranges": sizes.get(it["process_id"], 0)} for it in rows]
+        rows = [row | {"ranges": sizes.get(row["process_id"], 0)} for row in rows]
     batches, sharing = list(time_slices.batches_of(rows)), Subsets(run, only_landmarks=is_outlined)
     detailed = detailed_steps(
-        [len(it.numbers) for it in steps.values()], len(breakdown.matches.calls)
+        [len(each.numbers) for each in steps.values()], len(breakdown.matches.calls)
     )
 
     def task_of(batch: list[Row]) -> BreakdownTask:
-        owners = [it["process_id"] for it in batch]
+        owners = [row["process_id"] for row in batch]
         return BreakdownTask(
             sharing.share(owners),
             batch,
-            {it: steps[it] for it in owners if it in steps},
-            {it: breakdown.matches[calls.get(it, NO_CALLS)] for it in owners},
+            {owner: steps[owner] for owner in owners if owner in steps},
+            {owner: breakdown.matches[calls.get(owner, NO_CALLS)] for owner in owners},
             detailed,
         )
 
@@ -115,7 +120,7 @@ def _run_tasks(
 
 def _has_only_phases(run: Run, breakdown: JobBreakdown, rows: list[Row]) -> bool:
     """With no GPU and no collective, a lane is made of its phases, which may all be landmarks."""
-    if len(breakdown.matches.calls) or any(it["kernels"] for it in rows):
+    if len(breakdown.matches.calls) or any(row["kernels"] for row in rows):
         return False
     return needs_only_landmarks(lambda it: run.sql(it).to_arrow(), phase_query("true"))
 

@@ -78,7 +78,9 @@ class CudaApiCounter:
 
 
 def _summed(tallies: list[tuple[IntArray, IntArray]]) -> tuple[IntArray, IntArray]:
-    lengths, counts = (np.concatenate([NOTHING.starts, *(it[n] for it in tallies)]) for n in (0, 1))
+    lengths, counts = (
+        np.concatenate([NOTHING.starts, *(tally[n] for tally in tallies)]) for n in (0, 1)
+    )
     distinct, places = np.unique(lengths, return_inverse=True)
     return distinct, np.bincount(places, counts).astype(np.int64)
 

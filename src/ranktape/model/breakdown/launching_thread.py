@@ -63,7 +63,7 @@ class HostTrackBuilder:
         waiting = union(self._waiting, waiting, unseen_waiting)
         calling = joined(self._calling, view.calls.spans)
         self._waiting, self._calling = (
-            it[it.ends > time_slice.end_ns] for it in (waiting, calling)
+            intervals[intervals.ends > time_slice.end_ns] for intervals in (waiting, calling)
         )
         self._attributor.cut(launches.starts, waits.ends)
         layers = [

@@ -28,7 +28,7 @@ class StepMatrix:
     def times(self) -> Times:
         """By lane, step and label."""
         return np.stack(
-            [it.timing.times[own] for it, own in zip(self.tracks, self.places, strict=True)]
+            [track.timing.times[own] for track, own in zip(self.tracks, self.places, strict=True)]
         )
 
     @cached_property
@@ -140,7 +140,7 @@ def align_steps(breakdown: JobBreakdown) -> StepMatrix | None:
     shared = reduce(np.intersect1d, numbers)
     if not len(shared):
         return None
-    places = np.stack([np.flatnonzero(np.isin(it, shared)) for it in numbers])
+    places = np.stack([np.flatnonzero(np.isin(number, shared)) for number in numbers])
     every = StepMatrix(tracks, shared, places, 0, 0)
     own_ns = np.sort(every.times[:, :, : TimeCategory.WAITING].sum(axis=2), axis=0)[
         (len(tracks) - 1) // 2

@@ -44,14 +44,14 @@ def run_task(task: BreakdownTask, threads: int = 1) -> BreakdownResult:
         run.sql(MACROS)
         found = run.frugally(lambda: _read(task, run))
     if task.detailed:
-        found.tracks = [with_detail_of(it, task.detailed) for it in found.tracks]
+        found.tracks = [with_detail_of(track, task.detailed) for track in found.tracks]
     pa.default_memory_pool().release_unused()
     return found
 
 
 def _read(task: BreakdownTask, run: Run) -> BreakdownResult:
     found, on_hosts = BreakdownResult(), {}
-    ranks = {it["process_id"]: it["rank"] for it in task.processes}
+    ranks = {process["process_id"]: process["rank"] for process in task.processes}
     calls = {it: slice(0, len(own.calls)) for it, own in task.matches.items()}
     for source in read_events(run, task.processes, task.steps):
         owner, fetches = source.process_id, fetches_of(source.phases)
@@ -67,7 +67,11 @@ def _read(task: BreakdownTask, run: Run) -> BreakdownResult:
             found.dataloader_wait[owner] = dataloader_wait
         if marked and not gpus.tracks:
             on_hosts[owner] = source.phases
-    called = {it: task.matches[it].calls.start_ns for it in on_hosts if calls[it] != NO_CALLS}
+    called = {
+        on_host: task.matches[on_host].calls.start_ns
+        for on_host in on_hosts
+        if calls[on_host] != NO_CALLS
+    }
     activity = read_activity(run, task.steps, called)
     for owner, phases in on_hosts.items():
         marked, signs = task.steps[owner], activity.get(owner, NOTHING)

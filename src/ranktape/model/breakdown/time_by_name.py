@@ -49,7 +49,7 @@ def time_by_name(
                 times = {"start_ns": spans.starts[places], "end_ns": spans.ends[places]}
                 windows.append(pa.table({**columns, "step": own, **times}))
     run.add_table("step_windows", every := pa.concat_tables(windows))
-    owners = [matrix.tracks[it].process_id for it in steps]
+    owners = [matrix.tracks[step].process_id for step in steps]
     condition = of_processes(owners) + _near(every)
     costs: dict[int, dict[Name, Cost]] = {index: {} for index in steps}
     query = load_query("model.breakdown", "time_by_name", condition=condition)
@@ -82,7 +82,7 @@ def readable(name: Name) -> str:
     text = text.removeprefix("void ").removeprefix(_WRAPPER)
     if kind == "kernel" and len(text) > _LONGEST:
         text = text.replace("at::native::", "").replace("(anonymous namespace)::", "")
-    return text[:_LONGEST] + "…" * (len(text) > _LONGEST)
+    return text[:_LONGEST] + ("…" if len(text) > _LONGEST else "")
 
 
 def shown(name: Name) -> str:

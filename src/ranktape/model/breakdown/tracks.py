@@ -120,7 +120,7 @@ def blocked_layers(
 def categories_at(times: IntArray, layers: Iterable[Layer], default: int) -> IntArray:
     """The first layer that covers a time gives its label. The layers must be merged."""
     labels = np.full(len(times), default)
-    for label, intervals in reversed([it for it in layers if len(it[1])]):
+    for label, intervals in reversed([layer for layer in layers if len(layer[1])]):
         latest = np.searchsorted(intervals.starts, times, "right") - 1
         labels[(latest >= 0) & (times < intervals.ends[latest])] = label
     return labels
@@ -129,7 +129,7 @@ def categories_at(times: IntArray, layers: Iterable[Layer], default: int) -> Int
 def _labels_in_order(times: IntArray, layers: list[Layer], default: int) -> IntArray:
     """Like `categories_at` for sorted times, which are far more than any one layer's intervals."""
     labels = np.full(len(times), default)
-    for label, intervals in reversed([it for it in layers if len(it[1])]):
+    for label, intervals in reversed([layer for layer in layers if len(layer[1])]):
         edges = times.searchsorted(np.column_stack((intervals.starts, intervals.ends)).ravel())
         lengths = np.diff(np.maximum.accumulate(edges), prepend=0, append=len(times))
         labels[np.repeat(np.arange(len(lengths)) % 2 == 1, lengths)] = label
@@ -138,15 +138,19 @@ def _labels_in_order(times: IntArray, layers: list[Layer], default: int) -> IntA
 
 def attribute_time(cuts: IntArray, layers: Iterable[Layer], default: int) -> FloatArray:
     """The time under each label, between each cut and the next."""
-    merged = [(label, it.merged()) for label, it in layers if len(it)] or [(default, NOTHING)]
+    merged = [(label, spans.merged()) for label, spans in layers if len(spans)] or [
+        (default, NOTHING)
+    ]
     painted = np.zeros((max(len(cuts) - 1, 0), CATEGORIES))
-    count = sum(len(it) for _, it in merged) // _PAINTED_PER_BATCH + 1
+    count = sum(len(spans) for _, spans in merged) // _PAINTED_PER_BATCH + 1
     for first, last in itertools.pairwise(
         np.unique(np.linspace(0, len(painted), count + 1, dtype=int))
     ):
         own = cuts[first : last + 1]
-        near = [(label, it.near(own[0], own[-1])) for label, it in merged]
-        bounds = np.concatenate([own, *(side for _, it in near for side in (it.starts, it.ends))])
+        near = [(label, spans.near(own[0], own[-1])) for label, spans in merged]
+        bounds = np.concatenate(
+            [own, *(side for _, spans in near for side in (spans.starts, spans.ends))]
+        )
         bounds = np.sort(bounds[(bounds >= own[0]) & (bounds <= own[-1])], kind="stable")
         lengths = np.diff(bounds[:-1].searchsorted(own), append=len(bounds) - 1)
         pieces = np.repeat(np.arange(len(own)), lengths)

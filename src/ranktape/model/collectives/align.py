@@ -26,7 +26,9 @@ def aligned(processes: list[_Row], ask: QueryFn) -> list[_Row]:
     }
     numbers = {clock: number for number, clock in enumerate(machine_of)}
     machines = np.unique(list(machine_of.values()), return_inverse=True)[1]
-    ids, clocks = np.array(sorted((it["process_id"], numbers[clock_of(it)]) for it in processes)).T
+    ids, clocks = np.array(
+        sorted((process["process_id"], numbers[clock_of(process)]) for process in processes)
+    ).T
 
     calls = read_calls(ask)
     fits = fit_clocks(calls, match(calls), clocks[ids.searchsorted(calls.process_id)], machines)

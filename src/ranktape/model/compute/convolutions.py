@@ -65,7 +65,7 @@ class Call:
         self._arguments = items(signature.arguments)
         shapes = [() if at is None else shapes_at(signature, at)[0] for at in places[:3]]
         self.data, self.weight, self.gradient = shapes
-        ranks = {len(it) for it in shapes if it}
+        ranks = {len(shape) for shape in shapes if shape}
         require(len(ranks) == 1 and min(ranks) >= 3 and all(self.weight))
 
     def argument(self, place: int | None) -> Any:
@@ -94,8 +94,8 @@ class Call:
             sizes(self.argument(at))
             for at in (self.places.stride, self.places.padding, self.places.dilation)
         ]
-        require(all(len(it) in (1, axes) for it in settings) and all(settings[0]))
-        strides, paddings, dilations = (it * (axes // len(it)) for it in settings)
+        require(all(len(setting) in (1, axes) for setting in settings) and all(settings[0]))
+        strides, paddings, dilations = (setting * (axes // len(setting)) for setting in settings)
         each_axis = zip(self.data[2:], self.weight[2:], strides, paddings, dilations, strict=True)
         extents = [
             (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
@@ -166,7 +166,11 @@ class Convolutions:
             swept = [call.data if it else out for out in outputs for it in call.directions(out)]
         else:
             gradients = self._gradients.get(call.data, ())
-            swept = [it for it in gradients if call.weight in self._weights_between(call.data, it)]
+            swept = [
+                gradient
+                for gradient in gradients
+                if call.weight in self._weights_between(call.data, gradient)
+            ]
         return _only({_one_pass(it, call.weight) for it in swept})
 
     def _weights_between(self, data: Shape, gradient: Shape) -> list[Shape]:

@@ -30,7 +30,7 @@ class FlopCounter:
                 with suppress(UnknownError):
                     calls[signature] = Call(signature)
                     self._convolutions.learn(calls[signature])
-        return [self._flops(it, calls.get(it)) for it in signatures]
+        return [self._flops(each, calls.get(each)) for each in signatures]
 
     def _flops(self, signature: Signature, call: Call | None) -> int | None:
         try:

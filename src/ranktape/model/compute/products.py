@@ -62,8 +62,14 @@ FORMULAS: dict[str, Product | Attention] = {
     **{f"aten::{it}": Product(1, 2) for it in ("addmm", "addmm_", "_addmm_activation")},
     "aten::bmm": Product(0, 3),
     **{f"aten::{it}": Product(1, 3) for it in ("baddbmm", "baddbmm_", "addbmm", "addbmm_")},
-    **{f"aten::_scaled_dot_product_{it}": Attention(0, 1) for it in _SCALED_DOT_PRODUCTS},
-    **{f"aten::_scaled_dot_product_{it}_backward": Attention(1, 1) for it in _SCALED_DOT_PRODUCTS},
+    **{
+        f"aten::_scaled_dot_product_{scaled_dot_product}": Attention(0, 1)
+        for scaled_dot_product in _SCALED_DOT_PRODUCTS
+    },
+    **{
+        f"aten::_scaled_dot_product_{scaled_dot_product}_backward": Attention(1, 1)
+        for scaled_dot_product in _SCALED_DOT_PRODUCTS
+    },
     "aten::_flash_attention_forward": Attention(0, 2),
     "aten::_flash_attention_backward": Attention(1, 2),
     "aten::_efficient_attention_forward": Attention(0, 2, offsets=4),

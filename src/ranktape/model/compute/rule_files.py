@@ -80,7 +80,7 @@ def _check_section(section: str, rules: Any) -> None:
 
 def _check_patterns(place: str, patterns: Any) -> None:
     is_list = isinstance(patterns, list) and patterns
-    if not is_list or not all(it and isinstance(it, str) for it in patterns):
+    if not is_list or not all(pattern and isinstance(pattern, str) for pattern in patterns):
         raise _MistakeError(f"{place} has no patterns. Give it a line such as match = ['my_name']")
     for pattern in patterns:
         try:

@@ -56,11 +56,13 @@ class Tracer:
 
         sites, forward_calls = self._placer.place(own, call_ids, step_ends)
         deciding = at(
-            nest.nearest(nest.each(lambda it: it.is_backward or it.is_update, bool)), rows, -1
+            nest.nearest(nest.each(lambda meaning: meaning.is_backward or meaning.is_update, bool)),
+            rows,
+            -1,
         )
-        is_backward = at(nest.each(lambda it: it.is_backward, bool), deciding, False)
+        is_backward = at(nest.each(lambda meaning: meaning.is_backward, bool), deciding, False)
         rules = self._job.rules
-        is_eligible = nest.each(lambda it: any(map(rules.is_eligible, it.members)), bool)
+        is_eligible = nest.each(lambda meaning: any(map(rules.is_eligible, meaning.members)), bool)
         is_product = products.outermost_products(nest)
         calls = {
             "process_id": processes,

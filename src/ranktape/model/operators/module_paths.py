@@ -31,17 +31,19 @@ class Placer:
         nest, nodes, heads = own.nest, self._nodes, own.rows[: own.heads]
         scopes, paths = nest.paths(nodes)
         sites, forward_calls = np.full(len(own.rows), -1), np.full(len(own.rows), -1)
-        is_backward = nest.each(lambda it: it.is_backward, bool)
+        is_backward = nest.each(lambda meaning: meaning.is_backward, bool)
         if nest.is_head.any():
             self._repeats.forget_before(nest.starts[nest.is_head].min())
 
         def by_path(calls: IntArray) -> None:
             rows = heads[calls]
             ends = np.minimum(at(nest.ends, scopes[rows], NEVER), step_ends[calls])
-            kinds = nest.each(lambda it: hash((it.path, it.leaf, it.type)), np.int64)[rows]
+            kinds = nest.each(
+                lambda meaning: hash((meaning.path, meaning.leaf, meaning.type)), np.int64
+            )[rows]
             turn = key_of(nest.threads[rows], at(nest.starts, scopes[rows], 0), step_ends[calls])
             repeats = self._repeats.count(key_of(turn, paths[rows], kinds, is_backward[rows]), ends)
-            repeats[nest.each(lambda it: bool(it.leaf), bool)[rows]] = 1
+            repeats[nest.each(lambda meaning: bool(meaning.leaf), bool)[rows]] = 1
             firsts, groups = distinct(key_of(paths[rows], kinds, repeats))
             numbers = []
             for row, repeat in zip(rows[firsts], repeats[firsts].tolist(), strict=True):
@@ -51,7 +53,7 @@ class Placer:
                 numbers.append(nodes.site_number(site))
             sites[calls] = np.array(numbers, np.int64)[groups]
 
-        is_node = nest.each(lambda it: it.is_node, bool)
+        is_node = nest.each(lambda meaning: meaning.is_node, bool)
         by_path(np.flatnonzero(~is_node[heads]))
         has_number = nest.numbers("sequence_nr") >= 0
         # A number on an operator within a backward node is of another thread's count.
@@ -59,7 +61,7 @@ class Placer:
         callers = own.call_of_row[forwards]
         self._forwards.add(_numbered(nest, forwards), sites[callers], call_ids[callers])
         numbered = own.first_row(
-            has_number & nest.each(lambda it: it.is_node and it.has_forward, bool)
+            has_number & nest.each(lambda meaning: meaning.is_node and meaning.has_forward, bool)
         )[: own.heads]
         backwards = np.flatnonzero(is_node[heads] & (numbered >= 0))
         found = self._forwards.find(_numbered(nest, numbered[backwards]))
@@ -72,16 +74,18 @@ class Placer:
             Site(nodes.paths[path] if path >= 0 else NO_LAUNCH, self._names.leaf(name), UNLINKED)
             for path, name in zip(paths[firsts], names[firsts], strict=True)
         )
-        sites[own.heads :] = np.array([nodes.site_number(it) for it in unlinked], np.int64)[groups]
+        sites[own.heads :] = np.array([nodes.site_number(each) for each in unlinked], np.int64)[
+            groups
+        ]
         return sites, forward_calls
 
 
 def _numbered(nest: Nest, rows: IntArray) -> Numbered:
     # Only our own recorder names the thread of both a forward operator and its node.
-    threads = nest.numbers("autograd_thread") * nest.of_worker(lambda it: it.is_recorded)
+    threads = nest.numbers("autograd_thread") * nest.of_worker(lambda worker: worker.is_recorded)
     return Numbered(
         key_of(nest.processes[rows], threads[rows]),
         nest.numbers("sequence_nr")[rows],
-        nest.each(lambda it: hash(it.stem), np.int64)[rows],
+        nest.each(lambda meaning: hash(meaning.stem), np.int64)[rows],
         nest.starts[rows],
     )

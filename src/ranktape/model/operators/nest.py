@@ -35,24 +35,25 @@ class Nest:
             self.numbers, ("process_id", "start_ns", "end_ns")
         )
         self.threads = key_of(self.processes, self.numbers("tid"))
-        self.roles = self.each(lambda it: it.role, np.int8)
+        self.roles = self.each(lambda meaning: meaning.role, np.int8)
         self.parents = forest.parents_of(self.threads, self.ends)
         is_operator, is_container = self.roles == Role.OPERATOR, self.roles == Role.CONTAINER
         around = self.nearest_above(is_operator | is_container | (self.roles == Role.MODULE))
         self.is_head: BoolArray = is_container | (is_operator & ~at(is_operator, around, False))
 
     def _keep_in_order(self) -> None:
-        roles = self.each(lambda it: it.role, np.int8)
+        roles = self.each(lambda meaning: meaning.role, np.int8)
         # emit_nvtx repeats what was recorded anyway, and an operator that never ended has no time.
         is_dropped = (roles == Role.IGNORED) | (
-            self.each(lambda it: it.is_emitted, bool) & self.of_worker(lambda it: it.has_operators)
+            self.each(lambda meaning: meaning.is_emitted, bool)
+            & self.of_worker(lambda worker: worker.has_operators)
         )
         is_dropped |= np.isin(roles, (Role.OPERATOR, Role.CONTAINER)) & (
             self.numbers("end_ns") == NEVER
         )
         self._rows = np.flatnonzero(~is_dropped)
         order = outer_first(*map(self.numbers, ("start_ns", "end_ns", "range_id")))
-        known = np.array([it.process_id for it in self._workers], np.int64)
+        known = np.array([worker.process_id for worker in self._workers], np.int64)
         places = find(known, self.numbers("process_id"))
         order = order[np.argsort(key_of(places, self.numbers("tid"))[order], kind="stable")]
         self._rows, self.process_places = self._rows[order], places[order]
@@ -75,17 +76,17 @@ class Nest:
         return flags
 
     def names(self, rows: IntArray) -> pa.Array:
-        known = pa.array([it.name or None for it in self.meanings], pa.string())
+        known = pa.array([meaning.name or None for meaning in self.meanings], pa.string())
         return known.take(pa.array(at(self.labels, rows, 0), mask=rows < 0))
 
     def as_read(self, chosen: BoolArray) -> pa.Table:
         return self._table.take(self._rows[chosen])
 
     def each(self, of_meaning: Callable[[Meaning], Any], dtype: Any) -> Any:
-        return np.array([of_meaning(it) for it in self.meanings], dtype)[self.labels]
+        return np.array([of_meaning(meaning) for meaning in self.meanings], dtype)[self.labels]
 
     def of_worker(self, is_so: Callable[[Worker], bool]) -> BoolArray:
-        chosen = [it.process_id for it in self._workers if is_so(it)]
+        chosen = [worker.process_id for worker in self._workers if is_so(worker)]
         return np.isin(self.numbers("process_id"), chosen)
 
     def nearest(self, is_wanted: BoolArray) -> IntArray:
@@ -96,9 +97,11 @@ class Nest:
 
     def paths(self, nodes: Nodes) -> tuple[IntArray, IntArray]:
         """For each row, the innermost range around it that adds to the path, and that path."""
-        adds = self.each(lambda it: bool(it.path) and it.role != Role.OPERATOR, bool)
+        adds = self.each(lambda meaning: bool(meaning.path) and meaning.role != Role.OPERATOR, bool)
         # Our own range for an optimizer's step holds PyTorch's.
-        updates = self.each(lambda it: hash(it.path) if it.is_update else 0, np.int64)
+        updates = self.each(
+            lambda meaning: hash(meaning.path) if meaning.is_update else 0, np.int64
+        )
         adds &= (updates == 0) | (updates != at(updates, self.nearest_above(adds), 0))
         levels = forest.levels_of(self.nearest_above(adds))
         adds &= levels < _DEEPEST_PATH
@@ -112,7 +115,8 @@ class Nest:
             outer_paths, labels = paths[outers[rows]], self.labels[rows]
             firsts, groups = distinct(key_of(outer_paths, labels))
             found = [
-                nodes.path_number(outer_paths[it], self.meanings[labels[it]].path) for it in firsts
+                nodes.path_number(outer_paths[first], self.meanings[labels[first]].path)
+                for first in firsts
             ]
             paths[rows] = np.array(found, np.int64)[groups]
         return scopes, paths[scopes]

@@ -57,11 +57,13 @@ class Nodes:
         for site, number in self._sites.items():
             prefix = re.sub(r"\W+", "_", site.type).upper()
             counts[prefix] += 1
-            more = "+" * (site.repeat == _MAX_REPEATS)
+            more = "+" if site.repeat == _MAX_REPEATS else ""
             alike = {
                 "op_id": f"{prefix}_{counts[prefix]}",
                 "path": site.path,
-                "name": site.path + site.leaf + f"[{site.repeat}{more}]" * (site.repeat > 1),
+                "name": site.path
+                + site.leaf
+                + (f"[{site.repeat}{more}]" if site.repeat > 1 else ""),
                 "type": site.type,
             }
             directions = (None,) if site.path == NO_LAUNCH else ("forward", "backward")

@@ -18,18 +18,20 @@ _ANY_DTYPE = re.compile(r'"(\w+)"')
 
 def outermost_products(nest: Nest) -> BoolArray:
     """`convolution` holds `_convolution`, which holds cuDNN's. Only the first counts."""
-    is_product = nest.each(lambda it: bool(it.name) and has_formula(it.name), bool)
+    is_product = nest.each(lambda meaning: bool(meaning.name) and has_formula(meaning.name), bool)
     outermost: BoolArray = is_product & (nest.nearest_above(is_product) < 0)
     return outermost
 
 
 def count_flops(nest: Nest, rows: IntArray, counter: FlopCounter) -> IntArray:
     """-1 where the shapes do not tell."""
-    columns = [nest.texts(it, rows) for it in Signature._fields[1:]]
-    codes = (it.dictionary_encode().indices.fill_null(-1).to_numpy() for it in columns)
+    columns = [nest.texts(field, rows) for field in Signature._fields[1:]]
+    codes = (column.dictionary_encode().indices.fill_null(-1).to_numpy() for column in columns)
     firsts, groups = distinct(key_of(nest.labels[rows], *codes))
-    fields = [nest.names(rows[firsts]), *(it.take(firsts) for it in columns)]
-    signatures = [Signature(*it) for it in zip(*(it.to_pylist() for it in fields), strict=True)]
+    fields = [nest.names(rows[firsts]), *(column.take(firsts) for column in columns)]
+    signatures = [
+        Signature(*it) for it in zip(*(field.to_pylist() for field in fields), strict=True)
+    ]
     counts = [it if it is not None and it < _MAX_FLOPS else -1 for it in counter.count(signatures)]
     return np.array(counts, np.int64)[groups]
 

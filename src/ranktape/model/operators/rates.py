@@ -18,7 +18,7 @@ def node_totals(run: Run, rules: Rules, prefix: str = "", chosen: str = "true") 
     """`precision` is that of the node's products on the GPU, and `product_ns` their time."""
     rows = run.sql(operator_query("node_totals", prefix=prefix, chosen=chosen)).to_pylist()
     names = {kernel["name"] or "" for row in rows for kernel in row["kernels"]}
-    products = {it: rules.kernel_dtype(it) for it in names if rules.is_product_kernel(it)}
+    products = {name: rules.kernel_dtype(name) for name in names if rules.is_product_kernel(name)}
     for row in rows:
         own = [it for it in row["kernels"] if it["name"] in products]
         is_tf32 = row["dtype"] == "float32" and row["tensor_ns"] > row["kernel_ns"] / 4
@@ -40,7 +40,7 @@ def by_type(nodes: Iterable[Row]) -> list[Row]:
         total = totals[node["type"], node["direction"]]
         for column in total:
             total[column] += node[column] or 0
-    rows = [{"type": key[0], "direction": key[1], **it} for key, it in totals.items()]
+    rows = [{"type": key[0], "direction": key[1], **item} for key, item in totals.items()]
     return sorted(rows, key=lambda row: -row["gpu_ns"])
 
 
@@ -55,17 +55,20 @@ def utilisation(
     """`spans_ns` has each host's time. Its GPU's is longer if the host ran ahead."""
     gpus = run.sql(operator_query("working_time", prefix=prefix, chosen=chosen)).fetchall()
     gpu_ns = sum(max(last - first, spans_ns.get(owner, 0)) for owner, _, first, last in gpus)
-    counted = [it for it in nodes if it["flops"] and it["gpu_ns"]]
-    flops, product_ns = sum(it["flops"] for it in counted), sum(it["product_ns"] for it in nodes)
-    counted_ns = sum(it["product_ns"] * it["counted_gpu_ns"] / it["gpu_ns"] for it in counted)
+    counted = [node for node in nodes if node["flops"] and node["gpu_ns"]]
+    flops, product_ns = (
+        sum(row["flops"] for row in counted),
+        sum(node["product_ns"] for node in nodes),
+    )
+    counted_ns = sum(row["product_ns"] * row["counted_gpu_ns"] / row["gpu_ns"] for row in counted)
     share = counted_ns / product_ns if product_ns else None
     models = {name for _, name, _, _ in gpus}
     model = models.pop() if len(models) == 1 else None
     peaks = [
-        model and it["precision"] and rules.peak_flops(model, it["precision"]) for it in counted
+        model and row["precision"] and rules.peak_flops(model, row["precision"]) for row in counted
     ]
     is_whole = flops and gpu_ns and (share or 0) >= _MIN_COUNTED
-    at_peak_s = sum(it["flops"] / peak for it, peak in zip(counted, peaks, strict=True) if peak)
+    at_peak_s = sum(row["flops"] / peak for row, peak in zip(counted, peaks, strict=True) if peak)
     by_precision: dict[str | None, int] = defaultdict(int)
     for node in counted:
         by_precision[node["precision"]] += node["flops"]

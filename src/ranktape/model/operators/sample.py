@@ -37,7 +37,7 @@ def take_sample(
     run: Run, breakdown: JobBreakdown, matrix: StepMatrix | None, rules: Rules
 ) -> Sample | None:
     """None without GPU work."""
-    using = {it.process_id for it in breakdown.gpus}
+    using = {gpu.process_id for gpu in breakdown.gpus}
     return _sample(run, breakdown, matrix, rules, using, (_MAX_PROCESSES, _MAX_RANGES))
 
 
@@ -59,7 +59,7 @@ def _sample(
     most_processes, most_ranges = bounds
     timed = _timed_steps(matrix) if matrix and not matrix.is_guessed else {}
     timed = {it: turns for it, turns in timed.items() if it in using}
-    candidates = [it for it in breakdown.processes if it in (timed or using)]
+    candidates = [process for process in breakdown.processes if process in (timed or using)]
     if not candidates:
         return None
     places = np.linspace(0, len(candidates) - 1, min(len(candidates), most_processes))
@@ -70,7 +70,7 @@ def _sample(
                     union all select process_id, start_ns, end_ns from kernels
                 ) where {condition} and start_ns is not null group by all"""
     extents = {process_id: (start, end) for process_id, start, end in run.sql(query)}
-    workers = [it for it in workers if it.process_id in extents]
+    workers = [worker for worker in workers if worker.process_id in extents]
     if not workers:
         return None
 

@@ -50,12 +50,12 @@ class Batch:
 
     @property
     def condition(self) -> str:
-        return of_processes(it.process_id for it in self.workers)
+        return of_processes(worker.process_id for worker in self.workers)
 
     @property
     def stretches(self) -> list[Window]:
         first, last = self.window or (-NEVER, NEVER)
-        bounds = [first, *(it for it in self.cuts if first < it < last), last]
+        bounds = [first, *(cut for cut in self.cuts if first < cut < last), last]
         return list(itertools.pairwise(bounds))
 
 
@@ -97,7 +97,7 @@ def read_slices(
 
     Work is shared out by correlation id, so each piece is read once, and not before its launch.
     """
-    stretches, owners = batch.stretches, [it.process_id for it in batch.workers]
+    stretches, owners = batch.stretches, [worker.process_id for worker in batch.workers]
     read_up_to: int | None = None
     for index, (start_ns, end_ns) in enumerate(stretches):
         is_last = index == len(stretches) - 1

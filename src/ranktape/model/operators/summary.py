@@ -22,7 +22,7 @@ def kernel_shares(run: Run, rules: Rules, attempt: int) -> Row:
                where attempt = ? and end_ns is not null group by all order by ns desc, 1"""
     for name, registers, time_ns in run.sql(query, [attempt]):
         times[uses := rules.uses_tensor_cores(name, registers)] += time_ns
-        unknown += [name] * (uses is None)
+        unknown += [name] if uses is None else []
     total = times.total()
     return {
         "kernel_ms": total / 1e6,
@@ -41,8 +41,8 @@ def compute_summary(run: Run, sample: Sample, attempt: int, most: int) -> Row:
                 where kind = 'kernel' group by all"""
         ).fetchall()
     )
-    gpu_ns = sum(it["gpu_ns"] for it in nodes)
-    linked = [it for it in rates.by_type(nodes) if it["type"] != UNLINKED and it["gpu_ns"]]
+    gpu_ns = sum(node["gpu_ns"] for node in nodes)
+    linked = [row for row in rates.by_type(nodes) if row["type"] != UNLINKED and row["gpu_ns"]]
     use = rates.utilisation(run, sample.rules, nodes, spans, PREFIX)
     flops = use.pop("flops")
     return {
@@ -54,7 +54,7 @@ def compute_summary(run: Run, sample: Sample, attempt: int, most: int) -> Row:
         },
         **use,
         "flops_per_step": flops / sample.steps if flops and sample.steps else None,
-        "operators": [_operator(it, gpu_ns, sample.steps) for it in linked[:most]],
+        "operators": [_operator(row, gpu_ns, sample.steps) for row in linked[:most]],
     }
 
 

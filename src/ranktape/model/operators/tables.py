@@ -42,7 +42,7 @@ def attribute(
 ) -> None:
     """`prefix` goes before the tables' names. With `domain`, other NVTX ranges are left out."""
     run.sql(MACROS)
-    condition = of_processes(it.process_id for it in workers)
+    condition = of_processes(worker.process_id for worker in workers)
     job = Job(rules, turns, WorkNames(run, condition, rules))
     stored = [it for it in OP_KERNELS.arrow if it.name not in _BY_NAME]
     try:
@@ -83,7 +83,7 @@ def _create_views(run: Run, job: Job, folder: Path, prefix: str) -> None:
             slices.operator_query(
                 "views",
                 prefix=prefix,
-                kernel_columns=", ".join(it.name for it in OP_KERNELS.columns),
+                kernel_columns=", ".join(column.name for column in OP_KERNELS.columns),
                 **{it: path_literal(folder / it, run.scratch) for it in ("calls", "kernels")},
             )
         )

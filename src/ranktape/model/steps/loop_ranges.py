@@ -74,12 +74,14 @@ class LoopRanges:
 
     def so_far(self) -> dict[str, pa.Table]:
         """Of one process, for `resume`."""
-        busy = union(*(it for own in self._busy.values() for it in own))
+        busy = union(*(spans for own in self._busy.values() for spans in own))
         rows = {"outline": pa.concat_tables(self._rows)} if self._rows else {}
         return {"busy": pa.table({"start_ns": busy.starts, "end_ns": busy.ends}), **rows}
 
     def resume(self, process_id: int, earlier: Mapping[str, pa.Table]) -> None:
-        self._busy[process_id].append(Intervals(*(it.to_numpy() for it in earlier["busy"].columns)))
+        self._busy[process_id].append(
+            Intervals(*(column.to_numpy() for column in earlier["busy"].columns))
+        )
         if "outline" in earlier:
             self._rows.append(earlier["outline"])
 

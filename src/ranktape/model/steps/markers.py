@@ -60,11 +60,13 @@ def marked_steps(
     names = list(itertools.starmap(_Candidate, sql.execute(found, {"kept": kept}).fetchall()))
     tried = [
         choice
-        for _, own in itertools.groupby(names, lambda it: it.process_id)
+        for _, own in itertools.groupby(names, lambda candidate: candidate.process_id)
         for choice in (_named(list(own), name) if name else _likeliest(list(own)))
     ]
     if name and not tried:
-        near = difflib.get_close_matches(name, {it.name for it in names if it.calls > 1}, 5, 0)
+        near = difflib.get_close_matches(
+            name, {candidate.name for candidate in names if candidate.calls > 1}, 5, 0
+        )
         known = f" The nearest names are {', '.join(f'`{it}`' for it in near)}." if near else ""
         raise RanktapeError(f"no range is called `{name}`, so it cannot mark the steps.{known}")
     return _steps_by(tried, sql, ask, condition) if tried else STEPS.arrow.empty_table()
@@ -75,37 +77,51 @@ _Choice = tuple[_Candidate, str]  # with what the `steps` table calls its source
 
 def _named(names: list[_Candidate], name: str) -> list[_Choice]:
     wanted = (name, _NUMBER.sub("", name))
-    return [(it, "range") for it in names if it.source == "range" and it.name in wanted][:1]
+    return [
+        (candidate, "range")
+        for candidate in names
+        if candidate.source == "range" and candidate.name in wanted
+    ][:1]
 
 
 def _likeliest(names: list[_Candidate]) -> list[_Choice]:
     """`names` come rarest first, and the rarest of a loop's names comes once in each turn."""
-    ranges = [it for it in names if it.source == "range" and it.calls <= _MAX_STEPS]
+    ranges = [
+        candidate
+        for candidate in names
+        if candidate.source == "range" and candidate.calls <= _MAX_STEPS
+    ]
     telling = [
-        *((it, "profiler") for it in ranges if it.name == "ProfilerStep"),
-        *((it, "range") for it in ranges if it.calls > 1 and _STEP_NAME.fullmatch(it.name)),
+        *((candidate, "profiler") for candidate in ranges if candidate.name == "ProfilerStep"),
         *(
-            (it, "optimizer")
-            for it in ranges
-            if it.calls > 1 and it.name.startswith("Optimizer.step#")
+            (candidate, "range")
+            for candidate in ranges
+            if candidate.calls > 1 and _STEP_NAME.fullmatch(candidate.name)
+        ),
+        *(
+            (candidate, "optimizer")
+            for candidate in ranges
+            if candidate.calls > 1 and candidate.name.startswith("Optimizer.step#")
         ),
     ]
     repeating = [
-        (it, "pattern" if it.source == "range" else "kernel")
-        for it in sorted(names, key=lambda it: (it.calls, it.source == "kernel"))
-        if _MIN_REPEATS <= it.calls <= _MAX_STEPS
-        and it.reach > 0.5
-        and not (it.source == "range" and _NO_STEP.fullmatch(it.name))
+        (name, "pattern" if name.source == "range" else "kernel")
+        for name in sorted(
+            names, key=lambda candidate: (candidate.calls, candidate.source == "kernel")
+        )
+        if _MIN_REPEATS <= name.calls <= _MAX_STEPS
+        and name.reach > 0.5
+        and not (name.source == "range" and _NO_STEP.fullmatch(name.name))
     ]
     # What repeats around a single update is a layer.
-    has_update = any(it.name.startswith("Optimizer.step#") for it in ranges)
+    has_update = any(candidate.name.startswith("Optimizer.step#") for candidate in ranges)
     return telling[:1] if telling or has_update else repeating[:_MAX_TRIED]
 
 
 def _steps_by(
     tried: list[_Choice], sql: duckdb.DuckDBPyConnection, ask: QueryFn, condition: str
 ) -> pa.Table:
-    candidates = [{**vars(it), "candidate": index} for index, (it, _) in enumerate(tried)]
+    candidates = [{**vars(each), "candidate": index} for index, (each, _) in enumerate(tried)]
     sql.register("step_candidates", pa.Table.from_pylist(candidates))
     query = load_query("model.steps", "occurrences", condition=condition)
     rows = as_arrays(_sparing(ask, query)(query))

@@ -52,7 +52,7 @@ def host_phases_in_slices(
 ) -> dict[str, Intervals]:
     """Each slice has the ranges that reach into a stretch of time, and then its bounds."""
     parts = [_compacted(_marked(ranges, tid, steps), *bounds) for ranges, *bounds in slices]
-    return _completed({phase: union(*(it[phase] for it in parts)) for phase in MARKED}, steps)
+    return _completed({phase: union(*(part[phase] for part in parts)) for phase in MARKED}, steps)
 
 
 def read_long_phases(

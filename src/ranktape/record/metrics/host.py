@@ -102,10 +102,12 @@ def _summed(names: tuple[str, str], pairs: list[tuple[int, int]], scale: int = 1
 
 def _disks() -> Readings:
     """Only real devices, since a volume's traffic is also its disks'."""
-    disks = [(it.parent / "stat").read_text().split() for it in Path("/sys/block").glob("*/device")]
+    disks = [
+        (path.parent / "stat").read_text().split() for path in Path("/sys/block").glob("*/device")
+    ]
     return _summed(
         ("Node Disk Read", "Node Disk Write"),
-        [(int(it[2]), int(it[6])) for it in disks],
+        [(int(disk[2]), int(disk[6])) for disk in disks],
         _SECTOR_BYTES,
     )
 
@@ -123,8 +125,8 @@ def _network() -> Readings:
 
 def _infiniband() -> Readings:
     ports = [
-        (int((it / "port_rcv_data").read_text()), int((it / "port_xmit_data").read_text()))
-        for it in Path("/sys/class/infiniband").glob("*/ports/*/counters")
+        (int((path / "port_rcv_data").read_text()), int((path / "port_xmit_data").read_text()))
+        for path in Path("/sys/class/infiniband").glob("*/ports/*/counters")
     ]
     return _summed(("Node InfiniBand RX", "Node InfiniBand TX"), ports, 4)  # it counts words
 
@@ -162,7 +164,7 @@ class Cgroup:
                 if (level / "cpu.max").exists()
                 else ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
             )
-            quota, period = " ".join((level / it).read_text() for it in files).split()
+            quota, period = " ".join((level / file).read_text() for file in files).split()
             return int(quota) / int(period)
 
         limit, level = self._tightest("cpu", cores)
@@ -180,7 +182,7 @@ class Cgroup:
             return int((level / (name if (level / name).exists() else old_name)).read_text())
 
         limit, level = self._tightest(
-            "memory", lambda it: number(it, "memory.max", "memory.limit_in_bytes")
+            "memory", lambda path: number(path, "memory.max", "memory.limit_in_bytes")
         )
         details = _pairs(level / "memory.stat")
         reclaimable = details.get("total_inactive_file", details.get("inactive_file", 0))

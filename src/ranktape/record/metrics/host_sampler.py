@@ -59,9 +59,9 @@ class _Stacks:
         name_of = self._symbols[pid].name_of
         for time_ns, addresses in sampler.take():
             # A return address may be the first byte of the next function.
-            callers = itertools.takewhile(bool, (name_of(it - 1) for it in addresses[1:]))
+            callers = itertools.takewhile(bool, (name_of(address - 1) for address in addresses[1:]))
             frames = [(addresses and name_of(addresses[0])) or "[unknown]", *callers]
-            self._tape.add_stack(pid, tid, time_ns, [str(it) for it in reversed(frames)])
+            self._tape.add_stack(pid, tid, time_ns, [str(frame) for frame in reversed(frames)])
         if sampler.lost:
             self._tape.note("cpu_samples_lost", "the sampler fell behind")
 

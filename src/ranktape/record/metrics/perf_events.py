@@ -64,7 +64,7 @@ class ThreadSampler:
             kind, _, size = _RECORD.unpack_from(data, at)
             words = struct.unpack_from(f"={max(size // 8 - 1, 0)}Q", data, at + _RECORD.size)
             if kind == _SAMPLE:
-                yield words[0], tuple(it for it in words[2:] if 0 < it < _CONTEXT_MARKS)
+                yield words[0], tuple(word for word in words[2:] if 0 < word < _CONTEXT_MARKS)
             elif kind == _LOST:
                 self.lost += words[1]
             at += size or len(data)

@@ -44,11 +44,13 @@ class _Sampling:
             except DcgmError as error:
                 log.note(*explain(error, "SM, tensor-core and DRAM activity"))
         # The slow probes of a node's GPUs are spread over different rounds.
-        self._due = {it: self._began + it.period_s * (gpu.number % 8) / 8 for it in found}
+        self._due = {probe: self._began + probe.period_s * (gpu.number % 8) / 8 for probe in found}
 
     def sample(self) -> None:
         dropped: dict[str, tuple[Failure, list[Probe]]] = {}
-        for probe in [it for it, due in self._due.items() if due <= time.monotonic() + _EARLY_S]:
+        for probe in [
+            each for each, due in self._due.items() if due <= time.monotonic() + _EARLY_S
+        ]:
             try:
                 self._log.add(self._gpu, probe.read())
                 self._has_answered.add(probe)

@@ -47,7 +47,9 @@ class _Elf:
         sections = [
             _SECTION.unpack_from(data, sections_at + index * section_size) for index in range(count)
         ]
-        _, offset, size, link = min(it for it in sections if it[0] in (_FULL_TABLE, _DYNAMIC_TABLE))
+        _, offset, size, link = min(
+            section for section in sections if section[0] in (_FULL_TABLE, _DYNAMIC_TABLE)
+        )
         self._text = data[sections[link][1] : sections[link][1] + sections[link][2]]
         functions = sorted(
             (start, length, name)

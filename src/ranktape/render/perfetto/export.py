@@ -58,13 +58,17 @@ def _queries_for_slices(run: Run) -> Iterator[str]:
         return load_query("render.perfetto", "slices", condition=of_processes(owners), **bounds)
 
     for batch in time_slices.batches_of(time_slices.sized_processes(run, "true")):
-        owners = [it["process_id"] for it in batch]
+        owners = [row["process_id"] for row in batch]
         if time_slices.load_of(batch[0]) <= time_slices.LOAD_PER_BATCH:
             yield query(owners, TimeSlice())
             continue
-        for it in time_slices.plan_slices(run, batch[0]):
+        for padded in time_slices.plan_slices(run, batch[0]):
             yield narrowed(
-                run, query(owners, it.time_slice), owners[0], it.work.start_ns, it.work.end_ns
+                run,
+                query(owners, padded.time_slice),
+                owners[0],
+                padded.work.start_ns,
+                padded.work.end_ns,
             )
 
 

@@ -26,8 +26,8 @@ class Tracks:
         self._lanes: dict[int, Lanes] = defaultdict(Lanes)
         self._ids: dict[int, list[int]] = defaultdict(list)  # by track and lane
         rows = run.sql(load_query("render.perfetto", "processes")).to_pylist()
-        self._processes = {it["process_id"]: it | {"track": next(self._numbers)} for it in rows}
-        pids, titles = ([it[key] for it in rows] for key in ("shown_pid", "title"))
+        self._processes = {row["process_id"]: row | {"track": next(self._numbers)} for row in rows}
+        pids, titles = ([row[key] for row in rows] for key in ("shown_pid", "title"))
         packets.describe(
             [it["track"] for it in self._processes.values()],
             message(3, integers(1, pids), sized(6, titles)),
@@ -53,7 +53,7 @@ class Tracks:
 
     def add_counters(self, owners: list[int], names: list[str], units: list[str]) -> IntArray:
         tracks = [next(self._numbers) for _ in owners]
-        parents = [self._processes[it]["track"] for it in owners]
+        parents = [self._processes[owner]["track"] for owner in owners]
         fields = integers(5, parents), sized(2, names), message(8, sized(6, units))
         self._packets.describe(tracks, *fields)
         return np.array(tracks)

@@ -40,7 +40,9 @@ def header(time_s: float) -> bytes:
 
 
 def event(time_s: float, step: int, values: Iterable[bytes]) -> bytes:
-    return _record(time_s, _integer(2, step) + _sized(5, b"".join(_sized(1, it) for it in values)))
+    return _record(
+        time_s, _integer(2, step) + _sized(5, b"".join(_sized(1, value) for value in values))
+    )
 
 
 def scalar(tag: str, value: float) -> bytes:

@@ -15,7 +15,7 @@ from ranktape.render.tensorboard.pages import pages
 
 def write_tensorboard(folder: Path, report: Report, curves: list[Curves], flag: str = "-o") -> None:
     # The job's comes last, since a folder that has it is taken for a whole export.
-    runs = {**{it.owner: _rank_events(it) for it in curves}, "job": _job_events(report)}
+    runs = {**{curve.owner: _rank_events(curve) for curve in curves}, "job": _job_events(report)}
     with replacing_all(folder, [Path(name, EVENT_FILE) for name in runs], flag) as drafts:
         for draft, records in zip(drafts, runs.values(), strict=True):
             with draft.open("wb") as out:

@@ -31,7 +31,9 @@ def _said(summary: str, evidence: list[str], remedy: str) -> str:
 def pages(report: Report) -> Iterator[tuple[str, str]]:
     """TensorBoard sorts them by their tags."""
     findings = report["findings"] or [{"evidence": [], **report["verdict"]}]
-    said = [_said(it["summary"], it["evidence"], it["advice"]) for it in findings]
+    said = [
+        _said(finding["summary"], finding["evidence"], finding["advice"]) for finding in findings
+    ]
     yield (
         "report/1_verdict",
         "\n\n".join([*said, *(_plain(it["summary"]) for it in report["notes"])]),
@@ -58,8 +60,8 @@ def pages(report: Report) -> Iterator[tuple[str, str]]:
 
 def _totals(subject: str, rows: list[Row]) -> str:
     cells = (
-        (shortened(it["name"], 130), f"{it['calls']:,}", milliseconds(it["total_ms"]))
-        for it in rows
+        (shortened(row["name"], 130), f"{row['calls']:,}", milliseconds(row["total_ms"]))
+        for row in rows
     )
     return _table((subject, "calls", "total ms"), cells)
 
@@ -81,4 +83,4 @@ def _operators(report: Report) -> str:
     ]
     time = "GPU ms a step" if compute["sample"]["steps"] else "GPU ms"
     table = _table(("operator", "pass", time, "share", "tensor cores", "TFLOP/s"), rows)
-    return "\n\n".join([_plain(" ".join(sentences(compute))), *[table] * bool(rows)])
+    return "\n\n".join([_plain(" ".join(sentences(compute))), *([table] if rows else [])])

@@ -22,9 +22,11 @@ def diff_page(diff: Row, before: Side, after: Side) -> str:
     contents = {
         "before": side_contents(before),
         "after": side_contents(after),
-        "phases": [{**it, "ranks": as_runs(it["ranks"] or ()) or "all"} for it in phases],
+        "phases": [{**phase, "ranks": as_runs(phase["ranks"] or ()) or "all"} for phase in phases],
         "collectives": diff["collectives"],
-        "names": [{**it, "kind": noun(it["kind"]), "name": clipped(it["name"])} for it in names],
+        "names": [
+            {**name, "kind": noun(name["kind"]), "name": clipped(name["name"])} for name in names
+        ],
     }
     sections = {"verdict": "Verdict", "steps": "Steps", "phases": "Phases"}
     sections |= {"collectives": "Collectives"} if diff["collectives"] else {}
@@ -46,7 +48,7 @@ def _figures(diff: Row) -> list[Figure]:
     before, after, change, noise = (
         duration(step[f"{it}_ms"] * 1e6) for it in ("before", "after", "change", "noise")
     )
-    change = "+" * (step["change_ms"] > 0) + change
+    change = ("+" if step["change_ms"] > 0 else "") + change
     figures = [
         Figure("A's step", before, f"over {counted(diff['before']['steps']['timed'], 'step')}"),
         Figure("B's step", after, f"over {counted(diff['after']['steps']['timed'], 'step')}"),

@@ -25,7 +25,7 @@ def report_page(
     excerpts = take_excerpts(run, breakdown, report)
     sections, missing = lay_out(report, contents, bool(excerpts))
     metrics = metric_groups(contents["metrics"]["charts"])
-    has_charts = _CHARTED & sections.keys() or any(it.charts for it in metrics.values())
+    has_charts = _CHARTED & sections.keys() or any(each.charts for each in metrics.values())
     return render(
         "report.html",
         report=report,
@@ -46,7 +46,7 @@ def _verdict(report: Report, contents: Row, excerpts: Row | None) -> Row:
     places = excerpts["places"] if excerpts else []
     return {
         **{key: report[key] for key in ("verdict", "findings", "advice")},
-        "places": [{key: it[key] for key in _OF_A_PLACE} for it in places],
+        "places": [{key: place[key] for key in _OF_A_PLACE} for place in places],
         "links": excerpts["links"] if excerpts else {"findings": [], "advice": []},
         "origin_ns": (excerpts or contents)["origin_ns"],
     }

@@ -39,7 +39,9 @@ def metric_groups(charts: list[Row]) -> dict[str, Metrics]:
     groups = {name: Metrics() for name in ("gpu", "host", "gpu_memory", "host_memory")}
     for place in sorted(range(len(charts)), key=order):
         chart = charts[place]
-        name = ("gpu" if chart["on_gpu"] else "host") + "_memory" * (chart["unit"] == _MEMORY_UNIT)
+        name = ("gpu" if chart["on_gpu"] else "host") + (
+            "_memory" if chart["unit"] == _MEMORY_UNIT else ""
+        )
         if chart["all"]:
             groups[name].charts.append(place)
         else:

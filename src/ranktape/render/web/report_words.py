@@ -71,8 +71,8 @@ def key_figures(report: Report) -> Iterator[Figure]:
     if found := [it for it in report["ranks"] if it["rank"] is not None and it["pid"] is not None]:
         hosts = len({it["host"] for it in found} - {None})
         missing = sum(it["state"] == "missing" for it in report["ranks"])
-        count = f"{len(found):,}" + f" of {len(found) + missing:,}" * bool(missing)
-        yield Figure("Ranks", count, f"on {counted(hosts, 'host')}" * bool(hosts))
+        count = f"{len(found):,}" + (f" of {len(found) + missing:,}" if missing else "")
+        yield Figure("Ranks", count, (f"on {counted(hosts, 'host')}" if hosts else ""))
     if job["duration_s"] is not None:
         size = counted(job["ranges"], "range")
         yield Figure("Recorded", duration(job["duration_s"] * 1e9), size)
@@ -103,7 +103,7 @@ def _step_figures(report: Report, steps: Row) -> Iterator[Figure]:
 def fates(report: Report) -> list[Row]:
     """Ranks that fared alike share a row. There are none if all finished."""
     ranks, culprits = report["ranks"], culprits_of(report)
-    if all(it["state"] == "finished" for it in ranks):
+    if all(rank["state"] == "finished" for rank in ranks):
         return []
     alike: dict[tuple[bool, str, int, int], list[Row]] = {}
     for it in sorted(ranks, key=lambda it: it["rank"] not in culprits):
@@ -112,8 +112,8 @@ def fates(report: Report) -> list[Row]:
     key = "pid" if ranks[0]["rank"] is None else "rank"
     return [
         {
-            "who": f"{key}{'s' * (len(members) > 1)} "
-            + as_runs(it[key] for it in members if it[key] is not None),
+            "who": f"{key}{'s' if len(members) > 1 else ''} "
+            + as_runs(member[key] for member in members if member[key] is not None),
             "is_culprit": is_culprit,
             "state": state,
             "steps": steps,
@@ -153,13 +153,13 @@ def table_title(table: Row, noun: str) -> str:
 
 
 def metric_note(metrics: Row, places: list[int]) -> str:
-    charts = [metrics["charts"][it] for it in places]
+    charts = [metrics["charts"][place] for place in places]
     if not charts:
         return ""
     sentences = ["Time counts from the start of the recording."]
-    if any(it["is_binned"] for it in charts):
+    if any(chart["is_binned"] for chart in charts):
         sentences.append("Samples are binned: a line is their mean, and the band their range.")
-    if any(len(it["lines"]) < it["owners"] for it in charts):
+    if any(len(chart["lines"]) < chart["owners"] for chart in charts):
         sentences.append("Of many ranks, the mean, the range and the culprits are drawn.")
     if left_out := metrics["count"] - len(metrics["charts"]):
         sentences.append(f"The table `metrics` has {left_out:,} more.")

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from ranktape.compat.nsys.answers import Answer
-from ranktape.render.tables.style import BYTE_UNITS, TIME_UNITS, Style
+from ranktape.compat.nsys.tables.style import BYTE_UNITS, TIME_UNITS, Style
 
 _HEADING = re.compile(r"(.*?)(?: \((ns|B|B/s|%)\))?")
 _TIMESTAMP = re.compile(r"(Start|End)$")

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from operator import itemgetter
 
 from ranktape.compat.nsys.answers import Answer
+from ranktape.compat.nsys.tables.cells import Cells, cells_of
+from ranktape.compat.nsys.tables.style import Style
 from ranktape.render.plain import for_spreadsheet_sql, for_terminal_sql
-from ranktape.render.tables.cells import Cells, cells_of
-from ranktape.render.tables.style import Style
 from ranktape.store.run import Run
 
 # nsys indents its tree with dashes. Such a cell is left as it is where it can call nothing.
@@ -30,11 +30,11 @@ def lines_of(
     if style.name in ("csv", "tsv"):
         separator = "," if style.name == "csv" else "\t"
         rows = _rows(run, _separated_row(cells, separator, on_terminal), answer.query)
-        header = [separator.join(it.heading for it in cells) + "\n"] * has_header
+        header = [separator.join(cell.heading for cell in cells) + "\n"] if has_header else []
         return rows and itertools.chain(header, rows)
     rows = _rows(run, _html_row(cells), answer.query)
-    headings = "".join(f"<th>{html.escape(it.heading)}</th>" for it in cells)
-    before = f"<table>\n{f'<thead><tr>{headings}</tr></thead>' * has_header}\n<tbody>\n"
+    headings = "".join(f"<th>{html.escape(cell.heading)}</th>" for cell in cells)
+    before = f"<table>\n{f'<thead><tr>{headings}</tr></thead>' if has_header else ''}\n<tbody>\n"
     after = "</tbody>\n</table>\n"
     if style.name == "hdoc":
         title = html.escape(title)
@@ -56,15 +56,15 @@ def _rows(run: Run, line: str, query: str) -> Iterator[str] | None:
 
 
 def _separated_row(cells: list[Cells], separator: str, on_terminal: bool) -> str:
-    def cell(it: Cells) -> str:
-        if not it.is_text:
-            return it.sql
-        text = for_spreadsheet_sql(it.sql)
-        if it.heading == "NameTree":
-            text = f"if(regexp_matches({it.sql}, '{_HARMLESS_TREE}'), {it.sql}, {text})"
+    def cell(each: Cells) -> str:
+        if not each.is_text:
+            return each.sql
+        text = for_spreadsheet_sql(each.sql)
+        if each.heading == "NameTree":
+            text = f"if(regexp_matches({each.sql}, '{_HARMLESS_TREE}'), {each.sql}, {text})"
         text = for_terminal_sql(text) if on_terminal else text
         quoted = f"""'"' || replace({text}, '"', '""') || '"'"""
-        return f"""if(regexp_matches({it.sql}, '["\\r\\n{separator}]'), {quoted}, {text})"""
+        return f"""if(regexp_matches({each.sql}, '["\\r\\n{separator}]'), {quoted}, {text})"""
 
     return "concat(" + f", '{separator}', ".join(map(cell, cells)) + ", chr(10))"
 
@@ -72,17 +72,17 @@ def _separated_row(cells: list[Cells], separator: str, on_terminal: bool) -> str
 def _json_row(cells: list[Cells]) -> str:
     """Each row begins with a comma. As in nsys, an empty cell is an empty string."""
     pairs = [
-        f"""'    {json.dumps(it.heading)}: ', """
-        f"""coalesce({f"to_json({it.sql})::varchar" if it.is_text else it.sql}, '""')"""
-        for it in cells
+        f"""'    {json.dumps(cell.heading)}: ', """
+        f"""coalesce({f"to_json({cell.sql})::varchar" if cell.is_text else cell.sql}, '""')"""
+        for cell in cells
     ]
     return "concat(',\n  {\n', " + ", ',\n', ".join(pairs) + ", '\n  }')"
 
 
 def _html_row(cells: list[Cells]) -> str:
-    def cell(it: Cells) -> str:
-        text = for_terminal_sql(it.sql) if it.is_text else it.sql
-        for character in "&<>" if it.is_text else "":
+    def cell(each: Cells) -> str:
+        text = for_terminal_sql(each.sql) if each.is_text else each.sql
+        for character in "&<>" if each.is_text else "":
             text = f"replace({text}, '{character}', '{html.escape(character)}')"
         return text
 
@@ -91,10 +91,10 @@ def _html_row(cells: list[Cells]) -> str:
 
 def _aligned(run: Run, answer: Answer, cells: list[Cells], style: Style) -> Iterator[str] | None:
     given = dict(enumerate(style.widths))
-    shown = {index: it for index, it in enumerate(cells) if given.get(index) != 0}
+    shown = {index: each for index, each in enumerate(cells) if given.get(index) != 0}
     texts = [
-        f"coalesce({for_terminal_sql(it.sql) if it.is_text else it.sql}, '') as c{index}"
-        for index, it in shown.items()
+        f"coalesce({for_terminal_sql(each.sql) if each.is_text else each.sql}, '') as c{index}"
+        for index, each in shown.items()
     ]
     store = f"create or replace temp table cells as select {', '.join(texts)} from ({answer.query})"
     run.frugally(lambda: run.sql(store))
@@ -120,5 +120,5 @@ def _aligned(run: Run, answer: Answer, cells: list[Cells], style: Style) -> Iter
     header = [(left + between.join(headings) + right).rstrip() + "\n", rule]
     line = f"rtrim(concat('{left}', concat_ws('{between}', {', '.join(padded)}), '{right}'), ' ')"
     rows = map(itemgetter(0), run.sql(f"select {line} || chr(10) from cells"))
-    frame = [rule] * is_boxed
+    frame = [rule] if is_boxed else []
     return itertools.chain(frame, [] if "nohdr" in style.switches else header, rows, frame)
