@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 NATIVE := $(shell find native tests benchmarks -name '*.cpp' -o -name '*.[ch]')
 NEVER_IMPORTED := /(tests|jedi|pip|plotly/graph_objs)/
 
-.PHONY: venv demo test slow-test lint format docs picture dist dist-check pin bench accuracy gpu-check
+.PHONY: venv demo test slow-test golden lint format docs picture dist dist-check pin bench accuracy gpu-check
 
 demo: $(INSTALLED)
 	GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1 $(BIN)/ranktape profile -o demo -f true \
@@ -22,6 +22,9 @@ slow-test: $(INSTALLED)
 	.ci/install-peers jax triton
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses auto -m slow
+
+golden: $(INSTALLED)
+	REWRITE_GOLDEN=1 $(BIN)/pytest tests/golden $(ARGS)
 
 lint: $(INSTALLED) node_modules
 	$(BIN)/ruff check
