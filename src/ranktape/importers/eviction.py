@@ -43,6 +43,8 @@ def list_entries() -> Iterator[Entry]:
         yield Entry(folder, source, state, _size_of(folder))
     for folder in sorted(cache_folder().glob("parts/*")):
         yield Entry(folder, "(a part of a read-only run)", "current", _size_of(folder))
+    for folder in sorted(cache_folder().glob("summaries/*")):
+        yield Entry(folder, "(summaries of a read-only run)", "current", _size_of(folder))
     for note in sorted(cache_folder().glob("urls/*/.url")):
         yield Entry(note.parent, note.read_text(errors="replace"), "current", _size_of(note.parent))
 

@@ -95,7 +95,8 @@ def _add_segment(
             file, note = _salvaged(segment.file(stem), scratch)
             contents.diagnostics.append(note)
         if file:
-            contents.files.append(TableFile(stem.partition(".")[0], file, superseded, owners))
+            table = stem.partition(".")[0]
+            contents.files.append(TableFile(table, file, superseded, owners, contents.part.path))
 
 
 def _salvaged(file: Path, scratch: Path) -> tuple[Path | None, Diagnostic]:

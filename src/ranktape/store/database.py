@@ -35,6 +35,7 @@ def connect_empty(scratch: Path, **settings: str) -> duckdb.DuckDBPyConnection:
         }
     )
     connection.execute("set enable_progress_bar = false")
+    connection.execute(load_query("store", "macros"))
     return connection
 
 

@@ -14,6 +14,7 @@ class TableFile:
     path: Path
     superseded: frozenset[int] = frozenset()  # processes that a better conversion has replaced
     owners: frozenset[int] | None = None  # those that may have rows in it, where that is known
+    home: Path | None = None  # the part or the cache entry, which also keeps its summaries
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import importlib
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -15,6 +16,7 @@ from ranktape.store.cache import Lease
 from ranktape.store.layout import Origin
 from ranktape.store.preview import MAX_ROWS, rows_html
 from ranktape.store.schema import DERIVED_TABLES, OPERATOR_TABLES, TABLES, Table
+from ranktape.store.summaries import Summaries, digest, fingerprint
 from ranktape.util.errors import RanktapeError
 from ranktape.util.scratch import Scratch
 
@@ -95,6 +97,32 @@ class Run:
                 raise
         with _explained():
             return Result(self, self._connection.sql(query, params=parameters))
+
+    @cached_property
+    def summaries(self) -> Summaries:
+        """Those of the whole job, as it is on this clock and with these steps."""
+        # A process that is still running has nothing stored, and the others never change.
+        files = sorted(
+            (file.table, fingerprint(file.path), sorted(file.superseded))
+            for file in self.origin.files
+        )
+        key = digest(files, self.sql("from processes order by all").fetchall())
+        return Summaries.of_files(self.origin.files, f"job-{key}", self.scratch)
+
+    def stored(self, name: str, key: object, compute: Callable[[], Made]) -> Made:
+        """What `compute` makes of the events, from the first command that asked for it.
+
+        `key` has, as plain values, all that it depends on beside the job's tables and our code.
+        """
+        return self.summaries.get(f"{name}-{digest(key)}", compute)
+
+    def stored_sql(
+        self, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None = None
+    ) -> list[dict[str, Any]]:
+        """The rows of a query that reads many events and gives few rows."""
+        return self.stored(
+            "query", (query, parameters), lambda: self.sql(query, parameters).to_pylist()
+        )
 
     @contextmanager
     def connection(self) -> Iterator[duckdb.DuckDBPyConnection]:

@@ -16,7 +16,6 @@ from ranktape.analysis.timeline.catalog import Group
 from ranktape.arrays.columns import NEVER
 from ranktape.arrays.grouping import IntArray, largest_by
 from ranktape.model.collectives.calls import NAMES, read_calls
-from ranktape.model.collectives.inferred import MACROS
 from ranktape.model.collectives.waits import MatchedCollectives, match_collectives
 from ranktape.model.steps.phases import MARKED, counts_as, phase_query
 from ranktape.store.pushdown import narrowed, of_processes
@@ -57,7 +56,6 @@ class Fetcher:
     def __init__(self, run: Run, lock: AbstractContextManager[Any]) -> None:
         self._run, self._lock = run, lock
         self._exchanges: MatchedCollectives | None = None
-        run.sql(MACROS)
 
     @property
     def exchanges(self) -> MatchedCollectives:

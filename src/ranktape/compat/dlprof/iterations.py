@@ -5,7 +5,6 @@ import pyarrow as pa
 
 from ranktape.arrays.grouping import as_arrays
 from ranktape.arrays.intervals import NOTHING, Intervals
-from ranktape.model.collectives.inferred import MACROS
 from ranktape.model.compute.rules import Rules
 from ranktape.model.operators.slices import Worker, operator_query
 from ranktape.model.operators.tables import attribute
@@ -24,7 +23,6 @@ def _condition(workers: list[Worker]) -> str:
 
 def mark_key_op(run: Run, workers: list[Worker], key: str, rules: Rules | None) -> bool:
     """Makes the `steps` table follow it. With `rules`, it may also be named as the reports do."""
-    run.sql(MACROS)
     query = load_query("compat.dlprof", "key_ranges", condition=_condition(workers))
     found = run.sql(query, {"key": key}).to_arrow()
     if rules and not found.num_rows:

@@ -48,7 +48,9 @@ def read_entry(entry: Path, path: Path) -> Capture | None:
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None
     owners = frozenset(process.process_id for process in facts.processes)
-    tables = [TableFile(file.name.partition(".")[0], file, owners=owners) for file in files]
+    tables = [
+        TableFile(file.name.partition(".")[0], file, owners=owners, home=entry) for file in files
+    ]
     return Capture(path, facts, tables)
 
 

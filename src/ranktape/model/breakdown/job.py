@@ -18,7 +18,6 @@ from ranktape.model.breakdown.tasks import BreakdownResult, BreakdownTask, run_t
 from ranktape.model.breakdown.tracks import NO_CALLS, RankTrack, Steps
 from ranktape.model.collectives.align import clock_of
 from ranktape.model.collectives.calls import read_calls
-from ranktape.model.collectives.inferred import MACROS
 from ranktape.model.collectives.waits import MatchedCollectives, match_collectives
 from ranktape.model.steps.phases import by_process, phase_query
 from ranktape.store.pushdown import needs_only_landmarks
@@ -54,7 +53,6 @@ def compute_breakdown(run: Run, attempt: int) -> JobBreakdown:
     def ask(query: str) -> pa.Table:
         return run.sql(query).to_arrow()
 
-    run.sql(MACROS)
     rows = time_slices.sized_processes(
         run, f"attempt = {int(attempt)} and (role = 'main' or kernels > 0)"
     )

@@ -17,7 +17,6 @@ from ranktape.model.breakdown.gpu_time import GpuTime
 from ranktape.model.breakdown.gpus import break_down_gpus
 from ranktape.model.breakdown.host_tracks import host_track, read_activity
 from ranktape.model.breakdown.tracks import NO_CALLS, RankTrack, Steps
-from ranktape.model.collectives.inferred import MACROS
 from ranktape.model.collectives.waits import MatchedCollectives
 from ranktape.store.run import Run
 from ranktape.store.subsets import ProcessSubset
@@ -41,7 +40,6 @@ class BreakdownResult:
 
 def run_task(task: BreakdownTask, threads: int = 1) -> BreakdownResult:
     with task.share.opened(threads) as run:
-        run.sql(MACROS)
         found = run.frugally(lambda: _read(task, run))
     if task.detailed:
         found.tracks = [with_detail_of(track, task.detailed) for track in found.tracks]

@@ -15,6 +15,7 @@ from ranktape.arrays.grouping import BoolArray, FloatArray, IntArray
 from ranktape.arrays.intervals import NOTHING, Intervals
 from ranktape.model.collectives.waits import MatchedCollectives
 from ranktape.model.steps.phases import counts_as
+from ranktape.model.steps.sources import StepSource, step_source
 
 Times = NDArray[np.float32]  # in nanoseconds
 
@@ -52,6 +53,10 @@ class Steps:
     follows_break: BoolArray  # recording stopped before it, or had not begun
     source: str
     mark: str
+
+    @property
+    def capabilities(self) -> StepSource:
+        return step_source(self.source)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from tempfile import mkdtemp
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ranktape.model.collectives.inferred import MACROS
 from ranktape.model.compute.rules import Rules, load_rules
 from ranktape.model.operators import slices
 from ranktape.model.operators.attribute import Job, Tracer
@@ -41,7 +40,6 @@ def attribute(
     domain: str | None = None,
 ) -> None:
     """`prefix` goes before the tables' names. With `domain`, other NVTX ranges are left out."""
-    run.sql(MACROS)
     condition = of_processes(worker.process_id for worker in workers)
     job = Job(rules, turns, WorkNames(run, condition, rules))
     stored = [it for it in OP_KERNELS.arrow if it.name not in _BY_NAME]

@@ -12,7 +12,6 @@ import pyarrow as pa
 
 from ranktape.arrays.grouping import IntArray, QueryFn, as_arrays, runs_of, spread
 from ranktape.arrays.intervals import NOTHING, Intervals, union
-from ranktape.model.collectives.inferred import MACROS
 from ranktape.model.steps.phases import (
     counts_as,
     host_phases,
@@ -53,7 +52,6 @@ def marked_steps(
     def ask(query: str) -> pa.Table:
         return sql.sql(query).to_arrow_table()
 
-    sql.execute(MACROS)
     found = load_query("model.steps", "repeated_names", condition=condition, any_kind=bool(name))
     kept = [name, _NUMBER.sub("", name)] if name else ["ProfilerStep"]
     kept = [it.encode(errors="backslashreplace").decode() for it in kept]

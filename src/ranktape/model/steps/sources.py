@@ -1,0 +1,34 @@
+"""What can mark a job's steps, and what each kind of mark lets an analysis assume."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class StepSource:
+    name: str  # as in the column `steps.source`
+    ends_with_work: bool = False  # so an evaluation or a checkpoint falls between two steps
+    is_numbered: bool = False  # every rank gives a step the same number
+    is_guess: bool = False  # taken from what repeats
+    has_phases: bool = True  # false if a step is one call whose phases and waits are not recorded
+    lacks_lead_in: bool = False  # the first step starts with its range, so it has no data loading
+
+
+STEP_SOURCES = {
+    source.name: source
+    for source in (
+        StepSource("optimizer", ends_with_work=True, is_numbered=True),
+        StepSource("backward", ends_with_work=True, is_numbered=True),
+        StepSource("data", ends_with_work=True, is_numbered=True),
+        StepSource("forward", ends_with_work=True, is_numbered=True),
+        StepSource("tensorflow", ends_with_work=True, is_numbered=True, has_phases=False),
+        StepSource("profiler", is_numbered=True),
+        StepSource("range", lacks_lead_in=True),
+        StepSource("pattern", is_guess=True),
+        StepSource("kernel", is_guess=True),
+    )
+}
+
+
+def step_source(name: str) -> StepSource:
+    """A source that only a later release knows has no capability."""
+    return STEP_SOURCES.get(name) or StepSource(name)
