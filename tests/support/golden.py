@@ -6,9 +6,8 @@ import json
 import math
 import os
 
-from support.commands import ROOT, words
-
 from ranktape.cli.main import main
+from support.commands import ROOT, words
 
 _STORED_DIGITS = 6
 _RELATIVE_TOLERANCE = 1e-4
