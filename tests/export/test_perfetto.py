@@ -14,8 +14,8 @@ from support.perfetto import perfetto_rows
 from support.runs import rows
 from support.tables import printed
 
+from ranktape.arrays.nesting import SubTracks
 from ranktape.model.breakdown import time_slices
-from ranktape.render.perfetto.lanes import Lanes
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
 
@@ -115,13 +115,13 @@ def test_no_two_slices_of_a_lane_cross(slices, at_once):
     slices = sorted(
         ((start, start + length) for start, length in slices), key=lambda it: (it[0], -it[1])
     )
-    track, batches = Lanes(), np.split(np.array(slices), range(at_once, len(slices), at_once))
-    lanes = np.concatenate([track.assign(*it.T) for it in batches])
+    track, batches = SubTracks(), np.split(np.array(slices), range(at_once, len(slices), at_once))
+    sub_tracks = np.concatenate([track.assign(*it.T) for it in batches])
     crossing = [
         (one, other)
         for one, other in itertools.combinations(range(len(slices)), 2)
         if slices[one][0] < slices[other][0] < slices[one][1] < slices[other][1]
     ]
 
-    assert all(lanes[one] != lanes[other] for one, other in crossing)
-    assert crossing or not lanes.any()
+    assert all(sub_tracks[one] != sub_tracks[other] for one, other in crossing)
+    assert crossing or not sub_tracks.any()

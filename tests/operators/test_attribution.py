@@ -204,7 +204,7 @@ def test_slices_of_any_size_give_the_same_tables(seed, monkeypatch):
             ]
 
     whole = tables()
-    monkeypatch.setattr(slices, "RANGES_PER_BATCH", chance.randrange(9, 30))
+    monkeypatch.setattr(slices, "LOAD_PER_BATCH", chance.randrange(9, 30))
 
     assert tables() == whole
     assert len(whole[1]) == len(job.tables["kernel"])

@@ -26,7 +26,7 @@ def nested(chance, start, end, depth=0):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_any_window_has_what_the_tables_have(seed, monkeypatch):
-    monkeypatch.setattr(timelines, "ROWS_PER_BATCH", 700)
+    monkeypatch.setattr(timelines, "LOAD_PER_BATCH", 700)
     monkeypatch.setattr(index, "_CHUNK_ROWS", 300)
     chance, length = random.Random(seed), 2 * 10**9
     ranges = [nvtx("all", 0, length)]

@@ -9,12 +9,12 @@ from ranktape.analysis.summaries import phase_columns
 from ranktape.arrays.grouping import FloatArray, IntArray, as_arrays, groups_of
 from ranktape.arrays.keys import at, key_of
 from ranktape.model.breakdown.job import JobBreakdown
-from ranktape.model.breakdown.time_slices import FAR
 from ranktape.model.breakdown.tracks import RankTrack
 from ranktape.model.compute.rules import Rules
 from ranktape.store.run import Run
 from ranktape.store.schema import PHASES
 from ranktape.util.queries import load_query
+from ranktape.util.times import NEVER
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,6 @@ def _add_by_step(
     totals: FloatArray, steps: dict[str, IntArray], kernels: dict[str, IntArray]
 ) -> None:
     places = steps["start_ns"].searchsorted(kernels["start_ns"], "right") - 1
-    is_inside = kernels["start_ns"] < at(steps["end_ns"], places, -FAR)
+    is_inside = kernels["start_ns"] < at(steps["end_ns"], places, -NEVER)
     for total, name in zip(totals, ("kernel_ns", "tensor_ns"), strict=True):
         np.add.at(total, places[is_inside], kernels[name][is_inside].astype(float))

@@ -8,7 +8,7 @@ from ranktape.analysis.findings import Finding, capitalised, counted, duration, 
 from ranktape.arrays.grouping import BoolArray
 from ranktape.model.breakdown.job import JobBreakdown
 from ranktape.model.breakdown.step_matrix import StepMatrix
-from ranktape.model.breakdown.tracks import PAUSES, TimeCategory, Times
+from ranktape.model.breakdown.tracks import PAUSES, Durations, TimeCategory
 
 _MIN_SHARE = 0.01  # of the run
 _ONE_OFF, _MIN_ONE_OFF_NS = 3, 200e6
@@ -46,7 +46,7 @@ def normal_pauses(breakdown: JobBreakdown, matrix: StepMatrix) -> Iterator[Findi
         yield Finding("idle_rank", idle, summary)
 
 
-def _pause(matrix: StepMatrix, kind: str, times: Times) -> Iterator[Finding]:
+def _pause(matrix: StepMatrix, kind: str, times: Durations) -> Iterator[Finding]:
     longest = times.max(axis=0)
     share = longest.sum() / matrix.run_ns
     if share < _MIN_SHARE:

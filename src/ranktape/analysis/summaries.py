@@ -9,7 +9,7 @@ import numpy as np
 from ranktape.arrays.grouping import IntArray, groups_of, numbered
 from ranktape.model.breakdown.job import JobBreakdown
 from ranktape.model.breakdown.step_matrix import StepMatrix
-from ranktape.model.breakdown.tracks import WORK, TimeCategory, Times
+from ranktape.model.breakdown.tracks import WORK, Durations, TimeCategory
 from ranktape.model.collectives.align import clock_of
 from ranktape.model.collectives.calls import NAMES
 from ranktape.model.collectives.waits import MatchedCollectives
@@ -17,7 +17,7 @@ from ranktape.model.collectives.waits import MatchedCollectives
 Row = dict[str, Any]
 
 
-def phase_columns(times: Times) -> dict[str, Any]:
+def phase_columns(times: Durations) -> dict[str, Any]:
     """The last axis of `times` has the labels. `wait` and `transfer` are in `collective`."""
     phases = {
         name: times[..., TimeCategory.BUSY + index] + times[..., TimeCategory.STARVED + index]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-Times = NDArray[np.int64]
+Times = NDArray[np.int64]  # in nanoseconds
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ from ranktape.runformat.identity import POD_SOURCE
 from ranktape.runformat.part import CONTAINERS_FILE, Part
 from ranktape.store.process import Process
 from ranktape.util.limits import read_json
+from ranktape.util.times import NEVER
 
 Key = TypeVar("Key", bound=Hashable)
 
 _SECOND = 10**9  # Kubernetes keeps times no closer
-_EVER = 1 << 63
 
 
 def number_pods(processes: list[Process]) -> None:
@@ -52,7 +52,7 @@ class _Life:
     @property
     def end_ns(self) -> int:
         return max(
-            _EVER if process.state == "running" else process.recorded.last_seen_ns
+            NEVER if process.state == "running" else process.recorded.last_seen_ns
             for process in self.roots
         )
 

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 
 from ranktape.store import database, schema
 from ranktape.store.run import Run
+from ranktape.util.times import NEVER
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 _OPENING = re.compile(r"(?:\s*--.*\n)*\s*(with\s)?", re.IGNORECASE)
 _ROUNDING_NS = 1000
-_FURTHEST_NS = 1 << 62
 
 
 def of_processes(process_ids: Iterable[int]) -> str:
@@ -43,7 +43,7 @@ def narrowed(
     def stored(time_ns: int, side: int) -> int:
         since_ns = time_ns - (clock["start_ns"] or 0)
         unmoved_ns = time_ns - clock["clock_offset_ns"] - round(since_ns * drift / (1 + drift))
-        return int(max(-_FURTHEST_NS, min(unmoved_ns + side * _ROUNDING_NS, _FURTHEST_NS)))
+        return int(max(-NEVER, min(unmoved_ns + side * _ROUNDING_NS, NEVER)))
 
     def between(prefix: str, first: int, last: int) -> str:
         start, end = f"{prefix}start_ns", f"{prefix}end_ns"

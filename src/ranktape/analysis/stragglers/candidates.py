@@ -8,7 +8,7 @@ import numpy as np
 from ranktape.analysis.stragglers.causes import cause_of
 from ranktape.analysis.stragglers.peers import Excess, Peers
 from ranktape.arrays.grouping import BoolArray, groups_of, spread
-from ranktape.model.breakdown.tracks import WORK, Times
+from ranktape.model.breakdown.tracks import WORK, Durations
 
 # Shares of a step.
 MIN_DELAY = 0.05
@@ -101,7 +101,9 @@ class Search:
         found: BoolArray = is_slow & (np.median(excess.total, axis=1) > 0.8 * least_ns)
         return found
 
-    def _stands_out(self, excess: Times, least_ns: float, least_on_a_host_ns: float) -> BoolArray:
+    def _stands_out(
+        self, excess: Durations, least_ns: float, least_on_a_host_ns: float
+    ) -> BoolArray:
         typical, noise_ns = np.median(excess, axis=1), _noise(excess)
         stands = typical > max(least_ns, _STANDARD_ERRORS * noise_ns / np.sqrt(self._steps))
         # Otherwise it comes and goes.
@@ -147,7 +149,7 @@ class Search:
             if found := self._recurring(hits, excess) or self._rotating(hits, here, rivals_ns):
                 yield found
 
-    def _background_ns(self, elsewhere: Times) -> float:
+    def _background_ns(self, elsewhere: Durations) -> float:
         """What strikes the other phases as hard is the scheduler."""
         if self._on_gpu:
             return min(float(np.median(elsewhere.max(axis=0))), _LONGEST_HICCUP * self._step_ns)
@@ -169,7 +171,7 @@ class Search:
             return None
         return Candidate("intermittent", hits & recurs[:, None], excess)
 
-    def _rotating(self, hits: BoolArray, sizes: Times, rivals_ns: float) -> Candidate | None:
+    def _rotating(self, hits: BoolArray, sizes: Durations, rivals_ns: float) -> Candidate | None:
         """`rivals_ns` is how long pauses get in the other phases."""
         worst = (sizes * hits).max(axis=0)
         usual = np.median(worst[worst > 0])
@@ -186,10 +188,10 @@ class Search:
         return Candidate(pattern, hits, self._sudden)
 
 
-def _third_largest(sizes: Times) -> float:
+def _third_largest(sizes: Durations) -> float:
     """One or two long pauses are chance."""
     return float(np.sort(sizes.ravel())[-_MIN_HITS:][0])
 
 
-def _noise(excess: Times) -> float:
+def _noise(excess: Durations) -> float:
     return spread(excess - np.median(excess, axis=1, keepdims=True))

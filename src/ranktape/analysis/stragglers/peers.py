@@ -18,9 +18,9 @@ from ranktape.model.breakdown.tracks import (
     OTHER,
     STARVED,
     WORK,
+    Durations,
     RankTrack,
     TimeCategory,
-    Times,
     TrackTimes,
 )
 from ranktape.model.collectives.waits import MatchedCollectives
@@ -34,11 +34,11 @@ _SAME_PACE = 0.02
 class Excess:
     """By lane, step and kind of work. Of a GPU's and its host's, the larger counts."""
 
-    removable: Times
-    peers: Times
+    removable: Durations
+    peers: Durations
 
     @cached_property
-    def sides(self) -> tuple[Times, Times]:
+    def sides(self) -> tuple[Durations, Durations]:
         """The lane's own, and its host's."""
         return self.removable[:, :, _OWN].sum(axis=2), self.removable[:, :, _HOST].sum(axis=2)
 
@@ -49,27 +49,27 @@ class Excess:
         return is_on_host
 
     @cached_property
-    def total(self) -> Times:
+    def total(self) -> Durations:
         return self._larger(self.removable)
 
     @property
-    def usual_total(self) -> Times:
+    def usual_total(self) -> Durations:
         return self._larger(self.peers)
 
-    def _larger(self, work: Times) -> Times:
-        larger: Times = np.where(
+    def _larger(self, work: Durations) -> Durations:
+        larger: Durations = np.where(
             self.is_on_host, work[:, :, _HOST].sum(axis=2), work[:, :, _OWN].sum(axis=2)
         )
         return larger
 
     @cached_property
-    def by_phase(self) -> Times:
+    def by_phase(self) -> Durations:
         return np.where(
             self.is_on_host[:, :, None], self.removable[:, :, _HOST], self.removable[:, :, _BUSY]
         )
 
     @property
-    def usual_by_phase(self) -> Times:
+    def usual_by_phase(self) -> Durations:
         return np.where(
             self.is_on_host[:, :, None], self.peers[:, :, _HOST], self.peers[:, :, _BUSY]
         )
@@ -78,7 +78,7 @@ class Excess:
         return bool(self.is_on_host[cells].mean() > 0.5)
 
     @property
-    def held(self) -> Times:
+    def held(self) -> Durations:
         return self.removable[:, :, HELD]
 
 
@@ -130,16 +130,16 @@ class Peers:
         shared = _median_of_others(self._work - quick, lower=True)
         return self._excess(np.broadcast_to(quick, shared.shape)), self._excess(quick + shared)
 
-    def over_mean(self) -> Times:
+    def over_mean(self) -> Durations:
         return self.removal(self._work - self._work.mean(axis=0))
 
-    def removal(self, surplus: Times) -> Times:
+    def removal(self, surplus: Durations) -> Durations:
         """As a replay takes it. Where a GPU's host is not known, its gaps stand for the host."""
         surplus = surplus.copy()
         surplus[~self._is_fed, :, STARVED] = surplus[~self._is_fed, :, _HOST].sum(axis=2)
         return surplus
 
-    def _excess(self, usual: Times) -> Excess:
+    def _excess(self, usual: Durations) -> Excess:
         surplus = self._work - usual
         unmarked = surplus[:, :, FIXED + OTHER if self._on_gpu else OTHER]
         for track in np.flatnonzero(self._is_paused.any(axis=1)):
@@ -154,7 +154,7 @@ class Peers:
         return Excess(surplus, usual)
 
 
-def _work_of(track: RankTrack) -> Times:
+def _work_of(track: RankTrack) -> Durations:
     times = _times_of(track.timing)
     if track.host_track:
         host = _times_of(track.host_track.timing)[:, _BUSY]
@@ -164,20 +164,20 @@ def _work_of(track: RankTrack) -> Times:
     return np.column_stack(columns).astype(np.float32)
 
 
-def _times_of(timing: TrackTimes) -> Times:
+def _times_of(timing: TrackTimes) -> Durations:
     """What delays a step from its very start looks like part of the evaluation before it."""
     is_unmarked = np.isin(np.arange(CATEGORIES), [WORK.index("gc"), OTHER])
-    times: Times = timing.times + timing.before * is_unmarked
+    times: Durations = timing.times + timing.before * is_unmarked
     return times
 
 
-def _median_of_others(values: Times, lower: bool = False) -> Times:
+def _median_of_others(values: Durations, lower: bool = False) -> Durations:
     ordered, others = np.sort(values, axis=0), len(values) - 1
     low, high = (
         np.where(values > ordered[place], ordered[place], ordered[place + 1])
         for place in ((others - 1) // 2, others // 2)
     )
-    median: Times = low if lower else (low + high) / 2
+    median: Durations = low if lower else (low + high) / 2
     return median
 
 

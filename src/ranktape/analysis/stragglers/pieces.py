@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ranktape.arrays.grouping import BoolArray, FloatArray, IntArray, medians_by, numbered
-from ranktape.model.breakdown.tracks import FIXED, Times, TrackTimes
+from ranktape.model.breakdown.tracks import FIXED, Durations, TrackTimes
 
 
 class Pieces:
@@ -51,7 +51,7 @@ class Pieces:
         firsts = np.maximum.accumulate(np.where(np.diff(self._cells, prepend=-1) != 0, numbers, 0))
         self._alike = numbered(roles[self._cells], counts, numbers - firsts)
 
-    def lengths_without(self, removed: Times, evens: bool) -> FloatArray:
+    def lengths_without(self, removed: Durations, evens: bool) -> FloatArray:
         lengths, cells = self._lengths.copy(), self._cells
         by_cell = removed.reshape(-1, FIXED).astype(float)
         is_untouched = (np.count_nonzero(by_cell, axis=1) == 0)[cells]

@@ -14,7 +14,7 @@ from ranktape.analysis.stragglers.dag import DependencyGraph
 from ranktape.analysis.stragglers.pieces import Pieces
 from ranktape.arrays.grouping import FloatArray, IntArray, medians_by, numbered
 from ranktape.model.breakdown.step_matrix import StepMatrix
-from ranktape.model.breakdown.tracks import FIXED, RankTrack, Times
+from ranktape.model.breakdown.tracks import FIXED, Durations, RankTrack
 from ranktape.model.collectives.waits import MatchedCollectives
 
 _PIECES_IN_A_STRETCH, _MIN_STEPS_IN_A_STRETCH = 10_000, 8
@@ -24,7 +24,7 @@ _NONE = -1
 
 @dataclass(frozen=True)
 class Scenario:
-    removed: Times  # by lane, step and kind of work, as in `Excess`. What is negative is added.
+    removed: Durations  # by lane, step and kind of work, as in `Excess`. What is negative is added.
     evens: bool = False  # transfers, and the work within a step
 
 

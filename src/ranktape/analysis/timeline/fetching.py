@@ -1,6 +1,5 @@
-"""Queries what a timeline shows, a stretch of time at a time."""
+"""Queries what a timeline shows, a time slice at a time."""
 
-import itertools
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -13,14 +12,15 @@ import pyarrow.compute as pc
 
 from ranktape.analysis.timeline import lanes
 from ranktape.analysis.timeline.catalog import Group
-from ranktape.arrays.columns import NEVER
 from ranktape.arrays.grouping import IntArray, largest_by
 from ranktape.model.collectives.calls import NAMES, read_calls
 from ranktape.model.collectives.waits import MatchedCollectives, match_collectives
 from ranktape.model.steps.phases import MARKED, counts_as, phase_query
 from ranktape.store.pushdown import narrowed, of_processes
 from ranktape.store.run import Run
+from ranktape.store.time_slices import TimeSlice
 from ranktape.util.queries import load_query
+from ranktape.util.times import NEVER
 
 _LONGEST_LABEL = 200
 _SHORTEST_TIMEOUT_NS = 10**9
@@ -68,17 +68,17 @@ class Fetcher:
             return self._exchanges
 
     def fetch(
-        self, process_ids: list[int], bounds: list[int], in_full: list[int] | None
+        self, process_ids: list[int], slices: list[TimeSlice], in_full: list[int] | None
     ) -> Iterator[Fetched]:
-        """The first stretch also has what began before it. Only those `in_full` get all tracks.
+        """The first slice also has what began before it. Only those `in_full` get all tracks.
 
-        The next stretch is fetched while the caller works on this one.
+        The next slice is fetched while the caller works on this one.
         """
         with ThreadPoolExecutor(1) as pool:
             under_way = None
-            for stretch in itertools.pairwise(bounds):
+            for time_slice in slices:
                 earlier = under_way
-                under_way = pool.submit(self._fetch, process_ids, *stretch, not earlier, in_full)
+                under_way = pool.submit(self._fetch, process_ids, time_slice, not earlier, in_full)
                 if earlier:
                     yield earlier.result()
             if under_way:
@@ -87,15 +87,12 @@ class Fetcher:
     def _fetch(
         self,
         process_ids: list[int],
-        start_ns: int,
-        end_ns: int,
+        time_slice: TimeSlice,
         is_first: bool,
         in_full: list[int] | None,
     ) -> Fetched:
-        begins = (
-            f"(end_ns >= {start_ns} or end_ns is null)" if is_first else f"start_ns >= {start_ns}"
-        )
-        condition = f"{of_processes(process_ids)} and {begins} and start_ns < {end_ns}"
+        start_ns, end_ns = time_slice.start_ns, time_slice.end_ns
+        condition = f"{of_processes(process_ids)} and {time_slice.condition(overlapping=is_first)}"
         detailed = "true" if in_full is None else of_processes(in_full)
         columns = f"* replace (left(name, {_LONGEST_LABEL}) as name)"
         events = timeline_query("events", on_hosts=detailed)

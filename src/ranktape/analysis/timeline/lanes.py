@@ -3,28 +3,10 @@
 import numpy as np
 
 from ranktape.analysis.timeline.rows import Rows
+from ranktape.arrays import nesting
 from ranktape.arrays.grouping import BoolArray, IntArray, largest_by, runs_of
-from ranktape.arrays.nesting import outer_first
-from ranktape.model.operators import forest
 
 DEEPEST = 48
-
-
-def depths_of(tracks: IntArray, starts: IntArray, ends: IntArray) -> IntArray:
-    """An event lies below the last one that is still open when it starts."""
-    order = outer_first(starts, ends, np.arange(len(starts)))
-    order = order[np.argsort(tracks[order], kind="stable")]
-    tracks, starts, ends = tracks[order], starts[order], ends[order]
-    levels = forest.levels_of(forest.parents_of(tracks, ends, starts + 1))
-    # Events that each overlap the next would make a staircase. They take turns instead.
-    for own in runs_of(tracks):
-        if levels[own].any():
-            lasting = np.maximum(ends[own], starts[own] + 1)
-            ended = np.searchsorted(np.sort(lasting), starts[own], "right")
-            levels[own] %= (np.arange(1, len(ended) + 1) - ended).max()
-    depths = np.empty_like(levels)
-    depths[order] = levels.clip(max=DEEPEST - 1)
-    return depths
 
 
 def flames(
@@ -42,7 +24,7 @@ def flames(
     goes_on &= ends[before] == starts
     breaks = np.cumsum(~goes_on)
     goes_on &= breaks == (breaks - ~goes_on)[firsts][samples]
-    beginnings = forest.nearest(np.where(goes_on, before, -1), ~goes_on)
+    beginnings = nesting.nearest_at_or_above(np.where(goes_on, before, -1), ~goes_on)
     return ~goes_on, largest_by(beginnings, ends, len(depths))[~goes_on]
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from ranktape.analysis.timeline.catalog import Group, TrackKey
 from ranktape.analysis.timeline.fetching import timeline_query, waits_end_ns
 from ranktape.analysis.timeline.timeline import Timeline
-from ranktape.arrays.columns import NEVER
 from ranktape.arrays.grouping import groups_of
 from ranktape.model.collectives.calls import NAMES
 from ranktape.store.pushdown import of_processes
+from ranktape.util.times import NEVER
 
 Row = dict[str, Any]
 

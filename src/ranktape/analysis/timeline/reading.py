@@ -13,8 +13,9 @@ from ranktape.analysis.timeline.fetching import Fetched
 from ranktape.analysis.timeline.rows import DEPTH_BITS, ROW, Rows, concatenated
 from ranktape.arrays.grouping import IntArray, groups_of, largest_by
 from ranktape.arrays.keys import at, distinct, find, key_of
+from ranktape.arrays.nesting import drawn_depths
 
-_BETWEEN_OPERATORS_NS = 150_000
+_UNDRAWN_GAP_NS = 150_000  # between two operators of one phase, which is then drawn as one bar
 _OTHER = pa.scalar("other")
 
 
@@ -43,7 +44,7 @@ class Reader:
     def _phases(self, table: pa.Table) -> tuple[IntArray, Rows]:
         owners, rows = self._as_rows(table)
         order = np.lexsort((rows["start"], rows["lane"]))
-        firsts, rows = lanes.joined(rows.take(order), _BETWEEN_OPERATORS_NS)
+        firsts, rows = lanes.joined(rows.take(order), _UNDRAWN_GAP_NS)
         return owners[order[firsts]], rows
 
     def _samples(self, table: pa.Table) -> tuple[IntArray, Rows]:
@@ -129,6 +130,7 @@ def _together(pieces: Iterable[tuple[IntArray, Rows]]) -> tuple[IntArray, Rows]:
 def _stack(rows: Rows, still_open: IntArray, cut_ns: int) -> IntArray:
     """Sets the rows' depths. Gives the lane, start and end of what is open at the cut."""
     every = np.hstack((still_open, [rows[it].astype(np.int64) for it in ("lane", "start", "end")]))
-    rows["lane"] |= lanes.depths_of(*every)[still_open.shape[1] :].astype(np.uint32)
+    depths = drawn_depths(*every)[still_open.shape[1] :]
+    rows["lane"] |= depths.clip(max=lanes.DEEPEST - 1).astype(np.uint32)
     kept: IntArray = every[:, every[2] > cut_ns]
     return kept

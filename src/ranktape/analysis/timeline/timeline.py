@@ -14,19 +14,14 @@ from ranktape.analysis.timeline.fetching import Fetcher, timeline_query
 from ranktape.analysis.timeline.index import Index
 from ranktape.analysis.timeline.reading import Reader
 from ranktape.analysis.timeline.rows import Rows, concatenated, encoded, level_for
-from ranktape.arrays.columns import NEVER
-from ranktape.arrays.grouping import as_arrays, runs_of
 from ranktape.model.steps.finder import find_more_steps
-from ranktape.model.steps.phases import by_process
-from ranktape.store.pushdown import of_processes
 from ranktape.store.run import Run
+from ranktape.store.time_slices import LOAD_PER_BATCH, TimeSlice, batches_by_load, slices_by_load
 from ranktape.util.errors import RanktapeError
 
 Row = dict[str, Any]
 Window = tuple[int, int]
 
-ROWS_PER_BATCH = 300_000
-_STRETCH_BITS = 22
 _FOLDED = (Group.STEPS, Group.PHASES, Group.COLLECTIVES, Group.STREAM)
 
 
@@ -37,27 +32,23 @@ class Timeline:
         """With a `window`, on the job's clock, nothing outside it is read."""
         self.run, self.lock, self.catalog = run, threading.RLock(), Catalog()
         [(self.origin_ns,)] = run.sql("select coalesce(min(start_ns), 0) from processes")
-        self._bounds = window or (-NEVER, NEVER)
-        self._within = (
-            f"start_ns < {self._bounds[1]} and (end_ns >= {self._bounds[0]} or end_ns is null)"
-        )
-        sizes = run.sql(timeline_query("sizes", bits=62, condition=self._within)).to_arrow()
-        by_owner = by_process(as_arrays(sizes))
-        self.sizes = {key: int(it["events"].sum()) for key, it in by_owner.items()}
+        self._window = TimeSlice(*window or ())
+        self._within = self._window.condition(overlapping=True)
+        query = timeline_query("sizes", loads=timeline_query("loads"), condition=self._within)
+        sizes = run.sql(query).fetchall()
+        self.sizes: dict[int, int] = {process_id: load for process_id, load, _, _ in sizes}
         self.processes = [
             row
             for row in run.sql(timeline_query("processes")).to_pylist()
             if row["process_id"] in self.sizes or row["role"] == "main"
         ]
-        lasts = {key: int(it["last_ns"].max()) for key, it in by_owner.items()}
+        lasts = {process_id: last_ns for process_id, _, _, last_ns in sizes}
         ends = [
             process["end_ns"]
             for process in self.processes
             if process["role"] == "main" and process["end_ns"]
         ]
-        self.first_ns = min(
-            (int(it["first_ns"].min()) for it in by_owner.values()), default=self.origin_ns
-        )
+        self.first_ns = min((first_ns for _, _, first_ns, _ in sizes), default=self.origin_ns)
         self.last_ns = max([self.first_ns, *lasts.values(), *ends, *(window or ())[1:]])
         for item in self.processes:
             if item["process_id"] in lasts:
@@ -115,9 +106,8 @@ class Timeline:
                 find_more_steps(self.run)
                 self._lacks_steps = False
             batches = list(self._batches(self.unread(process_ids)))
-        for batch, cuts in batches:
-            bounds = [self._bounds[0], *cuts, self._bounds[1]]
-            for owner, rows in self._reader.read(self.fetcher.fetch(batch, bounds, in_full)):
+        for batch, slices in batches:
+            for owner, rows in self._reader.read(self.fetcher.fetch(batch, slices, in_full)):
                 try:
                     self._index.add(owner, rows)
                 except OSError as error:
@@ -143,21 +133,15 @@ class Timeline:
             1 - left / sum(self.sizes.get(process_id, 0) for process_id in process_ids), 0.99
         )
 
-    def _batches(self, process_ids: list[int]) -> Iterator[tuple[list[int], list[int]]]:
-        small = [
-            process_id for process_id in process_ids if self.sizes[process_id] <= ROWS_PER_BATCH
-        ]
-        for run in runs_of(np.cumsum([self.sizes[it] for it in small]) // ROWS_PER_BATCH):
-            yield small[run], []
-        for large in (
-            process_id for process_id in process_ids if self.sizes[process_id] > ROWS_PER_BATCH
-        ):
-            condition = f"{of_processes([large])} and {self._within}"
-            query = timeline_query("sizes", bits=_STRETCH_BITS, condition=condition)
-            rows = as_arrays(self.run.sql(query).to_arrow())
-            runs = runs_of(np.cumsum(rows["events"]) // ROWS_PER_BATCH)
-            cuts = [int(rows["stretch_ns"][run.start]) for run in runs][1:]
-            yield [large], [cut for cut in cuts if cut > self._bounds[0]]
+    def _batches(self, process_ids: list[int]) -> Iterator[tuple[list[int], list[TimeSlice]]]:
+        """Small processes come first, so that they can be drawn while a large one is read."""
+        ordered = sorted(process_ids, key=lambda owner: self.sizes[owner] > LOAD_PER_BATCH)
+        for batch in batches_by_load(ordered, self.sizes.__getitem__, LOAD_PER_BATCH):
+            if self.sizes[batch[0]] <= LOAD_PER_BATCH:
+                yield batch, [self._window]
+            else:
+                loads = timeline_query("loads")
+                yield batch, slices_by_load(self.run, batch[0], loads, LOAD_PER_BATCH, self._window)
 
     def tracks(self, process_id: int) -> list[Track]:
         """In the order in which they are shown: the loop's thread first, and then the busiest."""

@@ -41,7 +41,8 @@ def wall_times(profile: Profile) -> FloatArray:
         phases = phase_query(batch.condition)
         loading = f"from ({phases}) where phase = {MARKED.index('data')}"
         run.sql(f"create or replace temp table loading as {loading}")
-        for first, last in batch.stretches:
+        for time_slice in batch.slices:
+            first, last = time_slice.start_ns, time_slice.end_ns
             query = load_query(
                 "compat.dlprof", "busy", condition=batch.condition, first=first, last=last
             )

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ranktape.arrays import nesting
-from ranktape.arrays.columns import NEVER, for_each_distinct
+from ranktape.arrays.columns import for_each_distinct
 from ranktape.importers.capture.sink import Sink
 from ranktape.importers.kineto import names
 from ranktape.importers.kineto.session import describe_processes, place_events
@@ -16,6 +16,7 @@ from ranktape.importers.kineto.stream import EventStream, in_batches
 from ranktape.importers.nsys import codes
 from ranktape.store import database, schema
 from ranktape.util.queries import load_query
+from ranktape.util.times import NEVER
 
 _ROWS_PER_BATCH = 60_000
 _NESTED = "kind in ('op', 'annotation', 'python', 'other') and style = 'pushpop'"
@@ -96,11 +97,11 @@ def _write_ranges(sink: Sink) -> None:
                 (hash(process_id, tid, kind, detail is not distinct from 'annotation') >> 1)::bigint
             from ({ranges}) where {_NESTED} order by number"""
     ).fetchnumpy()
-    numbers, starts, ends, tie_breakers, lanes = found.values()
+    numbers, starts, ends, tie_breakers, stacks = found.values()
     order = nesting.outer_first(starts, ends, tie_breakers)
-    depths = pa.array(nesting.depths(order, lanes, starts, ends))
+    depths = pa.array(nesting.open_depths(order, stacks, starts, ends))
     ids = pa.array(nesting.positions(order) + 1)
-    del found, starts, ends, tie_breakers, lanes, order
+    del found, starts, ends, tie_breakers, stacks, order
 
     nested = pa.array(numbers)
     for columns in _batches(sink, ranges):

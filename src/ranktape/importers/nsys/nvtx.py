@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ranktape.arrays import nesting
-from ranktape.arrays.columns import NEVER
-from ranktape.arrays.nesting import IntArray
+from ranktape.arrays.grouping import IntArray
 from ranktape.importers.nsys import codes
 from ranktape.importers.nsys.database import Slice
 from ranktape.importers.nsys.export import Export, labelled, thread_ids
 from ranktape.store.schema import RANGES
+from ranktape.util.times import NEVER
 
 _TABLE = "NVTX_EVENTS"
 _NUMBERS = "start end eventType globalTid endGlobalTid textId domainId category color jsonTextId"
@@ -97,9 +97,9 @@ class _Waiting:
                 stream.write(kept.select(filled))
             self._sizes.append(file.tell() - before)
         style = events["style"].to_numpy()
-        lanes = _mixed(events["globalTid"].to_numpy(), events["domainId"].to_numpy() * 4 + style)
+        stacks = _mixed(events["globalTid"].to_numpy(), events["domainId"].to_numpy() * 4 + style)
         ends = events["end"].fill_null(NEVER)
-        for pieces, values in zip(self._numbers, (lanes, events["start"], ends), strict=True):
+        for pieces, values in zip(self._numbers, (stacks, events["start"], ends), strict=True):
             pieces.append(np.array(values))
 
     def _nest(self) -> tuple[IntArray, np.ndarray[Any, Any]]:
@@ -110,10 +110,10 @@ class _Waiting:
             pieces.clear()
             return whole
 
-        lanes, starts, ends = map(joined, self._numbers)
-        order = nesting.outer_first(starts, ends, lanes)
-        depths = nesting.depths(order, lanes, starts, ends)
-        del lanes, ends
+        stacks, starts, ends = map(joined, self._numbers)
+        order = nesting.outer_first(starts, ends, stacks)
+        depths = nesting.open_depths(order, stacks, starts, ends)
+        del stacks, ends
         ids = nesting.positions(order)
         ids += 1 + np.searchsorted([row["start"] for row in self.others], starts, "right")
         return ids, depths

@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Times = NDArray[np.int64]
+from ranktape.arrays.intervals import Times
 
 # Readings closer than this tell more of their own jitter than of the rate between them.
 _SHORTEST_SPAN_NS = 50_000

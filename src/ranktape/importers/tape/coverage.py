@@ -2,9 +2,9 @@
 
 from ranktape.importers.tape.facts import Tape
 from ranktape.runformat.tape_format import CHUNK_ALIGNMENT, Role
+from ranktape.util.times import NEVER
 
 NO_LOSS = -1
-_EVER = 1 << 62
 
 
 def _losses(tape: Tape) -> list[tuple[range, int]]:
@@ -18,7 +18,7 @@ def _losses(tape: Tape) -> list[tuple[range, int]]:
         if start % CHUNK_ALIGNMENT or start in lost_facts or is_first_chunk:
             continue
         before = [header for offset, header in headers if offset <= start]
-        after = next((header.sequence for offset, header in headers if offset >= end), _EVER)
+        after = next((header.sequence for offset, header in headers if offset >= end), NEVER)
         began_ns = tape.clock.time_of(before[-1].opened_ticks) if before else tape.process.start_ns
         is_known = any(offset == start for offset, _ in headers)
         first = before[-1].sequence + (not is_known) if before else 0
@@ -29,7 +29,7 @@ def _losses(tape: Tape) -> list[tuple[range, int]]:
 def last_lost_sequence(tape: Tape) -> int:
     """A range last seen open before this chunk may have ended where we cannot see."""
     if tape.stopped_ns is not None or (tape.file.partial_copy and not tape.file.alive):
-        return _EVER
+        return NEVER
     return max((sequences.stop - 1 for sequences, _ in _losses(tape)), default=NO_LOSS)
 
 
@@ -65,7 +65,7 @@ def _intact_intervals(tape: Tape) -> list[tuple[int, int]]:
     intervals = []
     for sequences, began_ns in _losses(tape):
         following = [c.header for c in tape.index.chunks if c.header.previous in sequences]
-        resumed_ns = max((tape.clock.time_of(h.opened_ticks) for h in following), default=_EVER)
+        resumed_ns = max((tape.clock.time_of(h.opened_ticks) for h in following), default=NEVER)
         if began_ns > start_ns:
             intervals.append((start_ns, min(began_ns, end_ns)))
         start_ns = max(start_ns, resumed_ns)

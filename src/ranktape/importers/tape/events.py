@@ -6,8 +6,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ranktape.arrays.columns import for_each_distinct, spread
+from ranktape.arrays.intervals import Times
 from ranktape.importers.tape.chunks import KIND_MASK
-from ranktape.importers.tape.clock import Times
 from ranktape.importers.tape.labels import Indexes
 from ranktape.importers.tape.slots import Positions, Slots, is_one_of
 from ranktape.runformat import tape_format as tf

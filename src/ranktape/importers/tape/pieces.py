@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ranktape.arrays.columns import replace_column
-from ranktape.importers.tape.clock import Times
+from ranktape.arrays.intervals import Times
 from ranktape.importers.tape.events import ROW_SCHEMA
 from ranktape.store.arrow_types import NAME
 

@@ -7,8 +7,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ranktape.arrays.columns import spread
+from ranktape.arrays.intervals import Times
 from ranktape.importers.tape.chunks import KIND_MASK, Chunk, Words
-from ranktape.importers.tape.clock import Times
 from ranktape.importers.tape.facts import Tape
 from ranktape.importers.tape.labels import Indexes, Labels
 from ranktape.runformat import tape_format as tf

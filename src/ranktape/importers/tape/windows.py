@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 
 from ranktape.arrays.intervals import Stretch
 from ranktape.runformat.tape_format import ChunkHeader
-
-_EVER = 1 << 62
+from ranktape.util.times import NEVER
 
 
 @dataclass
@@ -22,10 +21,10 @@ class Windows:
     def stretches(self) -> list[Stretch]:
         """The last has no end unless its window closed."""
         found: list[Stretch] = []
-        first = self.edges[0] if self.edges else ("closed", _EVER)
+        first = self.edges[0] if self.edges else ("closed", NEVER)
         opened = self.born_ns if first[0] == "closed" and first[1] else None
         asked = None
-        for edge, time_ns in [*self.edges, ("closed", _EVER)]:
+        for edge, time_ns in [*self.edges, ("closed", NEVER)]:
             if edge == "opened" and opened is None:
                 opened, asked = time_ns, None
             elif edge == "asked":

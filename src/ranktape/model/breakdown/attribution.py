@@ -6,18 +6,19 @@ import numpy as np
 
 from ranktape.arrays.grouping import IntArray
 from ranktape.arrays.intervals import Intervals
-from ranktape.model.breakdown.time_slices import FAR, TimeSlice
+from ranktape.model.breakdown.time_slices import TimeSlice
 from ranktape.model.breakdown.tracks import (
     CATEGORIES,
     FIXED,
+    Durations,
     Layer,
     Steps,
     TimeCategory,
-    Times,
     TrackTimes,
     attribute_time,
     cuts_of,
 )
+from ranktape.util.times import NEVER
 
 
 class TimeAttributor:
@@ -30,7 +31,7 @@ class TimeAttributor:
         )
         self._due = [self._bounds]
         self._cuts: list[IntArray] = []
-        self._pieces: list[Times] = []
+        self._pieces: list[Durations] = []
 
     def cut(self, *times: IntArray) -> None:
         """None may be in a core that is already painted."""
@@ -39,7 +40,7 @@ class TimeAttributor:
     def attribute(self, time_slice: TimeSlice, layers: Iterable[Layer]) -> None:
         due, edges = np.concatenate(self._due), np.array([time_slice.start_ns, time_slice.end_ns])
         self._due = [due[due >= time_slice.end_ns]]
-        cuts = cuts_of(due[time_slice.holds(due)], edges[np.abs(edges) < FAR])
+        cuts = cuts_of(due[time_slice.holds(due)], edges[np.abs(edges) < NEVER])
         painted = attribute_time(cuts, layers, self._default)
 
         so_far = np.cumsum(np.vstack((self._so_far, painted)), axis=0)

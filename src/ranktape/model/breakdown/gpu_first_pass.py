@@ -7,9 +7,9 @@ import numpy as np
 from ranktape.arrays.grouping import IntArray, nearest
 from ranktape.arrays.intervals import NOTHING, Intervals, joined, union
 from ranktape.model.breakdown.gpu_work import Kind, Work, joined_work
-from ranktape.model.breakdown.time_slices import FAR
 from ranktape.model.breakdown.tracks import Steps
 from ranktape.model.collectives.calls import Calls
+from ranktape.util.times import NEVER
 
 _EARLY_START_NS = 100_000  # by which a kernel may seem to start before the one that it awaits ends
 _OUTLASTING_NS = 50_000  # a shorter kernel may be over before an ordinary launch returns
@@ -21,14 +21,14 @@ class GpuFirstPass:
 
     def __init__(self, device: int, steps: Steps | None, calls: Calls) -> None:
         self.device = device
-        self.start_ns, self.end_ns = FAR, -FAR
-        self.first_launch_ns, self.last_launch_ns = FAR, -FAR
+        self.start_ns, self.end_ns = NEVER, -NEVER
+        self.first_launch_ns, self.last_launch_ns = NEVER, -NEVER
         self.has_launches = False
         self.in_steps_ns = 0  # of compute
         self._steps, self._calls = steps, calls
         self._spans = steps.spans if steps else NOTHING
         self._bounds = np.stack((self._spans.starts, self._spans.ends))
-        self._done = np.full_like(self._bounds, -FAR)
+        self._done = np.full_like(self._bounds, -NEVER)
         self._firsts: list[Work] = []
         self._telling = self._outlasted = 0
         self._last_compute = NOTHING

@@ -8,12 +8,11 @@ from ranktape.arrays.grouping import BoolArray, IntArray
 from ranktape.arrays.intervals import NOTHING, Intervals, joined, union
 from ranktape.model.breakdown.gpu_first_pass import GpuFirstPass
 from ranktape.model.breakdown.gpu_slices import GpuSlice
-from ranktape.model.breakdown.gpu_work import Kind
+from ranktape.model.breakdown.gpu_work import QUEUE_GAP_NS, Kind
 
 LONG_GAP_NS = 1_000_000  # no single operator takes so long to launch
 QUEUE = 1024  # launches by which a host may be ahead of its GPU
 
-_QUEUED_NS = 30_000
 _MIN_ALIKE = 3  # gaps: without steps, a rarer one may be a new part of the program
 _MIN_FOR_A_WARM_UP = 3
 _GAPS_KEPT = 200
@@ -127,7 +126,7 @@ class IdleCounter:
         launched = launches.ends.clip(gaps.starts, gaps.ends)
         if self._first_pass.are_launches_blocking:
             launched = gaps.ends
-        is_queued = gaps.ends - launched < _QUEUED_NS
+        is_queued = gaps.ends - launched < QUEUE_GAP_NS
         late = Intervals(gaps.starts, np.where(is_queued, gaps.ends, launched))
         idle = late.ends - late.starts - self._excused.covered_within(late)
         idle *= self._first_pass.has_launches

@@ -10,9 +10,7 @@ from ranktape.arrays.intervals import union
 from ranktape.model.breakdown.gpu_first_pass import GpuFirstPass
 from ranktape.model.breakdown.gpu_idle import IdleBreakdown
 from ranktape.model.breakdown.gpu_slices import GpuSlice
-from ranktape.model.breakdown.gpu_work import Kind
-
-_BETWEEN_KERNELS_NS = 30_000
+from ranktape.model.breakdown.gpu_work import QUEUE_GAP_NS, Kind
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,7 @@ class GpuTimeCounter:
         in_kernels = union(work.compute, communication).covered_within(windows)
         gaps, launches = work.gaps
         was_launched = launches.starts <= gaps.starts
-        is_short = gaps.ends - gaps.starts < _BETWEEN_KERNELS_NS
+        is_short = gaps.ends - gaps.starts < QUEUE_GAP_NS
         between_kernels, other = (
             gaps[was_launched & it].covered_within(windows) for it in (is_short, ~is_short)
         )

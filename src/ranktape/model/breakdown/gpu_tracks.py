@@ -13,15 +13,13 @@ from ranktape.model.breakdown import tracks
 from ranktape.model.breakdown.attribution import TimeAttributor
 from ranktape.model.breakdown.gpu_first_pass import GpuFirstPass
 from ranktape.model.breakdown.gpu_slices import GpuSlice
-from ranktape.model.breakdown.gpu_work import Kind
+from ranktape.model.breakdown.gpu_work import QUEUE_GAP_NS, Kind
 from ranktape.model.breakdown.launch_edges import CudaApiStats
 from ranktape.model.breakdown.launching_thread import HostTrackBuilder
-from ranktape.model.breakdown.time_slices import FAR
 from ranktape.model.breakdown.tracks import RankTrack, Steps, TimeCategory
 from ranktape.model.collectives.calls import Calls
 from ranktape.model.collectives.waits import MatchedCollectives
-
-_QUEUED_NS = 30_000  # a kernel that starts this soon after another was waiting for its stream
+from ranktape.util.times import NEVER
 
 
 class GpuTrackBuilder:
@@ -62,7 +60,7 @@ class GpuTrackBuilder:
         if self._host_track:
             self._attributor.cut(*self._host_track.add(view))
         if (
-            time_slice.end_ns < FAR
+            time_slice.end_ns < NEVER
         ):  # a later call may find that the GPU has been done since one of these
             self._attributor.cut(np.append(work.spans.ends[view.last_to_end], start_ns))
         self._attributor.attribute(time_slice, self._layers(view))
@@ -100,7 +98,7 @@ class GpuTrackBuilder:
         yield from by_phase(Kind.COPY)
         gaps, launches = work.gaps
         held = Intervals(np.maximum(gaps.starts, launches.ends), gaps.ends)
-        yield TimeCategory.HELD, held[held.ends - held.starts > _QUEUED_NS]
+        yield TimeCategory.HELD, held[held.ends - held.starts > QUEUE_GAP_NS]
         yield TimeCategory.BUSY + tracks.OTHER, held[held.ends > held.starts]
         yield from view.near(tracks.phase_layers(self._phases, TimeCategory.STARVED))
 
@@ -110,5 +108,5 @@ def _queued_behind(calls: Calls) -> IntArray:
     order = np.argsort(calls.end_ns)
     ahead = order[np.searchsorted(calls.end_ns[order], calls.start_ns, "right") - 1]
     gaps = calls.start_ns - calls.end_ns[ahead]
-    is_queued = calls.on_gpu & (gaps >= 0) & (gaps < _QUEUED_NS)
+    is_queued = calls.on_gpu & (gaps >= 0) & (gaps < QUEUE_GAP_NS)
     return np.where(is_queued & (calls.start_ns[ahead] < calls.start_ns), ahead, -1)

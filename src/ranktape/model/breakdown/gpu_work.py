@@ -10,7 +10,10 @@ import numpy as np
 
 from ranktape.arrays.grouping import BoolArray, IntArray, groups_of, largest_by
 from ranktape.arrays.intervals import Intervals, joined
-from ranktape.model.breakdown.time_slices import FAR
+from ranktape.util.times import NEVER
+
+# Work that starts this soon after its launch, or after other work, was only waiting for its stream.
+QUEUE_GAP_NS = 30_000
 
 
 class Kind(enum.IntEnum):
@@ -58,18 +61,18 @@ class Work:
         return gaps[places], self.launches[places + 1]
 
     def done_by(self, host_times: IntArray) -> IntArray:
-        """When the GPU had finished all that was launched before each time; -FAR if nothing was."""
+        """When the GPU had finished all that was launched before each time, or else -NEVER."""
         return self._done_by(host_times, self.spans.ends)
 
     def computed_by(self, host_times: IntArray) -> IntArray:
         """Likewise, of compute alone."""
         return self._done_by(
-            host_times, np.where(self.kinds == Kind.COMPUTE, self.spans.ends, -FAR)
+            host_times, np.where(self.kinds == Kind.COMPUTE, self.spans.ends, -NEVER)
         )
 
     def _done_by(self, host_times: IntArray, ends: IntArray) -> IntArray:
         order, launched = self._by_launch
-        return np.append(-FAR, np.maximum.accumulate(ends[order]))[
+        return np.append(-NEVER, np.maximum.accumulate(ends[order]))[
             launched.searchsorted(host_times)
         ]
 

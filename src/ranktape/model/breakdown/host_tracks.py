@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from ranktape.arrays.columns import NEVER
 from ranktape.arrays.grouping import IntArray, as_arrays, groups_of
 from ranktape.arrays.intervals import NOTHING, Intervals, union
 from ranktape.model.breakdown import tracks
@@ -15,6 +14,7 @@ from ranktape.model.collectives.calls import POINT_TO_POINT, Calls
 from ranktape.model.collectives.waits import MatchedCollectives
 from ranktape.store.run import Run
 from ranktape.util.queries import load_query
+from ranktape.util.times import NEVER
 
 _SHORTEST_WAIT_NS = 50_000  # a shorter pause is Python at work
 _LATEST_STAMP_NS = 30_000_000

@@ -7,7 +7,7 @@ import numpy as np
 
 from ranktape.arrays.grouping import BoolArray, FloatArray, IntArray, nearest
 from ranktape.model.breakdown.job import JobBreakdown
-from ranktape.model.breakdown.tracks import RankTrack, TimeCategory, Times
+from ranktape.model.breakdown.tracks import Durations, RankTrack, TimeCategory
 from ranktape.model.collectives.waits import MatchedCollectives
 
 _ENDING_WITH_THE_WORK = ("optimizer", "backward", "data", "forward", "tensorflow")
@@ -25,7 +25,7 @@ class StepMatrix:
     warm_up_ns: float
 
     @cached_property
-    def times(self) -> Times:
+    def times(self) -> Durations:
         """By lane, step and label."""
         return np.stack(
             [track.timing.times[own] for track, own in zip(self.tracks, self.places, strict=True)]
@@ -38,7 +38,7 @@ class StepMatrix:
         return lengths
 
     @cached_property
-    def between(self) -> Times:
+    def between(self) -> Durations:
         """By lane, step and kind of pause: what came between the step and the one before."""
         pairs = zip(self.tracks, self.places, strict=True)
         times = np.stack([track.timing.before[own] for track, own in pairs])
@@ -46,12 +46,12 @@ class StepMatrix:
         return np.dstack((saving, times.sum(axis=2) - saving))
 
     @property
-    def pauses(self) -> Times:
+    def pauses(self) -> Durations:
         """By lane, step and kind of pause: within the step, or just before it."""
         return self.times[:, :, TimeCategory.PAUSE :] + self.between
 
     @property
-    def waiting_ns(self) -> Times:
+    def waiting_ns(self) -> Durations:
         return self.times[:, :, TimeCategory.WAITING]
 
     @property

@@ -1,4 +1,4 @@
-"""Cuts a large process into stretches of time, and says how far around each must be read."""
+"""Says how far around each time slice of a large process its GPU work and calls must be read."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,16 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from ranktape.arrays.grouping import BoolArray, IntArray, as_arrays, runs_of
-from ranktape.arrays.intervals import Intervals
+from ranktape.arrays.grouping import IntArray, as_arrays
 from ranktape.store.pushdown import of_processes
 from ranktape.store.run import Run
+from ranktape.store.time_slices import LOAD_PER_BATCH as LOAD_PER_BATCH
+from ranktape.store.time_slices import TimeSlice as TimeSlice
+from ranktape.store.time_slices import (
+    batches_by_load,
+    bins_by_load,
+)
 from ranktape.util.queries import load_query
+from ranktape.util.times import NEVER
 
 Row = dict[str, Any]
 
-FAR = 1 << 62
-LOAD_PER_BATCH = 300_000
 
 _RANGES_FOR_A_KERNEL = 5  # take as much memory, since most are left unread
 _MAX_BINS, _MIN_SHIFT = 100_000, 20
@@ -23,26 +27,11 @@ _WIDEST_MARGIN = 500_000  # correlation ids that start again would otherwise ask
 
 
 @dataclass(frozen=True)
-class TimeSlice:
-    """The time that a slice answers for. A process's cores leave none out."""
-
-    start_ns: int = -FAR
-    end_ns: int = FAR
-
-    def holds(self, times: IntArray) -> BoolArray:
-        return (times >= self.start_ns) & (times < self.end_ns)
-
-    def within(self, ordered: IntArray) -> slice:
-        return slice(*ordered.searchsorted([self.start_ns, self.end_ns]).tolist())
-
-    def clip(self, intervals: Intervals) -> Intervals:
-        return intervals.clipped(self.start_ns, self.end_ns)
-
-
-@dataclass(frozen=True)
 class PaddedSlice:
     time_slice: TimeSlice
-    work: TimeSlice  # also the rest of a graph's nodes, and what the core's calls launch or outlast
+    work: (
+        TimeSlice  # also the rest of a graph's nodes, and what the slice's calls launch or outlast
+    )
     calls: TimeSlice  # also those that launch that work
 
 
@@ -56,29 +45,20 @@ def load_of(counts: Row) -> Any:
 
 
 def batches_of(processes: list[Row]) -> Iterator[list[Row]]:
-    """A large process has one to itself."""
-    batch: list[Row] = []
-    load = 0
-    for row in processes:
-        if batch and load + load_of(row) > LOAD_PER_BATCH:
-            yield batch
-            batch, load = [], 0
-        batch.append(row)
-        load += load_of(row)
-    if batch:
-        yield batch
+    return batches_by_load(processes, load_of, LOAD_PER_BATCH)
 
 
 def plan_slices(run: Run, process: Row) -> list[PaddedSlice]:
     shift = max((process["life_ns"] // _MAX_BINS).bit_length(), _MIN_SHIFT)
     condition = of_processes([process["process_id"]])
-    query = load_query("model.breakdown", "bins", condition=condition, shift=shift, far=FAR)
+    query = load_query("model.breakdown", "bins", condition=condition, shift=shift, never=NEVER)
     bins = as_arrays(run.sql(query).to_arrow())
     if not len(bins["bin"]):
         return [PaddedSlice(TimeSlice(), TimeSlice(), TimeSlice())]
-    bounds = np.concatenate(([-FAR], bins["bin"][1:] << shift, [FAR]))
+    bounds = np.concatenate(([-NEVER], bins["bin"][1:] << shift, [NEVER]))
     loads = np.cumsum(load_of(bins))
-    around = (_around(bins, bounds, loads, own) for own in runs_of(loads // LOAD_PER_BATCH))
+    slices = bins_by_load(load_of(bins), LOAD_PER_BATCH)
+    around = (_around(bins, bounds, loads, own) for own in slices)
     return [
         PaddedSlice(*(TimeSlice(int(bounds[it.start]), int(bounds[it.stop])) for it in three))
         for three in around
@@ -88,7 +68,7 @@ def plan_slices(run: Run, process: Row) -> list[PaddedSlice]:
 def _around(
     bins: dict[str, IntArray], bounds: IntArray, loads: Any, own: slice
 ) -> tuple[slice, slice, slice]:
-    """The bins of a core, of its work and of its calls. Correlation ids count up with time."""
+    """The bins of a slice, of its work and of its calls. Correlation ids count up with time."""
     earliest, latest = loads.searchsorted(
         [loads[own.start] - _WIDEST_MARGIN, loads[own.stop - 1] + _WIDEST_MARGIN]
     )

@@ -17,7 +17,7 @@ from ranktape.model.collectives.waits import MatchedCollectives
 from ranktape.model.steps.phases import counts_as
 from ranktape.model.steps.sources import StepSource, step_source
 
-Times = NDArray[np.float32]  # in nanoseconds
+Durations = NDArray[np.float32]  # in nanoseconds
 
 WORK = ("data", "forward", "backward", "optimizer", "gc", "other")
 PAUSES = ("checkpoint", "evaluation")
@@ -64,10 +64,10 @@ class TrackTimes:
     """What one GPU or one thread did, in order."""
 
     steps: Intervals
-    times: Times  # by step and label
-    before: Times  # likewise, since the step before: an evaluation, and what came with it
+    times: Durations  # by step and label
+    before: Durations  # likewise, since the step before: an evaluation, and what came with it
     cuts: IntArray  # wherever something else may have waited for it, or it for something else
-    pieces: Times  # between the cuts, without those waits
+    pieces: Durations  # between the cuts, without those waits
     calls: IntArray  # when it was ready for each collective
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ranktape.arrays.columns import NEVER
 from ranktape.arrays.intervals import Times
 from ranktape.store.schema import COLLECTIVES
+from ranktape.util.times import NEVER
 
 # NCCL's ranges end when the kernel is enqueued. Taking that for the end would hide every hang.
 _BACKEND_WITH_TRUE_ENDS = "gloo"

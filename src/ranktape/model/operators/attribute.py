@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ranktape.arrays.columns import NEVER
 from ranktape.arrays.grouping import BoolArray, IntArray
 from ranktape.arrays.keys import at, sum_by
 from ranktape.model.compute.flops import FlopCounter
@@ -20,6 +19,7 @@ from ranktape.model.operators.nodes import Nodes
 from ranktape.model.operators.slices import Worker
 from ranktape.model.operators.turns import Turns, turns_at
 from ranktape.model.operators.work import WorkNames, busy_and_idle
+from ranktape.util.times import NEVER
 
 Columns = dict[str, Any]
 

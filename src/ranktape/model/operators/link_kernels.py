@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ranktape.arrays.columns import NEVER
 from ranktape.arrays.grouping import BoolArray, IntArray
 from ranktape.arrays.keys import at, find, first_by, key_of, sum_by
 from ranktape.model.operators.names import Role
 from ranktape.model.operators.nest import Nest
 from ranktape.model.operators.slices import Worker
 from ranktape.model.operators.work import WorkNames
+from ranktape.util.times import NEVER
 
 _CLOCK_SLACK_NS = 1_000_000_000  # by which a kernel may seem to start before its launch
 

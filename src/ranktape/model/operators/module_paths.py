@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from ranktape.arrays.columns import NEVER
 from ranktape.arrays.grouping import IntArray
 from ranktape.arrays.keys import at, distinct, key_of
 from ranktape.model.operators.backward import Forwards, Numbered
@@ -11,6 +10,7 @@ from ranktape.model.operators.names import Role
 from ranktape.model.operators.nest import Nest
 from ranktape.model.operators.nodes import NO_LAUNCH, UNLINKED, Nodes, Repeats, Site
 from ranktape.model.operators.work import WorkNames
+from ranktape.util.times import NEVER
 
 
 class Placer:

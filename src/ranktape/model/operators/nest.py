@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ranktape.arrays.columns import NEVER
+from ranktape.arrays import nesting
 from ranktape.arrays.grouping import BoolArray, IntArray
 from ranktape.arrays.keys import at, distinct, find, key_of
 from ranktape.arrays.nesting import outer_first
-from ranktape.model.operators import forest
 from ranktape.model.operators.names import Meaning, Role, is_of_mxnet, read_label
 from ranktape.model.operators.nodes import Nodes
 from ranktape.model.operators.slices import Worker
+from ranktape.util.times import NEVER
 
 _DEEPEST_PATH = 64
 
@@ -36,7 +36,7 @@ class Nest:
         )
         self.threads = key_of(self.processes, self.numbers("tid"))
         self.roles = self.each(lambda meaning: meaning.role, np.int8)
-        self.parents = forest.parents_of(self.threads, self.ends)
+        self.parents = nesting.parents_of(self.threads, self.ends)
         is_operator, is_container = self.roles == Role.OPERATOR, self.roles == Role.CONTAINER
         around = self.nearest_above(is_operator | is_container | (self.roles == Role.MODULE))
         self.is_head: BoolArray = is_container | (is_operator & ~at(is_operator, around, False))
@@ -90,10 +90,10 @@ class Nest:
         return np.isin(self.numbers("process_id"), chosen)
 
     def nearest(self, is_wanted: BoolArray) -> IntArray:
-        return forest.nearest(self.parents, is_wanted)
+        return nesting.nearest_at_or_above(self.parents, is_wanted)
 
     def nearest_above(self, is_wanted: BoolArray) -> IntArray:
-        return forest.nearest_above(self.parents, is_wanted)
+        return nesting.nearest_above(self.parents, is_wanted)
 
     def paths(self, nodes: Nodes) -> tuple[IntArray, IntArray]:
         """For each row, the innermost range around it that adds to the path, and that path."""
@@ -103,7 +103,7 @@ class Nest:
             lambda meaning: hash(meaning.path) if meaning.is_update else 0, np.int64
         )
         adds &= (updates == 0) | (updates != at(updates, self.nearest_above(adds), 0))
-        levels = forest.levels_of(self.nearest_above(adds))
+        levels = nesting.levels_of(self.nearest_above(adds))
         adds &= levels < _DEEPEST_PATH
         scopes = self.nearest_above(adds)
         # A model has the same path wherever it is called from.

@@ -1,6 +1,6 @@
-"""Cuts a job into pieces that fit in memory: many small processes, or a stretch of a large one."""
+"""Reads the ranges and the GPU work that are attributed to operators, a time slice at a time."""
 
-import itertools
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -8,16 +8,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ranktape.arrays.columns import NEVER
-from ranktape.arrays.grouping import as_arrays, runs_of
 from ranktape.model.operators.turns import Turns
 from ranktape.store.pushdown import narrowed, of_processes, only_of
 from ranktape.store.run import Run
+from ranktape.store.time_slices import LOAD_PER_BATCH, TimeSlice, batches_by_load, slices_by_load
 from ranktape.util.queries import load_query
+from ranktape.util.times import NEVER
 
 Window = tuple[int, int]
 
-RANGES_PER_BATCH = 300_000
+_RANGES = "select process_id, start_ns, 1 as load from ranges"
 
 
 def operator_query(name: str, **fragments: object) -> str:
@@ -45,49 +45,29 @@ class Batch:
     """Several processes whole, or one in slices."""
 
     workers: list[Worker]
-    cuts: tuple[int, ...] = ()
-    window: Window | None = None
+    slices: list[TimeSlice]
+    window: Window | None = None  # None where the slices cover all time
 
     @property
     def condition(self) -> str:
         return of_processes(worker.process_id for worker in self.workers)
 
-    @property
-    def stretches(self) -> list[Window]:
-        first, last = self.window or (-NEVER, NEVER)
-        bounds = [first, *(cut for cut in self.cuts if first < cut < last), last]
-        return list(itertools.pairwise(bounds))
-
 
 def plan_batches(
     run: Run, workers: list[Worker], windows: Mapping[int, Window] | None = None
 ) -> Iterator[Batch]:
-    small: list[Worker] = []
-    size = 0
-    for worker in workers:
-        window = windows.get(worker.process_id) if windows else None
-        if small and (window or size + worker.ranges + worker.work > RANGES_PER_BATCH):
-            yield Batch(small)
-            small, size = [], 0
-        if window or worker.ranges > RANGES_PER_BATCH:
-            yield Batch([worker], _cuts(run, worker, window), window)
-        else:
-            small.append(worker)
-            size += worker.ranges + worker.work
-    if small:
-        yield Batch(small)
+    """A process of which only a window is read has a batch to itself."""
+    windows = windows or {}
 
+    def load_of(worker: Worker) -> float:
+        return math.inf if worker.process_id in windows else worker.ranges + worker.work
 
-def _cuts(run: Run, worker: Worker, window: Window | None) -> tuple[int, ...]:
-    if worker.ranges <= RANGES_PER_BATCH:
-        return ()
-    condition = of_processes([worker.process_id])
-    if window:
-        condition += f" and start_ns between {window[0]} and {window[1]}"
-    query = only_of(run, operator_query("density", condition=condition), [worker.process_id])
-    rows = as_arrays(run.sql(query).to_arrow())
-    runs = runs_of(np.cumsum(rows["events"]) // RANGES_PER_BATCH)
-    return tuple(int(rows["start_ns"][run.start]) for run in runs)[1:]
+    for members in batches_by_load(workers, load_of, LOAD_PER_BATCH):
+        window = windows.get(members[0].process_id)
+        slices = [TimeSlice(*window or ())]
+        if members[0].ranges > LOAD_PER_BATCH:
+            slices = slices_by_load(run, members[0].process_id, _RANGES, LOAD_PER_BATCH, slices[0])
+        yield Batch(members, slices, window)
 
 
 def read_slices(
@@ -97,14 +77,13 @@ def read_slices(
 
     Work is shared out by correlation id, so each piece is read once, and not before its launch.
     """
-    stretches, owners = batch.stretches, [worker.process_id for worker in batch.workers]
+    owners = [worker.process_id for worker in batch.workers]
     read_up_to: int | None = None
-    for index, (start_ns, end_ns) in enumerate(stretches):
-        is_last = index == len(stretches) - 1
-        begins = f"start_ns >= {start_ns}" if index else f"coalesce(end_ns, {NEVER}) > {start_ns}"
-        query = operator_query(
-            "host_rows", condition=f"{batch.condition} and {begins} and start_ns < {end_ns}"
-        )
+    for index, time_slice in enumerate(batch.slices):
+        start_ns, end_ns = time_slice.start_ns, time_slice.end_ns
+        is_last = index == len(batch.slices) - 1
+        within = time_slice.condition(overlapping=not index)
+        query = operator_query("host_rows", condition=f"{batch.condition} and {within}")
         if len(owners) == 1:
             query = narrowed(run, query, owners[0], start_ns, end_ns, not index)
         else:
@@ -135,4 +114,4 @@ def read_lead_in(
         own = turns.get(batch.workers[0].process_id)
         step_ns = np.median(own.spans.ends - own.spans.starts) if own else (end_ns - start_ns) / 4
         window = start_ns - int(min(step_ns, end_ns - start_ns)), start_ns
-        yield from read_slices(run, Batch(batch.workers, window=window), domain)
+        yield from read_slices(run, Batch(batch.workers, [TimeSlice(*window)], window), domain)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ranktape.arrays.columns import NEVER
 from ranktape.arrays.grouping import IntArray, as_arrays, groups_of
 from ranktape.arrays.intervals import Intervals
 from ranktape.model.steps.phases import by_process
 from ranktape.store.run import Run
+from ranktape.util.times import NEVER
 
 NO_STEP = -1
 

@@ -24,7 +24,7 @@ _BLOCKING_OPERATORS = r"^(_?c10d_functional::wait_tensor|c10d::monitored_barrier
 _DROPPED_COLUMNS = ["shapes", "payload", "end_payload", "style", "end_reason", "kernel"]
 
 # The pause between two operators in a row is Python at work, not a wait.
-_BETWEEN_OPERATORS_NS = 100_000
+_BUSY_GAP_NS = 100_000
 
 
 def _where(column: pa.ChunkedArray, test: Callable[[pa.Array], pa.Array]) -> NDArray[np.bool_]:
@@ -70,7 +70,7 @@ class LoopRanges:
         running = rows.select(["process_id", "start_ns", "end_ns"]).filter(operators).drop_null()
         for process_id, own in _by_process(running):
             busy = Intervals(own["start_ns"].to_numpy(), own["end_ns"].to_numpy())
-            self._busy[process_id].append(busy.merged(_BETWEEN_OPERATORS_NS))
+            self._busy[process_id].append(busy.merged(_BUSY_GAP_NS))
 
     def so_far(self) -> dict[str, pa.Table]:
         """Of one process, for `resume`."""
@@ -95,7 +95,7 @@ class LoopRanges:
             if pc.all(pc.equal(rows["kind"], "gc")).as_py():
                 continue
             collectives.append(find_collectives(rows))
-            busy = union(*self._busy[process_id], bridging_ns=_BETWEEN_OPERATORS_NS)
+            busy = union(*self._busy[process_id], bridging_ns=_BUSY_GAP_NS)
             idle = _idle_in_collectives(collectives[-1], busy)
             own_stretches = stretches.get(process_id) if stretches else None
             if called := steps_from_calls(rows, own_stretches or []):

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ranktape.arrays.columns import NEVER
 from ranktape.arrays.grouping import BoolArray, IntArray, QueryFn, as_arrays, runs_of
 from ranktape.arrays.intervals import NOTHING, Intervals, union
 from ranktape.store.pushdown import of_processes
 from ranktape.util.queries import load_query
+from ranktape.util.times import NEVER
 
 # Where two overlap, the earlier one here gets the time.
 MARKED = (
@@ -18,7 +18,7 @@ MARKED = (
 )
 _ON_ANY_THREAD = ("gc", "backward")
 _NOT_FORWARD = ("data", "backward", "optimizer", "checkpoint")
-_BETWEEN_OPERATORS_NS = 1_000_000
+_PHASE_GAP_NS = 1_000_000
 _MIN_EVALUATED = 3  # at the end of an epoch, a loader is called twice more
 
 PhaseRanges = dict[str, IntArray]
@@ -94,7 +94,7 @@ def _compacted(phases: dict[str, Intervals], start_ns: int, end_ns: int) -> dict
     def bridged(own: Intervals, obstacles: Intervals) -> Intervals:
         inner = own[is_inside(own)]
         gaps = Intervals(inner.ends[:-1], inner.starts[1:])
-        is_short = gaps.ends - gaps.starts <= _BETWEEN_OPERATORS_NS
+        is_short = gaps.ends - gaps.starts <= _PHASE_GAP_NS
         return union(own, gaps[is_short & (obstacles.covered_within(gaps) == 0)])
 
     others, operators = union(*(phases[it] for it in _NOT_FORWARD)), phases["operator"]
@@ -107,7 +107,7 @@ def _compacted(phases: dict[str, Intervals], start_ns: int, end_ns: int) -> dict
 def _completed(phases: dict[str, Intervals], steps: Intervals) -> dict[str, Intervals]:
     if not any(map(len, phases.values())):
         return phases
-    phases["autograd"] = phases["backward"].merged(_BETWEEN_OPERATORS_NS)
+    phases["autograd"] = phases["backward"].merged(_PHASE_GAP_NS)
     phases["operator"] = NOTHING if len(phases["forward"]) else _passes(phases)
     phases["evaluation"] = union(phases["evaluation"], _extra_batches(phases, steps))
     return phases
@@ -118,7 +118,7 @@ def _passes(phases: dict[str, Intervals]) -> Intervals:
     others = union(*(phases[it] for it in _NOT_FORWARD))
     operators = phases["operator"][others.covered_within(phases["operator"]) == 0]
     if not len(phases["backward"]) or not len(operators):
-        return operators.merged(_BETWEEN_OPERATORS_NS)
+        return operators.merged(_PHASE_GAP_NS)
     is_first = np.diff(np.searchsorted(others.starts, operators.starts), prepend=-1) != 0
     return Intervals(operators.starts[is_first], operators.ends[np.roll(is_first, -1)])
 

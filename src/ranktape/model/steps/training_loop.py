@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ranktape.arrays.columns import NEVER
 from ranktape.arrays.intervals import NOTHING, Intervals, Times, union
 from ranktape.store.schema import STEPS
+from ranktape.util.times import NEVER
 
 _MIN_FOR_A_HABIT = 3
 

@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 
 from ranktape.model.breakdown import time_slices
-from ranktape.model.breakdown.time_slices import TimeSlice
 from ranktape.render.perfetto.packets import ANNOTATIONS, CATEGORIES, NAMES, Packets
 from ranktape.render.perfetto.tracks import Tracks
 from ranktape.render.perfetto.wire import (
@@ -22,6 +21,7 @@ from ranktape.render.perfetto.wire import (
 )
 from ranktape.store.pushdown import narrowed, of_processes
 from ranktape.store.run import Run
+from ranktape.store.time_slices import TimeSlice
 from ranktape.util.queries import load_query
 
 _TYPE, _TRACK, _NAME, _CATEGORY, _ANNOTATION, _FLOWS, _VALUE = 9, 11, 10, 3, 4, 47, 44
@@ -53,9 +53,11 @@ def write_perfetto(run: Run, path: Path) -> None:
 def _queries_for_slices(run: Run) -> Iterator[str]:
     """Small processes come together and a large one in stretches, so that no sort spills."""
 
-    def query(owners: list[int], core: TimeSlice) -> str:
-        bounds = {"start_ns": core.start_ns, "end_ns": core.end_ns}
-        return load_query("render.perfetto", "slices", condition=of_processes(owners), **bounds)
+    def query(owners: list[int], time_slice: TimeSlice) -> str:
+        within = time_slice.condition()
+        return load_query(
+            "render.perfetto", "slices", condition=of_processes(owners), within=within
+        )
 
     for batch in time_slices.batches_of(time_slices.sized_processes(run, "true")):
         owners = [row["process_id"] for row in batch]

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ranktape.arrays.columns import NEVER
 from ranktape.arrays.grouping import IntArray, runs_of
-from ranktape.render.perfetto.lanes import Lanes
+from ranktape.arrays.nesting import SubTracks
 from ranktape.render.perfetto.packets import Packets
 from ranktape.render.perfetto.wire import integers, message, sized
 from ranktape.store.run import Run
 from ranktape.util.queries import load_query
+from ranktape.util.times import NEVER
 
 Row = dict[str, Any]
 
@@ -23,13 +23,13 @@ _LARGEST_PID = 1 << 22
 class Tracks:
     def __init__(self, run: Run, packets: Packets) -> None:
         self._packets, self._numbers = packets, itertools.count(1)
-        self._lanes: dict[int, Lanes] = defaultdict(Lanes)
-        self._ids: dict[int, list[int]] = defaultdict(list)  # by track and lane
+        self._sub_tracks: dict[int, SubTracks] = defaultdict(SubTracks)
+        self._ids: dict[int, list[int]] = defaultdict(list)  # by track and sub-track
         rows = run.sql(load_query("render.perfetto", "processes")).to_pylist()
         self._processes = {row["process_id"]: row | {"track": next(self._numbers)} for row in rows}
         pids, titles = ([row[key] for row in rows] for key in ("shown_pid", "title"))
         packets.describe(
-            [it["track"] for it in self._processes.values()],
+            [process["track"] for process in self._processes.values()],
             message(3, integers(1, pids), sized(6, titles)),
         )
         names = run.sql("select process_id, tid, min(name) from threads group by all")
@@ -44,11 +44,11 @@ class Tracks:
         ends, tracks = batch["end_ns"].fill_null(NEVER).to_numpy(), np.empty(len(batch), np.int64)
         for own in runs_of(keys):
             key = int(keys[own.start])
-            ids, lanes = self._ids[key], self._lanes[key].assign(starts[own], ends[own])
-            for lane in range(len(ids), lanes.max() + 1):
+            ids, sub_tracks = self._ids[key], self._sub_tracks[key].assign(starts[own], ends[own])
+            for sub_track in range(len(ids), sub_tracks.max() + 1):
                 [row] = batch.select(["process_id", "label", "tid"]).slice(own.start, 1).to_pylist()
-                ids.append(self._add_lane(row, lane))
-            tracks[own] = np.array(ids)[lanes]
+                ids.append(self._add_sub_track(row, sub_track))
+            tracks[own] = np.array(ids)[sub_tracks]
         return tracks
 
     def add_counters(self, owners: list[int], names: list[str], units: list[str]) -> IntArray:
@@ -58,11 +58,11 @@ class Tracks:
         self._packets.describe(tracks, *fields)
         return np.array(tracks)
 
-    def _add_lane(self, row: Row, lane: int) -> int:
+    def _add_sub_track(self, row: Row, sub_track: int) -> int:
         track, tid = next(self._numbers), row["tid"]
         process = self._processes[row["process_id"]]
         name = self._thread_names.get((row["process_id"], tid))
-        if row["label"] or lane:
+        if row["label"] or sub_track:
             name = row["label"] or f"{name or 'thread'} {tid} overlapping"
             self._packets.describe([track], integers(5, [process["track"]]), sized(2, [name]))
             return track

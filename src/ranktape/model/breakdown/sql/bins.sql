@@ -10,11 +10,11 @@ with events as (
 select start_ns >> $shift as bin,
     count(*) filter (kind <> 'work') as ranges,
     count(*) filter (kind = 'work') as kernels,
-    coalesce(min(correlation_id) filter (kind = 'work' and correlation_id > 0), $far) as first_work,
+    coalesce(min(correlation_id) filter (kind = 'work' and correlation_id > 0), $never) as first_work,
     coalesce(max(correlation_id) filter (kind = 'work' and correlation_id > 0), -1) as last_work,
-    coalesce(min(correlation_id) filter (kind = 'call' and correlation_id > 0), $far) as first_call,
+    coalesce(min(correlation_id) filter (kind = 'call' and correlation_id > 0), $never) as first_call,
     coalesce(max(correlation_id) filter (kind = 'call' and correlation_id > 0), -1) as last_call,
-    coalesce(max(end_ns) filter (kind = 'call'), -$far) as returned_ns
+    coalesce(max(end_ns) filter (kind = 'call'), -$never) as returned_ns
 from events
 where end_ns >= start_ns
 group by all

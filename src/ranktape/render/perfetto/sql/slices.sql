@@ -56,6 +56,6 @@ from (
         coalesce(is_mark, false) as is_mark, if(label is null, coalesce(tid, 0), null) as tid
     )
     from everything
-    where start_ns >= $start_ns and start_ns < $end_ns
+    where $within
 )
 order by track, start_ns, end_ns desc nulls first, category <> 'annotation', depth

@@ -1,0 +1,7 @@
+-- Each event, with how many rows of the timeline it makes. A sample makes one for each frame.
+select process_id, start_ns, end_ns, 1 as load from ranges
+union all select process_id, start_ns, end_ns, 1 from kernels
+union all select process_id, start_ns, end_ns, 1 from memops
+union all select process_id, start_ns, end_ns, 1 from gpu_ranges
+union all select process_id, start_ns, end_ns, 1 from metrics
+union all select process_id, start_ns, end_ns, 30 from samples
