@@ -18,7 +18,7 @@ from scoring import Label, score
 from verdicts import Verdict, show
 
 import ranktape
-from ranktape.analysis.report import build_report
+from ranktape.analysis.analysis import Analysis
 
 JOB = Path(__file__).with_name("gloo_job.py")
 LAYOUTS = ("ddp", "fsdp", "pipeline", "two_level")
@@ -125,7 +125,7 @@ def main(options: argparse.Namespace) -> int:
                 small += 1
                 continue
             with ranktape.open(job.run) as run:
-                scored = score(job.label, build_report(run)["findings"])
+                scored = score(job.label, Analysis(run).report()["findings"])
             (faulty if job.label.ranks else healthy).append(scored)
             if scored.mistakes:
                 print(f"{job.run.name} ({job.arguments}): {'; '.join(scored.mistakes)}", flush=True)

@@ -23,7 +23,7 @@ from simulation import Spec, draw, simulate, write_kineto, write_run
 from verdicts import Verdict, show
 
 import ranktape
-from ranktape.analysis.report import build_report
+from ranktape.analysis.analysis import Analysis
 
 FIRST_SEED = 100_000
 WORKERS = 2
@@ -113,7 +113,7 @@ def try_job(spec: Spec, keep: Path | None) -> Trial:
         path = write(job, (keep or Path(scratch)) / name_of(spec))
         try:
             with ranktape.open(path) as run:
-                findings = build_report(run)["findings"]
+                findings = Analysis(run).report()["findings"]
         except Exception as raised:
             findings, error = [{"kind": "error"}], repr(raised)[:300]
     label = Label(job.label.ranks, job.label.cause, job.label.cost_ms)

@@ -36,7 +36,7 @@ def open(
     Each kind of event that is dropped, damaged or unfinished gives a `RanktapeWarning`.
     """
     # Imported late, so that `ranktape profile` starts the job without loading Arrow or DuckDB.
-    from ranktape.analysis.opening import open_for_analysis
+    from ranktape.app.opening import open_for_analysis
     from ranktape.parallel import Resources, Workers
     from ranktape.store.caveats import caveats_of
 
@@ -49,6 +49,7 @@ def open(
 
 
 def _summary_html(run: Run) -> str:
+    from ranktape.analysis.analysis import Analysis
     from ranktape.render.web.notebook import summary_html
 
-    return summary_html(run)
+    return summary_html(Analysis(run).report())

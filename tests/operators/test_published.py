@@ -8,8 +8,8 @@ import pytest
 from support.captures import corpus
 
 import ranktape
+from ranktape.analysis.gpu_compute import kernel_shares
 from ranktape.model.compute.rules import load_rules
-from ranktape.model.operators.summary import kernel_shares
 
 pytestmark = pytest.mark.usefixtures("shared_cache")
 

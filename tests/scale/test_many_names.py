@@ -4,7 +4,7 @@ from support.commands import run
 from support.runs import recording
 
 import ranktape
-from ranktape.analysis.report import breakdown_of, report_on
+from ranktape.analysis.analysis import Analysis
 from ranktape.analysis.timeline.excerpts import take_excerpts
 
 
@@ -13,8 +13,8 @@ def test_the_report_finds_the_longest_and_the_page_takes_only_the_first(emit):
     run(emit, "numbered", 80_000, *long, env=recording())
 
     with ranktape.open("run") as opened:
-        report = report_on(opened, breakdown := breakdown_of(opened), most=3)
-        [place] = take_excerpts(opened, breakdown, report)["places"]
+        report = (analysis := Analysis(opened)).report(top=3)
+        [place] = take_excerpts(analysis)["places"]
 
     assert len(report["ranges"]) == 3 and report["ranges"][0]["name"] == "long"
     assert place["title"].endswith("(its start)")

@@ -4,12 +4,12 @@ from pathlib import Path
 from simulation import Spec, simulate, write_kineto, write_run
 
 import ranktape
-from ranktape.analysis.report import build_report
+from ranktape.analysis.analysis import Analysis
 
 
 def report_on(*inputs, **options):
     with ranktape.open(*inputs, **options) as run:
-        return build_report(run)
+        return Analysis(run).report()
 
 
 def simulated(name="run.ranktape", **spec):

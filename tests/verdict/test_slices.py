@@ -11,7 +11,7 @@ from simulation.stored import rank_process, write_tables
 from support.verdicts import blamed, simulated
 
 import ranktape
-from ranktape.analysis.report import breakdown_of, report_on
+from ranktape.analysis.analysis import Analysis
 from ranktape.model.breakdown import gpu_memory, time_slices
 from ranktape.model.steps import markers
 from ranktape.store import schema
@@ -51,16 +51,16 @@ def checked_report(monkeypatch):
 
         monkeypatch.setattr(time_slices, "plan_slices", plan_slices)
         with ranktape.open(path) as run:
-            whole = breakdown_of(run)
+            whole = (at_once := Analysis(run)).breakdown
             assert not plans
             load = min(map(time_slices.load_of, whole.processes.values()))
             monkeypatch.setattr(time_slices, "LOAD_PER_BATCH", load / SLICES)
             monkeypatch.setattr(gpu_memory, "LEVELS_PER_BATCH", 3)
-            sliced = breakdown_of(run)
+            sliced = (in_slices := Analysis(run)).breakdown
             assert len(plans) == len(whole.tracks)
             assert min(map(len, plans)) >= SLICES
             assert_same(sliced, whole)
-            assert_same(report := report_on(run, sliced), report_on(run, whole))
+            assert_same(report := in_slices.report(), at_once.report())
             return report
 
     return check

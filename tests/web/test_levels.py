@@ -9,12 +9,12 @@ from support.captures import event, kernel, nvtx, trace_text, write_export
 from support.verdicts import simulated
 
 import ranktape
-from ranktape.analysis.report import breakdown_of
+from ranktape.analysis.analysis import Analysis
+from ranktape.analysis.findings import Finding
 from ranktape.analysis.timeline import index, lanes
 from ranktape.analysis.timeline import timeline as timelines
 from ranktape.analysis.timeline.catalog import Group
 from ranktape.analysis.timeline.places import find_places
-from ranktape.model.breakdown.step_matrix import align_steps
 
 
 def nested(chance, start, end, depth=0):
@@ -98,12 +98,12 @@ def test_a_call_that_a_rank_never_entered_is_a_wait_and_one_alone_is_not_split()
 
 def test_each_straggler_links_to_a_step_in_which_it_is_slow():
     with ranktape.open(simulated()[1]) as run:
-        grid = align_steps(breakdown_of(run))
+        grid = Analysis(run).matrix
         findings = [
-            {"kind": "straggler", "ranks": [rank], "details": {"steps": [int(grid.numbers[place])]}}
+            Finding("straggler", [rank], "", details={"steps": [int(grid.numbers[place])]})
             for rank, place in ((2, 1), (3, 4))
         ]
-        places, links = find_places(run, grid, {"findings": findings, "advice": []})
+        places, links = find_places(run, 0, grid, findings, [])
 
     linked = [next(it for it in places if it.id == link) for link in links["findings"]]
     assert [it.ranks for it in linked] == [[2], [3]]

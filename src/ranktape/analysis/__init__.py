@@ -1,1 +1,1 @@
-"""Queries on a run's tables. They return rows and print nothing."""
+"""Reads the model of a run, and returns typed results. `analysis.Analysis` is the way in."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from ranktape.analysis.analysis import Analysis
 from ranktape.analysis.summaries import phase_columns
 from ranktape.arrays.grouping import FloatArray, IntArray, as_arrays, groups_of
 from ranktape.arrays.keys import at, key_of
@@ -25,7 +26,8 @@ class Curves:
     values: dict[str, FloatArray]  # NaN where one is unknown
 
 
-def step_curves(run: Run, breakdown: JobBreakdown, rules: Rules) -> list[Curves]:
+def step_curves(analysis: Analysis) -> list[Curves]:
+    run, breakdown, rules = analysis.run, analysis.breakdown, analysis.rules
     places = {
         (gpu_time.process_id, gpu_time.device): place
         for place, gpu_time in enumerate(breakdown.gpus)

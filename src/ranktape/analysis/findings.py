@@ -1,19 +1,17 @@
-"""What an analysis concludes, and the words that all of them share."""
+"""What a detector concludes."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from ranktape.jobs.overview import as_runs, listed
-
-FAULTS = ("dead_rank", "hang", "straggler")  # the gravest first. Any other kind is a note.
+from ranktape.analysis.kinds import kind_named
+from ranktape.analysis.report import FindingRow
 
 
 @dataclass
 class Finding:
     """A fault, or a note on something normal that might be taken for one."""
 
-    kind: str
+    kind: str  # the name of a `FindingKind`
     ranks: list[int]  # the culprits, not those who waited for them
     summary: str
     advice: str = ""
@@ -24,34 +22,16 @@ class Finding:
 
     @property
     def is_fault(self) -> bool:
-        return self.kind in FAULTS
+        return kind_named(self.kind).is_fault
 
-
-def named_ranks(ranks: Collection[int]) -> str:
-    """ "rank 2", or "ranks 0-3, 7"."""
-    return f"rank{'s' if len(ranks) != 1 else ''} {as_runs(ranks)}"
-
-
-def named_places(nodes: Collection[str | None], pods: Collection[str | None] = ()) -> str:
-    """ "node n1", "nodes n1, n2", or "pod train-2 on n1"."""
-    machines = sorted({node for node in nodes if node})
-    names = sorted({pod.rpartition("/")[2] for pod in pods if pod})
-    if names:
-        return f"pod{'s' if len(names) > 1 else ''} {listed(names)} on {listed(machines)}"
-    return f"node{'s' if len(machines) > 1 else ''} {listed(machines)}" if machines else ""
-
-
-def capitalised(text: str) -> str:
-    return text[:1].upper() + text[1:]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
-
-
-def duration(ns: float) -> str:
-    """With two or three digits, in the unit that suits it."""
-    for unit, size in (("s", 1e9), ("ms", 1e6)):
-        if abs(ns) >= size:
-            return f"{ns / size:,.{1 if abs(ns) < 9.95 * size else 0}f} {unit}"
-    return f"{ns / 1e3:.0f} µs"
+    def as_row(self) -> FindingRow:
+        return FindingRow(
+            kind=self.kind,
+            ranks=self.ranks,
+            summary=self.summary,
+            advice=self.advice,
+            cause=self.cause,
+            cost_ms_per_step=self.cost_ms_per_step,
+            evidence=self.evidence,
+            details=self.details,
+        )

@@ -1,119 +1,242 @@
-"""Gathers what `ranktape report` says. The result is the JSON report itself."""
+"""The shape of the report: what `report --format json` prints, and what every renderer reads.
 
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import asdict
-from typing import Any
+docs/report.md explains the fields.
+"""
 
-from ranktape.analysis import summaries
-from ranktape.analysis.advice import give_advice
-from ranktape.analysis.verdict import reach_verdict
-from ranktape.model.breakdown.job import JobBreakdown, compute_breakdown
-from ranktape.model.breakdown.step_matrix import align_steps
-from ranktape.model.compute.rules import Rules, load_rules
-from ranktape.model.operators.sample import take_sample
-from ranktape.model.operators.summary import compute_summary
-from ranktape.model.steps.finder import find_more_steps
-from ranktape.store.run import Made, Run
-from ranktape.store.schema import PHASES
-from ranktape.util.errors import RanktapeError
-from ranktape.util.queries import load_query
-
-Row = dict[str, Any]
-Report = dict[str, Any]
-
-NAMES_ON_PAGE = 300
+from collections.abc import Mapping
+from typing import NotRequired, TypedDict
 
 
-def query(run: Run, name: str, **parameters: object) -> list[Row]:
-    return run.sql(load_query("analysis", name), parameters or None).to_pylist()
+class JobRow(TypedDict):
+    number: int
+    key: str | None
+    command: str
+    attempts: int
+    processes: int
+    ranges: int
+    formats: list[str] | None
+    duration_s: float | None
+    attempt: int
 
 
-def top_names(breakdown: JobBreakdown, most: int) -> list[Row]:
-    """So many each of operators, kernels and ranges."""
-    counts: Counter[str] = Counter()
-    rows = []
-    for row in breakdown.totals:
-        counts[table := row["kind"] if row["kind"] in ("op", "kernel") else "range"] += 1
-        if counts[table] <= most:
-            rows.append(dict(row))
-    return rows
+class VerdictRow(TypedDict):
+    state: str  # the kind of the first finding, or `balanced`, `single` or `unknown`
+    summary: str
+    advice: str
 
 
-def build_report(
-    run: Run, attempt: int | None = None, most: int = 10, rules: Rules | None = None
-) -> Report:
-    """`attempt` defaults to the last; `most` bounds the lists of operators, ranges and kernels."""
-    return report_on(run, breakdown_of(run, attempt), most, rules)
+class FindingRow(TypedDict):
+    kind: str
+    ranks: list[int]
+    summary: str
+    advice: str
+    cause: str
+    cost_ms_per_step: float | None
+    evidence: list[str]
+    details: Mapping[str, object]  # each kind has its own
 
 
-def breakdown_of(run: Run, attempt: int | None = None) -> JobBreakdown:
-    [(attempts,)] = run.sql("select coalesce(max(attempt), 0) + 1 from processes")
-    if attempt is None:
-        attempt = attempts - 1
-    elif not 0 <= attempt < attempts:
-        raise RanktapeError(f"there is no attempt {attempt}. Choose one from 0 to {attempts - 1}.")
-    _frugally(run, lambda: find_more_steps(run))
-    return _frugally(run, lambda: compute_breakdown(run, attempt))
+class AdviceRow(TypedDict):
+    kind: str
+    summary: str
+    change: str
+    evidence: list[str]
+    saving_ms: float | None
+    saving_share: float | None
+    saving_ms_per_step: float | None
+    ranks: list[int]
+    details: Mapping[str, object]  # each kind has its own
 
 
-def report_on(
-    run: Run, breakdown: JobBreakdown, most: int = 10, rules: Rules | None = None
-) -> Report:
-    return _frugally(run, lambda: _report_on(run, breakdown, most, rules))
+class Owner(TypedDict):
+    """The process that a row is about. Its pid stands in where it has no rank."""
+
+    rank: int | None
+    pid: int | None
 
 
-def _frugally(run: Run, work: Callable[[], Made]) -> Made:
-    """The run's own limit comes back afterwards, for whatever its owner asks next."""
-    [(limit,)] = run.sql("select current_setting('memory_limit')")
-    try:
-        return run.frugally(work)
-    finally:
-        run.sql(f"set memory_limit = '{limit}'")
+class RankRow(Owner):
+    timed_on: str | None
+    wait_ms: float | None
+    transfer_ms: float | None
+    entered_last: int | None
+    host: str | None
+    node: str | None
+    pod: str | None
+    task: str | None
+    state: str
+    exit_code: int | None
+    signal: int | None
+    steps: int
+    collectives: int
+    step_source: str | None
+    timed_steps: int
+    step_ms: float | None
+    between_ms: float | None
+    phases_ms: dict[str, float | None]
 
 
-def _report_on(run: Run, breakdown: JobBreakdown, most: int, rules: Rules | None) -> Report:
-    job, attempt = next(iter(query(run, "job")), None), breakdown.attempt
-    matrix = align_steps(breakdown)
-    verdict = reach_verdict(run, breakdown, matrix)
-    sample = take_sample(run, breakdown, matrix, rules or load_rules())
-    means = summaries.step_means(breakdown, matrix) if matrix else {}
-    breakdown.totals = query(run, "top", attempt=attempt, most=max(most, NAMES_ON_PAGE))
-    top = top_names(breakdown, most)
-    return {
-        "job": job and {**job, "attempt": attempt},
-        "verdict": {"state": verdict.state, "summary": verdict.summary, "advice": verdict.advice},
-        "findings": list(map(asdict, verdict.findings)),
-        "notes": list(map(asdict, verdict.notes)),
-        "advice": list(map(asdict, give_advice(run, breakdown, matrix, sample))),
-        "ranks": [_rank(row, means) for row in query(run, "ranks", attempt=attempt)],
-        "steps": matrix and summaries.step_facts(matrix),
-        "replay": verdict.replay,
-        "collectives": summaries.collective_totals(breakdown, matrix),
-        "clock": summaries.clock_facts(breakdown),
-        "gpu_time": list(summaries.gpu_totals(breakdown, matrix)),
-        "compute": sample and compute_summary(run, sample, attempt, most),
-        "operators": [_without_kind(row) for row in top if row["kind"] == "op"],
-        "ranges": [row for row in top if row["kind"] not in ("op", "kernel")],
-        "kernels": [_without_kind(row) for row in top if row["kind"] == "kernel"],
-        "gpus": query(run, "gpu", attempt=attempt),
-        "gpu_metrics": query(run, "gpu_metrics", attempt=attempt),
-        "diagnostics": query(run, "diagnostics"),
-    }
+class StepFacts(TypedDict):
+    source: str
+    mark: str
+    timed: int
+    first: int
+    last: int
+    warm_up: int
+    warm_up_ms: float
+    mean_ms: float
+    median_ms: float
 
 
-def _rank(row: Row, means: dict[int, Row]) -> Row:
-    """A rank that is not compared keeps the times of its own steps, as its host saw them."""
-    own = means.get(row.pop("process_id"), {})
-    row = dict.fromkeys(("timed_on", "wait_ms", "transfer_ms", "entered_last")) | row | own
-    if row.pop("has_only_calls") and row["timed_on"] != "gpu":
-        row |= dict.fromkeys(("collective_ms", "wait_ms", "transfer_ms"))
-    phases = {phase: row.pop(f"{phase}_ms") for phase in PHASES}
-    if row["step_source"] == "tensorflow" and row["timed_on"] != "gpu":
-        phases = dict.fromkeys(PHASES) | {"other": row["step_ms"]}
-        row |= dict.fromkeys(("wait_ms", "transfer_ms", "entered_last"))
-    return {**row, "timed_steps": row["timed_steps"] or 0, "phases_ms": phases}
+class ReplayFacts(TypedDict):
+    steps: int
+    step_ms: float
+    replayed_step_ms: float
+    balanced_step_ms: float
+    slowdown: float
 
 
-def _without_kind(row: Row) -> Row:
-    return {key: value for key, value in row.items() if key not in ("kind", "domain")}
+class CollectiveRow(TypedDict):
+    name: str
+    group_size: int | None
+    calls: int
+    unmatched: int
+    mean_bytes: float | None
+    mean_ms: float
+    wait_ms: float | None
+    transfer_ms: float | None
+    bus_gb_per_s: float | None
+
+
+class ClockRow(TypedDict):
+    host: str | None
+    ranks: list[int]
+    offset_ms: float
+    drift_ppm: float
+    error_ms: float | None
+
+
+class ClockFacts(TypedDict):
+    error_ms: float | None
+    clocks: list[ClockRow]
+
+
+class GpuTimes(TypedDict):
+    span_ms: float
+    compute_ms: float
+    communication_ms: float
+    overlap_ms: float
+    copy_ms: float
+    idle_ms: float
+    idle_host_ms: float
+    idle_between_kernels_ms: float
+    idle_other_ms: float
+    launch_delay_ms: float
+    launches: float
+    peak_memory_bytes: int | None
+
+
+class GpuTimeRow(Owner):
+    device: int
+    whole: GpuTimes
+    step: GpuTimes | None
+
+
+class GpuOperatorRow(TypedDict):
+    type: str
+    direction: str
+    calls: int
+    gpu_ms: float
+    gpu_ms_per_step: float | None
+    share: float
+    tensor_core_share: float | None
+    tflops: float | None
+
+
+class SampleSize(TypedDict):
+    processes: int
+    steps: int
+
+
+class KernelShares(TypedDict):
+    kernel_ms: float
+    tensor_core_share: float | None
+    unknown_share: float | None
+    unknown_kernels: list[str]
+
+
+class Compute(KernelShares):
+    sample: SampleSize
+    link_shares: dict[str, float]
+    gpu: str | None
+    counted_share: float | None
+    precision: str | None
+    tflops: float | None
+    mfu: float | None
+    flops_per_step: float | None
+    operators: list[GpuOperatorRow]
+
+
+class NameTotal(TypedDict):
+    """All calls of one operator, kernel or range. Only a range has a kind and a domain."""
+
+    kind: NotRequired[str]
+    domain: NotRequired[str | None]
+    name: str | None
+    calls: int
+    total_ms: float
+    mean_us: float
+    max_us: float
+
+
+class TopNames(TypedDict):
+    operators: list[NameTotal]
+    ranges: list[NameTotal]
+    kernels: list[NameTotal]
+
+
+class GpuWorkRow(Owner):
+    devices: list[str]
+    kernels: int
+    kernel_ms: float
+    memop_ms: float
+    graph_ms: float
+
+
+class GpuMetricRow(Owner):
+    host: str | None
+    is_used: bool
+    device: int
+    number: int
+    name: str
+    unit: str | None
+    mean: float
+    peak: float
+    samples: int
+
+
+class DiagnosticRow(TypedDict):
+    code: str
+    severity: str
+    message: str
+    remedy: str
+    count: int
+    ranks: list[int]
+
+
+class Report(TopNames):
+    job: JobRow | None  # None if the input holds no job
+    verdict: VerdictRow
+    findings: list[FindingRow]
+    notes: list[FindingRow]
+    advice: list[AdviceRow]
+    ranks: list[RankRow]
+    steps: StepFacts | None
+    replay: ReplayFacts | None
+    collectives: list[CollectiveRow]
+    clock: ClockFacts
+    gpu_time: list[GpuTimeRow]
+    compute: Compute | None
+    gpus: list[GpuWorkRow]
+    gpu_metrics: list[GpuMetricRow]
+    diagnostics: list[DiagnosticRow]

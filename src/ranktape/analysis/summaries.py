@@ -1,11 +1,19 @@
 """The report's tables of steps, collectives, GPU time and clocks."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, cast
 
 import numpy as np
 
+from ranktape.analysis.report import (
+    ClockFacts,
+    CollectiveRow,
+    GpuTimeRow,
+    GpuTimes,
+    RankRow,
+    StepFacts,
+)
 from ranktape.arrays.grouping import IntArray, groups_of, numbered
 from ranktape.model.breakdown.job import JobBreakdown
 from ranktape.model.breakdown.step_matrix import StepMatrix
@@ -13,12 +21,16 @@ from ranktape.model.breakdown.tracks import WORK, Durations, TimeCategory
 from ranktape.model.collectives.align import clock_of
 from ranktape.model.collectives.calls import NAMES
 from ranktape.model.collectives.waits import MatchedCollectives
-
-Row = dict[str, Any]
+from ranktape.store.run import Run
+from ranktape.store.schema import PHASES
+from ranktape.util.queries import Row, load_query
 
 
 def phase_columns(times: Durations) -> dict[str, Any]:
-    """The last axis of `times` has the labels. `wait` and `transfer` are in `collective`."""
+    """Times by phase, from `times` of shape (..., categories).
+
+    `wait` and `transfer` are parts of `collective`.
+    """
     phases = {
         name: times[..., TimeCategory.BUSY + index] + times[..., TimeCategory.STARVED + index]
         for index, name in enumerate(WORK)
@@ -36,8 +48,27 @@ def phase_columns(times: Durations) -> dict[str, Any]:
     }
 
 
-def step_means(breakdown: JobBreakdown, matrix: StepMatrix) -> dict[int, Row]:
-    """For each process. Of its several GPUs, the busiest stands for it."""
+def rank_rows(run: Run, breakdown: JobBreakdown, matrix: StepMatrix | None) -> list[RankRow]:
+    means = _step_means(breakdown, matrix) if matrix else {}
+    rows = run.sql(load_query("analysis", "ranks"), {"attempt": breakdown.attempt}).to_pylist()
+    return [_rank(row, means) for row in rows]
+
+
+def _rank(row: Row, means: dict[int, Row]) -> RankRow:
+    """A rank that is not compared keeps the times of its own steps, as its host saw them."""
+    own = means.get(row.pop("process_id"), {})
+    row = dict.fromkeys(("timed_on", "wait_ms", "transfer_ms", "entered_last")) | row | own
+    if row.pop("has_only_calls") and row["timed_on"] != "gpu":
+        row |= dict.fromkeys(("collective_ms", "wait_ms", "transfer_ms"))
+    phases = {phase: row.pop(f"{phase}_ms") for phase in PHASES}
+    if row["step_source"] == "tensorflow" and row["timed_on"] != "gpu":
+        phases = dict.fromkeys(PHASES) | {"other": row["step_ms"]}
+        row |= dict.fromkeys(("wait_ms", "transfer_ms", "entered_last"))
+    return cast(RankRow, {**row, "timed_steps": row["timed_steps"] or 0, "phases_ms": phases})
+
+
+def _step_means(breakdown: JobBreakdown, matrix: StepMatrix) -> dict[int, Row]:
+    """The mean step of each process. Of its several GPUs, the busiest stands for it."""
     means = matrix.times.mean(axis=1, dtype=np.float64) / 1e6
     rows = {}
     for index in np.argsort(means[:, : TimeCategory.STARVED].sum(axis=1)):
@@ -52,7 +83,7 @@ def step_means(breakdown: JobBreakdown, matrix: StepMatrix) -> dict[int, Row]:
     return rows
 
 
-def step_facts(matrix: StepMatrix) -> Row:
+def step_facts(matrix: StepMatrix) -> StepFacts:
     marked = matrix.tracks[0].marked
     return {
         "source": marked.source,
@@ -67,16 +98,18 @@ def step_facts(matrix: StepMatrix) -> Row:
     }
 
 
-def collective_totals(breakdown: JobBreakdown, matrix: StepMatrix | None) -> list[Row]:
-    """For each kind of collective and size of group, after the warm-up."""
+def collective_totals(breakdown: JobBreakdown, matrix: StepMatrix | None) -> list[CollectiveRow]:
+    """A row for each kind of collective and size of group, after the warm-up."""
     matches, calls = breakdown.matches, breakdown.matches.calls
     rows = np.arange(len(calls))
     if matrix and len(
-        timed := np.concatenate([matrix.calls_of(it, matches) for it in range(len(matrix.tracks))])
+        timed := np.concatenate(
+            [matrix.calls_of(track, matches) for track in range(len(matrix.tracks))]
+        )
     ):
         rows = timed
     wait_ns, transfer_ns, bus_bytes = matches.wait_ns, matches.transfer_ns, matches.bus_bytes
-    totals = []
+    totals: list[CollectiveRow] = []
     for own in groups_of(numbered(calls.name[rows], calls.size[rows])):
         own = rows[own]
         matched, sized = own[matches.collective[own] >= 0], own[~np.isnan(bus_bytes[own])]
@@ -88,7 +121,7 @@ def collective_totals(breakdown: JobBreakdown, matrix: StepMatrix | None) -> lis
                 "calls": len(own),
                 "unmatched": len(own) - len(matched),
                 "mean_bytes": _mean(calls.bytes[known]),
-                "mean_ms": _mean((calls.end_ns[own] - calls.start_ns[own]) / 1e6),
+                "mean_ms": float(((calls.end_ns[own] - calls.start_ns[own]) / 1e6).mean()),
                 "wait_ms": _mean(wait_ns[matched] / 1e6),
                 "transfer_ms": _mean(transfer_ns[matched] / 1e6),
                 "bus_gb_per_s": float(bus_bytes[sized].sum() / max(transfer_ns[sized].sum(), 1))
@@ -106,7 +139,7 @@ def _mean(values: np.ndarray) -> float | None:
     return float(values.mean()) if len(values) else None
 
 
-def gpu_totals(breakdown: JobBreakdown, matrix: StepMatrix | None) -> Iterator[Row]:
+def gpu_totals(breakdown: JobBreakdown, matrix: StepMatrix | None) -> Iterator[GpuTimeRow]:
     places = (
         {
             (track.process_id, track.device): own
@@ -127,24 +160,28 @@ def gpu_totals(breakdown: JobBreakdown, matrix: StepMatrix | None) -> Iterator[R
         }
 
 
-def _gpu_means(columns: Row, places: IntArray) -> Row:
-    times = {"span_ns": columns["end_ns"] - columns["start_ns"]}
-    times |= {
-        name: it
-        for name, it in columns.items()
-        if name.endswith("_ns") and name not in ("start_ns", "end_ns")
-    }
-    peak = float(np.fmax.reduce(columns["peak_memory_bytes"][places]))
+def _gpu_means(columns: Mapping[str, np.ndarray], steps: IntArray) -> GpuTimes:
+    def mean_ms(name: str) -> float:
+        return float(columns[f"{name}_ns"][steps].mean() / 1e6)
+
+    peak = float(np.fmax.reduce(columns["peak_memory_bytes"][steps]))
     return {
-        **{
-            name.replace("_ns", "_ms"): float(it[places].mean() / 1e6) for name, it in times.items()
-        },
-        "launches": float(columns["launches"][places].mean()),
+        "span_ms": float((columns["end_ns"] - columns["start_ns"])[steps].mean() / 1e6),
+        "compute_ms": mean_ms("compute"),
+        "communication_ms": mean_ms("communication"),
+        "overlap_ms": mean_ms("overlap"),
+        "copy_ms": mean_ms("copy"),
+        "idle_ms": mean_ms("idle"),
+        "idle_host_ms": mean_ms("idle_host"),
+        "idle_between_kernels_ms": mean_ms("idle_between_kernels"),
+        "idle_other_ms": mean_ms("idle_other"),
+        "launch_delay_ms": mean_ms("launch_delay"),
+        "launches": float(columns["launches"][steps].mean()),
         "peak_memory_bytes": None if math.isnan(peak) else int(peak),
     }
 
 
-def clock_facts(breakdown: JobBreakdown) -> Row:
+def clock_facts(breakdown: JobBreakdown) -> ClockFacts:
     parts: dict[str, list[Row]] = {}
     for row in breakdown.processes.values():
         parts.setdefault(clock_of(row), []).append(row)

@@ -4,20 +4,20 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ranktape.analysis.failures import find_failures
-from ranktape.analysis.findings import FAULTS, Finding, counted, duration
-from ranktape.analysis.notes import normal_pauses
+from ranktape.analysis.findings import Finding
+from ranktape.analysis.kinds import BALANCED, SINGLE, UNKNOWN, kind_named
+from ranktape.analysis.report import VerdictRow
 from ranktape.analysis.stragglers.candidates import MIN_DELAY
-from ranktape.analysis.stragglers.detection import StragglerResult, find_stragglers
 from ranktape.analysis.summaries import phase_columns
 from ranktape.diagnostics import CATALOG
-from ranktape.jobs.overview import as_runs
 from ranktape.model.breakdown.job import JobBreakdown
 from ranktape.model.breakdown.step_matrix import StepMatrix
 from ranktape.store.run import Run
 from ranktape.util.queries import load_query
+from ranktape.util.wording import as_runs, counted, duration
 
-_MIN_STEPS = 3
+_MIN_STEPS = 3  # with fewer, one slow step cannot be told from a slow rank
+_MAIN_PHASE_SHARE = 0.3  # of a step; a smaller phase does not characterise it
 _NAME_THE_STEPS = "If the job has a loop, record a few turns, and name its range with --step-range."
 _PHASES = {
     "data": "waiting for the data loader",
@@ -36,11 +36,13 @@ class Verdict:
     advice: str = ""
     findings: list[Finding] = field(default_factory=list)
     notes: list[Finding] = field(default_factory=list)
-    replay: dict[str, float] | None = None
+
+    def as_row(self) -> VerdictRow:
+        return {"state": self.state, "summary": self.summary, "advice": self.advice}
 
 
 @dataclass(frozen=True)
-class _Recording:
+class Recording:
     """What may keep the data from telling."""
 
     missing: list[int]
@@ -49,45 +51,46 @@ class _Recording:
     has_whole_graphs: bool
     ambiguity: str | None  # why it may be several jobs
 
+    @staticmethod
+    def of(run: Run, attempt: int) -> "Recording":
+        [facts] = run.sql(load_query("analysis", "recording", attempt=attempt)).to_pylist()
+        return Recording(**facts)
 
-def reach_verdict(run: Run, breakdown: JobBreakdown, matrix: StepMatrix | None) -> Verdict:
-    [facts] = run.sql(load_query("analysis", "recording", attempt=breakdown.attempt)).to_pylist()
-    recording = _Recording(**facts)
-    obstacle = _obstacle(recording, breakdown, matrix)
-    can_compare = matrix and not obstacle and len(matrix.tracks) > 1
-    judgement = (
-        find_stragglers(run, breakdown, matrix) if matrix and can_compare else StragglerResult()
-    )
-    said = [*find_failures(run, breakdown.attempt), *judgement.findings]
-    said += normal_pauses(breakdown, matrix) if matrix else ()
-    findings = sorted(
-        (finding for finding in said if finding.is_fault),
-        key=lambda finding: FAULTS.index(finding.kind),
-    )
-    if findings:
-        verdict = Verdict(findings[0].kind, findings[0].summary, findings[0].advice)
-    elif obstacle:
+
+def reach_verdict(
+    findings: list[Finding],
+    recording: Recording,
+    breakdown: JobBreakdown,
+    matrix: StepMatrix | None,
+    noise_ns: float,
+) -> Verdict:
+    """`noise_ns` is how far chance moves a rank from step to step."""
+    faults = [finding for finding in findings if finding.is_fault]
+    faults.sort(key=lambda fault: -kind_named(fault.kind).gravity)
+    if faults:
+        verdict = Verdict(faults[0].kind, faults[0].summary, faults[0].advice)
+    elif obstacle := find_obstacle(recording, breakdown, matrix):
         verdict = obstacle
     else:
         assert matrix
-        verdict = _no_culprit(recording, breakdown, matrix, judgement)
-    verdict.findings, verdict.replay = findings, judgement.replay
-    verdict.notes = [finding for finding in said if not finding.is_fault]
+        verdict = _no_culprit(recording, breakdown, matrix, noise_ns)
+    verdict.findings = faults
+    verdict.notes = [finding for finding in findings if not finding.is_fault]
     return verdict
 
 
-def _missing(recording: _Recording) -> Verdict:
+def _missing(recording: Recording) -> Verdict:
     missing = recording.missing
     subject = f"{counted(len(missing), 'rank')} {'is' if len(missing) == 1 else 'are'}"
     return Verdict(
-        "unknown",
+        UNKNOWN.name,
         f"{subject} missing ({as_runs(missing)}) of the job's {recording.ranks:,}, so the data "
         "cannot tell which rank is slow.",
         "Record every rank, and give all their files together.",
     )
 
 
-def _doubt(recording: _Recording, breakdown: JobBreakdown, matrix: StepMatrix | None) -> str | None:
+def _doubt(recording: Recording, breakdown: JobBreakdown, matrix: StepMatrix | None) -> str | None:
     """Why these may not be one job. Collectives that end together show that they are."""
     if matrix is None:
         return recording.ambiguity
@@ -102,23 +105,24 @@ def _doubt(recording: _Recording, breakdown: JobBreakdown, matrix: StepMatrix | 
     return recording.ambiguity
 
 
-def _obstacle(
-    recording: _Recording, breakdown: JobBreakdown, matrix: StepMatrix | None
+def find_obstacle(
+    recording: Recording, breakdown: JobBreakdown, matrix: StepMatrix | None
 ) -> Verdict | None:
+    """The verdict on a job whose ranks cannot be compared, unless it has a fault."""
     if (doubt := _doubt(recording, breakdown, matrix)) is not None:
         summary = f"{doubt}. So the data cannot tell which is slow."
-        return Verdict("unknown", summary, CATALOG["jobs_ambiguous"].remedy)
+        return Verdict(UNKNOWN.name, summary, CATALOG["jobs_ambiguous"].remedy)
     if len(recording.missing) > recording.ranks / 2:
         return _missing(recording)
     if matrix is None and recording.ranks < 2 and len(breakdown.gpus) < 2:
-        return Verdict("single", "There is one rank, and no steps were found.", _NAME_THE_STEPS)
+        return Verdict(SINGLE.name, "There is one rank, and no steps were found.", _NAME_THE_STEPS)
     if matrix is None:
         noun = "rank" if recording.ranks > 1 else "GPU"
         summary = f"No steps were found to compare, so the data cannot tell which {noun} is slow."
-        return Verdict("unknown", summary, _NAME_THE_STEPS)
+        return Verdict(UNKNOWN.name, summary, _NAME_THE_STEPS)
     if recording.has_only_calls and len(matrix.tracks) > 1:
         return Verdict(
-            "unknown",
+            UNKNOWN.name,
             "The collectives' ends were not recorded, so waiting cannot be told from working.",
             "Record again with -t cuda; `ranktape status` says whether CUPTI is found.",
         )
@@ -126,7 +130,7 @@ def _obstacle(
 
 
 def _no_culprit(
-    recording: _Recording, breakdown: JobBreakdown, matrix: StepMatrix, judgement: StragglerResult
+    recording: Recording, breakdown: JobBreakdown, matrix: StepMatrix, noise_ns: float
 ) -> Verdict:
     step = _a_step(matrix.without_pauses())
     if recording.missing:
@@ -135,39 +139,37 @@ def _no_culprit(
         verdict.summary += f"{others} {step}"
         return verdict
     if len(matrix.tracks) == 1:
-        return Verdict("single", f"There is one rank, so none to compare. {step}")
+        return Verdict(SINGLE.name, f"There is one rank, so none to compare. {step}")
     if recording.has_whole_graphs:
         return Verdict(
-            "unknown",
+            UNKNOWN.name,
             f"CUDA graphs were traced as wholes, which hides the waits in them. {step}",
             "Record again with --cuda-graph-trace=node.",
         )
     if len(matrix.numbers) < _MIN_STEPS:
         count = "One step is" if len(matrix.numbers) == 1 else "Two steps are"
         summary = f"{count} too few to tell a slow rank from chance. {_latest(breakdown, matrix)}"
-        return Verdict("unknown", summary.strip(), "Record five steps or more.")
+        return Verdict(UNKNOWN.name, summary.strip(), "Record five steps or more.")
     if matrix.is_opaque:
         return Verdict(
-            "unknown",
+            UNKNOWN.name,
             f"No rank's steps take clearly longer than the others'. {step} Waits inside TensorFlow "
             "are not recorded, so where workers keep in step, a slow one looks like the rest.",
         )
     owners = {track.process_id for track in matrix.tracks}
     subject = counted(len(matrix.tracks), "rank" if len(owners) == len(matrix.tracks) else "GPU")
     summary = f"The {subject} are balanced: none holds the others up. {step}"
-    if judgement.noise_ns > MIN_DELAY * np.median(matrix.step_ns):
-        summary += (
-            f" Chance moves a rank by about {duration(judgement.noise_ns)} from step to step."
-        )
-    return Verdict("balanced", summary)
+    if noise_ns > MIN_DELAY * np.median(matrix.step_ns):
+        summary += f" Chance moves a rank by about {duration(noise_ns)} from step to step."
+    return Verdict(BALANCED.name, summary)
 
 
 def _a_step(matrix: StepMatrix) -> str:
     step_ns, phases = matrix.step_ns.mean(), phase_columns(matrix.times.mean(axis=(0, 1)))
     parts = {words: phases[name] for name, words in _PHASES.items()}
-    largest = max(parts, key=lambda it: parts[it])
+    largest = max(parts, key=parts.__getitem__)
     share = parts[largest] / step_ns
-    mostly = f", {share:.0%} of it {largest}" if share > 0.3 else ""
+    mostly = f", {share:.0%} of it {largest}" if share > _MAIN_PHASE_SHARE else ""
     subject = "A step, guessed from what repeats," if matrix.is_guessed else "A step"
     return f"{subject} takes {duration(step_ns)}{mostly}."
 

@@ -65,16 +65,16 @@ class Trial:
 
     @functools.cached_property
     def run(self) -> Run:
-        from ranktape.analysis.opening import open_for_analysis
+        from ranktape.app.opening import open_for_analysis
 
         self.require_success()
         return open_for_analysis([self.folder / RUN])
 
     @functools.cached_property
     def report(self) -> Mapping[str, Any]:
-        from ranktape.analysis.report import build_report
+        from ranktape.analysis.analysis import Analysis
 
-        return build_report(self.run)
+        return Analysis(self.run).report()
 
     def require_success(self) -> None:
         with contextlib.suppress(FileNotFoundError):

@@ -9,7 +9,7 @@ import argparse
 import shutil
 import sys
 
-from ranktape.cli.options import say
+from ranktape.app.messages import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,7 +10,7 @@ import os
 import sys
 from pathlib import Path
 
-from ranktape.cli.options import say
+from ranktape.app.messages import say
 from ranktape.runformat.naming import is_url, run_folder
 from ranktape.util.errors import RanktapeError
 

@@ -11,12 +11,11 @@ import contextlib
 import math
 import sys
 
+from ranktape.app.messages import say, say_caveats
 from ranktape.cli.options import (
     add_output_options,
     add_step_range,
     count,
-    say,
-    say_caveats,
     wants_page,
     write_answer,
     write_page,
@@ -55,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from ranktape.analysis.diff.comparison import diff_of, side_of
-    from ranktape.analysis.opening import open_for_analysis
+    from ranktape.app.opening import open_for_analysis
     from ranktape.render.diff_text import write_diff
     from ranktape.render.progress import ShownProgress
 

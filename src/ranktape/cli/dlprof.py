@@ -14,9 +14,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ranktape.app.messages import as_typed, say
 from ranktape.cli import profile
 from ranktape.cli.dlprof_outputs import FILE_NAMES, Outputs
-from ranktape.cli.options import add_rules, boolean, count, say, seconds
+from ranktape.cli.options import add_rules, boolean, count, seconds
 from ranktape.cli.resources import add_resource_options
 from ranktape.record.recorder import refuse_if_only_reading
 from ranktape.runformat.naming import OutputPattern, run_folder
@@ -172,7 +173,7 @@ def _around(command: list[str], options: argparse.Namespace, outputs: Outputs) -
         try:
             outputs.write([str(finished)], is_reported=True)
         except Exception as error:
-            kept = shlex.quote(profile.as_typed(finished))
+            kept = shlex.quote(as_typed(finished))
             say(f"{cause_of(error)}.\nThe trace is kept. To try again, use --database {kept}")
             status = status or 1
     return exit_like(status)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ranktape.cli.options import say, say_caveats
+from ranktape.app.messages import say, say_caveats
 from ranktape.cli.resources import workers_from
 from ranktape.runformat.naming import run_folder
 from ranktape.util.errors import RanktapeError
@@ -72,7 +72,7 @@ class Outputs:
 
     def write(self, inputs: list[str], is_reported: bool = False) -> None:
         """`is_reported` if the advice has been printed already."""
-        from ranktape.analysis.opening import open_for_analysis
+        from ranktape.app.opening import open_for_analysis
         from ranktape.compat.dlprof.profile import Profile, Request
         from ranktape.compat.dlprof.text import write_outline
         from ranktape.render.progress import ShownProgress
@@ -102,7 +102,7 @@ class Outputs:
             progress.begin("Summarising", 0)
             self._write_events(profile)
             lacks_flops = self._has_flops and not any(node["flops"] for node in profile.nodes)
-            outline = None if is_quiet or is_reported else profile.report
+            outline = None if is_quiet or is_reported else profile.analysis.report()
         if outline:
             write_outline(outline, sys.stdout)
         if profile.lost_key_op:
@@ -158,8 +158,8 @@ class Outputs:
 
         if self._events:
             with self._attempt(self._events):
-                curves = step_curves(profile.run, profile.breakdown, profile.rules)
-                write_tensorboard(self._events, profile.report, curves, "--tb_dir")
+                curves = step_curves(profile.analysis)
+                write_tensorboard(self._events, profile.analysis.report(), curves, "--tb_dir")
 
 
 def _input(given: str) -> str:

@@ -10,9 +10,9 @@ import secrets
 import shlex
 import sys
 
+from ranktape.app.messages import say
 from ranktape.cli.flags.grammar import add_flags
 from ranktape.cli.flags.meaning import sources_from
-from ranktape.cli.options import say
 from ranktape.record.filesystems import spool_root_for
 from ranktape.record.limits import default_cap, limit_variables, room_ppm, tapes_share
 from ranktape.record.output import create_run, prove_writable, refusing

@@ -11,18 +11,14 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from ranktape.cli.options import add_input_options, add_rules, boolean, say, say_caveats
+from ranktape.app.exports import SUFFIXES, export_to
+from ranktape.app.messages import say, say_caveats
+from ranktape.cli.options import add_input_options, add_rules, boolean
 from ranktape.cli.resources import add_resource_options, workers_from
 from ranktape.runformat.naming import is_url
 from ranktape.util.errors import RanktapeError
-from ranktape.util.progress import Progress
 
-if TYPE_CHECKING:
-    from ranktape.store.run import Run
-
-SUFFIXES = {"sqlite": ".sqlite", "perfetto": ".pftrace"}
 _PERFETTO_SUFFIXES = (".pftrace", ".perfetto-trace", ".perfetto")
 _OTHER_FORMATS = (".json", ".json.gz", ".csv", ".h5", ".parquet", ".txt")
 
@@ -85,8 +81,8 @@ def run(options: argparse.Namespace) -> int:
 
 def _export_events(options: argparse.Namespace, folder: Path) -> int:
     from ranktape.analysis.curves import step_curves
-    from ranktape.analysis.opening import open_for_analysis
-    from ranktape.analysis.report import breakdown_of, report_on
+    from ranktape.app.opening import open_for_analysis
+    from ranktape.app.reporting import analyse
     from ranktape.model.compute.rules import load_rules
     from ranktape.render.files import EVENT_FILE
     from ranktape.render.progress import ShownProgress
@@ -104,12 +100,8 @@ def _export_events(options: argparse.Namespace, folder: Path) -> int:
         ) as opened,
     ):
         say_caveats(opened)
-        progress.begin("Exporting", 0)
-        breakdown = breakdown_of(opened)
-        report, curves = (
-            report_on(opened, breakdown, rules=rules),
-            step_curves(opened, breakdown, rules),
-        )
+        analysis = analyse(opened, progress, rules=rules)
+        report, curves = analysis.report(), step_curves(analysis)
     write_tensorboard(folder, report, curves)
     if not options.quiet:
         say(f"wrote {folder}. View it: tensorboard --logdir {folder}")
@@ -124,23 +116,3 @@ def refuse_an_input(path: Path, inputs: Sequence[str]) -> None:
     only_forms = (forms[0] for forms in find_inputs(local).captures if len(forms) == 1)
     if path.resolve() in (only_form.resolve() for only_form in only_forms):
         raise RanktapeError(f"{path} is one of the inputs. Give -o another path.")
-
-
-def export_to(path: Path, type_: str, run: "Run", lazy: bool = True) -> None:
-    from ranktape.render.files import replacing
-    from ranktape.render.progress import ShownProgress
-
-    with ShownProgress(sys.stderr) as progress, replacing(path) as draft:
-        write_export(draft, type_, run, progress, lazy)
-
-
-def write_export(path: Path, type_: str, run: "Run", progress: Progress, lazy: bool = True) -> None:
-    progress.begin("Exporting", 0)
-    if type_ == "sqlite":
-        from ranktape.compat.nsys.sqlite.export import write_sqlite
-
-        run.frugally(lambda: write_sqlite(run, path, lazy))
-    else:
-        from ranktape.render.perfetto.export import write_perfetto
-
-        run.frugally(lambda: write_perfetto(run, path))

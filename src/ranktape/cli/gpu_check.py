@@ -15,7 +15,8 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ranktape.cli.options import output_path, say, seconds
+from ranktape.app.messages import say
+from ranktape.cli.options import output_path, seconds
 from ranktape.cli.status import add_python_option
 from ranktape.record.recorder import refuse_if_only_reading
 from ranktape.util.errors import RanktapeError
@@ -64,9 +65,9 @@ def run(options: argparse.Namespace) -> int:
     refuse_if_only_reading()
     from ranktape.check.archive import Archive
     from ranktape.check.hardware import CHECKS, Attempt, Hardware
+    from ranktape.check.output import write_checks
     from ranktape.check.summary import summarise
     from ranktape.check.trials import scratch_folder
-    from ranktape.render.checks import write_checks
 
     names = _chosen(options.only, list(CHECKS))
     _refuse_bad_paths(options.output, options.keep_runs)
@@ -126,12 +127,12 @@ def _refuse_bad_paths(output: Path, archive: Path | None) -> None:
 
 def _usable_environment(options: argparse.Namespace, deadline: float) -> "Environment":
     # Each check is a fork of this process, and would otherwise import these again.
-    import ranktape.analysis.report  # noqa: F401
+    import ranktape.analysis.analysis  # noqa: F401
     from ranktape.check.environment import check_environment
     from ranktape.check.hardware import CHECKS
     from ranktape.check.isolation import isolated
+    from ranktape.check.output import write_checks
     from ranktape.check.trials import TrialFailed
-    from ranktape.render.checks import write_checks
 
     folder = options.output.absolute().parent
     try:

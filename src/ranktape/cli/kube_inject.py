@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ranktape.app.messages import say
 from ranktape.cli.kube_flags import read_flags
-from ranktape.cli.options import say
 from ranktape.kube import injection
 from ranktape.kube.layout import ANNOTATION_PREFIX
 from ranktape.kube.manifests import read_objects, with_pods_changed, write_objects

@@ -8,10 +8,9 @@ from collections import defaultdict
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from ranktape.app.messages import say
 from ranktape.cli.flags.meaning import collecting_from
 from ranktape.cli.kube_flags import for_pods
-from ranktape.cli.options import say
-from ranktape.jobs.overview import listed
 from ranktape.kube.kubectl import Kubectl, sentence
 from ranktape.kube.layout import RUN
 from ranktape.kube.pods import NoSuchJob, Pod, ask_each, find_job, why_absent
@@ -22,6 +21,7 @@ from ranktape.runformat.naming import is_url, run_folder
 from ranktape.runformat.part import Part, list_parts
 from ranktape.transfer.names import named_within, refuse_misspelt_url
 from ranktape.util.errors import RanktapeError
+from ranktape.util.wording import listed
 
 _LOOK_AGAIN_S = 2
 _STATES = {
@@ -159,13 +159,12 @@ def collect(options: argparse.Namespace) -> int:
 
 
 def _report(run: Path, parts: list[Part]) -> None:
-    from ranktape.analysis.report import breakdown_of, report_on
+    from ranktape.app.reporting import analyse, page_of
     from ranktape.cli.options import write_page
     from ranktape.importers.inputs import InputSet
     from ranktape.parallel import Resources, Workers
     from ranktape.render.progress import ShownProgress
     from ranktape.render.report_text import write_report
-    from ranktape.render.web.report_page import report_page
 
     with ShownProgress(sys.stderr) as progress:
         loaded, own = (
@@ -175,13 +174,11 @@ def _report(run: Path, parts: list[Part]) -> None:
         jobs = [
             job for job in loaded.jobs if any(launch.part.path in own for launch in job.launches)
         ]
-        progress.begin("Summarising", 0)
         opened = loaded.open(jobs[-1] if jobs else None)
-        breakdown = breakdown_of(opened)
-        report = report_on(opened, breakdown)
+        analysis = analyse(opened, progress)
     with opened:
-        write_report(report, sys.stdout)
+        write_report(analysis.report(), sys.stdout)
         sys.stdout.flush()
-        write_page(str(run / "report.html"), report_page(opened, breakdown, report), str(run))
+        write_page(str(run / "report.html"), page_of(analysis), str(run))
     name = shlex.quote(str(run))
     say(f"the run is in {name}. Open {name}/report.html, or run: ranktape view {name}")

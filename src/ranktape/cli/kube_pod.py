@@ -2,8 +2,8 @@
 
 import argparse
 
+from ranktape.app.messages import say
 from ranktape.cli.kube_flags import read_flags
-from ranktape.cli.options import say
 from ranktape.record.recorder import refuse_if_only_reading
 
 

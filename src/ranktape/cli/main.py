@@ -10,6 +10,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
+from ranktape.app.messages import say
 from ranktape.cli import (
     analyze,
     cache,
@@ -35,7 +36,6 @@ from ranktape.cli import (
     view,
 )
 from ranktape.cli.flags.grammar import Parser, apart_from_job, normalised
-from ranktape.cli.options import say
 from ranktape.parallel import memory
 from ranktape.util.errors import RanktapeError
 

@@ -4,31 +4,15 @@ import argparse
 import contextlib
 import io
 import json
-import os
 import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TextIO, TypeVar
 
-from ranktape.render.plain import for_terminal
+from ranktape.app.messages import say
 
-if TYPE_CHECKING:
-    from ranktape.store.run import Run
-
-
-def say(message: str) -> None:
-    """To stderr, since stdout is the job's. A closed stderr must not change the exit status."""
-    lines = "\n".join(map(for_terminal, message.split("\n")))
-    with contextlib.suppress(OSError):
-        os.write(2, f"ranktape: {lines}\n".encode(errors="backslashreplace"))
-
-
-def say_caveats(run: "Run", prefix: str = "") -> None:
-    from ranktape.store.caveats import caveats_of
-
-    for caveat in caveats_of(run):
-        say(prefix + caveat)
+Answer = TypeVar("Answer")
 
 
 def seconds(text: str) -> float:
@@ -128,7 +112,7 @@ def write_page(output: str | None, page: str, beside: str, ending: str = ".html"
 
 
 def write_answer(
-    options: argparse.Namespace, answer: dict[str, Any], as_text: Callable[[Any, TextIO], None]
+    options: argparse.Namespace, answer: Answer, as_text: Callable[[Answer, TextIO], None]
 ) -> None:
     for_file = io.StringIO()
     out = sys.stdout if options.output in (None, "-") else for_file

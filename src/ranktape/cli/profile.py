@@ -15,10 +15,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ranktape.app.messages import as_typed, say
 from ranktape.cli import status
 from ranktape.cli.flags.grammar import add_flags
 from ranktape.cli.flags.meaning import collecting_from, plan_from, sources_from
-from ranktape.cli.options import say
 from ranktape.record.plan import DEFAULT_OUTPUT, Collecting
 from ranktape.record.recorder import find_recorder
 from ranktape.util.errors import RanktapeError
@@ -65,7 +65,7 @@ def _supervise(options: argparse.Namespace, collecting: Collecting) -> tuple[int
         options.parser.error("no command to profile")
     plan, sources = plan_from(options, collecting), sources_from(options)
     find_recorder()  # refuses other systems, on which the imports below would fail
-    from ranktape.cli.finish import discard
+    from ranktape.app.end_of_job import discard
     from ranktape.record.forked_call import Abandoned, run_bounded
     from ranktape.record.supervisor import run_session
 
@@ -88,7 +88,7 @@ def _run_name(recording: "Recording") -> str:
 
 
 def _explain_stall(recording: "Recording", still_s: float) -> "Stall":
-    from ranktape.cli.stall import explain_stall
+    from ranktape.app.stall_explainer import explain_stall
 
     return explain_stall(recording.part, _run_name(recording), still_s)
 
@@ -117,7 +117,7 @@ def _follow(recording: "Recording") -> None:
 
 def _speaks_for_job() -> bool:
     """What all of a launcher's ranks would say, rank 0 says alone."""
-    from ranktape.cli.wrappers import is_one_of_many
+    from ranktape.app.reporter_election import is_one_of_many
     from ranktape.runformat.identity import identify
 
     identity = identify(os.environ)
@@ -126,7 +126,7 @@ def _speaks_for_job() -> bool:
 
 def _conclude_early(recording: "Recording") -> None:
     """In a child of the supervisor, when the last window has ended."""
-    from ranktape.cli.finish import TraceLost, finish
+    from ranktape.app.end_of_job import TraceLost, finish
     from ranktape.record.forked_call import cause_of
 
     try:
@@ -145,8 +145,8 @@ def _conclude(recording: "Recording", timeout_s: float) -> bool:
 
     Where a launcher waits for the status, this process ends here, and a detached one goes on.
     """
-    from ranktape.cli.finish import TraceLost, finish
-    from ranktape.cli.wrappers import Duty
+    from ranktape.app.end_of_job import TraceLost, finish
+    from ranktape.app.reporter_election import ReporterRole
     from ranktape.record.detaching import detach
     from ranktape.record.forked_call import Abandoned, cause_of, run_bounded
     from ranktape.record.job import ENDING_SIGNALS, exit_like
@@ -188,15 +188,15 @@ def _conclude(recording: "Recording", timeout_s: float) -> bool:
                 else f"as asked, no report was made. {kept}"
             )
         return True
-    if duty is Duty.REPORT:
+    if duty is ReporterRole.REPORT:
         say(f"the trace is kept. To see this again: {next_command}")
-    elif duty is Duty.RENEW:
+    elif duty is ReporterRole.RENEW:
         say(f"the last rank has ended. To see the whole job's report: {next_command}")
-    elif duty is Duty.HINT:
+    elif duty is ReporterRole.HINT:
         say(f"the trace is kept. The last rank to end prints the report, or run: {next_command}")
     elif recording.was_reported and _speaks_for_job():
         say(f"the trace is kept. To see its report: {next_command}")
-    return duty in (Duty.REPORT, Duty.RENEW) or recording.was_reported
+    return duty in (ReporterRole.REPORT, ReporterRole.RENEW) or recording.was_reported
 
 
 def _empty_spool(recording: "Recording", timeout_s: float) -> bool:
@@ -209,10 +209,3 @@ def _empty_spool(recording: "Recording", timeout_s: float) -> bool:
     with contextlib.suppress(Abandoned, OSError):
         return run_bounded(lambda: copier.flush(spool, recording.part), timeout_s)
     return False
-
-
-def as_typed(path: Path) -> str:
-    try:
-        return str(path.relative_to(os.getcwd()))
-    except (ValueError, OSError):
-        return str(path)

@@ -9,13 +9,13 @@ examples:
 import argparse
 import sys
 
+from ranktape.app.messages import say_caveats
 from ranktape.cli.options import (
     add_input_options,
     add_output_options,
     add_rules,
     add_step_range,
     count,
-    say_caveats,
     wants_page,
     write_answer,
     write_page,
@@ -40,8 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ranktape.analysis.opening import open_for_analysis
-    from ranktape.analysis.report import breakdown_of, report_on
+    from ranktape.app.opening import open_for_analysis
+    from ranktape.app.reporting import analyse, page_of
     from ranktape.model.compute.rules import load_rules
     from ranktape.render.progress import ShownProgress
     from ranktape.render.report_text import write_report
@@ -53,13 +53,9 @@ def run(options: argparse.Namespace) -> int:
         )
     with opened:
         with ShownProgress(sys.stderr) as progress:
-            progress.begin("Summarising", 0)
-            breakdown = breakdown_of(opened, options.attempt)
-            report, page = report_on(opened, breakdown, options.top, rules), None
-            if wants_page(options):
-                from ranktape.render.web.report_page import report_page
-
-                page = report_page(opened, breakdown, report, rules)
+            analysis = analyse(opened, progress, options.attempt, rules)
+            report = analysis.report(options.top)
+            page = page_of(analysis, options.top) if wants_page(options) else None
         if options.output not in (None, "-") or options.format in ("json", "html"):
             say_caveats(opened)  # the text has them, where it is seen
 

@@ -2,7 +2,8 @@
 
 import argparse
 
-from ranktape.cli.options import count, say
+from ranktape.app.messages import say
+from ranktape.cli.options import count
 from ranktape.parallel import Resources, Workers
 from ranktape.parallel.resources import MIN_MEMORY_BYTES
 

@@ -11,7 +11,8 @@ import itertools
 import os
 import sys
 
-from ranktape.cli.options import add_input_options, add_step_range, say_caveats
+from ranktape.app.messages import say_caveats
+from ranktape.cli.options import add_input_options, add_step_range
 from ranktape.cli.resources import add_resource_options, workers_from
 
 
@@ -24,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ranktape.analysis.opening import open_for_analysis
+    from ranktape.app.opening import open_for_analysis
     from ranktape.render.progress import ShownProgress
     from ranktape.render.rows import WRITERS
 

@@ -9,9 +9,9 @@ import argparse
 import os
 from dataclasses import asdict, replace
 
+from ranktape.app.messages import say
 from ranktape.cli.flags.grammar import add_flags
 from ranktape.cli.flags.meaning import collecting_from
-from ranktape.cli.options import say
 from ranktape.cli.steering import add_session_options, steer
 
 

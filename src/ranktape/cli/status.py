@@ -13,7 +13,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from ranktape.cli.options import say
+from ranktape.app.messages import say
 from ranktape.record.recorder import refuse_if_only_reading
 from ranktape.util.errors import RanktapeError
 
@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     refuse_if_only_reading()
     from ranktape.check.environment import check_environment
-    from ranktape.render.checks import write_checks
+    from ranktape.check.output import write_checks
 
     environment = check_environment(options.python, Path(os.path.abspath(options.output)))
     if options.format == "json":

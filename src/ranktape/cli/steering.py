@@ -5,8 +5,9 @@ import os
 from pathlib import Path
 from typing import Any
 
+from ranktape.app.messages import say
 from ranktape.cli.flags.meaning import session_name
-from ranktape.cli.options import say, seconds
+from ranktape.cli.options import seconds
 from ranktape.record.recorder import find_recorder
 from ranktape.runformat.naming import run_folder
 from ranktape.util.errors import RanktapeError

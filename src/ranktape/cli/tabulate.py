@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ranktape.cli.options import add_input_options, boolean, say, say_caveats
+from ranktape.app.messages import say, say_caveats
+from ranktape.cli.options import add_input_options, boolean
 from ranktape.cli.resources import add_resource_options, workers_from
 from ranktape.compat.nsys.catalog import OLD_NAMES, Kind, Request, parse_request, usage_of
 from ranktape.compat.nsys.tables.style import ARGUMENTS, SUFFIXES, Style, parse_style
@@ -139,7 +140,7 @@ def _matched(
 def run_tables(
     options: argparse.Namespace, noun: str, kinds: tuple[Kind, ...], defaults: list[str]
 ) -> int:
-    from ranktape.cli.printer import Order, Printer
+    from ranktape.app.stats_printer import Order, Printer
     from ranktape.compat.nsys.answers import Scope
     from ranktape.importers.discovery import output_stem
     from ranktape.importers.inputs import open_inputs
@@ -156,7 +157,8 @@ def run_tables(
     with opened:
         say_caveats(opened)
         if options.sqlite and (options.force_export or not Path(options.sqlite).exists()):
-            from ranktape.cli.export import export_to, refuse_an_input
+            from ranktape.app.exports import export_to
+            from ranktape.cli.export import refuse_an_input
 
             refuse_an_input(Path(options.sqlite), options.inputs)
             export_to(Path(options.sqlite), "sqlite", opened)

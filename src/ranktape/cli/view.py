@@ -12,7 +12,8 @@ import secrets
 import sys
 import threading
 
-from ranktape.cli.options import add_input_options, add_step_range, count, say, say_caveats
+from ranktape.app.messages import say, say_caveats
+from ranktape.cli.options import add_input_options, add_step_range, count
 from ranktape.cli.resources import add_resource_options, workers_from
 
 

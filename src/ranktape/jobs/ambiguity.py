@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from ranktape.diagnostics import Diagnostic
 from ranktape.jobs.grouping import Job
-from ranktape.jobs.overview import as_runs
 from ranktape.store.process import Process
+from ranktape.util.wording import as_runs
 
 _CLOCK_SKEW_NS = 60 * 10**9  # between hosts
 _START_SKEW_NS = 600 * 10**9  # between ranks that are started by hand, and fail at once

@@ -3,7 +3,7 @@
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,12 +11,12 @@ from ranktape.diagnostics import Diagnostic
 from ranktape.jobs.grouping import Job
 from ranktape.store import schema
 from ranktape.store.process import Process
+from ranktape.util.wording import as_runs, listed
 
 _Row = dict[str, Any]
 
 _ISOLATED_PYTHON = re.compile(r"^(\S*/)?python[\d.]*( -[a-zA-Z]+)*? -[bBdOqsuvx]*[EIS]")
 _SCRIPT = re.compile(r"[^\s/]+\.(py|sh)\b")
-_MAX_LISTED = 8
 _LONGEST_GIST = 50
 
 
@@ -43,19 +43,6 @@ def overview_tables(
         schema.DIAGNOSTICS: [_diagnostic_row(note, rank_of) for note in diagnostics],
     }
     return {table.name: list(map(_as_utf8, table_rows)) for table, table_rows in rows.items()}
-
-
-def as_runs(numbers: Iterable[int]) -> str:
-    """[0, 1, 2, 5] as "0-2, 5"."""
-    runs = []
-    for _, pairs in itertools.groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0]):
-        run = [number for _, number in pairs]
-        runs.append(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]))
-    return listed(runs)
-
-
-def listed(items: list[str]) -> str:
-    return ", ".join(items[:_MAX_LISTED] + (["…"] if len(items) > _MAX_LISTED else []))
 
 
 def _gist(command: str) -> str:

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 from rich.table import Table
 
-from ranktape.analysis.findings import duration
-from ranktape.analysis.report import Report, Row
+from ranktape.analysis.report import AdviceRow, Report
 from ranktape.render.blocks import heading, plain
+from ranktape.util.wording import duration
 
 _MAX_IN_FULL = 3
 
 
-def advice_blocks(advice: list[Row]) -> Iterator[RenderableType]:
+def advice_blocks(advice: list[AdviceRow]) -> Iterator[RenderableType]:
     if not advice:
         return
     table = Table.grid(padding=(0, 1))
@@ -28,17 +28,19 @@ def advice_blocks(advice: list[Row]) -> Iterator[RenderableType]:
 
 
 def no_advice(report: Report) -> str:
-    is_damaged = any(it["severity"] == "error" for it in report["diagnostics"])
+    is_damaged = any(row["severity"] == "error" for row in report["diagnostics"])
     if is_damaged or not (report["steps"] or report["gpu_time"]):
         return "Too little was recorded to give advice."
     return "Nothing in the trace calls for a change."
 
 
-def saving(advice: Row) -> str:
+def saving(advice: AdviceRow) -> str:
     if advice["saving_ms"] is None:
         return "What to do"
-    if advice["saving_ms_per_step"] is None:
-        time = duration(advice["saving_ms"] * 1e6)
-    else:
-        time = f"{duration(advice['saving_ms_per_step'] * 1e6)} a step"
-    return f"To save up to {time} ({advice['saving_share']:.0%})"
+    return f"To save {saved_time(advice)} ({advice['saving_share']:.0%})"
+
+
+def saved_time(advice: AdviceRow) -> str:
+    if advice["saving_ms_per_step"] is not None:
+        return f"up to {duration(advice['saving_ms_per_step'] * 1e6)} a step"
+    return f"up to {duration((advice['saving_ms'] or 0) * 1e6)}"

@@ -1,17 +1,17 @@
 """What the terminal's reports are made of."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TextIO
+from typing import TextIO
 
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from ranktape.analysis.report import Owner
 from ranktape.render.plain import for_terminal
 
 MAX_ROWS = 32
 _LOG_WIDTH = 110
-_LONGEST_NAME = 200
 
 
 def write_blocks(blocks: Callable[[int], Iterable[RenderableType]], out: TextIO) -> None:
@@ -47,11 +47,7 @@ def rows_left_out(count: int) -> Iterator[Text]:
         yield Text(f"and {count - MAX_ROWS} more; --format json has all", "dim")
 
 
-def shortened(text: str, longest: int = _LONGEST_NAME) -> str:
-    return text if len(text) <= longest else text[:longest] + "…"
-
-
-def who(rank: dict[str, Any]) -> str:
+def who(rank: Owner) -> str:
     return f"pid {rank['pid']}" if rank["rank"] is None else str(rank["rank"])
 
 

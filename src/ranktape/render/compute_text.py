@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 from rich.text import Text
 
-from ranktape.analysis.findings import counted
-from ranktape.analysis.report import Row
-from ranktape.render.blocks import heading, milliseconds, new_table, plain, shortened
+from ranktape.analysis.report import Compute, GpuOperatorRow
+from ranktape.render.blocks import heading, milliseconds, new_table, plain
+from ranktape.util.wording import counted, shortened
 
 _WORTH_SAYING = 0.005
 _UNLINKED = {
@@ -16,7 +16,7 @@ _UNLINKED = {
 }
 
 
-def compute_blocks(compute: Row | None) -> Iterator[RenderableType]:
+def compute_blocks(compute: Compute | None) -> Iterator[RenderableType]:
     if not compute or compute["tensor_core_share"] is None:
         return
     if compute["operators"]:
@@ -30,8 +30,8 @@ def compute_blocks(compute: Row | None) -> Iterator[RenderableType]:
     yield plain(" ".join(sentences(compute)))
 
 
-def sentences(compute: Row) -> Iterator[str]:
-    unknown = compute["unknown_share"]
+def sentences(compute: Compute) -> Iterator[str]:
+    unknown = compute["unknown_share"] or 0
     if unknown > 1 - _WORTH_SAYING:
         yield "No rule says whether these kernels use tensor cores; --rules adds your own."
     else:
@@ -60,7 +60,7 @@ def _rate(tflops: float | None) -> str:
     return "-" if tflops is None else f"{tflops:,.{2 if tflops < 1 else 1}f}"
 
 
-def _operators(rows: list[Row]) -> RenderableType:
+def _operators(rows: list[GpuOperatorRow]) -> RenderableType:
     rates = ("TFLOP/s",) if any(row["tflops"] for row in rows) else ()
     table = new_table("GPU ms", "share", "tensor cores", *rates, text=("operator", "pass"))
     for row in rows:

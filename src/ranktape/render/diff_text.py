@@ -1,18 +1,16 @@
 """A diff, for a terminal or a log."""
 
 from collections.abc import Iterator
-from typing import Any, TextIO
+from typing import TextIO
 
 from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from ranktape.analysis.findings import counted
-from ranktape.jobs.overview import as_runs
 from ranktape.model.breakdown.time_by_name import noun, readable
 from ranktape.render.blocks import heading, milliseconds, new_table, plain, write_blocks
-
-Row = dict[str, Any]
+from ranktape.util.queries import Row
+from ranktape.util.wording import as_runs, counted
 
 _STYLES = {"slower": "bold red", "faster": "bold green"}
 

@@ -1,6 +1,5 @@
 """The report, for a terminal or a log."""
 
-import signal
 from collections.abc import Iterator
 from typing import TextIO
 
@@ -9,9 +8,15 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from ranktape.analysis.findings import counted
-from ranktape.analysis.report import Report, Row
-from ranktape.jobs.overview import as_runs
+from ranktape.analysis.digest import group_by_fate, is_damaged, recorded_ranks
+from ranktape.analysis.report import (
+    DiagnosticRow,
+    GpuMetricRow,
+    GpuWorkRow,
+    NameTotal,
+    RankRow,
+    Report,
+)
 from ranktape.render import timing_text
 from ranktape.render.advice_text import advice_blocks
 from ranktape.render.blocks import (
@@ -21,13 +26,12 @@ from ranktape.render.blocks import (
     new_table,
     plain,
     rows_left_out,
-    shortened,
     who,
     write_blocks,
 )
 from ranktape.render.compute_text import compute_blocks
-from ranktape.render.damage import is_damaged
 from ranktape.render.verdict_text import verdict_blocks
+from ranktape.util.wording import as_runs, counted, named_ranks, shortened
 
 _LONGEST_KERNEL_NAME = 130
 _BACKWARD_PREFIX = "autograd::engine::evaluate_function: "
@@ -59,9 +63,9 @@ def _blocks(report: Report, width: int) -> Iterator[RenderableType]:
     if report["job"]:
         yield from verdict_blocks(report)
     yield from _title(report)
-    ranks = report["ranks"]
-    if ranks:
-        yield from _states(ranks, "tape" in report["job"]["formats"] or bool(report["steps"]))
+    job, ranks = report["job"], report["ranks"]
+    if job and ranks:
+        yield from _states(ranks, "tape" in (job["formats"] or ()) or bool(report["steps"]))
     yield from timing_text.step_times(report, width)
     yield from timing_text.collectives(report)
     yield from timing_text.gpu_time(report["gpu_time"], width)
@@ -70,7 +74,7 @@ def _blocks(report: Report, width: int) -> Iterator[RenderableType]:
     if report["gpus"]:
         yield heading("GPU work", "work that overlaps adds up")
         yield from _gpu_work(report["gpus"])
-    yield from _gpu_metrics(report.get("gpu_metrics", []))
+    yield from _gpu_metrics(report["gpu_metrics"])
     if report["kernels"]:
         yield heading("Top kernels", "summed over ranks")
         yield _totals(report["kernels"], "kernel")
@@ -91,14 +95,11 @@ def _title(report: Report) -> Iterator[Text]:
     if job is None:
         yield Text("Nothing could be read" if is_damaged(report) else "An empty run", "bold")
         return
-    found = [
-        rank for rank in report["ranks"] if rank["rank"] is not None and rank["pid"] is not None
-    ]
+    ranks, hosts = recorded_ranks(report)
     facts = [counted(job["processes"], "process"), counted(job["ranges"], "range")]
-    if found:
-        hosts = len({rank["host"] for rank in found} - {None})
+    if ranks:
         where = f" on {counted(hosts, 'host')}" if hosts else ""
-        facts.insert(0, counted(len(found), "rank") + where)
+        facts.insert(0, counted(ranks, "rank") + where)
     if job["duration_s"] is not None:
         facts.append(f"{job['duration_s']:,.{1 if job['duration_s'] >= 1 else 3}f} s")
     if job["attempts"] > 1:
@@ -107,51 +108,41 @@ def _title(report: Report) -> Iterator[Text]:
     yield Text(", ".join(facts))
 
 
-def state_of(rank: Row) -> str:
-    if rank["signal"] is not None:
-        names = {int(member): member.name for member in signal.Signals}
-        return f"killed ({names.get(rank['signal'], rank['signal'])})"
-    return f"failed (exit {rank['exit_code']})" if rank["state"] == "failed" else str(rank["state"])
-
-
-def _states(ranks: list[Row], counts_steps: bool) -> Iterator[RenderableType]:
-    """Ranks that fared alike share a line, so that the odd one stands out among a thousand."""
-    alike: dict[tuple[str, int, int], list[Row]] = {}
-    for rank in ranks:
-        alike.setdefault((state_of(rank), rank["steps"], rank["collectives"]), []).append(rank)
-    has_ranks = ranks[0]["rank"] is not None
-    counted = ["steps", "collectives"] if counts_steps else []
+def _states(ranks: list[RankRow], counts_steps: bool) -> Iterator[RenderableType]:
+    fates, has_ranks = group_by_fate(ranks), ranks[0]["rank"] is not None
+    counts = ["steps", "collectives"] if counts_steps else []
     if any(rank["step_source"] == "tensorflow" and not rank["collectives"] for rank in ranks):
-        counted = ["steps"]  # its own collectives are not seen
-    table = new_table(*counted, text=("rank" if has_ranks else "pid", "host", "state"))
-    for (state, steps, collectives), members in list(alike.items())[:MAX_ROWS]:
-        hosts = list(dict.fromkeys(member["host"] for member in members if member["host"]))
+        counts = ["steps"]  # its own collectives are not seen
+    table = new_table(*counts, text=("rank" if has_ranks else "pid", "host", "state"))
+    for fate in fates[:MAX_ROWS]:
+        hosts = list(dict.fromkeys(member["host"] for member in fate.members if member["host"]))
+        figures = (f"{fate.steps:,}", f"{fate.collectives:,}")[: len(counts)]
         table.add_row(
-            as_runs(member["rank" if has_ranks else "pid"] for member in members),
+            as_runs(fate.numbers),
             plain(", ".join(hosts) or "-" if len(hosts) < 3 else f"{len(hosts)} hosts"),
-            Text(state, _STYLES.get(members[0]["state"], "")),
-            *(() if state == "missing" else (f"{steps:,}", f"{collectives:,}")[: len(counted)]),
+            Text(fate.ending, _STYLES.get(fate.members[0]["state"], "")),
+            *(() if fate.ending == "missing" else figures),
         )
     yield heading("Ranks" if has_ranks else "Processes")
     yield table
-    if len(alike) > MAX_ROWS:
-        yield Text(f"and {len(alike) - MAX_ROWS} more lines; --format json has all", "dim")
+    if len(fates) > MAX_ROWS:
+        yield Text(f"and {len(fates) - MAX_ROWS} more lines; --format json has all", "dim")
 
 
-def _gpu_work(rows: list[Row]) -> Iterator[RenderableType]:
-    shown = {"kernel_ms": "kernel ms", "memop_ms": "copy ms"}
-    if any(row.get("graph_ms") for row in rows):
-        shown["graph_ms"] = "whole graphs ms"
-    table = new_table("kernels", *shown.values(), text=("rank", "GPU"))
+def _gpu_work(rows: list[GpuWorkRow]) -> Iterator[RenderableType]:
+    graphs = ["whole graphs ms"] if any(row["graph_ms"] for row in rows) else []
+    table = new_table("kernels", "kernel ms", "copy ms", *graphs, text=("rank", "GPU"))
     for row in rows[:MAX_ROWS]:
-        times = (milliseconds(row[column]) for column in shown)
+        times = map(
+            milliseconds, (row["kernel_ms"], row["memop_ms"], *(row["graph_ms"] for _ in graphs))
+        )
         table.add_row(who(row), plain(", ".join(row["devices"])), f"{row['kernels']:,}", *times)
     yield table
     yield from rows_left_out(len(rows))
 
 
-def _gpu_metrics(rows: list[Row]) -> Iterator[RenderableType]:
-    by_gpu: dict[tuple[str, str], dict[str, Row]] = {}
+def _gpu_metrics(rows: list[GpuMetricRow]) -> Iterator[RenderableType]:
+    by_gpu: dict[tuple[str, str], dict[str, GpuMetricRow]] = {}
     for row in (row for row in rows if row["name"] in _METRICS):
         owner = who(row) if row["is_used"] else "-"
         gpu = f"{row['host']}:{row['number']}" if row["host"] else str(row["number"])
@@ -172,31 +163,33 @@ def _gpu_metrics(rows: list[Row]) -> Iterator[RenderableType]:
     yield from rows_left_out(len(by_gpu))
 
 
-def _metric(row: Row | None) -> str:
+def _metric(row: GpuMetricRow | None) -> str:
     if row is None:
         return "-"
     if row["unit"] == "B":
         return f"{row['peak'] / 2**30:.1f}"
-    return f"{row['mean']:.0f}" + "%" * (row["unit"] or "").endswith("%")
+    return f"{row['mean']:.0f}" + ("%" if (row["unit"] or "").endswith("%") else "")
 
 
-def _totals(rows: list[Row], subject: str) -> Table:
+def _totals(rows: list[NameTotal], subject: str) -> Table:
     table = new_table("calls", "total ms", "mean µs", "max µs", text=(subject,))
     for row in rows:
-        name = row["name"].removeprefix(_BACKWARD_PREFIX) if subject == "operator" else row["name"]
+        name = row["name"] or ""
+        if subject == "operator":
+            name = name.removeprefix(_BACKWARD_PREFIX)
         if subject == "kernel":
             name = shortened(name.removeprefix("void "), _LONGEST_KERNEL_NAME)
         table.add_row(
             plain(shortened(f"{row['domain']}:{name}" if row.get("domain") else name)),
             f"{row['calls']:,}",
-            *(milliseconds(row[column]) for column in ("total_ms", "mean_us", "max_us")),
+            *map(milliseconds, (row["total_ms"], row["mean_us"], row["max_us"])),
         )
     return table
 
 
-def _diagnostic(diagnostic: Row) -> Iterator[RenderableType]:
+def _diagnostic(diagnostic: DiagnosticRow) -> Iterator[RenderableType]:
     ranks, count = diagnostic["ranks"], diagnostic["count"]
-    scope = [f"rank{'s' if len(ranks) > 1 else ''} {as_runs(ranks)}"] if ranks else []
+    scope = [named_ranks(ranks)] if ranks else []
     scope += [f"{count:,} in all"] if count > 1 else []
     yield Text.assemble(
         (diagnostic["severity"], _STYLES.get(diagnostic["severity"], "")),

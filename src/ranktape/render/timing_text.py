@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 from rich.text import Text
 
-from ranktape.analysis.findings import counted, duration
-from ranktape.analysis.report import Report, Row
+from ranktape.analysis.digest import culprits_of, gpu_periods, own_time_ms, unmatched_calls
+from ranktape.analysis.report import ClockFacts, GpuTimeRow, RankRow, Report, StepFacts
 from ranktape.render.blocks import (
     MAX_ROWS,
     heading,
@@ -14,18 +14,14 @@ from ranktape.render.blocks import (
     new_table,
     plain,
     rows_left_out,
-    shortened,
     who,
 )
 from ranktape.store.schema import PHASES
 from ranktape.util.kernel_names import short_name
+from ranktape.util.wording import counted, duration, shortened
 
 _STEP_SOURCES = {"backward": "backward passes", "data": "batches", "forward": "forward calls"}
 _ROUGH_REPLAY = 0.05
-
-
-def _own_time(rank: Row) -> float:
-    return float(rank["step_ms"] + rank["between_ms"] - (rank["phases_ms"]["collective"] or 0))
 
 
 def step_times(report: Report, width: int) -> Iterator[RenderableType]:
@@ -45,8 +41,8 @@ def step_times(report: Report, width: int) -> Iterator[RenderableType]:
         yield from _whole_steps(ranks, note, steps)
         return
     yield heading("Where step time went", note)
-    culprits = {rank for it in report["findings"] for rank in it["ranks"]}
-    shown = sorted(ranks, key=lambda it: (it["rank"] in culprits, _own_time(it)))[-MAX_ROWS:]
+    culprits = culprits_of(report)
+    shown = sorted(ranks, key=lambda row: (row["rank"] in culprits, own_time_ms(row)))[-MAX_ROWS:]
     between = ["between"] if any(rank["between_ms"] for rank in ranks) else []
     table = new_table("step", *PHASES, *between, text=("rank",))
     table.padding = (0, 1) if width >= 90 else (0, 1, 0, 0)
@@ -69,11 +65,13 @@ def step_times(report: Report, width: int) -> Iterator[RenderableType]:
         yield Text(
             "-: waits for collectives cannot be told apart, and count in other phases.", "dim"
         )
-    for source in sorted({rank["step_source"] for rank in ranks} & _STEP_SOURCES.keys()):
+    for source in sorted({rank["step_source"] or "" for rank in ranks} & _STEP_SOURCES.keys()):
         yield Text(f"No optimizer step was seen, so steps are {_STEP_SOURCES[source]}.", "dim")
     if steps:
         yield from step_marks(steps)
-    if (replay := report["replay"]) and any(it["kind"] == "straggler" for it in report["findings"]):
+    if (replay := report["replay"]) and any(
+        finding["details"].get("is_replayed") for finding in report["findings"]
+    ):
         error = abs(replay["replayed_step_ms"] / replay["step_ms"] - 1)
         if error > _ROUGH_REPLAY:
             yield Text(
@@ -81,13 +79,17 @@ def step_times(report: Report, width: int) -> Iterator[RenderableType]:
             )
 
 
-def _whole_steps(ranks: list[Row], note: str, steps: Row | None) -> Iterator[RenderableType]:
+def _whole_steps(
+    ranks: list[RankRow], note: str, steps: StepFacts | None
+) -> Iterator[RenderableType]:
     yield heading("Step time", note)
-    shown = sorted(ranks, key=lambda row: row["step_ms"])[-MAX_ROWS:]
+    shown = sorted(ranks, key=lambda row: row["step_ms"] or 0)[-MAX_ROWS:]
     columns = ["step", "between"] if any(rank["between_ms"] for rank in ranks) else ["step"]
     table = new_table(*columns, text=("rank",))
     for rank in (rank for rank in ranks if rank in shown):
-        table.add_row(who(rank), *(milliseconds(rank[f"{column}_ms"]) for column in columns))
+        table.add_row(
+            who(rank), *map(milliseconds, (rank["step_ms"], rank["between_ms"])[: len(columns)])
+        )
     yield table
     if "between" in columns:
         yield Text("between: evaluation, or the time between two calls of `fit`.", "dim")
@@ -97,7 +99,7 @@ def _whole_steps(ranks: list[Row], note: str, steps: Row | None) -> Iterator[Ren
         yield from step_marks(steps)
 
 
-def step_marks(steps: Row) -> Iterator[Text]:
+def step_marks(steps: StepFacts) -> Iterator[Text]:
     if steps["source"] == "tensorflow":
         yield plain(
             f"A step ends with TensorFlow's `{shortened(steps['mark'])}`. The phases and "
@@ -138,15 +140,15 @@ def collectives(report: Report) -> Iterator[RenderableType]:
                 *map(milliseconds, figures),
             )
         yield table
-        if unmatched := sum(row["unmatched"] for row in rows):
+        if unmatched := unmatched_calls(report):
             yield Text(
                 f"{counted(unmatched, 'call')} could not be matched with another rank's.", "dim"
             )
-    if (report["steps"] or {}).get("source") != "tensorflow" or rows:
+    if rows or not report["steps"] or report["steps"]["source"] != "tensorflow":
         yield from clock_notes(report["clock"])
 
 
-def clock_notes(clock: Row) -> Iterator[Text]:
+def clock_notes(clock: ClockFacts) -> Iterator[Text]:
     clocks = clock["clocks"]
     if len(clocks) < 2:
         return
@@ -156,8 +158,8 @@ def clock_notes(clock: Row) -> Iterator[Text]:
         )
         yield Text(f"{words} Only lengths of time are compared.", "dim")
         return
-    apart_ms = max(it["offset_ms"] for it in clocks) - min(it["offset_ms"] for it in clocks)
-    drift_ppm = max(it["drift_ppm"] for it in clocks) - min(it["drift_ppm"] for it in clocks)
+    apart_ms = max(row["offset_ms"] for row in clocks) - min(row["offset_ms"] for row in clocks)
+    drift_ppm = max(row["drift_ppm"] for row in clocks) - min(row["drift_ppm"] for row in clocks)
     moved = f" They were up to {duration(apart_ms * 1e6)} apart" + (
         f", drifting {drift_ppm:.0f} ppm" if drift_ppm >= 1 else ""
     )
@@ -165,26 +167,28 @@ def clock_notes(clock: Row) -> Iterator[Text]:
     yield Text(fitted + (f"{moved}." if apart_ms > clock["error_ms"] else ""), "dim")
 
 
-def gpu_time(rows: list[Row], width: int) -> Iterator[RenderableType]:
-    if not rows:
+def gpu_time(gpus: list[GpuTimeRow], width: int) -> Iterator[RenderableType]:
+    if not gpus:
         return
-    key = "step" if any(row["step"] for row in rows) else "whole"
-    rows = [row for row in rows if row[key]]
-    yield heading(
-        "Where GPU time went",
-        "mean ms per step" if key == "step" else "ms, from first work to last",
-    )
-    columns = {"compute": "compute_ms", "comm": "communication_ms", "overlap": "overlap_ms"}
-    columns |= {"copies": "copy_ms", "idle": "idle_ms", "for host": "idle_host_ms"}
-    memory = ["peak GiB"] if any(row[key]["peak_memory_bytes"] for row in rows) else []
-    table = new_table(*columns, "launch delay", *memory, text=("rank", "GPU"))
+    period, rows = gpu_periods(gpus)
+    note = "mean ms per step" if period == "step" else "ms, from first work to last"
+    yield heading("Where GPU time went", note)
+    columns = ("compute", "comm", "overlap", "copies", "idle", "for host", "launch delay")
+    memory = ["peak GiB"] if any(times["peak_memory_bytes"] for _, times in rows) else []
+    table = new_table(*columns, *memory, text=("rank", "GPU"))
     table.padding = (0, 1) if width >= 90 else (0, 1, 0, 0)
-    for row in rows[:MAX_ROWS]:
-        times = row[key]
+    for gpu, times in rows[:MAX_ROWS]:
         delay_ms = times["launch_delay_ms"] / times["launches"] if times["launches"] else None
         peak = times["peak_memory_bytes"] and times["peak_memory_bytes"] / 2**30
-        figures = (*(times[it] for it in columns.values()), delay_ms, *[peak] * len(memory))
-        table.add_row(who(row), str(row["device"]), *map(milliseconds, figures))
+        busy = times["compute_ms"], times["communication_ms"], times["overlap_ms"], times["copy_ms"]
+        figures = (
+            *busy,
+            times["idle_ms"],
+            times["idle_host_ms"],
+            delay_ms,
+            *(peak for _ in memory),
+        )
+        table.add_row(who(gpu), str(gpu["device"]), *map(milliseconds, figures))
     yield table
     yield from rows_left_out(len(rows))
     yield Text(

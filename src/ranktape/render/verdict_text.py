@@ -6,11 +6,17 @@ from rich.console import RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
+from ranktape.analysis.digest import conclusions, is_damaged
+from ranktape.analysis.kinds import Tone, kind_named
 from ranktape.analysis.report import Report
 from ranktape.render.blocks import plain
-from ranktape.render.damage import DAMAGE_WARNING, is_damaged
 
-_STYLES = {"hang": "bold red", "dead_rank": "bold red", "straggler": "bold yellow"}
+DAMAGE_WARNING = "Some of the input is damaged, so this may be wrong. See Diagnostics."
+_STYLES = {Tone.ERROR: "bold red", Tone.WARNING: "bold yellow"}
+
+
+def style_of(kind: str) -> str:
+    return _STYLES.get(kind_named(kind).tone, "bold")
 
 
 def _indented(text: str, style: str = "") -> Padding:
@@ -18,11 +24,10 @@ def _indented(text: str, style: str = "") -> Padding:
 
 
 def verdict_blocks(report: Report) -> Iterator[RenderableType]:
-    verdict = report["verdict"]
     if is_damaged(report):
         yield Text(DAMAGE_WARNING, "red")
-    for finding in report["findings"] or [{"kind": verdict["state"], "evidence": [], **verdict}]:
-        yield plain(finding["summary"], _STYLES.get(finding["kind"], "bold"))
+    for finding in conclusions(report):
+        yield plain(finding["summary"], style_of(finding["kind"]))
         yield from map(_indented, finding["evidence"])
         if finding["advice"]:
             yield _indented(f"What to do: {finding['advice']}")
@@ -30,7 +35,8 @@ def verdict_blocks(report: Report) -> Iterator[RenderableType]:
     for note in report["notes"]:
         yield plain(note["summary"])
         yield from (_indented(line, "dim") for line in note["evidence"])
-    if (attempts := report["job"]["attempts"]) > 1:
+    attempts = report["job"]["attempts"] if report["job"] else 1
+    if attempts > 1:
         others = f"--attempt picks another, from 0 to {attempts - 1}"
         yield Text(f"This is one attempt of several in the input; {others}.")
     if report["notes"] or attempts > 1:

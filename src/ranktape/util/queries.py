@@ -2,6 +2,9 @@
 
 from pathlib import Path
 from string import Template
+from typing import Any
+
+Row = dict[str, Any]  # a query's row, by the names of its columns
 
 
 def load_query(package: str, name: str, **fragments: object) -> str:

@@ -8,9 +8,9 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from ranktape.analysis.opening import open_for_analysis
 from ranktape.analysis.timeline.indexer import Indexer
 from ranktape.analysis.timeline.timeline import Timeline
+from ranktape.app.opening import open_for_analysis
 from ranktape.parallel import Workers
 from ranktape.util.errors import RanktapeError
 from ranktape.util.progress import Progress

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from ranktape.analysis.report import AdviceRow
+
 
 @dataclass
 class Advice:
@@ -15,3 +17,17 @@ class Advice:
     saving_ms_per_step: float | None = None
     ranks: list[int] = field(default_factory=list)  # where it shows
     details: dict[str, Any] = field(default_factory=dict)  # the figures, for programs
+    shows_in_worst_step: bool = False  # so the timeline opens there, not at a typical step
+
+    def as_row(self) -> AdviceRow:
+        return AdviceRow(
+            kind=self.kind,
+            summary=self.summary,
+            change=self.change,
+            evidence=self.evidence,
+            saving_ms=self.saving_ms,
+            saving_share=self.saving_share,
+            saving_ms_per_step=self.saving_ms_per_step,
+            ranks=self.ranks,
+            details=self.details,
+        )

@@ -7,10 +7,10 @@ import numpy as np
 from ranktape.analysis.advice.advice import Advice
 from ranktape.analysis.advice.context import AdviceContext
 from ranktape.analysis.advice.slack import weigh
-from ranktape.analysis.findings import duration
 from ranktape.arrays.grouping import FloatArray
 from ranktape.model.breakdown.tracks import TimeCategory
 from ranktape.model.collectives.calls import NAMES
+from ranktape.util.wording import duration
 
 _REDUCING = (
     "If these are gradients, let DistributedDataParallel reduce them during backward, tune its "

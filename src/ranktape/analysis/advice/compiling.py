@@ -7,10 +7,10 @@ import numpy as np
 
 from ranktape.analysis.advice.advice import Advice
 from ranktape.analysis.advice.context import MIN_SHARE, AdviceContext
-from ranktape.analysis.findings import counted, duration
 from ranktape.arrays.grouping import FloatArray, IntArray, as_arrays
 from ranktape.arrays.intervals import Intervals
 from ranktape.model.steps.phases import by_process
+from ranktape.util.wording import counted, duration
 
 _CHANGE = (
     "Run with TORCH_LOGS=recompiles to see which guard fails. If it is a size, pad to a few fixed "

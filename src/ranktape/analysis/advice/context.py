@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ranktape.analysis.advice.advice import Advice
-from ranktape.analysis.findings import duration, named_ranks
 from ranktape.arrays.grouping import BoolArray, FloatArray
 from ranktape.model.breakdown.gpu_time import GpuTime
 from ranktape.model.breakdown.job import JobBreakdown
@@ -18,6 +17,7 @@ from ranktape.model.breakdown.time_by_name import readable
 from ranktape.model.breakdown.tracks import TimeCategory
 from ranktape.store.run import Result, Run
 from ranktape.util.queries import load_query
+from ranktape.util.wording import duration, named_ranks
 
 if TYPE_CHECKING:
     from ranktape.model.operators.sample import Sample

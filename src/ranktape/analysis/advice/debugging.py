@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from ranktape.analysis.advice.advice import Advice
 from ranktape.analysis.advice.context import AdviceContext
-from ranktape.analysis.findings import counted
 from ranktape.store.pushdown import of_processes
+from ranktape.util.wording import counted
 
 _MIN_CHECKED, _CHECKED_SHARE = 3, 0.7
 

@@ -7,10 +7,10 @@ import pyarrow as pa
 
 from ranktape.analysis.advice.advice import Advice
 from ranktape.analysis.advice.context import AdviceContext, listed
-from ranktape.analysis.findings import duration
 from ranktape.arrays.grouping import FloatArray
 from ranktape.model.breakdown.gpu_idle import LONG_GAP_NS
 from ranktape.model.breakdown.tracks import WORK, TimeCategory
+from ranktape.util.wording import duration
 
 _MIN_LAUNCH_SHARE = 0.1  # even a busy GPU has a gap after each kernel
 _MIN_HOST_SHARE = 0.05

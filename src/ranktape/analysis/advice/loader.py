@@ -6,10 +6,10 @@ import numpy as np
 
 from ranktape.analysis.advice.advice import Advice
 from ranktape.analysis.advice.context import AdviceContext
-from ranktape.analysis.findings import duration
 from ranktape.arrays.grouping import FloatArray
 from ranktape.model.breakdown.dataloader_wait import DataloaderWait
 from ranktape.model.breakdown.tracks import WORK, TimeCategory
+from ranktape.util.wording import duration
 
 _DATA = WORK.index("data")
 _SLOW_START = 3  # times the other batches' mean

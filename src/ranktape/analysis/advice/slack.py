@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ranktape.analysis.advice.context import MIN_SHARE, AdviceContext
-from ranktape.analysis.findings import duration
 from ranktape.arrays.grouping import FloatArray
 from ranktape.model.breakdown.tracks import TimeCategory
+from ranktape.util.wording import duration
 
 _MIN_LATENT_SHARE = 0.1
 _NEARLY_ALL = 0.8

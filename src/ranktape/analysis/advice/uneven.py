@@ -6,9 +6,9 @@ import numpy as np
 
 from ranktape.analysis.advice.advice import Advice
 from ranktape.analysis.advice.context import AdviceContext
-from ranktape.analysis.findings import duration
 from ranktape.arrays.grouping import FloatArray
 from ranktape.model.breakdown.tracks import WORK, TimeCategory
+from ranktape.util.wording import duration
 
 _MIN_STEPS, _MIN_LONG = 8, 3
 _LONG = 0.25  # of the usual step, on top of it
@@ -63,6 +63,8 @@ def advise(scene: AdviceContext, claimed_ns: FloatArray) -> Iterator[Advice]:
     )
     shown = ", ".join(map(str, numbers[:5])) + (" and more" if len(numbers) > 5 else "")
     evidence = [f"They are steps {shown}, and most of the extra time is in {place}."]
-    yield scene.advice(
+    advice = scene.advice(
         "uneven_steps", summary, change, evidence, saving_ns, long_steps=len(numbers), phase=phase
     )
+    advice.shows_in_worst_step = True
+    yield advice

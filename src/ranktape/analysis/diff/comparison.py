@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from ranktape.analysis.diff.changes import MIN_STEPS, Change, Measure, has_new_pauses
-from ranktape.analysis.findings import counted, duration, named_ranks
 from ranktape.analysis.summaries import phase_columns, step_facts
 from ranktape.arrays.grouping import FloatArray
 from ranktape.model.breakdown.job import JobBreakdown, compute_breakdown
@@ -19,8 +17,8 @@ from ranktape.model.steps.finder import find_more_steps
 from ranktape.store.caveats import DAMAGE_CODES
 from ranktape.store.run import Run
 from ranktape.util.errors import RanktapeError
-
-Row = dict[str, Any]
+from ranktape.util.queries import Row
+from ranktape.util.wording import counted, duration, named_ranks
 
 _MAX_LANES, _MAX_STEPS = 4, 200
 _MIN_LISTED = 0.01  # of a step

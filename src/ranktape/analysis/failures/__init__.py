@@ -1,7 +1,7 @@
 """Explains a job that hangs or has died. docs/hangs.md gives the rules."""
 
 from ranktape.analysis.failures.deaths import SIGABRT, SIGTERM, Deaths
-from ranktape.analysis.failures.describe import agreeing, portrayed, who
+from ranktape.analysis.failures.describe import portrayed, who
 from ranktape.analysis.failures.final_state import SECOND, SHUTDOWN_NS, FinalState
 from ranktape.analysis.failures.hangs import explain_stall, stalled_waits
 from ranktape.analysis.failures.mismatches import find_mismatch
@@ -12,8 +12,9 @@ from ranktape.analysis.failures.standstills import (
 )
 from ranktape.analysis.failures.waits import Chains, Wait, find_waits
 from ranktape.analysis.failures.workers import find_stuck_workers
-from ranktape.analysis.findings import Finding, capitalised, duration
+from ranktape.analysis.findings import Finding
 from ranktape.store.run import Run
+from ranktape.util.wording import agreeing, capitalised, duration
 
 
 def find_failures(run: Run, attempt: int) -> list[Finding]:

@@ -2,17 +2,11 @@
 
 from collections import defaultdict
 
-from ranktape.analysis.failures.describe import (
-    agreeing,
-    call_of,
-    ending,
-    portrayed,
-    whereabouts,
-    who,
-)
+from ranktape.analysis.failures.describe import call_of, ending, portrayed, whereabouts, who
 from ranktape.analysis.failures.final_state import SECOND, SHUTDOWN_NS, FinalState, Rank
 from ranktape.analysis.failures.waits import Wait
-from ranktape.analysis.findings import Finding, capitalised, named_ranks
+from ranktape.analysis.findings import Finding
+from ranktape.util.wording import agreeing, capitalised, named_ranks
 
 SIGHUP, SIGINT, SIGABRT, SIGKILL, SIGTERM = 1, 2, 6, 9, 15  # as on the job's Linux
 _ASKED_TO_END = (SIGHUP, SIGINT, SIGTERM)

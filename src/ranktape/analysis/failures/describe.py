@@ -2,12 +2,13 @@
 
 import re
 import signal
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ranktape.analysis.failures.final_state import NO_RANK, FinalState, Rank
 from ranktape.analysis.failures.waits import Wait
-from ranktape.analysis.findings import Finding, capitalised, duration, named_places, named_ranks
+from ranktape.analysis.findings import Finding
+from ranktape.util.wording import capitalised, duration, named_places, named_ranks
 
 _CAUSES = {
     "data": "data",
@@ -34,10 +35,6 @@ def who(ranks: Sequence[Rank]) -> str:
         return "the process"
     places = named_places([rank.node for rank in ranks], [rank.pod for rank in ranks])
     return named_ranks([rank.rank for rank in ranks]) + (places and f" ({places})")
-
-
-def agreeing(subjects: Collection[object], one: str, several: str) -> str:
-    return one if len(subjects) == 1 else several
 
 
 def call_of(wait: Wait) -> str:

@@ -2,17 +2,11 @@
 
 from ranktape.analysis.failures import benign_pauses
 from ranktape.analysis.failures.benign_pauses import Excuse
-from ranktape.analysis.failures.describe import (
-    agreeing,
-    call_of,
-    ending,
-    portrayed,
-    whereabouts,
-    who,
-)
+from ranktape.analysis.failures.describe import call_of, ending, portrayed, whereabouts, who
 from ranktape.analysis.failures.final_state import SECOND, FinalState, Rank
 from ranktape.analysis.failures.waits import Chains, Wait
-from ranktape.analysis.findings import Finding, capitalised, duration, named_ranks
+from ranktape.analysis.findings import Finding
+from ranktape.util.wording import agreeing, capitalised, duration, named_ranks
 
 _CLOCK_ERROR_NS = 2 * SECOND  # between hosts
 _FROZEN_NS = 5 * SECOND

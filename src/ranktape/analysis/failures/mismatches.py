@@ -3,7 +3,8 @@
 from ranktape.analysis.failures.describe import portrayed, whereabouts, who
 from ranktape.analysis.failures.final_state import FinalState
 from ranktape.analysis.failures.waits import Wait
-from ranktape.analysis.findings import Finding, capitalised, named_ranks
+from ranktape.analysis.findings import Finding
+from ranktape.util.wording import capitalised, named_ranks
 
 
 def find_mismatch(scene: FinalState, waits: list[Wait]) -> Finding | None:

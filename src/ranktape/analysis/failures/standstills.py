@@ -1,10 +1,11 @@
 """Jobs that stand still outside any collective: while the ranks meet, or all in their own code."""
 
 from ranktape.analysis.failures.benign_pauses import STARTING, excuse_of
-from ranktape.analysis.failures.describe import agreeing, phase_of, portrayed, whereabouts, who
+from ranktape.analysis.failures.describe import phase_of, portrayed, whereabouts, who
 from ranktape.analysis.failures.final_state import NO_RANK, SECOND, FinalState, Rank
 from ranktape.analysis.failures.waits import is_communicating
-from ranktape.analysis.findings import Finding, capitalised, duration, named_ranks
+from ranktape.analysis.findings import Finding
+from ranktape.util.wording import agreeing, capitalised, duration, named_ranks
 
 _LIVE_RENDEZVOUS_NS, _ENDED_RENDEZVOUS_NS = 5 * SECOND, 3 * SECOND // 2
 _SLOW_START_NS = 10 * SECOND

@@ -1,9 +1,10 @@
 """TensorFlow's workers that stand still. Their waits are unseen, but not who is inside a step."""
 
 from ranktape.analysis.failures.benign_pauses import excuse_of
-from ranktape.analysis.failures.describe import agreeing, portrayed, whereabouts, who
+from ranktape.analysis.failures.describe import portrayed, whereabouts, who
 from ranktape.analysis.failures.final_state import SECOND, SHUTDOWN_NS, FinalState, Rank
-from ranktape.analysis.findings import Finding, capitalised, duration, named_ranks
+from ranktape.analysis.findings import Finding
+from ranktape.util.wording import agreeing, capitalised, duration, named_ranks
 
 _MIN_SILENCE_NS = 5 * SECOND
 

@@ -1,40 +1,57 @@
-"""Gathers the data of the report's page."""
+"""Gathers all that the report's page shows."""
 
+from dataclasses import dataclass
+
+from ranktape.analysis.analysis import Analysis
+from ranktape.analysis.digest import culprits_of
 from ranktape.analysis.page.bins import clipped
 from ranktape.analysis.page.lateness import lateness_map, step_curve
 from ranktape.analysis.page.metrics import metric_charts
 from ranktape.analysis.page.model import model_times
-from ranktape.analysis.page.ranks import culprits_of, gpu_rows, rank_rows
-from ranktape.analysis.report import NAMES_ON_PAGE, Report, Row, top_names
-from ranktape.model.breakdown.job import JobBreakdown
-from ranktape.model.breakdown.step_matrix import align_steps
-from ranktape.model.compute.rules import Rules
-from ranktape.store.run import Run
+from ranktape.analysis.page.ranks import gpu_rows, rank_rows
+from ranktape.analysis.report import NameTotal, Report
+from ranktape.analysis.timeline.excerpts import take_excerpts
+from ranktape.analysis.totals import NAMES_ON_PAGE
+from ranktape.util.queries import Row
 
 
-def gather_contents(run: Run, breakdown: JobBreakdown, report: Report, rules: Rules) -> Row:
-    """`report` is `report_on` this run and survey, whose totals and sample are used again."""
-    matrix = align_steps(breakdown)
-    culprits = culprits_of(report)
+@dataclass(frozen=True)
+class PageContents:
+    """`charts` and `excerpts` are for the page's scripts, which declare their types."""
+
+    report: Report
+    charts: Row  # `Contents` in contents.js
+    excerpts: Row | None  # for `mountExcerpts` in excerpts.js; None if there is nothing to draw
+
+
+def gather_contents(analysis: Analysis, top: int = 10) -> PageContents:
+    run, report = analysis.run, analysis.report(top)
+    breakdown, matrix, peers = analysis.breakdown, analysis.matrix, analysis.peers
+    culprits, names = culprits_of(report), analysis.top_names(NAMES_ON_PAGE)
     [(origin_ns,)] = run.sql("select coalesce(min(start_ns), 0) from processes")
-    return {
+    charts = {
         "origin_ns": str(origin_ns),
         "ranks": rank_rows(report["ranks"], culprits),
         "gpus": gpu_rows(report["gpu_time"], culprits),
         "steps": matrix and step_curve(matrix),
-        "lateness": matrix and lateness_map(breakdown, matrix, culprits, origin_ns),
-        "model": model_times(run, breakdown, matrix, report, rules),
-        "totals": _totals(breakdown),
+        "lateness": matrix
+        and peers
+        and lateness_map(breakdown, matrix, peers, culprits, origin_ns),
+        "model": model_times(analysis),
+        "totals": {
+            "operators": list(map(_total, names["operators"])),
+            "kernels": list(map(_total, names["kernels"])),
+            "ranges": list(map(_total, names["ranges"])),
+        },
         "collectives": report["collectives"],
-        "metrics": metric_charts(run, breakdown.attempt, culprits, origin_ns),
+        "metrics": metric_charts(run, analysis.attempt, culprits, origin_ns),
     }
+    return PageContents(report, charts, take_excerpts(analysis))
 
 
-def _totals(breakdown: JobBreakdown) -> dict[str, list[Row]]:
-    totals: dict[str, list[Row]] = {"operators": [], "kernels": [], "ranges": []}
-    for row in top_names(breakdown, NAMES_ON_PAGE):
-        kind, domain, name = row.pop("kind"), row.pop("domain"), row["name"] or ""
-        table = {"op": "operators", "kernel": "kernels"}.get(kind, "ranges")
-        name = f"{domain}:{name}" if domain and table == "ranges" else name
-        totals[table].append({**row, "name": clipped(name)})
-    return totals
+def _total(total: NameTotal) -> NameTotal:
+    shown = total.copy()
+    shown.pop("kind", None)
+    domain, name = shown.pop("domain", None), total["name"] or ""
+    shown["name"] = clipped(f"{domain}:{name}" if domain else name)
+    return shown

@@ -5,12 +5,12 @@ from functools import reduce
 import numpy as np
 
 from ranktape.analysis.page.bins import bin_size, in_ms, worst_cells
-from ranktape.analysis.report import Row
 from ranktape.analysis.stragglers.peers import Peers
 from ranktape.arrays.grouping import IntArray
 from ranktape.model.breakdown.job import JobBreakdown
 from ranktape.model.breakdown.step_matrix import StepMatrix
 from ranktape.model.breakdown.tracks import WORK
+from ranktape.util.queries import Row
 
 MAX_ROWS, MAX_COLUMNS = 128, 256
 _MAX_LISTED = 6
@@ -30,12 +30,10 @@ def step_curve(matrix: StepMatrix) -> Row:
 
 
 def lateness_map(
-    breakdown: JobBreakdown, matrix: StepMatrix, culprits: set[int], origin_ns: int
-) -> Row | None:
+    breakdown: JobBreakdown, matrix: StepMatrix, peers: Peers, culprits: set[int], origin_ns: int
+) -> Row:
     """Lateness is a lane's own work, without waits, less the median of its peers'."""
-    if len(matrix.tracks) < 2:
-        return None
-    excess = Peers(matrix, breakdown.matches).over_others()
+    excess = peers.over_others
     late_ns, names = excess.total, _names(breakdown, matrix)
     height, width = bin_size(len(names), MAX_ROWS), bin_size(len(matrix.numbers), MAX_COLUMNS)
     tracks, steps = worst_cells(late_ns, height, width)

@@ -1,9 +1,8 @@
 """Each sampled metric over time: its range over all who have it, and a few of their lines."""
 
 from ranktape.analysis.page.bins import clipped
-from ranktape.analysis.report import Row
 from ranktape.store.run import Run
-from ranktape.util.queries import load_query
+from ranktape.util.queries import Row, load_query
 
 _MAX_METRICS, _MAX_LINES, MAX_BINS = 48, 8, 200
 

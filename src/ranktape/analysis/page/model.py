@@ -1,29 +1,23 @@
 """The time of each operator of the model and of its kernels, in a sample of the job."""
 
+from ranktape.analysis.analysis import Analysis
 from ranktape.analysis.page.bins import clipped
-from ranktape.analysis.report import Report, Row
-from ranktape.model.breakdown.job import JobBreakdown
-from ranktape.model.breakdown.step_matrix import StepMatrix
-from ranktape.model.compute.rules import Rules
+from ranktape.analysis.report import Report
 from ranktape.model.operators.sample import PREFIX, take_host_sample
-from ranktape.store.run import Run
-from ranktape.util.queries import load_query
+from ranktape.util.queries import Row, load_query
 
 MAX_OPERATORS, MAX_KERNELS = 2500, 5000
 
 
-def model_times(
-    run: Run, breakdown: JobBreakdown, matrix: StepMatrix | None, report: Report, rules: Rules
-) -> Row | None:
+def model_times(analysis: Analysis) -> Row | None:
     """Times are sums over the sample, on the GPU if the job has work there."""
-    if on_gpu := bool(report["compute"]):
-        steps = report["compute"]["sample"]["steps"]
-    elif _may_have_operators(report) and (
-        sample := take_host_sample(run, breakdown, matrix, rules)
-    ):
-        steps = sample.steps
-    else:
+    run, on_gpu = analysis.run, analysis.sample is not None
+    sample = analysis.sample
+    if not sample and _may_have_operators(analysis.report()):
+        sample = take_host_sample(run, analysis.breakdown, analysis.matrix, analysis.rules)
+    if not sample:
         return None
+    steps = sample.steps
 
     def ask(name: str, **fragments: object) -> list[Row]:
         chosen = "step is not null" if steps else "true"
@@ -47,6 +41,5 @@ def model_times(
 
 def _may_have_operators(report: Report) -> bool:
     """Other profilers' captures hold operators as NVTX ranges."""
-    return bool(report["job"]) and bool(
-        report["job"]["formats"] != ["tape"] or report["operators"] or report["steps"]
-    )
+    job = report["job"]
+    return bool(job and (job["formats"] != ["tape"] or report["operators"] or report["steps"]))

@@ -3,22 +3,23 @@
 from collections.abc import Callable
 from typing import Any
 
+from ranktape.analysis.digest import gpu_periods
 from ranktape.analysis.page.bins import bin_size, clipped, worst_of
-from ranktape.analysis.report import Report, Row
+from ranktape.analysis.report import GpuTimeRow, GpuTimes, Owner, RankRow
 from ranktape.model.breakdown.tracks import WORK
+from ranktape.util.queries import Row
 
 _MAX_ROWS, _MAX_BARS = 2048, 16
 
 
-def culprits_of(report: Report) -> set[int]:
-    return {rank for it in report["findings"] for rank in it["ranks"]}
-
-
-def rank_rows(ranks: list[Row], culprits: set[int]) -> Row:
+def rank_rows(ranks: list[RankRow], culprits: set[int]) -> Row:
     rows = [
         {
             **_owner(rank, culprits),
-            **{key: rank[key] for key in ("state", "steps", "collectives", "entered_last")},
+            "state": rank["state"],
+            "steps": rank["steps"],
+            "collectives": rank["collectives"],
+            "entered_last": rank["entered_last"],
             "host": rank["host"] and clipped(rank["host"]),
             "step_ms": rank["step_ms"],
             "parts": _phases(rank),
@@ -28,7 +29,7 @@ def rank_rows(ranks: list[Row], culprits: set[int]) -> Row:
     return _bounded(rows, lambda row: sum(row["parts"][phase] or 0 for phase in WORK))
 
 
-def _phases(rank: Row) -> Row:
+def _phases(rank: RankRow) -> Row:
     """`unsplit` is time in collectives that is not known as a wait or a transfer."""
     phases = {**rank["phases_ms"], "wait": rank["wait_ms"], "transfer": rank["transfer_ms"]}
     whole = phases.pop("collective")
@@ -36,14 +37,14 @@ def _phases(rank: Row) -> Row:
     return _rounded({**phases, "unsplit": rest})
 
 
-def gpu_rows(gpus: list[Row], culprits: set[int]) -> Row:
-    period = "step" if any(row["step"] for row in gpus) else "whole"
-    rows = [_gpu(row, row[period], culprits) for row in gpus if row[period]]
+def gpu_rows(gpus: list[GpuTimeRow], culprits: set[int]) -> Row:
+    period, shown = gpu_periods(gpus)
+    rows = [_gpu(gpu, times, culprits) for gpu, times in shown]
     return {**_bounded(rows, lambda row: -row["parts"]["communication"]), "period": period}
 
 
-def _gpu(gpu: Row, times: Row, culprits: set[int]) -> Row:
-    """Its parts add up to its span."""
+def _gpu(gpu: GpuTimeRow, times: GpuTimes, culprits: set[int]) -> Row:
+    """A GPU's parts add up to its span."""
     exposed = times["communication_ms"] - times["overlap_ms"]
     parts = {
         "compute": times["compute_ms"] - times["overlap_ms"],
@@ -62,13 +63,13 @@ def _gpu(gpu: Row, times: Row, culprits: set[int]) -> Row:
     }
 
 
-def _owner(row: Row, culprits: set[int]) -> Row:
+def _owner(row: Owner, culprits: set[int]) -> Row:
     name = f"pid {row['pid']}" if row["rank"] is None else f"rank {row['rank']}"
     return {"name": name, "is_culprit": row["rank"] in culprits}
 
 
 def _rounded(times_ms: Row) -> Row:
-    return {name: it and round(it, 4) for name, it in times_ms.items()}
+    return {name: ms and round(ms, 4) for name, ms in times_ms.items()}
 
 
 def _bounded(rows: list[Row], own_time: Callable[[Row], float]) -> Row:

@@ -2,8 +2,8 @@
 
 from ranktape.analysis.diff.comparison import Side
 from ranktape.analysis.page.lateness import step_curve
-from ranktape.analysis.report import Row
 from ranktape.analysis.summaries import phase_columns
+from ranktape.util.queries import Row
 
 
 def side_contents(side: Side) -> Row:

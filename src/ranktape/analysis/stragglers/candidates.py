@@ -41,7 +41,7 @@ class Candidate:
 class Search:
     def __init__(self, peers: Peers, step_ns: float, on_gpu: bool) -> None:
         self._peers, self._step_ns, self._on_gpu = peers, step_ns, on_gpu
-        self._excess = peers.over_others()
+        self._excess = peers.over_others
         self._rise, self._sudden = peers.over_itself()
         # With two lanes that take turns, the excess is all signal, but the quick steps are not.
         self._calm_ns = 1.5 * max(

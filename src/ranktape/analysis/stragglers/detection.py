@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ranktape.analysis.findings import Finding, capitalised, duration, named_ranks
+from ranktape.analysis.findings import Finding
+from ranktape.analysis.report import ReplayFacts
 from ranktape.analysis.stragglers.candidates import Candidate, Search
 from ranktape.analysis.stragglers.peers import Peers
 from ranktape.analysis.stragglers.replay import Replay, Scenario
@@ -15,6 +16,7 @@ from ranktape.model.breakdown.job import JobBreakdown
 from ranktape.model.breakdown.step_matrix import StepMatrix
 from ranktape.model.breakdown.tracks import OTHER, TimeCategory
 from ranktape.store.run import Run
+from ranktape.util.wording import capitalised, duration, named_ranks
 
 _MIN_COST, _MIN_UNEVEN_COST = 0.04, 0.2  # of a step
 _MIN_UNEVEN_ON_HOSTS_NS = 40e6
@@ -28,7 +30,8 @@ _RARE = 0.3  # of the steps
 class StragglerResult:
     findings: list[Finding] = field(default_factory=list)
     noise_ns: float = 0
-    replay: dict[str, float] | None = None
+    replay: ReplayFacts | None = None
+    peers: Peers | None = None  # the comparison that the findings rest on
 
 
 def find_stragglers(run: Run, breakdown: JobBreakdown, matrix: StepMatrix) -> StragglerResult:
@@ -45,7 +48,10 @@ def find_stragglers(run: Run, breakdown: JobBreakdown, matrix: StepMatrix) -> St
 
 def _judge(run: Run, breakdown: JobBreakdown, matrix: StepMatrix, peers: Peers) -> StragglerResult:
     search = Search(peers, float(np.median(matrix.step_ns)), matrix.on_gpu)
-    case, judgement = Case(run, breakdown, matrix, peers), StragglerResult(noise_ns=search.noise_ns)
+    case, judgement = (
+        Case(run, breakdown, matrix, peers),
+        StragglerResult(noise_ns=search.noise_ns, peers=peers),
+    )
     suspects = search.suspects()
     suspects.sort(
         key=lambda candidate: -(candidate.excess.total * candidate.hits).max(axis=0).sum()
@@ -112,7 +118,7 @@ def _over_all_steps(case: Case, suspect: Candidate, price: Price, replayed: Bool
     )
 
 
-def _in_all(replay: Replay, peers: Peers) -> dict[str, float]:
+def _in_all(replay: Replay, peers: Peers) -> ReplayFacts:
     base = peers.unrecorded_waits
     scenarios = [Scenario(base), Scenario(base + peers.over_mean(), evens=True)]
     as_it_was, balanced = replay.step_ns(scenarios).tolist()

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ranktape.analysis.findings import duration
 from ranktape.analysis.stragglers.causes import Cause
 from ranktape.arrays.grouping import IntArray
 from ranktape.model.breakdown.step_matrix import StepMatrix
@@ -15,6 +14,7 @@ from ranktape.model.breakdown.time_by_name import Cost, Name, noun, shown, time_
 from ranktape.store.pushdown import of_processes
 from ranktape.store.run import Run
 from ranktape.util.queries import load_query
+from ranktape.util.wording import duration
 
 _MAX_STEPS, _MAX_PLACES = 100, 3
 _EXPLAINS = 0.6  # of the excess

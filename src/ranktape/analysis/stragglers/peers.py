@@ -108,6 +108,7 @@ class Peers:
         self.unrecorded_waits[:, :, HELD] = self._work[:, :, HELD] * is_wait
         self._work -= self.unrecorded_waits
 
+    @cached_property
     def over_others(self) -> Excess:
         """Against the median of the others in the same role, or else of all the others."""
         usual = _median_of_others(self._work)

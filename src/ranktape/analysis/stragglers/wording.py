@@ -4,23 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ranktape.analysis.findings import (
-    Finding,
-    capitalised,
-    counted,
-    duration,
-    named_places,
-    named_ranks,
-)
+from ranktape.analysis.findings import Finding
 from ranktape.analysis.stragglers.candidates import Candidate
 from ranktape.analysis.stragglers.causes import IN_TENSORFLOW, cause_of
 from ranktape.analysis.stragglers.evidence import Comparison, gather
 from ranktape.analysis.stragglers.peers import Peers
-from ranktape.jobs.overview import as_runs
 from ranktape.model.breakdown.job import JobBreakdown
 from ranktape.model.breakdown.step_matrix import StepMatrix
 from ranktape.model.breakdown.tracks import WORK
 from ranktape.store.run import Run
+from ranktape.util.wording import as_runs, capitalised, counted, duration, named_places, named_ranks
 
 _MAX_PEERS, _MAX_STEPS_LISTED = 3, 1000
 

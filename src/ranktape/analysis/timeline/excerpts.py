@@ -1,18 +1,15 @@
 """A few stretches of the timeline, small enough to go into the report's page."""
 
 import contextlib
-from typing import Any
 
 import numpy as np
 
+from ranktape.analysis.analysis import Analysis
 from ranktape.analysis.timeline.places import Place, find_places
 from ranktape.analysis.timeline.rows import level_for, merged
 from ranktape.analysis.timeline.timeline import Timeline
-from ranktape.model.breakdown.job import JobBreakdown
-from ranktape.model.breakdown.step_matrix import align_steps
 from ranktape.store.run import Run
-
-Row = dict[str, Any]
+from ranktape.util.queries import Row
 
 _MAX_ROWS = 90_000  # in all the places; about 3 MB
 _MAX_EVENTS = 1_000_000  # that are read for one
@@ -22,12 +19,15 @@ _MAX_IN_FULL = 8
 _FINEST_PIXELS = 1 << 17
 
 
-def take_excerpts(run: Run, survey: JobBreakdown, report: Row) -> Row | None:
-    """For `mountExcerpts` in excerpts.js. None if there is nothing to draw."""
-    places, links = find_places(run, align_steps(survey), report) if report["job"] else ([], {})
+def take_excerpts(analysis: Analysis) -> Row | None:
+    """The data for `mountExcerpts` in excerpts.js. None if there is nothing to draw."""
+    if not analysis.job:
+        return None
+    run, attempt, faults = analysis.run, analysis.attempt, analysis.verdict.findings
+    places, links = find_places(run, attempt, analysis.matrix, faults, analysis.advice)
     if not places:
         return None
-    excerpts = [_excerpt(run, place, survey.attempt, _MAX_ROWS // len(places)) for place in places]
+    excerpts = [_excerpt(run, place, attempt, _MAX_ROWS // len(places)) for place in places]
     return {"origin_ns": excerpts[0]["outline"]["origin_ns"], "places": excerpts, "links": links}
 
 

@@ -12,9 +12,8 @@ from ranktape.analysis.timeline.timeline import Timeline
 from ranktape.arrays.grouping import groups_of
 from ranktape.model.collectives.calls import NAMES
 from ranktape.store.pushdown import of_processes
+from ranktape.util.queries import Row
 from ranktape.util.times import NEVER
-
-Row = dict[str, Any]
 
 _MAX_NAMES = 500
 _MAX_RELATED = 12

@@ -1,18 +1,20 @@
 """The stretches of a timeline that show what the report says."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from ranktape.analysis.findings import duration, named_ranks
+from ranktape.analysis.advice import Advice
+from ranktape.analysis.findings import Finding
+from ranktape.analysis.kinds import OpensAt, kind_named
 from ranktape.analysis.timeline.fetching import timeline_query
 from ranktape.arrays.grouping import IntArray
 from ranktape.model.breakdown.step_matrix import StepMatrix
 from ranktape.store.run import Run
+from ranktape.util.wording import duration, named_ranks
 
 _MARGIN = 0.06
-_MAX_STRAGGLERS = 3  # that get a step of their own
+_MAX_DELAYS = 3  # that get a step of their own
 _STEPS_AROUND_A_STOP = 2
 
 
@@ -26,58 +28,52 @@ class Place:
 
 
 def find_places(
-    run: Run, matrix: StepMatrix | None, report: dict[str, Any]
+    run: Run, attempt: int, matrix: StepMatrix | None, faults: list[Finding], advice: list[Advice]
 ) -> tuple[list[Place], dict[str, list[str]]]:
-    """Also the id of the place for each finding and each advice."""
-    findings = report["findings"]
-    stragglers = [finding for finding in findings if finding["kind"] == "straggler"]
-    stops = [finding for finding in findings if finding["kind"] != "straggler"]
-    places = [_standstill(run, report["job"]["attempt"], _ranks_of(stops))] if stops else []
-    own: list[Place] = []  # of the first stragglers
+    """The places, and the id of the place for each fault and for each advice."""
+    stops = [fault for fault in faults if kind_named(fault.kind).opens_at is OpensAt.STOP]
+    delays = [fault for fault in faults if fault not in stops]
+    places = [_standstill(run, attempt, _ranks_of(stops))] if stops else []
+    own: list[Place] = []  # of the first delays
     usual: list[Place] = []
     if matrix and not matrix.is_guessed:
-        own = [
-            _typical(matrix, *straggler) for straggler in enumerate(stragglers[:_MAX_STRAGGLERS])
-        ]
+        own = [_typical(matrix, *delay) for delay in enumerate(delays[:_MAX_DELAYS])]
         usual = own or [_typical(matrix, 0, None)]
-        worst = _step(
-            matrix, "worst", "The worst step", matrix.step_ns.argmax(), _ranks_of(stragglers)
-        )
-        usual = usual + (
-            [worst] if all(place.start_ns != worst.start_ns for place in usual) else []
-        )
-    elif whole := _whole(run, _ranks_of(stragglers)):
+        worst = _step(matrix, "worst", "The worst step", matrix.step_ns.argmax(), _ranks_of(delays))
+        if all(place.start_ns != worst.start_ns for place in usual):
+            usual = [*usual, worst]
+    elif whole := _whole(run, _ranks_of(delays)):
         usual = [whole]
     places += usual
     if not places:
         return [], {"findings": [], "advice": []}
-    shown, of_stragglers = (usual or places)[0].id, (place.id for place in own)
-    links = [
-        next(of_stragglers, shown) if finding["kind"] == "straggler" else "stop"
-        for finding in findings
-    ]
-    advice = [places[-1].id if it["kind"] == "uneven_steps" else shown for it in report["advice"]]
-    return places, {"findings": links, "advice": advice}
+    shown, of_delays = (usual or places)[0].id, (place.id for place in own)
+    return places, {
+        "findings": ["stop" if fault in stops else next(of_delays, shown) for fault in faults],
+        "advice": [places[-1].id if piece.shows_in_worst_step else shown for piece in advice],
+    }
 
 
-def _typical(matrix: StepMatrix, number: int, straggler: dict[str, Any] | None) -> Place:
-    """The step of middle length, among those in which it is slow."""
-    ranks, steps = (
-        (straggler["ranks"], straggler["details"].get("steps", ())) if straggler else ([], ())
-    )
+def _typical(matrix: StepMatrix, number: int, delay: Finding | None) -> Place:
+    """The step of middle length, among those in which the delay shows."""
+    ranks, steps = (delay.ranks, delay.details.get("steps", ())) if delay else ([], ())
     is_slow = np.isin(matrix.numbers, steps)
     among = np.flatnonzero(is_slow) if is_slow.any() else np.arange(len(is_slow))
     middle = among[np.argsort(matrix.step_ns[among])[(len(among) - 1) // 2]]
     if number:
         return _step(
-            matrix, f"straggler-{number}", f"A slow step of {named_ranks(ranks)}", middle, ranks
+            matrix,
+            f"slow-{number}",
+            f"A slow step of {named_ranks(ranks) if ranks else 'the job'}",
+            middle,
+            ranks,
         )
     title = "A typical step" if 2 * len(among) > len(is_slow) else "A typical slow step"
     return _step(matrix, "typical", title, middle, ranks)
 
 
-def _ranks_of(findings: list[dict[str, Any]]) -> list[int]:
-    return list(dict.fromkeys(rank for finding in findings for rank in finding["ranks"]))
+def _ranks_of(findings: list[Finding]) -> list[int]:
+    return list(dict.fromkeys(rank for finding in findings for rank in finding.ranks))
 
 
 def _with_margins(start_ns: int, end_ns: int) -> tuple[int, int]:

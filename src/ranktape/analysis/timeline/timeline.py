@@ -18,8 +18,8 @@ from ranktape.model.steps.finder import find_more_steps
 from ranktape.store.run import Run
 from ranktape.store.time_slices import LOAD_PER_BATCH, TimeSlice, batches_by_load, slices_by_load
 from ranktape.util.errors import RanktapeError
+from ranktape.util.queries import Row
 
-Row = dict[str, Any]
 Window = tuple[int, int]
 
 _FOLDED = (Group.STEPS, Group.PHASES, Group.COLLECTIVES, Group.STREAM)

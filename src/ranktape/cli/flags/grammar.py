@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ranktape.app.messages import say
 from ranktape.cli.flags.table import EVERY, FLAGS, HONOURED, Flag, flags_of
 from ranktape.cli.flags.words import split_words
-from ranktape.cli.options import say
 from ranktape.util import limits
 from ranktape.util.errors import RanktapeError
 

@@ -6,7 +6,7 @@ import re
 import signal
 from collections.abc import Callable
 
-from ranktape.cli.export import SUFFIXES
+from ranktape.app.exports import SUFFIXES
 from ranktape.record.limits import MIN_CAP_BYTES
 from ranktape.record.plan import LONGEST_DOMAIN, LONGEST_RANGE_NAME, Trigger
 

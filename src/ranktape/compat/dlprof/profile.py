@@ -1,17 +1,14 @@
 """A job as DLProf sees it: attributed, cut into iterations, and with some of them chosen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ranktape.analysis.findings import duration
-from ranktape.analysis.report import Report, breakdown_of, report_on
+from ranktape.analysis.analysis import Analysis
 from ranktape.arrays.intervals import Intervals
 from ranktape.compat.dlprof.iterations import lay_iterations, mark_key_op
-from ranktape.jobs.overview import as_runs
-from ranktape.model.breakdown.job import JobBreakdown
 from ranktape.model.compute.rules import Rules
 from ranktape.model.operators import rates
 from ranktape.model.operators.slices import Worker, find_workers
@@ -20,6 +17,7 @@ from ranktape.model.operators.turns import Turns
 from ranktape.model.steps.finder import find_more_steps, keep_steps
 from ranktape.store.run import Run
 from ranktape.util.errors import RanktapeError
+from ranktape.util.wording import as_runs, duration
 
 _USUAL_KEY_OP = "global_step"
 _SLOW_START = 3
@@ -122,15 +120,12 @@ class Profile:
         return rates.node_totals(self.run, self.rules, chosen=self.chosen)
 
     @cached_property
-    def breakdown(self) -> JobBreakdown:
-        breakdown = breakdown_of(self.run)
+    def analysis(self) -> Analysis:
+        analysis = Analysis(self.run, rules=self.rules)
         if not self.is_whole:
-            breakdown.dataloader_wait.clear()  # which is of the whole loop
-        return breakdown
-
-    @cached_property
-    def report(self) -> Report:
-        return report_on(self.run, self.breakdown, rules=self.rules)
+            # The loader's waits are those of the whole loop.
+            analysis.breakdown = replace(analysis.breakdown, dataloader_wait={})
+        return analysis
 
 
 def _chosen_workers(run: Run, ranks: tuple[int, ...]) -> list[Worker]:

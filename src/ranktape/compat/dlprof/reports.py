@@ -42,7 +42,7 @@ class _Query:
 
 def feedback(profile: Profile) -> list[tuple[str, str]]:
     """Each problem with what to do about it, the gravest first."""
-    report, rows = profile.report, []
+    report, rows = profile.analysis.report(), []
     if profile.lost_key_op:
         instead = "the job's own steps are used" if profile.mark else "the run is one iteration"
         rows.append(
@@ -51,8 +51,9 @@ def feedback(profile: Profile) -> list[tuple[str, str]]:
                 "Give --key_op the name of a range, or an Op ID or Op Name of the detail report.",
             )
         )
-    for said, remedy in ((report["findings"], "advice"), (report["advice"], "change")):
-        rows += [(" ".join((it["summary"], *it["evidence"])), it[remedy]) for it in said]
+    said = [(row["summary"], row["evidence"], row["advice"]) for row in report["findings"]]
+    said += [(row["summary"], row["evidence"], row["change"]) for row in report["advice"]]
+    rows += [(" ".join((summary, *evidence)), remedy) for summary, evidence, remedy in said]
     if slow := profile.slow_start:
         rows.append((slow, "Leave it out with --iter_start=1."))
     return rows

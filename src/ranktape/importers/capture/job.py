@@ -8,10 +8,10 @@ from ranktape.diagnostics import Diagnostic
 from ranktape.importers.capture.facts import Capture, CapturedProcess
 from ranktape.importers.capture.ranks import Place, place_workers
 from ranktape.jobs.grouping import Launch
-from ranktape.jobs.overview import as_runs, listed
 from ranktape.runformat.identity import Identity
 from ranktape.runformat.part import Part
 from ranktape.store.process import Process, Recorded
+from ranktape.util.wording import as_runs, listed
 
 _DAY_NS = 86_400 * 10**9
 

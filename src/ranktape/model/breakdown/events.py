@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import pyarrow as pa
 
@@ -22,9 +21,7 @@ from ranktape.model.steps.phases import (
 )
 from ranktape.store.pushdown import narrowed, of_processes
 from ranktape.store.run import Run
-from ranktape.util.queries import load_query
-
-Row = dict[str, Any]
+from ranktape.util.queries import Row, load_query
 
 _SHORTEST_EXCUSE_NS = 200_000
 

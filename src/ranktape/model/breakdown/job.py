@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,9 +22,7 @@ from ranktape.model.steps.phases import by_process, phase_query
 from ranktape.store.pushdown import needs_only_landmarks
 from ranktape.store.run import Run
 from ranktape.store.subsets import Subsets
-from ranktape.util.queries import load_query
-
-Row = dict[str, Any]
+from ranktape.util.queries import Row, load_query
 
 _LOAD_IN_A_SECOND = 400_000
 
@@ -38,7 +35,6 @@ class JobBreakdown:
     tracks: list[RankTrack] = field(default_factory=list)
     gpus: list[GpuTime] = field(default_factory=list)
     dataloader_wait: dict[int, DataloaderWait] = field(default_factory=dict)  # by process
-    totals: list[Row] = field(default_factory=list)  # by name; the report leaves them for its page
 
     @property
     def clock_error_ns(self) -> int | None:

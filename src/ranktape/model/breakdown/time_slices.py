@@ -15,11 +15,8 @@ from ranktape.store.time_slices import (
     batches_by_load,
     bins_by_load,
 )
-from ranktape.util.queries import load_query
+from ranktape.util.queries import Row, load_query
 from ranktape.util.times import NEVER
-
-Row = dict[str, Any]
-
 
 _RANGES_FOR_A_KERNEL = 5  # take as much memory, since most are left unread
 _MAX_BINS, _MIN_SHIFT = 100_000, 20

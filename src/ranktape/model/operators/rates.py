@@ -2,13 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from ranktape.model.compute.rules import Rules
 from ranktape.model.operators.slices import operator_query
 from ranktape.store.run import Run
-
-Row = dict[str, Any]
+from ranktape.util.queries import Row
 
 _SUMMED = ("calls", "gpu_ns", "kernel_ns", "tensor_ns", "counted_gpu_ns", "counted_cpu_ns")
 _MIN_COUNTED = 0.9  # of the products' time; with less, a utilisation would mislead

@@ -2,7 +2,6 @@
 
 import itertools
 from collections import Counter, defaultdict
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +11,8 @@ from ranktape.arrays.nesting import SubTracks
 from ranktape.render.perfetto.packets import Packets
 from ranktape.render.perfetto.wire import integers, message, sized
 from ranktape.store.run import Run
-from ranktape.util.queries import load_query
+from ranktape.util.queries import Row, load_query
 from ranktape.util.times import NEVER
-
-Row = dict[str, Any]
 
 _LARGEST_PID = 1 << 22
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ranktape.analysis.curves import Curves
+from ranktape.analysis.digest import gpu_idle_share
 from ranktape.analysis.report import Report
 from ranktape.render.files import EVENT_FILE, replacing_all
 from ranktape.render.tensorboard import events
@@ -37,23 +38,21 @@ def _rank_events(curves: Curves) -> Iterator[bytes]:
 
 
 def _job_events(report: Report) -> Iterator[bytes]:
-    compute, steps = report["compute"] or {}, report["steps"] or {}
+    compute, steps, idle = report["compute"], report["steps"], gpu_idle_share(report)
     shares = {
-        "tensor_core": compute.get("tensor_core_share"),
-        "mfu": compute.get("mfu"),
-        "gpu_busy": _busy_share(report),
+        "tensor_core": compute["tensor_core_share"] if compute else None,
+        "mfu": compute["mfu"] if compute else None,
+        "gpu_busy": None if idle is None else 1 - idle,
     }
     figures = {
-        "mean_step_ms": steps.get("mean_ms"),
-        "tflops": compute.get("tflops"),
-        **{f"{name}_percent": it and 100 * it for name, it in shares.items()},
+        "mean_step_ms": steps["mean_ms"] if steps else None,
+        "tflops": compute["tflops"] if compute else None,
+        **{f"{name}_percent": share and 100 * share for name, share in shares.items()},
     }
-    values = [events.scalar(f"summary/{tag}", it) for tag, it in figures.items() if it is not None]
+    values = [
+        events.scalar(f"summary/{tag}", value)
+        for tag, value in figures.items()
+        if value is not None
+    ]
     yield events.header(time.time())
-    yield events.event(time.time(), 0, [*values, *(events.text(*it) for it in pages(report))])
-
-
-def _busy_share(report: Report) -> float | None:
-    times = [it["step"] or it["whole"] for it in report["gpu_time"]]
-    span_ms = sum(it["span_ms"] for it in times)
-    return 1 - sum(it["idle_ms"] for it in times) / span_ms if span_ms else None
+    yield events.event(time.time(), 0, [*values, *(events.text(*page) for page in pages(report))])

@@ -3,18 +3,20 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from ranktape.analysis.report import Report, Row
+from ranktape.analysis.digest import conclusions
+from ranktape.analysis.report import NameTotal, Report
 from ranktape.render.advice_text import no_advice, saving
-from ranktape.render.blocks import MAX_ROWS, milliseconds, shortened, who
+from ranktape.render.blocks import MAX_ROWS, milliseconds, who
 from ranktape.render.compute_text import sentences
 from ranktape.render.plain import for_terminal
 from ranktape.store.schema import PHASES
+from ranktape.util.wording import shortened
 
 _MARKUP = re.compile(r"[&<>\\`*_\[\]|#!~]")
 
 
 def _plain(text: object) -> str:
-    return _MARKUP.sub(lambda it: f"&#{ord(it[0])};", for_terminal(str(text)))
+    return _MARKUP.sub(lambda match: f"&#{ord(match[0])};", for_terminal(str(text)))
 
 
 def _table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
@@ -30,23 +32,23 @@ def _said(summary: str, evidence: list[str], remedy: str) -> str:
 
 def pages(report: Report) -> Iterator[tuple[str, str]]:
     """TensorBoard sorts them by their tags."""
-    findings = report["findings"] or [{"evidence": [], **report["verdict"]}]
+    findings = conclusions(report)
     said = [
         _said(finding["summary"], finding["evidence"], finding["advice"]) for finding in findings
     ]
     yield (
         "report/1_verdict",
-        "\n\n".join([*said, *(_plain(it["summary"]) for it in report["notes"])]),
+        "\n\n".join([*said, *(_plain(row["summary"]) for row in report["notes"])]),
     )
     advice = [
-        _said(it["summary"], it["evidence"], f"{saving(it)}: {it['change']}")
-        for it in report["advice"]
+        _said(row["summary"], row["evidence"], f"{saving(row)}: {row['change']}")
+        for row in report["advice"]
     ]
     yield "report/2_advice", "\n\n".join(advice) or no_advice(report)
-    if timed := [it for it in report["ranks"] if it["step_ms"] is not None][:MAX_ROWS]:
+    if timed := [row for row in report["ranks"] if row["step_ms"] is not None][:MAX_ROWS]:
         rows = (
-            [who(it), *map(milliseconds, (it["step_ms"], *it["phases_ms"].values()))]
-            for it in timed
+            [who(row), *map(milliseconds, (row["step_ms"], *row["phases_ms"].values()))]
+            for row in timed
         )
         yield "report/3_step_time", _table(("rank", "step ms", *PHASES), rows)
     if operators := _operators(report):
@@ -54,13 +56,13 @@ def pages(report: Report) -> Iterator[tuple[str, str]]:
     if report["kernels"]:
         yield "report/5_kernels", _totals("kernel", report["kernels"])
     if report["diagnostics"]:
-        rows = ([it["severity"], it["message"], it["remedy"]] for it in report["diagnostics"])
+        rows = ([row["severity"], row["message"], row["remedy"]] for row in report["diagnostics"])
         yield "report/6_diagnostics", _table(("severity", "what happened", "what to do"), rows)
 
 
-def _totals(subject: str, rows: list[Row]) -> str:
+def _totals(subject: str, rows: list[NameTotal]) -> str:
     cells = (
-        (shortened(row["name"], 130), f"{row['calls']:,}", milliseconds(row["total_ms"]))
+        (shortened(row["name"] or "", 130), f"{row['calls']:,}", milliseconds(row["total_ms"]))
         for row in rows
     )
     return _table((subject, "calls", "total ms"), cells)
@@ -72,14 +74,14 @@ def _operators(report: Report) -> str:
         return _totals("operator", report["operators"]) if report["operators"] else ""
     rows = [
         (
-            it["type"],
-            it["direction"],
-            milliseconds(it["gpu_ms_per_step"] or it["gpu_ms"]),
-            f"{it['share']:.0%}",
-            f"{it['tensor_core_share'] or 0:.0%}",
-            milliseconds(it["tflops"]),
+            row["type"],
+            row["direction"],
+            milliseconds(row["gpu_ms_per_step"] or row["gpu_ms"]),
+            f"{row['share']:.0%}",
+            f"{row['tensor_core_share'] or 0:.0%}",
+            milliseconds(row["tflops"]),
         )
-        for it in compute["operators"]
+        for row in compute["operators"]
     ]
     time = "GPU ms a step" if compute["sample"]["steps"] else "GPU ms"
     table = _table(("operator", "pass", time, "share", "tensor cores", "TFLOP/s"), rows)

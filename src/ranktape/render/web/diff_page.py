@@ -1,16 +1,15 @@
 """A diff as one page."""
 
 from ranktape.analysis.diff.comparison import Side
-from ranktape.analysis.findings import counted, duration
 from ranktape.analysis.page.bins import clipped
 from ranktape.analysis.page.sides import side_contents
-from ranktape.analysis.report import Row
-from ranktape.jobs.overview import as_runs
 from ranktape.model.breakdown.time_by_name import noun
 from ranktape.render.web import report_words
 from ranktape.render.web.assets import render
 from ranktape.render.web.plotly_js import plotly_js
 from ranktape.render.web.report_words import Figure
+from ranktape.util.queries import Row
+from ranktape.util.wording import as_runs, counted, duration
 
 MAX_NAMES = 300
 

@@ -1,20 +1,18 @@
 """A run's summary for a notebook. It has no scripts, so it shows in an untrusted one too."""
 
-from ranktape.analysis.page.ranks import culprits_of
-from ranktape.analysis.report import build_report
+from ranktape.analysis.digest import culprits_of
+from ranktape.analysis.report import Report
 from ranktape.render.web import report_words
 from ranktape.render.web.assets import render
-from ranktape.store.run import Run
 from ranktape.store.schema import PHASES
 
 _MAX_RANKS = 8
 
 
-def summary_html(run: Run) -> str:
-    report = build_report(run)
+def summary_html(report: Report) -> str:
     culprits = culprits_of(report)
-    timed = [it for it in report["ranks"] if it["step_ms"]]
-    timed.sort(key=lambda it: it["rank"] not in culprits)
+    timed = [row for row in report["ranks"] if row["step_ms"]]
+    timed.sort(key=lambda row: row["rank"] not in culprits)
     return render(
         "report_notebook.html",
         report=report,

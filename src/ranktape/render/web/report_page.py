@@ -2,30 +2,23 @@
 
 from datetime import UTC, datetime
 
-from ranktape.analysis.page.contents import gather_contents
-from ranktape.analysis.report import Report, Row
-from ranktape.analysis.timeline.excerpts import take_excerpts
-from ranktape.model.breakdown.job import JobBreakdown
-from ranktape.model.compute.rules import Rules, load_rules
+from ranktape.analysis.page.contents import PageContents
+from ranktape.analysis.report import Report
 from ranktape.render.web import report_words
 from ranktape.render.web.assets import render
 from ranktape.render.web.plotly_js import plotly_js
 from ranktape.render.web.report_sections import lay_out, metric_groups
-from ranktape.store.run import Run
+from ranktape.util.queries import Row
 
 _OF_A_PLACE = ("id", "title", "start", "end", "ranks")
 _CHARTED = {"lateness", "steps", "gpu"}
 
 
-def report_page(
-    run: Run, breakdown: JobBreakdown, report: Report, rules: Rules | None = None
-) -> str:
-    """`report` is `report_on` this run and survey."""
-    contents = gather_contents(run, breakdown, report, rules or load_rules())
-    excerpts = take_excerpts(run, breakdown, report)
+def report_page(page: PageContents) -> str:
+    report, contents, excerpts = page.report, page.charts, page.excerpts
     sections, missing = lay_out(report, contents, bool(excerpts))
     metrics = metric_groups(contents["metrics"]["charts"])
-    has_charts = _CHARTED & sections.keys() or any(each.charts for each in metrics.values())
+    has_charts = _CHARTED & sections.keys() or any(group.charts for group in metrics.values())
     return render(
         "report.html",
         report=report,
@@ -45,7 +38,9 @@ def _verdict(report: Report, contents: Row, excerpts: Row | None) -> Row:
     """The viewer reads this out of the page."""
     places = excerpts["places"] if excerpts else []
     return {
-        **{key: report[key] for key in ("verdict", "findings", "advice")},
+        "verdict": report["verdict"],
+        "findings": report["findings"],
+        "advice": report["advice"],
         "places": [{key: place[key] for key in _OF_A_PLACE} for place in places],
         "links": excerpts["links"] if excerpts else {"findings": [], "advice": []},
         "origin_ns": (excerpts or contents)["origin_ns"],

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from ranktape.analysis.report import Report, Row
+from ranktape.analysis.report import Report
+from ranktape.util.queries import Row
 
 _MEMORY_UNIT = "B"
 # What says most about a GPU or a host comes first.

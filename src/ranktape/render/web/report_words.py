@@ -1,29 +1,30 @@
 """The words and the key figures of the report's page, and of a notebook's summary."""
 
 from collections.abc import Iterator
-from statistics import fmean
 from typing import NamedTuple
 
-from ranktape.analysis.findings import capitalised, counted, duration, named_ranks
-from ranktape.analysis.page.ranks import culprits_of
-from ranktape.analysis.report import Report, Row
-from ranktape.jobs.overview import as_runs
+from ranktape.analysis.digest import (
+    Fate,
+    conclusions,
+    culprits_of,
+    gpu_idle_share,
+    group_by_fate,
+    has_events,
+    is_damaged,
+    recorded_ranks,
+    unmatched_calls,
+    waiting_share,
+)
+from ranktape.analysis.kinds import EMPTY, OpensAt, Tone, kind_named
+from ranktape.analysis.report import FindingRow, Report, StepFacts
 from ranktape.render import compute_text, timing_text
-from ranktape.render.advice_text import saving
-from ranktape.render.damage import DAMAGE_WARNING, is_damaged
-from ranktape.render.report_text import state_of
+from ranktape.render.advice_text import saved_time, saving
+from ranktape.render.verdict_text import DAMAGE_WARNING
+from ranktape.util.queries import Row
+from ranktape.util.wording import as_runs, capitalised, counted, duration, named_ranks
 
-__all__ = ["capitalised", "counted", "named_ranks", "saving"]  # for the templates
+__all__ = ["capitalised", "counted", "named_ranks", "saved_time", "saving"]  # for the templates
 
-_STATES = {
-    "dead_rank": "Dead rank",
-    "hang": "Hang",
-    "straggler": "Straggler",
-    "balanced": "Balanced",
-    "single": "One rank",
-    "unknown": "Cannot tell",
-    "same": "No change",
-}
 _BINARY_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 
 
@@ -34,31 +35,32 @@ class Figure(NamedTuple):
     is_fault: bool = False
 
 
-def state_name(state: str) -> str:
-    return _STATES.get(state, capitalised(state.replace("_", " ")))
+def title_of(kind: str) -> str:
+    return kind_named(kind).title
+
+
+def css_class_of(name: str) -> str:
+    kind = kind_named(name)
+    return "fault" if kind.is_fault else "good" if kind.tone is Tone.GOOD else ""
 
 
 def damage_warning(report: Report) -> str | None:
     return DAMAGE_WARNING if is_damaged(report) else None
 
 
-def conclusions(report: Report) -> list[Row]:
-    """The findings; or else the verdict, in their form."""
-    verdict = report["verdict"]
-    if not _has_events(report):
-        verdict = {"state": "empty", "summary": "No events were recorded.", "advice": ""}
-        for it in report["diagnostics"][:1]:
-            verdict |= {"evidence": [f"{capitalised(it['message'])}."], "advice": it["remedy"]}
-    return report["findings"] or [{"kind": verdict["state"], "evidence": [], **verdict}]
-
-
-def _has_events(report: Report) -> bool:
-    job = report["job"]
-    return bool(job and job["ranges"]) or any(report[it] for it in ("gpus", "gpu_metrics"))
+def headlines(report: Report) -> list[FindingRow]:
+    """The conclusions. A page of no events says why, since its diagnostics are far below."""
+    if report["findings"] or has_events(report):
+        return conclusions(report)
+    [empty] = conclusions(report)
+    empty |= {"kind": EMPTY.name, "summary": "No events were recorded.", "advice": ""}
+    for cause in report["diagnostics"][:1]:
+        empty |= {"evidence": [f"{capitalised(cause['message'])}."], "advice": cause["remedy"]}
+    return [empty]
 
 
 def first_sentence(summary: str) -> tuple[str, str]:
-    """And the rest. A full stop between backticks ends nothing."""
+    """A summary's first sentence, and the rest. A full stop between backticks ends nothing."""
     end = summary.find(". ")
     while end >= 0 and summary.count("`", 0, end) % 2:
         end = summary.find(". ", end + 1)
@@ -68,73 +70,63 @@ def first_sentence(summary: str) -> tuple[str, str]:
 def key_figures(report: Report) -> Iterator[Figure]:
     if not (job := report["job"]):
         return
-    if found := [it for it in report["ranks"] if it["rank"] is not None and it["pid"] is not None]:
-        hosts = len({it["host"] for it in found} - {None})
-        missing = sum(it["state"] == "missing" for it in report["ranks"])
-        count = f"{len(found):,}" + (f" of {len(found) + missing:,}" if missing else "")
+    ranks, hosts = recorded_ranks(report)
+    if ranks:
+        missing = sum(rank["state"] == "missing" for rank in report["ranks"])
+        count = f"{ranks:,}" + (f" of {ranks + missing:,}" if missing else "")
         yield Figure("Ranks", count, (f"on {counted(hosts, 'host')}" if hosts else ""))
     if job["duration_s"] is not None:
         size = counted(job["ranges"], "range")
         yield Figure("Recorded", duration(job["duration_s"] * 1e9), size)
     if steps := report["steps"]:
         yield from _step_figures(report, steps)
-    if gpus := [it["step"] or it["whole"] for it in report["gpu_time"]]:
-        idle = sum(it["idle_ms"] for it in gpus) / (sum(it["span_ms"] for it in gpus) or 1)
+    if (idle := gpu_idle_share(report)) is not None:
         yield Figure("GPU idle", f"{idle:.0%}", "nothing runs")
     compute = report["compute"]
-    if compute and compute["tensor_core_share"] is not None and compute["unknown_share"] < 0.5:
+    if (
+        compute
+        and compute["tensor_core_share"] is not None
+        and (compute["unknown_share"] or 0) < 0.5
+    ):
         yield Figure("Tensor cores", f"{compute['tensor_core_share']:.0%}", "of kernel time")
     if compute and compute["mfu"]:
         mfu = f"{compute['mfu']:.1%}" if compute["mfu"] >= 0.001 else "< 0.1%"
         yield Figure("MFU", mfu, f"of the {compute['precision']} peak")
 
 
-def _step_figures(report: Report, steps: Row) -> Iterator[Figure]:
+def _step_figures(report: Report, steps: StepFacts) -> Iterator[Figure]:
     step_ms = steps["mean_ms"]
     label = "Guessed step" if steps["source"] in ("pattern", "kernel") else "Mean step"
     yield Figure(label, duration(step_ms * 1e6), f"over {counted(steps['timed'], 'step')}")
-    if cost_ms := next(filter(None, (it["cost_ms_per_step"] for it in report["findings"])), None):
-        yield Figure("Straggler's cost", duration(cost_ms * 1e6), "in each step", is_fault=True)
-    waits = [it["wait_ms"] for it in report["ranks"] if it["wait_ms"] is not None]
-    if any(waits):
-        yield Figure("Waiting", f"{fmean(waits) / step_ms:.0%}", "for the last rank")
+    for fault in report["findings"]:
+        if cost_ms := fault["cost_ms_per_step"]:
+            label = f"{title_of(fault['kind'])}'s cost"
+            yield Figure(label, duration(cost_ms * 1e6), "in each step", is_fault=True)
+            break
+    if (share := waiting_share(report)) is not None:
+        yield Figure("Waiting", f"{share:.0%}", "for the last rank")
 
 
-def fates(report: Report) -> list[Row]:
-    """Ranks that fared alike share a row. There are none if all finished."""
-    ranks, culprits = report["ranks"], culprits_of(report)
-    if all(rank["state"] == "finished" for rank in ranks):
+def fates(report: Report) -> list[Fate]:
+    """The rows of the table of ranks, which is left out if all finished."""
+    if all(rank["state"] == "finished" for rank in report["ranks"]):
         return []
-    alike: dict[tuple[bool, str, int, int], list[Row]] = {}
-    for it in sorted(ranks, key=lambda it: it["rank"] not in culprits):
-        fate = (it["rank"] in culprits, state_of(it), it["steps"], it["collectives"])
-        alike.setdefault(fate, []).append(it)
-    key = "pid" if ranks[0]["rank"] is None else "rank"
-    return [
-        {
-            "who": f"{key}{'s' if len(members) > 1 else ''} "
-            + as_runs(member[key] for member in members if member[key] is not None),
-            "is_culprit": is_culprit,
-            "state": state,
-            "steps": steps,
-            "collectives": collectives,
-        }
-        for (is_culprit, state, steps, collectives), members in alike.items()
-    ]
+    return group_by_fate(report["ranks"], culprits_of(report))
 
 
-def saved_time(advice: Row) -> str:
-    if advice["saving_ms_per_step"] is None:
-        return f"up to {duration(advice['saving_ms'] * 1e6)}"
-    return f"up to {duration(advice['saving_ms_per_step'] * 1e6)} a step"
+def members_of(fate: Fate) -> str:
+    noun = "pid" if fate.members[0]["rank"] is None else "rank"
+    return f"{noun}{'s' if len(fate.members) > 1 else ''} {as_runs(fate.numbers)}"
 
 
 def lateness_notes(report: Report, contents: Row) -> Iterator[str]:
     height, width = contents["lateness"]["height"], contents["steps"]["width"]
     if height * width > 1:
-        sizes = [counted(*it) for it in ((height, "rank"), (width, "step")) if it[0] > 1]
+        sizes = [
+            counted(size, noun) for size, noun in ((height, "rank"), (width, "step")) if size > 1
+        ]
         yield f"Each cell is the worst of {' and '.join(sizes)}."
-    if report["verdict"]["state"] in ("hang", "dead_rank"):
+    if kind_named(report["verdict"]["state"]).opens_at is OpensAt.STOP:
         yield "These are the steps that all ranks finished, before the job stopped."
 
 
@@ -170,8 +162,8 @@ def step_notes(report: Report) -> Iterator[str]:
     if steps := report["steps"]:
         if steps["warm_up"]:
             yield f"The warm-up, {counted(steps['warm_up'], 'step')}, is left out."
-        yield from (it.plain for it in timing_text.step_marks(steps))
-    if any(it["steps"] and it["phases_ms"]["collective"] is None for it in report["ranks"]):
+        yield from (text.plain for text in timing_text.step_marks(steps))
+    if any(rank["steps"] and rank["phases_ms"]["collective"] is None for rank in report["ranks"]):
         yield "Waits for collectives cannot be told apart, and count in other phases."
 
 
@@ -196,14 +188,14 @@ def sample_notes(report: Report, model: Row) -> Iterator[str]:
 
 
 def collective_notes(report: Report) -> Iterator[str]:
-    if unmatched := sum(it["unmatched"] for it in report["collectives"]):
+    if unmatched := unmatched_calls(report):
         yield f"{counted(unmatched, 'call')} could not be matched with another rank's."
-    yield from (it.plain for it in timing_text.clock_notes(report["clock"]))
+    yield from (text.plain for text in timing_text.clock_notes(report["clock"]))
 
 
 def quantity(value: float, unit: str) -> str:
     if unit in ("B", "B/s"):
-        power = sum(abs(value) >= 1024**it for it in range(1, len(_BINARY_UNITS)))
+        power = sum(abs(value) >= 1024**power for power in range(1, len(_BINARY_UNITS)))
         value, unit = value / 1024**power, _BINARY_UNITS[power] + unit[1:]
     elif not unit and abs(value) >= 1e6:
         value, unit = (value / 1e9, "G") if abs(value) >= 1e9 else (value / 1e6, "M")

@@ -2,7 +2,7 @@
 
 import datetime
 
-from ranktape.cli.options import say
+from ranktape.app.messages import say
 from ranktape.importers.inputs import InputSet
 from ranktape.jobs.grouping import Job, replaced_parts
 from ranktape.runformat.part import Part

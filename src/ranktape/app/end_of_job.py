@@ -7,9 +7,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ranktape.cli.options import say
-from ranktape.cli.profile import as_typed
-from ranktape.cli.wrappers import Duty, Wrappers, is_one_of_many
+from ranktape.app.messages import as_typed, say
+from ranktape.app.reporter_election import ReporterElection, ReporterRole, is_one_of_many
 from ranktape.record import copier
 from ranktape.record.collection import Recording
 from ranktape.record.forked_call import cause_of
@@ -20,9 +19,7 @@ from ranktape.util.errors import RanktapeError
 from ranktape.util.scratch import temporary_folder
 
 if TYPE_CHECKING:
-    from ranktape.analysis.report import Report
-    from ranktape.model.breakdown.job import JobBreakdown
-    from ranktape.store.run import Run
+    from ranktape.analysis.analysis import Analysis
 
 PAGE_FILE = "report.html"
 
@@ -31,7 +28,7 @@ class TraceLost(RanktapeError):
     pass
 
 
-def finish(recording: Recording, timeout_s: float) -> Duty:
+def finish(recording: Recording, timeout_s: float) -> ReporterRole:
     """Runs in a child of the supervisor, which abandons it after `timeout_s`."""
     if recording.spool:
         copier.flush(recording.spool, recording.part)
@@ -40,13 +37,15 @@ def finish(recording: Recording, timeout_s: float) -> Duty:
         raise TraceLost(f"the trace is lost: {as_typed(part.run)} was removed.")
     if not _wraps_one_rank(part) and not recording.was_reported:
         _report(recording, part, prints=True)
-        return Duty.REPORT
+        return ReporterRole.REPORT
     _convert(part)
     if recording.was_reported:
-        return Duty.NONE
-    with Wrappers(part, recording.options.output or "").duty(recording.status, timeout_s) as duty:
-        if duty in (Duty.REPORT, Duty.RENEW):
-            _report(recording, part, prints=duty is Duty.REPORT)
+        return ReporterRole.NONE
+    with ReporterElection(part, recording.options.output or "").duty(
+        recording.status, timeout_s
+    ) as duty:
+        if duty in (ReporterRole.REPORT, ReporterRole.RENEW):
+            _report(recording, part, prints=duty is ReporterRole.REPORT)
     return duty
 
 
@@ -64,8 +63,8 @@ def _convert(part: Part) -> None:
 
 
 def _report(recording: Recording, part: Part, prints: bool) -> None:
-    from ranktape.analysis.report import breakdown_of, report_on
-    from ranktape.cli.overwriting import overwrite_with
+    from ranktape.app.overwriting import overwrite_with
+    from ranktape.app.reporting import analyse
     from ranktape.importers.inputs import InputSet
     from ranktape.parallel import Resources, Workers
     from ranktape.render.progress import ShownProgress
@@ -79,11 +78,10 @@ def _report(recording: Recording, part: Part, prints: bool) -> None:
         job = loaded.job_of(part.path)
         if overwrite and job:
             overwrite = overwrite_with(loaded, job, part)
-        progress.begin("Summarising", 0)
         run = loaded.open(job)
-        breakdown = breakdown_of(run)
-        report = report_on(run, breakdown)
-    unsaid = [it for it in report["diagnostics"] if it["code"] not in recording.said]
+        analysis = analyse(run, progress)
+    report = analysis.report()
+    unsaid = [row for row in report["diagnostics"] if row["code"] not in recording.said]
     with contextlib.suppress(OSError, AttributeError):  # stderr may be closed
         if prints:
             sys.stderr.write("\n")
@@ -91,31 +89,29 @@ def _report(recording: Recording, part: Part, prints: bool) -> None:
             sys.stderr.write("\n")
     with run:
         if recording.options.stats and prints:
-            from ranktape.cli.extras import print_stats
+            from ranktape.app.job_exports import print_stats
 
             print_stats(run)
         if exports:
-            from ranktape.cli.extras import export_job
+            from ranktape.app.job_exports import export_job
 
             with ShownProgress(sys.stderr) as progress:
                 export_job(part, exports, overwrite, progress)
-        _write_page(part, recording.options, run, breakdown, report)
+        _write_page(part, recording.options, analysis)
 
 
-def _write_page(
-    part: Part, options: Collecting, run: "Run", breakdown: "JobBreakdown", report: "Report"
-) -> None:
-    """It comes last, and no failure of its own may cost anything else."""
+def _write_page(part: Part, options: Collecting, analysis: "Analysis") -> None:
+    """The page comes last, and no failure of its own may cost anything else."""
     path, cap_bytes = part.run / PAGE_FILE, options.most_bytes
     with contextlib.suppress(OSError):
         path.unlink()  # an earlier job's would be taken for this one's
     if not options.writes_page:
         return
     try:
+        from ranktape.app.reporting import page_of
         from ranktape.render.files import replacing
-        from ranktape.render.web.report_page import report_page
 
-        page = report_page(run, breakdown, report).encode(errors="backslashreplace")
+        page = page_of(analysis).encode(errors="backslashreplace")
         if cap_bytes and _size_of(part.path) + len(page) > cap_bytes:
             raise RanktapeError("--max-size leaves no room for it")
         disk = shutil.disk_usage(part.run)

@@ -25,7 +25,7 @@ _HINTED, _REPORTING, _EARLY, _REPORTED = "hinted", "reporting", "reported-early"
 _RENEWING = "renewing"
 
 
-class Duty(enum.Enum):
+class ReporterRole(enum.Enum):
     NONE = enum.auto()
     HINT = enum.auto()  # to say where the trace is, in case nobody lives to report
     REPORT = enum.auto()
@@ -36,7 +36,7 @@ def is_one_of_many(identity: Identity) -> bool:
     return identity.source in _LAUNCHERS and identity.world_size != 1
 
 
-class Wrappers:
+class ReporterElection:
     def __init__(self, part: Part, output: str) -> None:
         """`output` is the pattern that was given to -o."""
         assert part.facts is not None
@@ -46,36 +46,40 @@ class Wrappers:
         self._peers = {part: part.facts}
 
     @contextlib.contextmanager
-    def duty(self, status: int, timeout_s: float) -> Iterator[Duty]:
+    def duty(self, status: int, timeout_s: float) -> Iterator[ReporterRole]:
         """Once this wrapper's tapes are converted. `status` is its job's."""
         try:
             (self._part.path / SETTLED_FILE).touch()
             duty = self._choose(status, timeout_s)
         except OSError:
-            duty = Duty.REPORT
+            duty = ReporterRole.REPORT
         try:
             yield duty
         finally:
-            if duty is Duty.REPORT and self._is_launched:
+            if duty is ReporterRole.REPORT and self._is_launched:
                 self._claim(_REPORTED)
 
-    def _choose(self, status: int, timeout_s: float) -> Duty:
+    def _choose(self, status: int, timeout_s: float) -> ReporterRole:
         is_last = self._are_all_done()
         if not self._is_launched:
-            return Duty.REPORT if is_last and self._claim(_REPORTED) else Duty.HINT
+            return ReporterRole.REPORT if is_last and self._claim(_REPORTED) else ReporterRole.HINT
         if is_last or status:
             if self._claim(_REPORTING):
                 if not is_last and not _wait_for(self._are_all_done, _PEERS_TIMEOUT_S):
                     self._claim(_EARLY)
-                return Duty.REPORT
+                return ReporterRole.REPORT
             if status:
-                return Duty.NONE
+                return ReporterRole.NONE
             # A launcher that sees its last rank end may kill the process that reports.
             if not _wait_for(lambda: self._has(_REPORTED), 0.8 * timeout_s):
-                return Duty.HINT
+                return ReporterRole.HINT
             renews = self._has(_EARLY) and self._claim(_RENEWING)
-            return Duty.RENEW if renews else Duty.NONE
-        return Duty.HINT if not self._has(_REPORTING) and self._claim(_HINTED) else Duty.NONE
+            return ReporterRole.RENEW if renews else ReporterRole.NONE
+        return (
+            ReporterRole.HINT
+            if not self._has(_REPORTING) and self._claim(_HINTED)
+            else ReporterRole.NONE
+        )
 
     def _are_all_done(self) -> bool:
         self._peers = self._find_peers()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
-from ranktape.cli.options import say
+from ranktape.app.messages import say
 from ranktape.compat.nsys.answers import Scope, answer
 from ranktape.compat.nsys.catalog import Request
 from ranktape.compat.nsys.tables.lines import lines_of

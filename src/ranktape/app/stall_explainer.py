@@ -5,7 +5,7 @@ import hashlib
 import time
 from pathlib import Path
 
-from ranktape.cli.options import say
+from ranktape.app.messages import say
 from ranktape.record.stalls import Stall
 from ranktape.runformat.part import END_FILE, Part, list_parts
 

@@ -1,21 +1,20 @@
 """The report's `compute`: tensor cores, FLOPs, and the operators that keep the GPUs busy."""
 
 from collections import Counter
-from typing import Any
 
+from ranktape.analysis.report import Compute, GpuOperatorRow, KernelShares
 from ranktape.model.compute.rules import Rules
 from ranktape.model.operators import rates
 from ranktape.model.operators.nodes import UNLINKED
 from ranktape.model.operators.sample import PREFIX, Sample
 from ranktape.store.run import Run
-
-Row = dict[str, Any]
+from ranktape.util.queries import Row
 
 _MAX_UNKNOWN_NAMES = 5
 
 
-def kernel_shares(run: Run, rules: Rules, attempt: int) -> Row:
-    """Of all the kernels' time, not only the sample's."""
+def kernel_shares(run: Run, rules: Rules, attempt: int) -> KernelShares:
+    """The tensor cores' share of all the kernels' time, not only of the sample's."""
     times: Counter[bool | None] = Counter()
     unknown = []
     query = """select coalesce(name, ''), max(registers), sum(end_ns - start_ns) as ns from kernels
@@ -32,7 +31,7 @@ def kernel_shares(run: Run, rules: Rules, attempt: int) -> Row:
     }
 
 
-def compute_summary(run: Run, sample: Sample, attempt: int, most: int) -> Row:
+def compute_summary(run: Run, sample: Sample, attempt: int) -> Compute:
     nodes = rates.node_totals(run, sample.rules, PREFIX)
     spans = {it: end - start for it, (start, end) in sample.windows.items() if sample.steps}
     links = dict(
@@ -44,7 +43,7 @@ def compute_summary(run: Run, sample: Sample, attempt: int, most: int) -> Row:
     gpu_ns = sum(node["gpu_ns"] for node in nodes)
     linked = [row for row in rates.by_type(nodes) if row["type"] != UNLINKED and row["gpu_ns"]]
     use = rates.utilisation(run, sample.rules, nodes, spans, PREFIX)
-    flops = use.pop("flops")
+    flops = use["flops"]
     return {
         **kernel_shares(run, sample.rules, attempt),
         "sample": {"processes": len(sample.windows), "steps": sample.steps},
@@ -52,13 +51,17 @@ def compute_summary(run: Run, sample: Sample, attempt: int, most: int) -> Row:
             link: links.get(link, 0) / max(sum(links.values()), 1)
             for link in ("operator", "no_operator", "no_launch")
         },
-        **use,
+        "gpu": use["gpu"],
+        "counted_share": use["counted_share"],
+        "precision": use["precision"],
+        "tflops": use["tflops"],
+        "mfu": use["mfu"],
         "flops_per_step": flops / sample.steps if flops and sample.steps else None,
-        "operators": [_operator(row, gpu_ns, sample.steps) for row in linked[:most]],
+        "operators": [_operator(row, gpu_ns, sample.steps) for row in linked],
     }
 
 
-def _operator(row: Row, gpu_ns: int, steps: int) -> Row:
+def _operator(row: Row, gpu_ns: int, steps: int) -> GpuOperatorRow:
     return {
         "type": row["type"],
         "direction": row["direction"],

@@ -4,19 +4,36 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ranktape.analysis.findings import Finding, capitalised, counted, duration, named_ranks
+from ranktape.analysis.analysis import Analysis
+from ranktape.analysis.findings import Finding
+from ranktape.analysis.kinds import FindingKind
 from ranktape.arrays.grouping import BoolArray
-from ranktape.model.breakdown.job import JobBreakdown
 from ranktape.model.breakdown.step_matrix import StepMatrix
 from ranktape.model.breakdown.tracks import PAUSES, Durations, TimeCategory
+from ranktape.util.wording import capitalised, counted, duration, named_ranks
 
-_MIN_SHARE = 0.01  # of the run
-_ONE_OFF, _MIN_ONE_OFF_NS = 3, 200e6
+KINDS = (
+    FindingKind("warm_up", "Warm-up"),
+    FindingKind("checkpoint", "Checkpoint"),
+    FindingKind("evaluation", "Evaluation"),
+    FindingKind("long_step", "Long step"),
+    FindingKind("idle_rank", "Idle rank"),
+)
+
+_SLOW_WARM_UP = 1.5  # times the usual step; a quicker warm-up would not be noticed
+_MIN_PAUSE_SHARE = 0.01  # of the run
+_MIN_PART_IN_PAUSES = 0.1  # of all the pauses' time, for a rank to be named
+# A long step takes this many times the usual one, and is long enough for a person to notice.
+_LONG_STEP_RATIO, _MIN_LONG_STEP_EXTRA_NS = 3, 200e6
+_MAX_LONG_STEPS = 2  # more are a pattern, which the straggler search or the advice explains
 
 
-def normal_pauses(breakdown: JobBreakdown, matrix: StepMatrix) -> Iterator[Finding]:
+def find(analysis: Analysis) -> Iterator[Finding]:
+    breakdown, matrix = analysis.breakdown, analysis.matrix
+    if matrix is None:
+        return
     usual_ns = float(np.median(matrix.step_ns))
-    if matrix.warm_up_ns > 1.5 * matrix.warm_up * usual_ns:
+    if matrix.warm_up_ns > _SLOW_WARM_UP * matrix.warm_up * usual_ns:
         steps = "step takes" if matrix.warm_up == 1 else f"{matrix.warm_up} steps take"
         summary = (
             f"The first {steps} {duration(matrix.warm_up_ns)}, as warming up or compiling does"
@@ -26,11 +43,11 @@ def normal_pauses(breakdown: JobBreakdown, matrix: StepMatrix) -> Iterator[Findi
     pauses = matrix.pauses
     for index, kind in enumerate(PAUSES):
         yield from _pause(matrix, kind, pauses[:, :, index])
-    yield from _one_off(matrix, usual_ns, pauses.sum(axis=(0, 2)) > 0)
+    yield from _long_step(matrix, usual_ns, pauses.sum(axis=(0, 2)) > 0)
 
     stepping = {track.process_id for track in matrix.tracks}
     # TensorFlow's parameter server never ends by itself.
-    have_finished = all(breakdown.processes[it]["state"] == "finished" for it in stepping)
+    have_finished = all(breakdown.processes[key]["state"] == "finished" for key in stepping)
     idle = [
         row["rank"]
         for key, row in breakdown.processes.items()
@@ -49,9 +66,9 @@ def normal_pauses(breakdown: JobBreakdown, matrix: StepMatrix) -> Iterator[Findi
 def _pause(matrix: StepMatrix, kind: str, times: Durations) -> Iterator[Finding]:
     longest = times.max(axis=0)
     share = longest.sum() / matrix.run_ns
-    if share < _MIN_SHARE:
+    if share < _MIN_PAUSE_SHARE:
         return
-    is_pausing = times.sum(axis=1) > longest.sum() / 10
+    is_pausing = times.sum(axis=1) > _MIN_PART_IN_PAUSES * longest.sum()
     ranks, count = matrix.ranks(is_pausing), int(np.count_nonzero(longest))
     where = "" if is_pausing.all() or not ranks else f" on {named_ranks(ranks)}"
     subject = "Evaluation" if kind == "evaluation" else "Saving a checkpoint"
@@ -62,10 +79,10 @@ def _pause(matrix: StepMatrix, kind: str, times: Durations) -> Iterator[Finding]
     yield Finding(kind, ranks, summary, cost_ms_per_step=float(longest.mean() / 1e6))
 
 
-def _one_off(matrix: StepMatrix, usual_ns: float, is_paused: BoolArray) -> Iterator[Finding]:
+def _long_step(matrix: StepMatrix, usual_ns: float, is_paused: BoolArray) -> Iterator[Finding]:
     extra = np.where(is_paused, 0, matrix.step_ns - usual_ns)
-    is_long = extra > max((_ONE_OFF - 1) * usual_ns, _MIN_ONE_OFF_NS)
-    if 0 < is_long.sum() < _ONE_OFF:
+    is_long = extra > max((_LONG_STEP_RATIO - 1) * usual_ns, _MIN_LONG_STEP_EXTRA_NS)
+    if 0 < is_long.sum() <= _MAX_LONG_STEPS:
         step = int(extra.argmax())
         own = matrix.times[:, :, : TimeCategory.WAITING].sum(axis=2)
         is_slow = own[:, step] - np.median(own, axis=1) > extra[step] / 2

@@ -4,9 +4,9 @@ import contextlib
 import sys
 from pathlib import Path
 
-from ranktape.cli.export import SUFFIXES, write_export
-from ranktape.cli.options import say
-from ranktape.cli.printer import Order, Printer
+from ranktape.app.exports import SUFFIXES, write_export
+from ranktape.app.messages import say
+from ranktape.app.stats_printer import Order, Printer
 from ranktape.compat.nsys.answers import Scope
 from ranktape.compat.nsys.catalog import DEFAULT_REPORTS, REPORTS, parse_request
 from ranktape.compat.nsys.tables.style import parse_style

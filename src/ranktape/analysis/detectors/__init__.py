@@ -1,0 +1,1 @@
+"""One module for each family of findings. `analysis/kinds.py` registers them."""

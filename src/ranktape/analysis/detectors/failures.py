@@ -1,0 +1,19 @@
+"""Detects a job that hangs or has died."""
+
+from ranktape.analysis.analysis import Analysis
+from ranktape.analysis.failures import find_failures
+from ranktape.analysis.findings import Finding
+from ranktape.analysis.kinds import FindingKind, OpensAt, Tone
+
+KINDS = (
+    FindingKind("dead_rank", "Dead rank", gravity=90, tone=Tone.ERROR, opens_at=OpensAt.STOP),
+    FindingKind("hang", "Hang", gravity=80, tone=Tone.ERROR, opens_at=OpensAt.STOP),
+    FindingKind("failed", "Failed"),
+    FindingKind("killed", "Killed"),
+    FindingKind("idle", "Idle"),
+    FindingKind("busy", "Still at work"),
+)
+
+
+def find(analysis: Analysis) -> list[Finding]:
+    return find_failures(analysis.run, analysis.attempt)

@@ -1,0 +1,48 @@
+"""The parts of the report that are totals over a run's tables."""
+
+from typing import cast
+
+from ranktape.analysis.report import (
+    DiagnosticRow,
+    GpuMetricRow,
+    GpuWorkRow,
+    JobRow,
+    NameTotal,
+    TopNames,
+)
+from ranktape.store.run import Run
+from ranktape.util.queries import load_query
+
+NAMES_ON_PAGE = 300
+
+
+def _rows(run: Run, name: str, **parameters: object) -> list[dict[str, object]]:
+    return run.sql(load_query("analysis", name), parameters or None).to_pylist()
+
+
+def job_facts(run: Run, attempt: int) -> JobRow | None:
+    rows = _rows(run, "job")
+    return cast(JobRow, rows[0] | {"attempt": attempt}) if rows else None
+
+
+def top_names(run: Run, attempt: int, top: int) -> TopNames:
+    names: TopNames = {"operators": [], "ranges": [], "kernels": []}
+    for row in cast(list[NameTotal], _rows(run, "top", attempt=attempt, most=top)):
+        if row["kind"] in ("op", "kernel"):
+            del row["domain"]
+            names["operators" if row.pop("kind") == "op" else "kernels"].append(row)
+        else:
+            names["ranges"].append(row)
+    return names
+
+
+def gpu_work(run: Run, attempt: int) -> list[GpuWorkRow]:
+    return cast(list[GpuWorkRow], _rows(run, "gpu", attempt=attempt))
+
+
+def gpu_metrics(run: Run, attempt: int) -> list[GpuMetricRow]:
+    return cast(list[GpuMetricRow], _rows(run, "gpu_metrics", attempt=attempt))
+
+
+def diagnostics(run: Run) -> list[DiagnosticRow]:
+    return cast(list[DiagnosticRow], _rows(run, "diagnostics"))

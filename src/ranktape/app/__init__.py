@@ -1,0 +1,1 @@
+"""What the commands do, where that joins recording, importing, analysis and rendering."""
