@@ -3,7 +3,7 @@ BIN := .venv/bin
 GPU_PYTHON ?= $(shell $(PYTHON) -c "import torch" 2>/dev/null && echo $(PYTHON) || echo $(BIN)/python)
 INSTALLED := .venv/.installed
 NATIVE := $(shell find native tests benchmarks -name '*.cpp' -o -name '*.[ch]')
-NEVER_IMPORTED := /(tests|jedi|pip|plotly/graph_objs)/
+NEVER_IMPORTED := /(tests|jedi|pip)/
 
 .PHONY: venv demo test slow-test golden lint format docs picture dist dist-check pin bench accuracy gpu-check
 
@@ -78,7 +78,7 @@ node_modules: package.json
 
 # Python edits take effect at once. An edit under native/ builds the recorder again.
 # pip would compile on one core, and everything. Some files are for a later Python, and fail.
-$(INSTALLED): pyproject.toml CMakeLists.txt $(shell find native -type f)
+$(INSTALLED): pyproject.toml build_backend/ranktape_build.py CMakeLists.txt $(shell find native -type f)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile torch==2.13.0 --editable '.[dev]'
 	$(BIN)/python -m compileall -qq -j 0 -x '$(NEVER_IMPORTED)' .venv/lib || true

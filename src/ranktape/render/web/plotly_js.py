@@ -1,15 +1,15 @@
-"""The chart library, which comes in the `plotly` wheel."""
+"""The chart library. The build puts it in vendor/; see build_backend/."""
 
-from importlib.util import find_spec
 from pathlib import Path
 
 from ranktape.util.errors import RanktapeError
 
 
 def plotly_js() -> bytes:
-    """The wheel's Python is slow to import, and is not needed."""
-    found = find_spec("plotly")
-    for folder in (found and found.submodule_search_locations) or ():
-        if (path := Path(folder, "package_data", "plotly.min.js")).is_file():
-            return path.read_bytes()
-    raise RanktapeError("the page's charts need plotly. Run: pip install plotly")
+    path = Path(__file__).with_name("vendor") / "plotly.min.js"
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        raise RanktapeError(
+            f"the page's charts need {path}, which is missing. Install ranktape again with pip."
+        ) from None
