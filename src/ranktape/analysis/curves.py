@@ -32,7 +32,7 @@ def step_curves(analysis: Analysis) -> list[Curves]:
         (gpu_time.process_id, gpu_time.device): place
         for place, gpu_time in enumerate(breakdown.gpus)
     }
-    tensor_shares = _tensor_shares(run, breakdown, rules) if breakdown.gpus else []
+    tensor_shares = _stored_tensor_shares(run, breakdown, rules) if breakdown.gpus else []
     owners = [_owner(breakdown, track) for track in breakdown.tracks]
     curves = []
     for track, owner in zip(breakdown.tracks, owners, strict=True):
@@ -60,8 +60,13 @@ def _owner(breakdown: JobBreakdown, track: RankTrack) -> str:
     return f"pid{pid}" if track.rank is None else f"rank{track.rank}"
 
 
+def _stored_tensor_shares(run: Run, breakdown: JobBreakdown, rules: Rules) -> list[FloatArray]:
+    key = breakdown.attempt, rules.content
+    return run.stored("tensor_shares", key, lambda: _tensor_shares(run, breakdown, rules))
+
+
 def _tensor_shares(run: Run, breakdown: JobBreakdown, rules: Rules) -> list[FloatArray]:
-    """Of the kernel time in each step of each GPU."""
+    """For each GPU, the tensor cores' share of its kernel time, shape (steps,)."""
     places = {(gpu.process_id, gpu.device): place for place, gpu in enumerate(breakdown.gpus)}
     totals = [np.zeros((2, len(gpu.steps["start_ns"]))) for gpu in breakdown.gpus]
     names = run.sql("select distinct name from kernels where name is not null")
@@ -73,7 +78,7 @@ def _tensor_shares(run: Run, breakdown: JobBreakdown, rules: Rules) -> list[Floa
         for own in groups_of(key_of(rows["process_id"], rows["device"])):
             place = places.get((rows["process_id"][own[0]], rows["device"][own[0]]))
             if place is not None:
-                kernels = {name: it[own] for name, it in rows.items()}
+                kernels = {name: column[own] for name, column in rows.items()}
                 _add_by_step(totals[place], breakdown.gpus[place].steps, kernels)
     run.sql("drop view tensor_kernels")
     return [tensor_ns / np.where(all_ns > 0, all_ns, np.nan) for all_ns, tensor_ns in totals]

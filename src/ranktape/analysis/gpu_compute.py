@@ -6,7 +6,7 @@ from ranktape.analysis.report import Compute, GpuOperatorRow, KernelShares
 from ranktape.model.compute.rules import Rules
 from ranktape.model.operators import rates
 from ranktape.model.operators.nodes import UNLINKED
-from ranktape.model.operators.sample import PREFIX, Sample
+from ranktape.model.operators.sample import Sample
 from ranktape.store.run import Run
 from ranktape.util.queries import Row
 
@@ -32,17 +32,23 @@ def kernel_shares(run: Run, rules: Rules, attempt: int) -> KernelShares:
 
 
 def compute_summary(run: Run, sample: Sample, attempt: int) -> Compute:
-    nodes = rates.node_totals(run, sample.rules, PREFIX)
-    spans = {it: end - start for it, (start, end) in sample.windows.items() if sample.steps}
+    return sample.stored(
+        "compute", attempt, lambda prefix: _summarise(run, sample, attempt, prefix)
+    )
+
+
+def _summarise(run: Run, sample: Sample, attempt: int, prefix: str) -> Compute:
+    nodes = rates.node_totals(run, sample.rules, prefix)
+    spans = {key: end - start for key, (start, end) in sample.windows.items() if sample.steps}
     links = dict(
         run.sql(
-            f"""select link, coalesce(sum(end_ns - start_ns), 0) from {PREFIX}op_kernels
+            f"""select link, coalesce(sum(end_ns - start_ns), 0) from {prefix}op_kernels
                 where kind = 'kernel' group by all"""
         ).fetchall()
     )
     gpu_ns = sum(node["gpu_ns"] for node in nodes)
     linked = [row for row in rates.by_type(nodes) if row["type"] != UNLINKED and row["gpu_ns"]]
-    use = rates.utilisation(run, sample.rules, nodes, spans, PREFIX)
+    use = rates.utilisation(run, sample.rules, nodes, spans, prefix)
     flops = use["flops"]
     return {
         **kernel_shares(run, sample.rules, attempt),

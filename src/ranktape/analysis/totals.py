@@ -17,12 +17,13 @@ NAMES_ON_PAGE = 300
 
 
 def _rows(run: Run, name: str, **parameters: object) -> list[dict[str, object]]:
-    return run.sql(load_query("analysis", name), parameters or None).to_pylist()
+    return run.stored_sql(load_query("analysis", name), parameters or None)
 
 
 def job_facts(run: Run, attempt: int) -> JobRow | None:
-    rows = _rows(run, "job")
-    return cast(JobRow, rows[0] | {"attempt": attempt}) if rows else None
+    # Not stored, since a job's number changes as other jobs come and go.
+    rows = run.sql("select job as number, key, command from jobs where selected").to_pylist()
+    return cast(JobRow, rows[0] | _rows(run, "job")[0] | {"attempt": attempt}) if rows else None
 
 
 def top_names(run: Run, attempt: int, top: int) -> TopNames:
@@ -45,4 +46,4 @@ def gpu_metrics(run: Run, attempt: int) -> list[GpuMetricRow]:
 
 
 def diagnostics(run: Run) -> list[DiagnosticRow]:
-    return cast(list[DiagnosticRow], _rows(run, "diagnostics"))
+    return cast(list[DiagnosticRow], run.sql(load_query("analysis", "diagnostics")).to_pylist())

@@ -53,8 +53,11 @@ class Recording:
 
     @staticmethod
     def of(run: Run, attempt: int) -> "Recording":
-        [facts] = run.sql(load_query("analysis", "recording", attempt=attempt)).to_pylist()
-        return Recording(**facts)
+        [facts] = run.stored_sql(load_query("analysis", "recording", attempt=attempt))
+        [(ambiguity,)] = run.sql(
+            "select min(message) from diagnostics where code = 'jobs_ambiguous'"
+        )
+        return Recording(**facts, ambiguity=ambiguity)
 
 
 def reach_verdict(

@@ -9,7 +9,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from importlib.metadata import version
 from typing import Any
 
-from ranktape.parallel.mapping import OutOfReach, Task
+from ranktape.parallel.tasks import OutOfReach, Task
 from ranktape.util.errors import RanktapeError
 
 CONNECT_TIMEOUT_S = 10

@@ -11,7 +11,7 @@ from typing import Any
 
 import loky
 
-from ranktape.parallel.mapping import OutOfReach, Task
+from ranktape.parallel.tasks import OutOfReach, Task
 from ranktape.startup import helper_variables
 
 _WATCH_S = 0.2

@@ -7,16 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol, TypeVar
 
 from ranktape.parallel.resources import Resources
+from ranktape.parallel.tasks import OutOfReach, Task
 
-Task = TypeVar("Task")
 Made = TypeVar("Made")
 
 _WORTH_A_POOL_S = 3  # its processes take a second to start
 _MAX_THREADS = 2  # more would wait for Python's lock
-
-
-class OutOfReach(Exception):
-    """A task cannot be done where it was sent. The message completes "Done here, since ..."."""
 
 
 class Pool(Protocol):

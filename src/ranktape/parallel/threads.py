@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from ranktape.parallel.mapping import Task
+from ranktape.parallel.tasks import Task
 
 
 class ThreadPool:

@@ -15,7 +15,7 @@ from ranktape.analysis.advice import (
     uneven,
 )
 from ranktape.analysis.advice.advice import Advice
-from ranktape.analysis.advice.context import set_scene
+from ranktape.analysis.advice.context import build_context
 from ranktape.model.breakdown.job import JobBreakdown
 from ranktape.model.breakdown.step_matrix import StepMatrix
 from ranktape.store.run import Run
@@ -30,20 +30,20 @@ def give_advice(
     run: Run, breakdown: JobBreakdown, matrix: StepMatrix | None, sample: "Sample | None" = None
 ) -> list[Advice]:
     """Without a `sample`, no operator is named, and there is no advice on tensor cores."""
-    scene = set_scene(run, breakdown, matrix, sample)
-    recompiles = compiling.find_recompiles(scene)
-    modes = debugging.find_modes(scene)
-    found = [*compiling.advise(scene, recompiles), *debugging.advise(scene, modes)]
-    if scene.judged_ns > 0:
-        compiling_ns = compiling.lost_ns(scene, recompiles)
-        found += loader.advise(scene)
-        found += communication.advise(scene)
-        found += uneven.advise(scene, loader.lost_ns(scene) + compiling_ns)
-        if scene.has_gpu:
+    context = build_context(run, breakdown, matrix, sample)
+    recompiles = compiling.find_recompiles(context)
+    modes = debugging.find_modes(context)
+    found = [*compiling.advise(context, recompiles), *debugging.advise(context, modes)]
+    if context.judged_ns > 0:
+        compiling_ns = compiling.lost_ns(context, recompiles)
+        found += loader.advise(context)
+        found += communication.advise(context)
+        found += uneven.advise(context, loader.lost_ns(context) + compiling_ns)
+        if context.has_gpu:
             if not any(mode.synchronises for mode in modes):
-                found += synchronising.advise(scene)
-            found += host.advise(scene, compiling_ns)
-            found += copies.advise(scene)
-            found += precision.advise(scene)
-            found += memory.advise(scene)
+                found += synchronising.advise(context)
+            found += host.advise(context, compiling_ns)
+            found += copies.advise(context)
+            found += precision.advise(context)
+            found += memory.advise(context)
     return sorted(found, key=lambda advice: -(advice.saving_ms or 0))

@@ -32,30 +32,30 @@ _ELSEWHERE = (
 _CHANGES = {"all_reduce": _REDUCING, "all_gather": _SHARDING, "reduce_scatter": _SHARDING}
 
 
-def advise(scene: AdviceContext) -> Iterator[Advice]:
-    transfer, unmatched = _bare_ns(scene)
+def advise(context: AdviceContext) -> Iterator[Advice]:
+    transfer, unmatched = _bare_ns(context)
     if not (transfer.any() or unmatched.any()):
         return
     # Without the others' calls, the least that any rank spends in a step has the least waiting.
     unmatched = np.full_like(unmatched, unmatched.min())
-    bare_ns, name = scene.total(transfer + unmatched), _largest(scene)
-    if name == "barrier" or not (gained := weigh(scene, transfer + unmatched)):
+    bare_ns, name = context.total(transfer + unmatched), _largest(context)
+    if name == "barrier" or not (gained := weigh(context, transfer + unmatched)):
         return
-    summary = f"Communication is not overlapped with compute for {scene.part(bare_ns)}."
+    summary = f"Communication is not overlapped with compute for {context.part(bare_ns)}."
     evidence = [f"The collective that takes the most time is {name}."] if name else []
-    [(is_partial,)] = scene.run.sql("select exists (from ranks where state = 'missing')")
-    if is_partial or scene.total(unmatched) > bare_ns / 2:
+    [(is_partial,)] = context.run.sql("select exists (from ranks where state = 'missing')")
+    if is_partial or context.total(unmatched) > bare_ns / 2:
         evidence.append("Not all ranks' calls are known, so some of it may be waiting for them.")
     else:
         evidence.append("That leaves out the waits for the last rank to come.")
-    free_ns = scene.total(scene.of_gpus("compute_ns") - scene.of_gpus("overlap_ns"))
-    if scene.has_gpu and free_ns < bare_ns:
+    free_ns = context.total(context.of_gpus("compute_ns") - context.of_gpus("overlap_ns"))
+    if context.has_gpu and free_ns < bare_ns:
         evidence.append(
-            f"Only {duration(free_ns / (scene.steps or 1))} of compute is left to hide it behind. "
-            "The rest needs less traffic or a faster link."
+            f"Only {duration(free_ns / (context.steps or 1))} of compute is left to hide it "
+            "behind. The rest needs less traffic or a faster link."
         )
-    change = _CHANGES.get(name or "", _EXCHANGING) if scene.framework == "pytorch" else _ELSEWHERE
-    yield scene.advice(
+    change = _CHANGES.get(name or "", _EXCHANGING) if context.framework == "pytorch" else _ELSEWHERE
+    yield context.advice(
         "exposed_communication",
         summary,
         change,
@@ -66,19 +66,19 @@ def advise(scene: AdviceContext) -> Iterator[Advice]:
     )
 
 
-def _bare_ns(scene: AdviceContext) -> tuple[FloatArray, FloatArray]:
+def _bare_ns(context: AdviceContext) -> tuple[FloatArray, FloatArray]:
     """In transfers, and in NCCL's kernels that could not be matched."""
-    if scene.matrix is None:
-        return np.zeros_like(scene.length_ns), scene.length_ns - scene.own_ns
-    times, is_gpu = scene.matrix.times, np.array([[gpu is not None] for gpu in scene.gpus])
+    if context.matrix is None:
+        return np.zeros_like(context.length_ns), context.length_ns - context.own_ns
+    times, is_gpu = context.matrix.times, np.array([[gpu is not None] for gpu in context.gpus])
     return times[:, :, TimeCategory.TRANSFER].astype(float), times[
         :, :, TimeCategory.IN_CALL
     ] * is_gpu * 1.0
 
 
-def _largest(scene: AdviceContext) -> str | None:
-    matches = scene.breakdown.matches
-    rows = scene.matrix.calls_of(0, matches) if scene.matrix else np.arange(len(matches.calls))
+def _largest(context: AdviceContext) -> str | None:
+    matches = context.breakdown.matches
+    rows = context.matrix.calls_of(0, matches) if context.matrix else np.arange(len(matches.calls))
     if not len(rows):
         return None
     calls = matches.calls

@@ -21,7 +21,7 @@ _CHANGE = (
 
 @dataclass(frozen=True)
 class Recompiles:
-    """One process's, in order."""
+    """One process's recompilations, in order. The arrays have shape (recompilations,)."""
 
     spans: Intervals
     frames: IntArray  # PyTorch's numbers for the compiled functions
@@ -29,9 +29,12 @@ class Recompiles:
     loop_ns: int  # from the end of the first step, which is expected to compile
 
 
-def find_recompiles(scene: AdviceContext) -> dict[int, Recompiles]:
-    rows = scene.ask("recompiles", attempt=scene.breakdown.attempt).to_arrow()
-    tracks = scene.matrix.tracks if scene.matrix and scene.steps else []
+def find_recompiles(context: AdviceContext) -> dict[int, Recompiles]:
+    if not context.may_have_range("name >= 'Torch' and name < 'Torci'"):
+        return {}
+    run, query = context.run, context.query("recompiles", attempt=context.breakdown.attempt)
+    rows = run.stored("recompiles", query, lambda: run.sql(query).to_arrow())
+    tracks = context.matrix.tracks if context.matrix and context.steps else []
     loops = {track.process_id: track.marked.spans.ends for track in tracks if len(track.steps) > 1}
     found = {}
     for owner, own in by_process(as_arrays(rows)).items():
@@ -46,27 +49,26 @@ def find_recompiles(scene: AdviceContext) -> dict[int, Recompiles]:
     return found
 
 
-def lost_ns(scene: AdviceContext, recompiles: dict[int, Recompiles]) -> FloatArray:
-    lost = np.zeros_like(scene.length_ns)
-    if scene.matrix:
-        for index, track in enumerate(scene.matrix.tracks):
+def lost_ns(context: AdviceContext, recompiles: dict[int, Recompiles]) -> FloatArray:
+    lost = np.zeros_like(context.length_ns)
+    if context.matrix:
+        for index, track in enumerate(context.matrix.tracks):
             if own := recompiles.get(track.process_id):
-                steps = track.marked.spans[scene.matrix.places[index]]
+                steps = track.marked.spans[context.matrix.places[index]]
                 lost[index] = own.spans.covered_within(steps)
     return lost
 
 
-def advise(scene: AdviceContext, recompiles: dict[int, Recompiles]) -> Iterator[Advice]:
+def advise(context: AdviceContext, recompiles: dict[int, Recompiles]) -> Iterator[Advice]:
     totals = {
-        owner: int((each.spans.ends - each.spans.starts).sum())
-        for owner, each in recompiles.items()
+        owner: int((own.spans.ends - own.spans.starts).sum()) for owner, own in recompiles.items()
     }
     if not totals:
         return
-    owner = max(totals, key=lambda it: totals[it])
+    owner = max(totals, key=totals.__getitem__)
     worst, total_ns, count = recompiles[owner], totals[owner], len(recompiles[owner].frames)
     # One early recompile is how PyTorch learns that a size varies.
-    is_early = count == 1 and not lost_ns(scene, recompiles).any()
+    is_early = count == 1 and not lost_ns(context, recompiles).any()
     if is_early or total_ns < MIN_SHARE * worst.loop_ns:
         return
     frame = int(np.bincount(worst.frames).argmax())
@@ -80,11 +82,11 @@ def advise(scene: AdviceContext, recompiles: dict[int, Recompiles]) -> Iterator[
         [f"Compiled function {frame} has {versions} versions, each made when no other fitted."],
         total_ns / 1e6,
         total_ns / worst.loop_ns,
-        total_ns / 1e6 / _later_steps(scene) if scene.steps else None,
-        scene.ranks_of(totals),
+        total_ns / 1e6 / _later_steps(context) if context.steps else None,
+        context.ranks_of(totals),
         {"recompiles": count, "frame": frame, "versions": versions},
     )
 
 
-def _later_steps(scene: AdviceContext) -> int:
-    return max(len(scene.matrix.tracks[0].steps) - 1, 1) if scene.matrix else 1
+def _later_steps(context: AdviceContext) -> int:
+    return max(len(context.matrix.tracks[0].steps) - 1, 1) if context.matrix else 1

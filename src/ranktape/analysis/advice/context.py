@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ranktape.analysis.advice.advice import Advice
+from ranktape.analysis.stored import stored_rows
 from ranktape.arrays.grouping import BoolArray, FloatArray
 from ranktape.model.breakdown.gpu_time import GpuTime
 from ranktape.model.breakdown.job import JobBreakdown
 from ranktape.model.breakdown.step_matrix import StepMatrix
 from ranktape.model.breakdown.time_by_name import readable
 from ranktape.model.breakdown.tracks import TimeCategory
-from ranktape.store.run import Result, Run
+from ranktape.store.run import Run
 from ranktape.util.queries import load_query
 from ranktape.util.wording import duration, named_ranks
 
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 MIN_SHARE = 0.02
 MIN_SAVING_NS = 1e6
 
-_MIN_SHARE_OF_A_LANE = 0.1  # of the busiest GPU's work
+_MIN_SHARE_OF_BUSIEST = 0.1  # of the busiest GPU's work
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,19 @@ class AdviceContext:
     def query(self, name: str, **fragments: object) -> str:
         return load_query("analysis.advice", name, **fragments)
 
-    def ask(self, name: str, **fragments: object) -> Result:
-        return self.run.sql(self.query(name, **fragments))
+    def ask(self, name: str, **fragments: object) -> list[tuple[Any, ...]]:
+        return stored_rows(self.run, self.query(name, **fragments))
+
+    def ask_sample(self, name: str, **fragments: object) -> list[tuple[Any, ...]]:
+        """Asks the sample's operators and kernels. Without a sample there are no rows."""
+        if self.sample is None:
+            return []
+        return self.sample.rows(lambda prefix: self.query(name, prefix=prefix, **fragments))
+
+    def may_have_range(self, condition: str) -> bool:
+        """False if the totals by name show that no range meets a condition on its name."""
+        [(found,)] = self.ask("may_have_range", condition=condition)
+        return bool(found)
 
     @cached_property
     def framework(self) -> str:
@@ -172,21 +184,21 @@ class AdviceContext:
         return advice
 
 
-def set_scene(
+def build_context(
     run: Run, breakdown: JobBreakdown, matrix: StepMatrix | None, sample: "Sample | None"
 ) -> AdviceContext:
     """It has no lanes if there are neither steps nor kernels."""
     if matrix:
         gpus = {(gpu.process_id, gpu.device): gpu for gpu in breakdown.gpus}
-        of_lanes = [
+        of_tracks = [
             None if track.device is None else gpus[track.process_id, track.device]
             for track in matrix.tracks
         ]
         return AdviceContext(
-            run, breakdown, matrix, sample, [track.process_id for track in matrix.tracks], of_lanes
+            run, breakdown, matrix, sample, [track.process_id for track in matrix.tracks], of_tracks
         )
     work = [int(gpu.whole["compute_ns"][0]) for gpu in breakdown.gpus]
-    least_ns = _MIN_SHARE_OF_A_LANE * max(work, default=0)
+    least_ns = _MIN_SHARE_OF_BUSIEST * max(work, default=0)
     used = [gpu for gpu, own in zip(breakdown.gpus, work, strict=True) if own > least_ns]
     return AdviceContext(run, breakdown, None, sample, [gpu.process_id for gpu in used], [*used])
 

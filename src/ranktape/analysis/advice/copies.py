@@ -17,28 +17,28 @@ _TO_THE_HOST = (
 )
 
 
-def advise(scene: AdviceContext) -> Iterator[Advice]:
-    lost = scene.of_gpus("pageable_ns")
-    saving_ns, worst = scene.saving_ns(lost), int(lost.sum(axis=1).argmax())
-    if not scene.is_worth(saving_ns):
+def advise(context: AdviceContext) -> Iterator[Advice]:
+    lost = context.of_gpus("pageable_ns")
+    saving_ns, worst = context.saving_ns(lost), int(lost.sum(axis=1).argmax())
+    if not context.is_worth(saving_ns):
         return
-    start_ns, end_ns = scene.bounds_ns(worst)
-    [(count, size, copy_ns, is_to_host)] = scene.ask(
-        "pageable_copies", process_id=scene.process_ids[worst], start_ns=start_ns, end_ns=end_ns
+    start_ns, end_ns = context.bounds_ns(worst)
+    [(count, size, copy_ns, is_to_host)] = context.ask(
+        "pageable_copies", process_id=context.process_ids[worst], start_ns=start_ns, end_ns=end_ns
     )
     if not count:
         return
-    tracks = scene.losing(lost)
+    tracks = context.losing(lost)
     summary = (
         f"Copies {'to' if is_to_host else 'from'} pageable memory hold up the GPU"
-        f"{scene.where(tracks)} for {scene.part(lost[worst].sum())}."
+        f"{context.where(tracks)} for {context.part(lost[worst].sum())}."
     )
     evidence = [
-        f"{size / count / 1e6:,.1f} MB are copied {scene.rate(count)}, at "
+        f"{size / count / 1e6:,.1f} MB are copied {context.rate(count)}, at "
         f"{size / max(copy_ns, 1):,.1f} GB/s."
     ]
-    is_read_back = is_to_host and scene.framework == "pytorch"
-    change = _TO_THE_HOST if is_read_back else scene.fitting(_CHANGES)
-    yield scene.advice(
+    is_read_back = is_to_host and context.framework == "pytorch"
+    change = _TO_THE_HOST if is_read_back else context.fitting(_CHANGES)
+    yield context.advice(
         "pageable_copies", summary, change, evidence, saving_ns, tracks, copies=count, bytes=size
     )

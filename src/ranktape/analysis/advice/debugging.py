@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ranktape.analysis.advice.advice import Advice
 from ranktape.analysis.advice.context import AdviceContext
+from ranktape.analysis.stored import stored_rows
 from ranktape.store.pushdown import of_processes
 from ranktape.util.wording import counted
 
@@ -51,31 +52,37 @@ _VARIABLES = (
 )
 
 
-def find_modes(scene: AdviceContext) -> list[Mode]:
+def find_modes(context: AdviceContext) -> list[Mode]:
     found: dict[str, Mode] = {}
-    for mode in (*_from_variables(scene), *_blocking_launches(scene), *_anomaly_detection(scene)):
+    for mode in (
+        *_from_variables(context),
+        *_blocking_launches(context),
+        *_anomaly_detection(context),
+    ):
         found.setdefault(mode.name, mode)
     return list(found.values())
 
 
-def advise(scene: AdviceContext, modes: list[Mode]) -> Iterator[Advice]:
-    waits_ns = scene.saving_ns(scene.of_gpus("sync_ns")) if scene.has_gpu else 0
+def advise(context: AdviceContext, modes: list[Mode]) -> Iterator[Advice]:
+    waits_ns = context.saving_ns(context.of_gpus("sync_ns")) if context.has_gpu else 0
     for mode in modes:
         evidence, saving_ns = [mode.evidence], None
-        if mode.synchronises and scene.is_worth(waits_ns):
-            evidence.append(f"After the waits, the GPU is idle for {scene.part(waits_ns)}.")
+        if mode.synchronises and context.is_worth(waits_ns):
+            evidence.append(f"After the waits, the GPU is idle for {context.part(waits_ns)}.")
             saving_ns, waits_ns = waits_ns, 0
-        advice = scene.advice("debug_mode", mode.summary, mode.change, evidence, saving_ns)
-        advice.ranks, advice.details = scene.ranks_of(mode.process_ids), {"mode": mode.name}
+        advice = context.advice("debug_mode", mode.summary, mode.change, evidence, saving_ns)
+        advice.ranks, advice.details = context.ranks_of(mode.process_ids), {"mode": mode.name}
         yield advice
 
 
-def _from_variables(scene: AdviceContext) -> Iterator[Mode]:
-    rows = scene.ask("variables", attempt=scene.breakdown.attempt).fetchall()
+def _from_variables(context: AdviceContext) -> Iterator[Mode]:
+    rows = context.ask("variables", attempt=context.breakdown.attempt)
     owners = {(name, value): process_ids for name, value, process_ids in rows}
-    [(has_collectives,)] = scene.run.sql("select exists (from collectives)") if rows else [(False,)]
+    [(has_collectives,)] = (
+        stored_rows(context.run, "select exists (from collectives)") if rows else [(False,)]
+    )
     for variable in _VARIABLES:
-        is_used = (scene.has_gpu or not variable.needs_gpu) and (
+        is_used = (context.has_gpu or not variable.needs_gpu) and (
             has_collectives or not variable.needs_collectives
         )
         if is_used and (process_ids := owners.get((variable.name, variable.value))):
@@ -89,8 +96,8 @@ def _from_variables(scene: AdviceContext) -> Iterator[Mode]:
             )
 
 
-def _blocking_launches(scene: AdviceContext) -> Iterator[Mode]:
-    owners = [gpu.process_id for gpu in scene.gpus if gpu and gpu.idle_gaps.are_launches_blocking]
+def _blocking_launches(context: AdviceContext) -> Iterator[Mode]:
+    owners = [gpu.process_id for gpu in context.gpus if gpu and gpu.idle_gaps.are_launches_blocking]
     if owners:
         yield Mode(
             "CUDA_LAUNCH_BLOCKING",
@@ -103,12 +110,15 @@ def _blocking_launches(scene: AdviceContext) -> Iterator[Mode]:
         )
 
 
-def _anomaly_detection(scene: AdviceContext) -> Iterator[Mode]:
+def _anomaly_detection(context: AdviceContext) -> Iterator[Mode]:
     # The ranks run one program, so the first speaks for all.
-    owners = scene.process_ids or list(scene.breakdown.processes)
-    if not owners or scene.framework != "pytorch":
+    owners = context.process_ids or list(context.breakdown.processes)
+    if not owners or context.framework != "pytorch":
         return
-    [(nodes, checked)] = scene.ask("nan_checks", condition=of_processes(owners[:1]))
+    first = of_processes(owners[:1])
+    if not context.may_have_range(f"{first} and name >= 'aten::isnan' and name < 'aten::isnao'"):
+        return
+    [(nodes, checked)] = context.ask("nan_checks", condition=first)
     if checked >= max(_MIN_CHECKED, _CHECKED_SHARE * nodes):
         yield Mode(
             "anomaly_detection",

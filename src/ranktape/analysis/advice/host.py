@@ -43,35 +43,35 @@ _KEEP_BUFFERS = (
 )
 
 
-def advise(scene: AdviceContext, compiling_ns: FloatArray) -> Iterator[Advice]:
-    yield from _launch_bound(scene)
-    yield from _busy_host(scene, compiling_ns)
+def advise(context: AdviceContext, compiling_ns: FloatArray) -> Iterator[Advice]:
+    yield from _launch_bound(context)
+    yield from _busy_host(context, compiling_ns)
 
 
-def _launch_bound(scene: AdviceContext) -> Iterator[Advice]:
-    lost = scene.of_gpus("launch_ns")
-    saving_ns, worst = scene.saving_ns(lost), int(lost.sum(axis=1).argmax())
-    launches = scene.of_gpus("launches")[worst].sum()
-    if not scene.is_worth(saving_ns, _MIN_LAUNCH_SHARE) or launches < _MIN_LAUNCHES:
+def _launch_bound(context: AdviceContext) -> Iterator[Advice]:
+    lost = context.of_gpus("launch_ns")
+    saving_ns, worst = context.saving_ns(lost), int(lost.sum(axis=1).argmax())
+    launches = context.of_gpus("launches")[worst].sum()
+    if not context.is_worth(saving_ns, _MIN_LAUNCH_SHARE) or launches < _MIN_LAUNCHES:
         return
-    tracks, lost_ns = scene.losing(lost), lost[worst].sum()
-    kernel_ns = scene.of_gpus("compute_ns")[worst].sum() / launches
+    tracks, lost_ns = context.losing(lost), lost[worst].sum()
+    kernel_ns = context.of_gpus("compute_ns")[worst].sum() / launches
     summary = (
-        f"The job is launch-bound{scene.where(tracks)}: the GPU is idle between kernels for "
-        f"{scene.part(lost_ns)}."
+        f"The job is launch-bound{context.where(tracks)}: the GPU is idle between kernels for "
+        f"{context.part(lost_ns)}."
     )
     evidence = [
-        f"It launches {scene.rate(launches)}: on average {duration(kernel_ns)} of compute, and a "
+        f"It launches {context.rate(launches)}: on average {duration(kernel_ns)} of compute, and a "
         f"gap of {duration(lost_ns / launches)}. Tracing itself widens the gaps."
     ]
-    operators, optimizer_share = _launchers(scene)
+    operators, optimizer_share = _launchers(context)
     if operators:
         evidence.append(f"The most kernels come from {listed(operators)}.")
-    change = scene.fitting(_LAUNCH_CHANGES)
-    if optimizer_share > _IN_THE_OPTIMIZER and scene.framework == "pytorch":
+    change = context.fitting(_LAUNCH_CHANGES)
+    if optimizer_share > _IN_THE_OPTIMIZER and context.framework == "pytorch":
         evidence.append(f"The optimizer launches {optimizer_share:.0%} of all kernels.")
         change = _FUSE_THE_OPTIMIZER + change
-    yield scene.advice(
+    yield context.advice(
         "launch_bound",
         summary,
         change,
@@ -84,46 +84,52 @@ def _launch_bound(scene: AdviceContext) -> Iterator[Advice]:
     )
 
 
-def _launchers(scene: AdviceContext) -> tuple[list[str], float]:
-    rows = scene.ask("launchers").fetchall() if scene.sample else []
+def _launchers(context: AdviceContext) -> tuple[list[str], float]:
+    rows = context.ask_sample("launchers")
     return [name for name, _ in rows], rows[0][1] if rows else 0
 
 
-def _busy_host(scene: AdviceContext, compiling_ns: FloatArray) -> Iterator[Advice]:
+def _busy_host(context: AdviceContext, compiling_ns: FloatArray) -> Iterator[Advice]:
     """Only what comes back in most steps: the rest makes them uneven, or happens once."""
-    if scene.matrix is None:
+    if context.matrix is None:
         return
-    starved = scene.matrix.times[:, :, _UNEXCUSED]
+    starved = context.matrix.times[:, :, _UNEXCUSED]
     # The host may also have stood in a collective, which is the verdict's business.
-    lost = (np.minimum(scene.of_gpus("long_ns"), starved.sum(axis=2)) - compiling_ns).clip(min=0)
+    lost = (np.minimum(context.of_gpus("long_ns"), starved.sum(axis=2)) - compiling_ns).clip(min=0)
     lost = np.minimum(lost, np.median(lost, axis=1, keepdims=True))
-    saving_ns, worst = scene.saving_ns(lost), int(lost.sum(axis=1).argmax())
-    if not scene.is_worth(saving_ns, _MIN_HOST_SHARE):
+    saving_ns, worst = context.saving_ns(lost), int(lost.sum(axis=1).argmax())
+    if not context.is_worth(saving_ns, _MIN_HOST_SHARE):
         return
-    tracks, names = scene.losing(lost), in_long_gaps(scene, worst)
+    tracks, names = context.losing(lost), in_long_gaps(context, worst)
     summary = (
-        f"The GPU is idle for {scene.part(lost[worst].sum())}{scene.where(tracks)}, while the host "
-        "runs code that launches nothing."
+        f"The GPU is idle for {context.part(lost[worst].sum())}{context.where(tracks)}, while "
+        "the host runs code that launches nothing."
     )
     evidence = [
         f"These are gaps of over {duration(LONG_GAP_NS)} that no recorded loader, collective or "
         "synchronisation explains."
     ]
-    option = "--sample=cpu" if scene.framework == "other" else "--python-sampling=true"
+    option = "--sample=cpu" if context.framework == "other" else "--python-sampling=true"
     change = _HOST_CHANGE.format(option=option)
     if names:
         evidence.append(f"In them, the host is mostly within {listed(names)}.")
         change = _KEEP_BUFFERS if names[0].endswith("flatten_dense_tensors") else _MOVE_THE_WORK
-    yield scene.advice("busy_host", summary, change, evidence, saving_ns, tracks, ranges=names)
+    yield context.advice("busy_host", summary, change, evidence, saving_ns, tracks, ranges=names)
 
 
-def in_long_gaps(scene: AdviceContext, track: int) -> list[str]:
+def in_long_gaps(context: AdviceContext, track: int) -> list[str]:
     """The ranges that the host is mostly in."""
-    gpu, (start_ns, end_ns) = scene.gpus[track], scene.bounds_ns(track)
+    gpu, (start_ns, end_ns) = context.gpus[track], context.bounds_ns(track)
     assert gpu
     gaps = gpu.idle_gaps.long_gaps
     gaps = gaps[(gaps.ends > start_ns) & (gaps.starts < end_ns)]
-    scene.run.add_table("long_gaps", pa.table({"start_ns": gaps.starts, "end_ns": gaps.ends}))
-    names = [name for name, _ in scene.ask("in_long_gaps", process_id=gpu.process_id)]
-    scene.run.sql("drop view long_gaps")
-    return names
+    run, query = context.run, context.query("in_long_gaps", process_id=gpu.process_id)
+
+    def read() -> list[str]:
+        run.add_table("long_gaps", pa.table({"start_ns": gaps.starts, "end_ns": gaps.ends}))
+        try:
+            return [name for name, _ in run.sql(query)]
+        finally:
+            run.sql("drop view long_gaps")
+
+    return run.stored("in_long_gaps", (query, gaps.starts.tobytes(), gaps.ends.tobytes()), read)

@@ -28,42 +28,42 @@ _WITHOUT_WORKERS = (
 )
 
 
-def lost_ns(scene: AdviceContext) -> FloatArray:
+def lost_ns(context: AdviceContext) -> FloatArray:
     """A wait costs nothing while the GPU still has work."""
-    if scene.matrix is None:
+    if context.matrix is None:
         found = (
-            scene.breakdown.dataloader_wait.get(process_id) for process_id in scene.process_ids
+            context.breakdown.dataloader_wait.get(process_id) for process_id in context.process_ids
         )
         return np.array([[wait.bare_ns if wait else 0] for wait in found], float)
-    labels = [
-        TimeCategory.STARVED + _DATA if gpu else TimeCategory.BUSY + _DATA for gpu in scene.gpus
+    categories = [
+        TimeCategory.STARVED + _DATA if gpu else TimeCategory.BUSY + _DATA for gpu in context.gpus
     ]
-    return scene.matrix.times[np.arange(len(labels)), :, labels].astype(float)
+    return context.matrix.times[np.arange(len(categories)), :, categories].astype(float)
 
 
-def advise(scene: AdviceContext) -> Iterator[Advice]:
-    lost = lost_ns(scene)
-    saving_ns, worst = scene.saving_ns(lost), int(lost.sum(axis=1).argmax())
-    loop = scene.breakdown.dataloader_wait.get(scene.process_ids[worst])
-    if not scene.is_worth(saving_ns):
+def advise(context: AdviceContext) -> Iterator[Advice]:
+    lost = lost_ns(context)
+    saving_ns, worst = context.saving_ns(lost), int(lost.sum(axis=1).argmax())
+    loop = context.breakdown.dataloader_wait.get(context.process_ids[worst])
+    if not context.is_worth(saving_ns):
         return
-    tracks, is_gpu = scene.losing(lost), scene.gpus[worst] is not None
-    loop_ns = max(loop.loop_ns if loop else 0, scene.judged_ns)
+    tracks, is_gpu = context.losing(lost), context.gpus[worst] is not None
+    loop_ns = max(loop.loop_ns if loop else 0, context.judged_ns)
     waited = (
         f"{_tenths(loop.waited_ns)} of {_tenths(loop_ns)}"
         if loop
-        else scene.part(lost[worst].sum())
+        else context.part(lost[worst].sum())
     )
     ending = ", and starves the GPU." if is_gpu else "."
-    summary = f"The job waits for its data loader{scene.where(tracks)} for {waited}{ending}"
+    summary = f"The job waits for its data loader{context.where(tracks)} for {waited}{ending}"
     evidence = [_waits(loop)] if loop else []
     if is_gpu:
-        evidence.append(f"Meanwhile the GPU is idle for {scene.part(lost[worst].sum())}.")
-    [(has_no_workers,)] = scene.ask("loader_kind", process_id=scene.process_ids[worst])
+        evidence.append(f"Meanwhile the GPU is idle for {context.part(lost[worst].sum())}.")
+    [(has_no_workers,)] = context.ask("loader_kind", process_id=context.process_ids[worst])
     if has_no_workers:
         evidence.append("The loader has no workers: the training process makes each batch itself.")
-    change = _WITHOUT_WORKERS if has_no_workers else scene.fitting(_CHANGES)
-    advice = scene.advice("data_loader", summary, change, evidence, saving_ns, tracks)
+    change = _WITHOUT_WORKERS if has_no_workers else context.fitting(_CHANGES)
+    advice = context.advice("data_loader", summary, change, evidence, saving_ns, tracks)
     if loop:
         # The timed steps decide, but waits at the start and between epochs are the loader's too.
         advice.saving_ms = max(loop.bare_ns * saving_ns / lost[worst].sum(), saving_ns) / 1e6

@@ -6,26 +6,27 @@ import numpy as np
 
 from ranktape.analysis.advice.advice import Advice
 from ranktape.analysis.advice.context import AdviceContext
+from ranktape.analysis.stored import stored_rows
 from ranktape.model.breakdown.tracks import WORK, TimeCategory
 
 _LITTLE = 0.3
 _MIN_FIXED_SHARE = 0.1
 
 
-def advise(scene: AdviceContext) -> Iterator[Advice]:
-    if not scene.steps or not scene.matrix or scene.framework == "other":
+def advise(context: AdviceContext) -> Iterator[Advice]:
+    if not context.steps or not context.matrix or context.framework == "other":
         return
     # The fullest GPU sets the limit, at any time of the recording.
-    peaks = [gpu.whole["peak_memory_bytes"][0] for gpu in scene.gpus if gpu]
+    peaks = [gpu.whole["peak_memory_bytes"][0] for gpu in context.gpus if gpu]
     peak = float(np.fmax.reduce(peaks))
-    [(size,)] = scene.run.sql("select min(memory_bytes) from devices")
+    [(size,)] = stored_rows(context.run, "select min(memory_bytes) from devices")
     if not size or not 0 < peak < _LITTLE * size:
         return
-    fixed = scene.matrix.times[
+    fixed = context.matrix.times[
         :, :, [TimeCategory.BUSY + WORK.index("optimizer"), TimeCategory.TRANSFER]
     ].sum(axis=2)
-    fixed_ns = scene.total(fixed + scene.of_gpus("launch_ns") + scene.of_gpus("sync_ns"))
-    if not scene.is_worth(fixed_ns, _MIN_FIXED_SHARE):
+    fixed_ns = context.total(fixed + context.of_gpus("launch_ns") + context.of_gpus("sync_ns"))
+    if not context.is_worth(fixed_ns, _MIN_FIXED_SHARE):
         return
     factor = min(2 ** int(np.log2(0.8 * size / peak)), 8)
     summary = (
@@ -33,13 +34,13 @@ def advise(scene: AdviceContext) -> Iterator[Advice]:
         f"({peak / size:.0%})."
     )
     evidence = [
-        f"Launching, transfers and the optimizer take {scene.part(fixed_ns)}, and a larger batch "
+        f"Launching, transfers and the optimizer take {context.part(fixed_ns)}, and a larger batch "
         "would spread that over more samples."
     ]
     change = (
         f"Try a batch {factor} times as large, with the learning rate to match, or accumulate "
         "over fewer micro-batches."
     )
-    yield scene.advice(
+    yield context.advice(
         "little_memory", summary, change, evidence, None, peak_bytes=int(peak), memory_bytes=size
     )

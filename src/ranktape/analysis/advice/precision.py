@@ -41,36 +41,38 @@ class _Case:
     evidence: list[str]
 
 
-def advise(scene: AdviceContext) -> Iterator[Advice]:
-    if scene.sample is None:
+def advise(context: AdviceContext) -> Iterator[Advice]:
+    if context.sample is None:
         return
-    [(generation,)] = scene.ask("generation")
+    [(generation,)] = context.ask("generation")
     if generation is not None and generation < 7:
         return
-    products = read_products(scene, scene.sample.rules)
+    products = read_products(context, context.sample.rules)
     is_mixed = _share([product for product in products if product.is_reduced]) > _MIXED * _share(
         products
     )
     if is_mixed:
-        cases = [_misaligned(products), _off_tensor_cores(scene, products)]
+        cases = [_misaligned(products), _off_tensor_cores(context, products)]
     else:
-        cases = [_full_precision(scene, products, generation)]
+        cases = [_full_precision(context, products, generation)]
     for case in cases:
         if case.products:
-            yield from _weighed(scene, case)
+            yield from _weighed(context, case)
 
 
 def _share(products: list[Product]) -> float:
     return sum(product.share for product in products)
 
 
-def _full_precision(scene: AdviceContext, products: list[Product], generation: int | None) -> _Case:
+def _full_precision(
+    context: AdviceContext, products: list[Product], generation: int | None
+) -> _Case:
     chosen = [product for product in products if product.dtype in FULL_PRECISION]
     off = _share([product for product in chosen if not product.tensor_cores]) / (
         _share(chosen) or 1
     )
-    change = scene.fitting(_MIX)
-    if scene.framework == "pytorch":
+    change = context.fitting(_MIX)
+    if context.framework == "pytorch":
         change = (
             _MIX_BEFORE_AMPERE if generation == 7 else change + (_ALLOW_TF32 if off > 0.5 else "")
         )
@@ -82,7 +84,7 @@ def _full_precision(scene: AdviceContext, products: list[Product], generation: i
     return _Case("no_mixed_precision", chosen, problem, change, evidence)
 
 
-def _off_tensor_cores(scene: AdviceContext, products: list[Product]) -> _Case:
+def _off_tensor_cores(context: AdviceContext, products: list[Product]) -> _Case:
     chosen = [
         product
         for product in products
@@ -93,7 +95,7 @@ def _off_tensor_cores(scene: AdviceContext, products: list[Product]) -> _Case:
         for product in chosen[:1]
     ]
     problem = "Products that could use tensor cores, and do not,"
-    return _Case("off_tensor_cores", chosen, problem, scene.fitting(_MOVE), evidence)
+    return _Case("off_tensor_cores", chosen, problem, context.fitting(_MOVE), evidence)
 
 
 def _misaligned(products: list[Product]) -> _Case:
@@ -117,18 +119,18 @@ def _longest(product: Product) -> str:
     return f"the longest is {kernel}{caller}{f' ({sizes})' if sizes else ''}."
 
 
-def _weighed(scene: AdviceContext, case: _Case) -> Iterator[Advice]:
-    compute = scene.of_gpus("compute_ns")
+def _weighed(context: AdviceContext, case: _Case) -> Iterator[Advice]:
+    compute = context.of_gpus("compute_ns")
     gain = sum(
         product.share * (_GAIN_ON_THEM if product.tensor_cores else _GAIN_FROM_TENSOR_CORES)
         for product in case.products
     )
-    product_ns = _share(case.products) * scene.total(compute)
-    if not (gained := weigh(scene, gain * compute)):
+    product_ns = _share(case.products) * context.total(compute)
+    if not (gained := weigh(context, gain * compute)):
         return
-    yield scene.advice(
+    yield context.advice(
         case.kind,
-        f"{case.problem} take {scene.part(product_ns)}.",
+        f"{case.problem} take {context.part(product_ns)}.",
         case.change,
         [*case.evidence, *gained.caveats],
         gained.saving_ns,

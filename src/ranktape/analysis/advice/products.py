@@ -47,10 +47,10 @@ class Product:
         return self.tensor_cores is False and bool(self.odd_sizes)
 
 
-def read_products(scene: AdviceContext, rules: Rules) -> list[Product]:
+def read_products(context: AdviceContext, rules: Rules) -> list[Product]:
     """The longest first, without those that tensor cores cannot speed up."""
     products, dtypes = [], {}
-    for kernel, operator, tensor_cores, share, *call in scene.ask("products"):
+    for kernel, operator, tensor_cores, share, *call in context.ask_sample("products"):
         if kernel not in dtypes:
             is_wanted = rules.is_product_kernel(kernel) and not _MEMORY_BOUND.search(kernel)
             dtypes[kernel] = is_wanted, rules.kernel_dtype(kernel)

@@ -20,26 +20,28 @@ class Gain:
     caveats: list[str]
 
 
-def weigh(scene: AdviceContext, gain_ns: FloatArray) -> Gain | None:
+def weigh(context: AdviceContext, gain_ns: FloatArray) -> Gain | None:
     """What comes of shortening the GPUs' work by so much; None if that is too little."""
-    usable = (_slack_ns(scene) / gain_ns.sum(axis=1).clip(min=1)).clip(0, 1)
-    latent_ns, saving_ns = scene.saving_ns(gain_ns), scene.saving_ns(gain_ns * usable[:, None])
-    is_worth = scene.is_worth(saving_ns)
-    if not is_worth and not scene.is_worth(latent_ns, _MIN_LATENT_SHARE):
+    usable = (_slack_ns(context) / gain_ns.sum(axis=1).clip(min=1)).clip(0, 1)
+    latent_ns, saving_ns = context.saving_ns(gain_ns), context.saving_ns(gain_ns * usable[:, None])
+    is_worth = context.is_worth(saving_ns)
+    if not is_worth and not context.is_worth(latent_ns, _MIN_LATENT_SHARE):
         return None
-    time = duration(latent_ns / (scene.steps or 1)) + (" a step" if scene.steps else "")
+    time = duration(latent_ns / (context.steps or 1)) + (" a step" if context.steps else "")
     caveat = f"Once the host keeps the GPU busy, the saving could reach {time}."
     caveats = [caveat] if saving_ns < _NEARLY_ALL * latent_ns else []
     return Gain(saving_ns if is_worth else None, latent_ns, caveats)
 
 
-def _slack_ns(scene: AdviceContext) -> FloatArray:
+def _slack_ns(context: AdviceContext) -> FloatArray:
     """For each lane, how long its host waited for it or ran ahead of it."""
-    slack = scene.of_gpus("slack_ns").sum(axis=1)
-    for index, track in enumerate(scene.matrix.tracks if scene.matrix else ()):
-        if scene.matrix and track.host_track:  # which also infers the waits that a trace lacks
-            waits = track.host_track.timing.times[scene.matrix.places[index], TimeCategory.WAITING]
+    slack = context.of_gpus("slack_ns").sum(axis=1)
+    for index, track in enumerate(context.matrix.tracks if context.matrix else ()):
+        if context.matrix and track.host_track:  # which also infers the waits that a trace lacks
+            waits = track.host_track.timing.times[
+                context.matrix.places[index], TimeCategory.WAITING
+            ]
             slack[index] = max(slack[index], waits.sum())
     # A GPU that never waits has a host with time to spare, and a lane on a host has no such limit.
-    starved = scene.of_gpus("idle_host_ns").sum(axis=1)
-    return np.where(starved < MIN_SHARE * scene.length_ns.sum(axis=1), np.inf, slack)
+    starved = context.of_gpus("idle_host_ns").sum(axis=1)
+    return np.where(starved < MIN_SHARE * context.length_ns.sum(axis=1), np.inf, slack)

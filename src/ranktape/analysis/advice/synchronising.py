@@ -22,28 +22,28 @@ _CHANGES = {
 }
 
 
-def advise(scene: AdviceContext) -> Iterator[Advice]:
-    lost, syncs = scene.of_gpus("sync_ns"), scene.of_gpus("syncs")
-    saving_ns, worst = scene.saving_ns(lost), int(lost.sum(axis=1).argmax())
-    if not scene.is_worth(saving_ns) or syncs[worst].sum() < _FEWEST:
+def advise(context: AdviceContext) -> Iterator[Advice]:
+    lost, syncs = context.of_gpus("sync_ns"), context.of_gpus("syncs")
+    saving_ns, worst = context.saving_ns(lost), int(lost.sum(axis=1).argmax())
+    if not context.is_worth(saving_ns) or syncs[worst].sum() < _FEWEST:
         return
-    tracks, count = scene.losing(lost), syncs[worst].sum()
-    blocked_ns = scene.of_gpus("blocked_ns")[worst].sum()
+    tracks, count = context.losing(lost), syncs[worst].sum()
+    blocked_ns = context.of_gpus("blocked_ns")[worst].sum()
     summary = (
-        f"The host stops to wait for the GPU {scene.rate(count)}{scene.where(tracks)}, and the GPU "
-        f"is then idle for {scene.part(lost[worst].sum())}."
+        f"The host stops to wait for the GPU {context.rate(count)}{context.where(tracks)}, and "
+        f"the GPU is then idle for {context.part(lost[worst].sum())}."
     )
-    calls, operators = _culprits(scene, worst)
+    calls, operators = _culprits(context, worst)
     where = f", mostly in {listed(calls)}" if calls else ""
-    evidence = [f"It waits for {scene.part(blocked_ns)}{where}."]
+    evidence = [f"It waits for {context.part(blocked_ns)}{where}."]
     if operators:
         evidence.append(f"The longest waits are within {listed(operators)}.")
-    if ranges := in_long_gaps(scene, worst):
+    if ranges := in_long_gaps(context, worst):
         evidence.append(f"In the longest gaps, the host is mostly within {listed(ranges)}.")
-    yield scene.advice(
+    yield context.advice(
         "synchronisation",
         summary,
-        _COPY_LATER if _COPYING.intersection(operators[:1]) else scene.fitting(_CHANGES),
+        _COPY_LATER if _COPYING.intersection(operators[:1]) else context.fitting(_CHANGES),
         evidence,
         saving_ns,
         tracks,
@@ -54,14 +54,14 @@ def advise(scene: AdviceContext) -> Iterator[Advice]:
     )
 
 
-def _culprits(scene: AdviceContext, track: int) -> tuple[list[str], list[str]]:
-    owner, (start_ns, end_ns) = scene.process_ids[track], scene.bounds_ns(track)
-    query = scene.query("waits", process_id=owner, start_ns=start_ns, end_ns=end_ns)
-    calls = [name for name, _ in scene.ask("waits_by_call", waits=query)]
-    if not scene.sample or not scene.sample.windows:
+def _culprits(context: AdviceContext, track: int) -> tuple[list[str], list[str]]:
+    owner, (start_ns, end_ns) = context.process_ids[track], context.bounds_ns(track)
+    query = context.query("waits", process_id=owner, start_ns=start_ns, end_ns=end_ns)
+    calls = [name for name, _ in context.ask("waits_by_call", waits=query)]
+    if not context.sample or not context.sample.windows:
         return calls, []
-    if owner not in scene.sample.windows:
-        owner = next(iter(scene.sample.windows))
-    start_ns, end_ns = map(int, scene.sample.windows[owner])
-    query = scene.query("waits", process_id=int(owner), start_ns=start_ns, end_ns=end_ns)
-    return calls, [name for name, _ in scene.ask("waits_by_operator", waits=query)]
+    if owner not in context.sample.windows:
+        owner = next(iter(context.sample.windows))
+    start_ns, end_ns = map(int, context.sample.windows[owner])
+    query = context.query("waits", process_id=int(owner), start_ns=start_ns, end_ns=end_ns)
+    return calls, [name for name, _ in context.ask_sample("waits_by_operator", waits=query)]

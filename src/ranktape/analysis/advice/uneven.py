@@ -34,10 +34,10 @@ _CAUSES = {
 }
 
 
-def advise(scene: AdviceContext, claimed_ns: FloatArray) -> Iterator[Advice]:
+def advise(context: AdviceContext, claimed_ns: FloatArray) -> Iterator[Advice]:
     """`claimed_ns` is what other advice accounts for."""
-    matrix = scene.matrix
-    if matrix is None or matrix.is_opaque or scene.steps < _MIN_STEPS:
+    matrix = context.matrix
+    if matrix is None or matrix.is_opaque or context.steps < _MIN_STEPS:
         return
     kept = np.isin(matrix.numbers, matrix.without_pauses().numbers)
     own = (matrix.times[:, :, : TimeCategory.WAITING].sum(axis=2) - claimed_ns)[:, kept]
@@ -46,7 +46,7 @@ def advise(scene: AdviceContext, claimed_ns: FloatArray) -> Iterator[Advice]:
     usual_ns = float(np.median(matrix.step_ns[kept]))
     is_long = extra > _LONG * usual_ns
     saving_ns = float(extra[is_long].sum())
-    if is_long.sum() < _MIN_LONG or not scene.is_worth(saving_ns, _MIN_SHARE):
+    if is_long.sum() < _MIN_LONG or not context.is_worth(saving_ns, _MIN_SHARE):
         return
     times = matrix.times.mean(axis=0)[kept]
     places = np.array([WORK.index(cause) for cause in _CAUSES])
@@ -58,12 +58,12 @@ def advise(scene: AdviceContext, claimed_ns: FloatArray) -> Iterator[Advice]:
     place, change = _CAUSES[phase]
     numbers = [int(it) for it in matrix.numbers[kept][is_long]]
     summary = (
-        f"Steps are uneven: {len(numbers):,} of {scene.steps:,} take "
+        f"Steps are uneven: {len(numbers):,} of {context.steps:,} take "
         f"{duration(saving_ns / len(numbers))} more than the usual {duration(usual_ns)}."
     )
     shown = ", ".join(map(str, numbers[:5])) + (" and more" if len(numbers) > 5 else "")
     evidence = [f"They are steps {shown}, and most of the extra time is in {place}."]
-    advice = scene.advice(
+    advice = context.advice(
         "uneven_steps", summary, change, evidence, saving_ns, long_steps=len(numbers), phase=phase
     )
     advice.shows_in_worst_step = True

@@ -10,7 +10,7 @@ from ranktape.analysis.summaries import phase_columns, step_facts
 from ranktape.arrays.grouping import FloatArray
 from ranktape.model.breakdown.job import JobBreakdown, compute_breakdown
 from ranktape.model.breakdown.step_matrix import StepMatrix, align_steps
-from ranktape.model.breakdown.time_by_name import Cost, Name, noun, shown, time_by_name
+from ranktape.model.breakdown.time_by_name import Name, NameTime, noun, shown, time_by_name
 from ranktape.model.breakdown.tracks import WORK
 from ranktape.model.collectives.calls import NAMES
 from ranktape.model.steps.finder import find_more_steps
@@ -171,14 +171,16 @@ def _change_in(before: FloatArray, after: FloatArray) -> Change:
 
 
 def _name_changes(a: Side, b: Side, pairs: list[tuple[int, int]]) -> Iterator[Row]:
-    def costs(side: Side, tracks: list[int]) -> tuple[list[dict[Name, Cost]], int]:
+    def costs(side: Side, tracks: list[int]) -> tuple[list[dict[Name, NameTime]], int]:
         steps = np.arange(min(len(side.matrix.numbers), _MAX_STEPS))
         return list(
             time_by_name(side.run, side.matrix, dict.fromkeys(tracks, steps)).values()
         ), len(steps)
 
-    def measure(name: Name, tracks: list[dict[Name, Cost]], steps: int) -> tuple[Measure, float]:
-        own = [track.get(name, Cost()) for track in tracks]
+    def measure(
+        name: Name, tracks: list[dict[Name, NameTime]], steps: int
+    ) -> tuple[Measure, float]:
+        own = [track.get(name, NameTime()) for track in tracks]
         mean_ns, calls, variance = np.mean(
             [(cost.mean_ns, cost.calls, cost.variance) for cost in own], axis=0
         )

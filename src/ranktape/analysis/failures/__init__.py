@@ -1,7 +1,7 @@
 """Explains a job that hangs or has died. docs/hangs.md gives the rules."""
 
 from ranktape.analysis.failures.deaths import SIGABRT, SIGTERM, Deaths
-from ranktape.analysis.failures.describe import portrayed, who
+from ranktape.analysis.failures.describe import who, with_evidence
 from ranktape.analysis.failures.final_state import SECOND, SHUTDOWN_NS, FinalState
 from ranktape.analysis.failures.hangs import explain_stall, stalled_waits
 from ranktape.analysis.failures.mismatches import find_mismatch
@@ -14,95 +14,95 @@ from ranktape.analysis.failures.waits import Chains, Wait, find_waits
 from ranktape.analysis.failures.workers import find_stuck_workers
 from ranktape.analysis.findings import Finding
 from ranktape.store.run import Run
+from ranktape.util.queries import load_query
 from ranktape.util.wording import agreeing, capitalised, duration
 
 
 def find_failures(run: Run, attempt: int) -> list[Finding]:
     """The one explanation of why the job stopped, if it did, and then any idle server."""
-    scene = FinalState(run, attempt)
-    if scene.query("unfinished") == [(0,)]:
+    if run.sql(load_query("analysis.failures", "unfinished", attempt=attempt)).fetchone() == (0,):
         return []
-    waits = find_waits(scene)
-    idle = [wait for wait in waits if _is_idle_server(scene, wait)]
-    finding = _explain(scene, [wait for wait in waits if not _is_idle_server(scene, wait)])
-    return list(filter(None, (finding, _idle_note(scene, stalled_waits(scene, idle)))))
+    final = FinalState(run, attempt)
+    waits = find_waits(final)
+    idle = [wait for wait in waits if _is_idle_server(final, wait)]
+    finding = _explain(final, [wait for wait in waits if not _is_idle_server(final, wait)])
+    return list(filter(None, (finding, _idle_note(final, stalled_waits(final, idle)))))
 
 
-def _explain(scene: FinalState, waits: list[Wait]) -> Finding | None:
-    stalled, deaths = stalled_waits(scene, waits), Deaths(scene, waits)
+def _explain(final: FinalState, waits: list[Wait]) -> Finding | None:
+    stalled, deaths = stalled_waits(final, waits), Deaths(final, waits)
     was_alone = deaths.was_alone
     has_failed = any(
-        rank.state == "failed" or rank.signal == SIGABRT for rank in scene.ranks.values()
+        rank.state == "failed" or rank.signal == SIGABRT for rank in final.ranks.values()
     )
-    if (stalled or was_alone or has_failed) and (mismatch := find_mismatch(scene, waits)):
+    if (stalled or was_alone or has_failed) and (mismatch := find_mismatch(final, waits)):
         return mismatch
     if stalled:
-        chains = Chains(scene, waits, stalled)
-        if not (was_alone and _stall_follows_death(scene, deaths, chains)):
-            stall = explain_stall(scene, chains)
-            if stall and not _is_only_shutdown(scene, stall):
+        chains = Chains(final, waits, stalled)
+        if not (was_alone and _stall_follows_death(final, deaths, chains)):
+            stall = explain_stall(final, chains)
+            if stall and not _is_only_shutdown(final, stall):
                 return stall
-    if rendezvous := find_failed_rendezvous(scene):
+    if rendezvous := find_failed_rendezvous(final):
         late = set(rendezvous.ranks)
         if not was_alone or late.isdisjoint(rank.rank for rank in deaths.first):
             return rendezvous
     if was_alone:
         return deaths.cancellation() or deaths.fault()
-    stuck = find_stuck_workers(scene) or find_stuck_kernel(scene)
-    return stuck or find_standstill(scene) or deaths.note()
+    stuck = find_stuck_workers(final) or find_stuck_kernel(final)
+    return stuck or find_standstill(final) or deaths.note()
 
 
-def _stall_follows_death(scene: FinalState, deaths: Deaths, chains: Chains) -> bool:
+def _stall_follows_death(final: FinalState, deaths: Deaths, chains: Chains) -> bool:
     """False where the first to die had been hanging, or had timed out waiting for another."""
-    if deaths.first[0].signal == SIGTERM and any(wait.gave_up for wait in chains.waits):
+    if deaths.first[0].signal == SIGTERM and any(wait.timed_out for wait in chains.waits):
         return False  # the launcher's answer to a peer's timeout
     return all(
-        rank.silent_ns <= (scene.stall_ns if rank.was_struck else max(scene.stall_ns, SHUTDOWN_NS))
+        rank.silent_ns <= (final.stall_ns if rank.was_killed else max(final.stall_ns, SHUTDOWN_NS))
         and not any(
-            rank.rank in wait.waiters and wait.waiters[rank.rank].waited_ns > scene.least_stall_ns
+            rank.rank in wait.waiters and wait.waiters[rank.rank].waited_ns > final.min_stall_ns
             for wait in chains.waits
         )
         for rank in deaths.first
     )
 
 
-def _is_only_shutdown(scene: FinalState, stall: Finding) -> bool:
+def _is_only_shutdown(final: FinalState, stall: Finding) -> bool:
     """After Ctrl-C, a rank that is blocked in C waits for its peers' Pythons to shut down."""
-    ranks = [scene.ranks.get(it) for it in stall.details.get("about_ranks", ())]
+    ranks = [final.ranks.get(it) for it in stall.details.get("about_ranks", ())]
     return (
         stall.details["seconds"] * SECOND < SHUTDOWN_NS
         and bool(ranks)
         and all(
-            rank and rank.has_ended and not rank.was_struck and rank.silent_ns <= scene.stall_ns
+            rank and rank.has_ended and not rank.was_killed and rank.silent_ns <= final.stall_ns
             for rank in ranks
         )
     )
 
 
-def _is_idle_server(scene: FinalState, wait: Wait) -> bool:
+def _is_idle_server(final: FinalState, wait: Wait) -> bool:
     """It only listens, and those that it listens to have been making steps without it."""
     if wait.name != "recv" or not wait.awaited:
         return False
-    peers = [scene.ranks[it] for it in wait.awaited if it in scene.ranks]
+    peers = [final.ranks[it] for it in wait.awaited if it in final.ranks]
     [(number, waiter), *_] = wait.waiters.items()
     if wait.reason == "any_source" and all(rank.state == "finished" for rank in peers):
         return bool(peers)
-    if not scene.ranks[number].stepped_ns and all(rank.state == "finished" for rank in peers):
+    if not final.ranks[number].stepped_ns and all(rank.state == "finished" for rank in peers):
         return any(rank.stepped_ns for rank in peers)
     return any(
-        rank.stepped_ns > waiter.start_ns + scene.least_stall_ns
-        and rank.silent_ns <= scene.stall_ns
+        rank.stepped_ns > waiter.start_ns + final.min_stall_ns and rank.silent_ns <= final.stall_ns
         for rank in peers
     )
 
 
-def _idle_note(scene: FinalState, waits: list[Wait]) -> Finding | None:
+def _idle_note(final: FinalState, waits: list[Wait]) -> Finding | None:
     if not waits:
         return None
-    ranks = [scene.ranks[it] for it in sorted({n for wait in waits for n in wait.waiters})]
+    ranks = [final.ranks[it] for it in sorted({n for wait in waits for n in wait.waiters})]
     summary = (
         f"{capitalised(who(ranks))} {agreeing(ranks, 'has', 'have')} listened for "
         f"{duration(waits[0].waited_ns)} while the others made steps, as a parameter server does."
     )
     finding = Finding("idle", [], summary, details={"reason": "idle_server"})
-    return portrayed(scene, finding, ranks, waits[0])
+    return with_evidence(final, finding, ranks, waits[0])

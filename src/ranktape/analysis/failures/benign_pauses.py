@@ -7,21 +7,21 @@ from ranktape.analysis.failures.final_state import SECOND, FinalState, Rank
 from ranktape.analysis.failures.waits import Wait
 
 
-class Excuse(NamedTuple):
+class BenignPause(NamedTuple):
     kind: str
     doing: str
-    most_silent_ns: int
+    max_silence_ns: int
 
 
-SAVING = Excuse("checkpoint", "saving a checkpoint", 1800 * SECOND)
-COMPILING = Excuse("warm_up", "compiling", 1800 * SECOND)
-FIRST_STEP = Excuse("warm_up", "in the first step", 600 * SECOND)
-STARTING = Excuse("warm_up", "still starting", 600 * SECOND)
-EVALUATING = Excuse("evaluation", "evaluating", 60 * SECOND)
-WORKING = Excuse("busy", "still at work", 60 * SECOND)
+SAVING = BenignPause("checkpoint", "saving a checkpoint", 1800 * SECOND)
+COMPILING = BenignPause("warm_up", "compiling", 1800 * SECOND)
+FIRST_STEP = BenignPause("warm_up", "in the first step", 600 * SECOND)
+STARTING = BenignPause("warm_up", "still starting", 600 * SECOND)
+EVALUATING = BenignPause("evaluation", "evaluating", 60 * SECOND)
+WORKING = BenignPause("busy", "still at work", 60 * SECOND)
 
-_LOADING = Excuse("busy", "starting a data loader", 60 * SECOND)
-_AFTER_SAVING = SAVING._replace(most_silent_ns=30 * SECOND)
+_LOADING = BenignPause("busy", "starting a data loader", 60 * SECOND)
+_AFTER_SAVING = SAVING._replace(max_silence_ns=30 * SECOND)
 _GIVEN_UP_AFTER_NS = 10 * SECOND  # a start that somebody ended after so long was likely stuck
 
 # Code that has been compiled runs under other frames of the same packages.
@@ -36,14 +36,14 @@ _SETTING_UP = ("barrier", "broadcast", "all_gather")
 _CALLS_OF_SETUP = 4
 
 
-def _is_setup(scene: FinalState, wait: Wait) -> bool:
+def _is_setup(final: FinalState, wait: Wait) -> bool:
     """As when rank 0 fetches the data set while the others wait at a barrier."""
-    return not scene.has_steps and wait.name in _SETTING_UP and wait.seq < _CALLS_OF_SETUP
+    return not final.has_steps and wait.name in _SETTING_UP and wait.seq < _CALLS_OF_SETUP
 
 
-def excuse_of(scene: FinalState, rank: Rank, wait: Wait | None) -> Excuse | None:
+def benign_pause_of(final: FinalState, rank: Rank, wait: Wait | None) -> BenignPause | None:
     """Why the rank may rightly be silent."""
-    ranges, frames = scene.open_ranges(rank), scene.present_stack(rank)
+    ranges, frames = final.open_ranges(rank), final.present_stack(rank)
     kinds = {open_range.kind for open_range in ranges}
     found = []
     if "checkpoint" in kinds or any(map(_SAVER.search, frames)):
@@ -58,15 +58,17 @@ def excuse_of(scene: FinalState, rank: Rank, wait: Wait | None) -> Excuse | None
         found.append(EVALUATING)
     if any(open_range.name == "DataLoader.start" for open_range in ranges):
         found.append(_LOADING)
-    if not rank.has_ended or (rank.silent_ns < _GIVEN_UP_AFTER_NS and not (wait and wait.gave_up)):
+    if not rank.has_ended or (
+        rank.silent_ns < _GIVEN_UP_AFTER_NS and not (wait and wait.timed_out)
+    ):
         if not rank.stepped_ns and kinds & {"data", "module", "backward", "step"}:
             found.append(FIRST_STEP)
-        if wait and _is_setup(scene, wait) and not rank.has_run_forward:
+        if wait and _is_setup(final, wait) and not rank.has_run_forward:
             found.append(STARTING)
-    return next((excuse for excuse in found if rank.silent_ns < excuse.most_silent_ns), None)
+    return next((pause for pause in found if rank.silent_ns < pause.max_silence_ns), None)
 
 
-def occupation_of(rank: Rank, since_ns: int) -> Excuse:
+def activity_of(rank: Rank, since_ns: int) -> BenignPause:
     """What a rank that is not silent has been doing."""
     if rank.saved_ns > max(rank.batch_ns, since_ns):
         return SAVING

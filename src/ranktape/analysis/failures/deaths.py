@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from ranktape.analysis.failures.describe import call_of, ending, portrayed, whereabouts, who
+from ranktape.analysis.failures.describe import call_of, ending, whereabouts, who, with_evidence
 from ranktape.analysis.failures.final_state import SECOND, SHUTDOWN_NS, FinalState, Rank
 from ranktape.analysis.failures.waits import Wait
 from ranktape.analysis.findings import Finding
@@ -19,14 +19,14 @@ def _manner(rank: Rank) -> tuple[int | None, int | None]:
 
 
 class Deaths:
-    def __init__(self, scene: FinalState, waits: list[Wait]) -> None:
-        self._scene = scene
-        self._waits = [wait for wait in waits if wait.awaited and not scene.ended_unrecorded]
+    def __init__(self, final: FinalState, waits: list[Wait]) -> None:
+        self._scene = final
+        self._waits = [wait for wait in waits if wait.awaited and not final.ended_unrecorded]
         self.first = self._find_first()
 
     def _last_ns(self, rank: Rank) -> int:
         """A killed rank's `end_ns` may be when its parent got round to noticing."""
-        is_seen = rank.was_struck and not self._scene.ended_unrecorded
+        is_seen = rank.was_killed and not self._scene.ended_unrecorded
         return rank.seen_ns if is_seen or rank.end_ns is None else rank.end_ns
 
     def _place(self, rank: Rank) -> str:
@@ -40,7 +40,7 @@ class Deaths:
             number
             for wait in self._waits
             if wait.reason == "never_entered"
-            and (wait.gave_up or wait.waited_ns > self._scene.least_stall_ns)
+            and (wait.timed_out or wait.waited_ns > self._scene.min_stall_ns)
             for number in wait.awaited
         }
         ended = [
@@ -51,7 +51,9 @@ class Deaths:
         if not ended:
             return []
         # Where a recording broke off, the last sign of life is not the end.
-        earliest_ns = min((self._last_ns(each) for each in ended if not each.is_cut), default=0)
+        earliest_ns = min(
+            (self._last_ns(each) for each in ended if not each.is_truncated), default=0
+        )
         ended = [
             each
             for each in ended
@@ -95,7 +97,7 @@ class Deaths:
             return any(rank.active_ns > self._last_ns(first) + SHUTDOWN_NS for rank in others)
         if (
             any(rank.seen_ns > self._last_ns(first) + SHUTDOWN_NS for rank in others)
-            and not first.is_cut
+            and not first.is_truncated
         ):
             return True
         [(was_interrupted, launcher_failed)] = self._scene.query("launchers")
@@ -107,7 +109,7 @@ class Deaths:
             return True
         # All ended alike, so only an error in a peer's call shows that these went first.
         return wait is not None and any(
-            waiter.gave_up
+            waiter.timed_out
             and (
                 first.exit_code is not None
                 or launcher_failed
@@ -118,7 +120,7 @@ class Deaths:
         )
 
     def fault(self) -> Finding:
-        scene, ranks, first, wait = self._scene, self.first, self.first[0], self._wait
+        final, ranks, first, wait = self._scene, self.first, self.first[0], self._wait
         place = self._place(first)
         if first.state == "finished":
             reason, what = "exited_early", f"exited early with code 0, {place}."
@@ -135,7 +137,7 @@ class Deaths:
         numbers = [rank.rank for rank in ranks]
         finding = Finding("dead_rank", numbers, summary, advice, details={"reason": reason})
         finding.evidence = _fates(self._others)
-        return portrayed(scene, finding, ranks, wait)
+        return with_evidence(final, finding, ranks, wait)
 
     def cancellation(self) -> Finding | None:
         """Slurm sends SIGTERM to every rank. Those that have no handler for it go first."""
@@ -148,7 +150,7 @@ class Deaths:
         )
         finding = Finding("killed", [], summary, details={"reason": "killed"})
         finding.evidence = _fates(self._others)
-        return portrayed(self._scene, finding, ranks)
+        return with_evidence(self._scene, finding, ranks)
 
     def note(self) -> Finding | None:
         """For an end that is no one rank's fault."""
@@ -168,7 +170,7 @@ class Deaths:
         advice = "The job's own output says why." if first.state == "failed" else ""
         finding = Finding(first.state, [], summary, advice, details={"reason": first.state})
         finding.evidence = _fates(ranks) if len({_manner(rank) for rank in ranks}) > 1 else []
-        return portrayed(
+        return with_evidence(
             self._scene, finding, [first, *(rank for rank in ranks if rank is not first)]
         )
 

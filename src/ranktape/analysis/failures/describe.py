@@ -26,7 +26,7 @@ _PLACES = {
 }
 _LIBRARY = re.compile(r"(site|dist)-packages/|/lib/python[\d.]+/|\(<frozen ")
 _FOLDERS = re.compile(r"(?<=\()[^()]*/(?=[^/]*$)")
-_MAX_PORTRAYED, _MAX_FRAMES, _MAX_RANGES = 3, 6, 6
+_MAX_DESCRIBED, _MAX_FRAMES, _MAX_RANGES = 3, 6, 6
 
 
 def who(ranks: Sequence[Rank]) -> str:
@@ -55,14 +55,14 @@ def signal_name(number: int) -> str:
         return f"signal {number}"
 
 
-def phase_of(scene: FinalState, rank: Rank) -> str:
+def phase_of(final: FinalState, rank: Rank) -> str:
     """A loader's transforms and backward's recomputation are module calls too."""
-    kinds = {open_range.kind for open_range in scene.open_ranges(rank)}
+    kinds = {open_range.kind for open_range in final.open_ranges(rank)}
     order = ("gc", "data", "backward", "module", "optimizer")
     return next((_CAUSES[kind] for kind in order if kind in kinds), "other")
 
 
-def whereabouts(scene: FinalState, rank: Rank) -> str:
+def whereabouts(final: FinalState, rank: Rank) -> str:
     """ "in step 3, after the forward pass, at load (train.py:12)"."""
     words = []
     if rank.last_step is not None:
@@ -72,13 +72,13 @@ def whereabouts(scene: FinalState, rank: Rank) -> str:
         )
     elif rank.has_run_forward:
         words.append("in its first step")
-    if place := _PLACES.get(phase_of(scene, rank)):
+    if place := _PLACES.get(phase_of(final, rank)):
         words.append(f"in {place}")
     elif rank.last_phase and rank.batch_ns > rank.stepped_ns:
         words.append(f"after {_PLACES[_CAUSES[rank.last_phase]]}")
     elif not words and rank.last_range:
         words.append(f"after {rank.last_range}")
-    if frames := scene.present_stack(rank):
+    if frames := final.present_stack(rank):
         own = [frame for frame in frames if not _LIBRARY.search(frame)]
         words.append(f"at {_short((own or frames)[-1])}")
     return ", ".join(words) or "before any recorded work"
@@ -88,8 +88,8 @@ def _short(frame: str) -> str:
     return _FOLDERS.sub("", frame)
 
 
-def portrayed(
-    scene: FinalState, finding: Finding, ranks: Sequence[Rank], wait: Wait | None = None
+def with_evidence(
+    final: FinalState, finding: Finding, ranks: Sequence[Rank], wait: Wait | None = None
 ) -> Finding:
     """Adds the evidence and the details of the ranks that a finding is about."""
     details: dict[str, Any] = {}
@@ -98,34 +98,34 @@ def portrayed(
         details["waiting_ranks"] = sorted(wait.waiters)
         details["seconds"] = round(wait.waited_ns / 1e9, 3)
     if ranks:
-        first, stack = ranks[0], scene.last_stack(ranks[0])
+        first, stack = ranks[0], final.last_stack(ranks[0])
         details |= {
             "about_ranks": [rank.rank for rank in ranks if rank.rank != NO_RANK],
             "signal": first.signal,
             "exit_code": first.exit_code,
             "open_ranges": [
                 {"kind": open_range.kind, "name": open_range.name}
-                for open_range in scene.open_ranges(first)
+                for open_range in final.open_ranges(first)
             ],
             "stack": stack.frames if stack else [],
         }
         if finding.cause == "other":
-            finding.cause = phase_of(scene, first)
+            finding.cause = phase_of(final, first)
     finding.details = details | finding.details
-    for rank in ranks[: _MAX_PORTRAYED if finding.ranks else 1]:
-        finding.evidence += _evidence(scene, rank)
+    for rank in ranks[: _MAX_DESCRIBED if finding.ranks else 1]:
+        finding.evidence += _evidence(final, rank)
     return finding
 
 
-def _evidence(scene: FinalState, rank: Rank) -> list[str]:
+def _evidence(final: FinalState, rank: Rank) -> list[str]:
     owner = "The process" if rank.rank == NO_RANK else capitalised(named_ranks([rank.rank]))
     lines = []
-    if names := [open_range.name for open_range in scene.open_ranges(rank)]:
+    if names := [open_range.name for open_range in final.open_ranges(rank)]:
         shown = (["…"] if len(names) > _MAX_RANGES else []) + names[-_MAX_RANGES:]
         lines.append(f"{owner}'s open ranges, outermost first: {' > '.join(shown)}.")
     elif rank.last_range:
         lines.append(f"{owner} has no open range. The last that it began was {rank.last_range}.")
-    if (stack := scene.last_stack(rank)) and stack.frames:
+    if (stack := final.last_stack(rank)) and stack.frames:
         age_ns = rank.active_ns - stack.taken_ns
         if stack.taken_ns < rank.stepped_ns and any("importlib" in frame for frame in stack.frames):
             return lines  # it is from the start-up, and says nothing of what came after

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from ranktape.analysis.stored import stored_rows
 from ranktape.store.run import Run
 from ranktape.util.queries import load_query
 
@@ -49,7 +50,7 @@ class Rank:
     last_phase: str | None
     last_range: str | None
     has_run_forward: bool
-    is_cut: bool  # its recording broke off, so its silence says nothing
+    is_truncated: bool  # its recording broke off, so its silence says nothing
     lacks_kernels: bool  # CUPTI has not given the records of all that it launched
     node: str | None
     pod: str | None
@@ -65,7 +66,7 @@ class Rank:
         return self.exit_code is not None or self.signal is not None
 
     @property
-    def was_struck(self) -> bool:
+    def was_killed(self) -> bool:
         """It ended with no time to shut down. Python shuts down after Ctrl-C."""
         return self.state == "killed" and self.signal != 2
 
@@ -76,12 +77,12 @@ class Rank:
         Host metrics go on while Python shuts down, and are on another tape, which in a live run
         is read at another time. So Python's samples are preferred.
         """
-        trusts_metrics = not self.is_cut and (self.was_struck or not self.sampled_ns)
+        trusts_metrics = not self.is_truncated and (self.was_killed or not self.sampled_ns)
         return max(self.active_ns, self.sampled_ns, self.measured_ns * trusts_metrics)
 
     @property
     def silent_ns(self) -> int:
-        return 0 if self.is_cut else self.seen_ns - self.active_ns
+        return 0 if self.is_truncated else self.seen_ns - self.active_ns
 
 
 class FinalState:
@@ -91,7 +92,14 @@ class FinalState:
     def query(self, name: str) -> list[tuple[Any, ...]]:
         calls = load_query(_PACKAGE, "calls", attempt=self._attempt)
         text = load_query(_PACKAGE, name, attempt=self._attempt, calls=calls)
-        return self._run.sql(text).fetchall()
+        return stored_rows(self._run, text, self._diagnostics)
+
+    @cached_property
+    def _diagnostics(self) -> list[tuple[Any, ...]]:
+        """The queries read these too, and they may change while the events stay the same."""
+        return self._run.sql(
+            "select distinct code, process_id from diagnostics order by all"
+        ).fetchall()
 
     @cached_property
     def ranks(self) -> dict[int, Rank]:
@@ -138,7 +146,7 @@ class FinalState:
         return int(usual_ns), int(longest_ns)
 
     @cached_property
-    def least_stall_ns(self) -> int:
+    def min_stall_ns(self) -> int:
         """A shorter wait is part of any step."""
         floor_ns = _MIN_LIVE_STALL_NS if self.is_live else _MIN_STALL_NS
         return max(floor_ns, _USUAL_STEPS * self._pace_ns[0])
@@ -146,7 +154,7 @@ class FinalState:
     @cached_property
     def stall_ns(self) -> int:
         """A longer one is like nothing that the job has got over."""
-        return max(self.least_stall_ns, _LONGEST_STEPS * self._pace_ns[1])
+        return max(self.min_stall_ns, _LONGEST_STEPS * self._pace_ns[1])
 
     @cached_property
     def _stacks(self) -> dict[int | None, Stack]:

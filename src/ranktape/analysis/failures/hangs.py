@@ -1,8 +1,8 @@
 """Explains ranks that have waited too long for others."""
 
 from ranktape.analysis.failures import benign_pauses
-from ranktape.analysis.failures.benign_pauses import Excuse
-from ranktape.analysis.failures.describe import call_of, ending, portrayed, whereabouts, who
+from ranktape.analysis.failures.benign_pauses import BenignPause
+from ranktape.analysis.failures.describe import call_of, ending, whereabouts, who, with_evidence
 from ranktape.analysis.failures.final_state import SECOND, FinalState, Rank
 from ranktape.analysis.failures.waits import Chains, Wait
 from ranktape.analysis.findings import Finding
@@ -14,35 +14,37 @@ _LONGEST_BUSY_NS = 600 * SECOND
 _MAX_LINKS = 4
 
 
-def stalled_waits(scene: FinalState, waits: list[Wait]) -> list[Wait]:
+def stalled_waits(final: FinalState, waits: list[Wait]) -> list[Wait]:
     """Once a rank has timed out, it no longer matters what the job got over before."""
     return [
         wait
         for wait in waits
-        if wait.waited_ns > (scene.least_stall_ns if wait.gave_up else scene.stall_ns)
+        if wait.waited_ns > (final.min_stall_ns if wait.timed_out else final.stall_ns)
     ]
 
 
-def explain_stall(scene: FinalState, chains: Chains) -> Finding | None:
+def explain_stall(final: FinalState, chains: Chains) -> Finding | None:
     if roots := chains.roots():
-        present = [scene.ranks[root] for root in roots if root in scene.ranks]
-        return _behind(scene, chains, present) if present else _missing(scene, chains, roots)
+        present = [final.ranks[root] for root in roots if root in final.ranks]
+        return _behind(final, chains, present) if present else _missing(final, chains, roots)
     if cycle := chains.cycle():
-        return _deadlock(scene, chains, cycle)
+        return _deadlock(final, chains, cycle)
     wait = next((each for each in chains.waits if not each.awaited), None)
-    return _all_entered(scene, chains, wait) if wait else None
+    return _all_entered(final, chains, wait) if wait else None
 
 
 def _waiting(
-    scene: FinalState, chains: Chains, besides: list[int]
+    final: FinalState, chains: Chains, besides: list[int]
 ) -> tuple[str, dict[str, object]]:
     """ "Ranks 0, 2 have waited 12 s", and the same as details."""
     ranks = sorted(chains.waiting - set(besides))
     longest_ns = max(wait.waited_ns for wait in chains.waits)
-    is_over = all(scene.ranks[rank].has_ended for rank in ranks)
+    is_over = all(final.ranks[rank].has_ended for rank in ranks)
     verb = "waited" if is_over else agreeing(ranks, "has waited", "have waited")
     end = (
-        ", until the call failed" if is_over and any(wait.gave_up for wait in chains.waits) else ""
+        ", until the call failed"
+        if is_over and any(wait.timed_out for wait in chains.waits)
+        else ""
     )
     return (
         f"{capitalised(named_ranks(ranks))} {verb} {duration(longest_ns)}{end}.",
@@ -57,45 +59,45 @@ def _links(waits: list[Wait]) -> list[str]:
     ]
 
 
-def _worked_on_ns(scene: FinalState, rank: Rank, wait: Wait) -> int:
+def _worked_on_ns(final: FinalState, rank: Rank, wait: Wait) -> int:
     """For how long the rank kept working after the others began to wait."""
-    neighbours = [n for n in wait.waiters if scene.ranks[n].host == rank.host]
+    neighbours = [n for n in wait.waiters if final.ranks[n].host == rank.host]
     began_ns = min(wait.waiters[it].start_ns for it in neighbours or wait.waiters)
     return max(0, rank.active_ns - began_ns)
 
 
-def _is_stuck(scene: FinalState, rank: Rank, wait: Wait, waited_ns: int) -> bool:
-    if rank.is_cut:
+def _is_stuck(final: FinalState, rank: Rank, wait: Wait, waited_ns: int) -> bool:
+    if rank.is_truncated:
         return False
     if wait.reason in ("kernel_not_started", "frozen"):
         return True
-    worked_ns = _worked_on_ns(scene, rank, wait)
+    worked_ns = _worked_on_ns(final, rank, wait)
     # One that worked on, as in an evaluation, may pause for as long again.
     if rank.silent_ns > max(
-        scene.least_stall_ns, min(worked_ns, benign_pauses.WORKING.most_silent_ns)
+        final.min_stall_ns, min(worked_ns, benign_pauses.WORKING.max_silence_ns)
     ):
         return True
     # Its own signs of life come only once a second, and not at all if it is frozen.
-    is_near = any(scene.ranks[waiter].host == rank.host for waiter in wait.waiters)
+    is_near = any(final.ranks[waiter].host == rank.host for waiter in wait.waiters)
     slack_ns = 0 if is_near else _CLOCK_ERROR_NS
-    least_ns = scene.least_stall_ns if rank.has_ended else max(scene.least_stall_ns, _FROZEN_NS)
-    return worked_ns <= scene.least_stall_ns + slack_ns and (
-        waited_ns - worked_ns > least_ns + slack_ns
+    min_ns = final.min_stall_ns if rank.has_ended else max(final.min_stall_ns, _FROZEN_NS)
+    return worked_ns <= final.min_stall_ns + slack_ns and (
+        waited_ns - worked_ns > min_ns + slack_ns
     )
 
 
-def _excuse(scene: FinalState, rank: Rank, wait: Wait, waited_ns: int) -> Excuse | None:
-    if excuse := benign_pauses.excuse_of(scene, rank, wait):
-        return excuse
-    if _is_stuck(scene, rank, wait, waited_ns):
+def _benign_pause(final: FinalState, rank: Rank, wait: Wait, waited_ns: int) -> BenignPause | None:
+    if pause := benign_pauses.benign_pause_of(final, rank, wait):
+        return pause
+    if _is_stuck(final, rank, wait, waited_ns):
         return None
-    excuse = benign_pauses.occupation_of(rank, rank.active_ns - waited_ns)
+    pause = benign_pauses.activity_of(rank, rank.active_ns - waited_ns)
     # Operators with no batch and no end in sight are a loop that never exits.
-    spins = excuse is benign_pauses.WORKING and rank.batch_ns < rank.active_ns - waited_ns // 2
-    return None if spins and (wait.gave_up or waited_ns > _LONGEST_BUSY_NS) else excuse
+    spins = pause is benign_pauses.WORKING and rank.batch_ns < rank.active_ns - waited_ns // 2
+    return None if spins and (wait.timed_out or waited_ns > _LONGEST_BUSY_NS) else pause
 
 
-def _behind(scene: FinalState, chains: Chains, roots: list[Rank]) -> Finding | None:
+def _behind(final: FinalState, chains: Chains, roots: list[Rank]) -> Finding | None:
     waited_ns = max(wait.waited_ns for wait in chains.waits)
     wait_for: dict[int, Wait] = {}
     for wait in sorted(
@@ -106,20 +108,22 @@ def _behind(scene: FinalState, chains: Chains, roots: list[Rank]) -> Finding | N
     roots = [
         rank
         for rank in roots
-        if not rank.is_cut and (rank.state != "finished" or rank.silent_ns > scene.stall_ns)
+        if not rank.is_truncated and (rank.state != "finished" or rank.silent_ns > final.stall_ns)
     ]
-    excused = {rank.rank: _excuse(scene, rank, wait_for[rank.rank], waited_ns) for rank in roots}
-    if stuck := [rank for rank in roots if not excused[rank.rank]]:
-        return _hang(scene, chains, stuck, wait_for[stuck[0].rank])
-    if not roots or not (excuse := excused[roots[0].rank]):
+    pauses = {
+        rank.rank: _benign_pause(final, rank, wait_for[rank.rank], waited_ns) for rank in roots
+    }
+    if stuck := [rank for rank in roots if not pauses[rank.rank]]:
+        return _hang(final, chains, stuck, wait_for[stuck[0].rank])
+    if not roots or not (pause := pauses[roots[0].rank]):
         return None
-    alike = [rank for rank in roots if excused[rank.rank] == excuse]
-    return _note(scene, chains, alike, wait_for[alike[0].rank], excuse)
+    alike = [rank for rank in roots if pauses[rank.rank] == pause]
+    return _note(final, chains, alike, wait_for[alike[0].rank], pause)
 
 
-def _hang(scene: FinalState, chains: Chains, stuck: list[Rank], wait: Wait) -> Finding:
+def _hang(final: FinalState, chains: Chains, stuck: list[Rank], wait: Wait) -> Finding:
     numbers, first = [rank.rank for rank in stuck], stuck[0]
-    waiting, details = _waiting(scene, chains, numbers)
+    waiting, details = _waiting(final, chains, numbers)
     verb = "hung" if first.has_ended else agreeing(stuck, "hangs", "hang")
     it, its = agreeing(stuck, "it", "they"), agreeing(stuck, "its", "their")
     cause, advice = "other", f"Find what blocks rank {first.rank} there."
@@ -131,8 +135,8 @@ def _hang(scene: FinalState, chains: Chains, stuck: list[Rank], wait: Wait) -> F
         advice = f"See whether rank {first.rank} was stopped by a signal, a debugger or its node."
     else:
         deed = f"answered {named_ranks(wait.waiters)}'s" if wait.is_pair else "entered"
-        what = f"{whereabouts(scene, first)}. {capitalised(it)} never {deed} {call_of(wait)}."
-    if not scene.present_stack(first):
+        what = f"{whereabouts(final, first)}. {capitalised(it)} never {deed} {call_of(wait)}."
+    if not final.present_stack(first):
         advice += " No Python stack was taken after it stopped; `py-spy dump` shows a live one."
     evidence = _links(chains.waits)
     if first.has_ended:
@@ -140,7 +144,7 @@ def _hang(scene: FinalState, chains: Chains, stuck: list[Rank], wait: Wait) -> F
     summary = f"{capitalised(who(stuck))} {verb} {what} {waiting}"
     details["reason"] = wait.reason
     finding = Finding("hang", numbers, summary, advice, cause, None, evidence, details)
-    return portrayed(scene, finding, stuck, wait)
+    return with_evidence(final, finding, stuck, wait)
 
 
 def _was(rank: Rank) -> str:
@@ -148,30 +152,34 @@ def _was(rank: Rank) -> str:
 
 
 def _note(
-    scene: FinalState, chains: Chains, ranks: list[Rank], wait: Wait, excuse: Excuse
+    final: FinalState, chains: Chains, ranks: list[Rank], wait: Wait, pause: BenignPause
 ) -> Finding:
-    waiting, details = _waiting(scene, chains, [rank.rank for rank in ranks])
+    waiting, details = _waiting(final, chains, [rank.rank for rank in ranks])
     verb = agreeing(ranks, "was", "were") if ranks[0].has_ended else agreeing(ranks, "is", "are")
-    summary = f"{capitalised(who(ranks))} {verb} {excuse.doing}. {waiting}"
-    advice = "If that was a timeout, give init_process_group a longer one." if wait.gave_up else ""
-    details["reason"] = excuse.kind
-    finding = Finding(excuse.kind, [], summary, advice, evidence=_links([wait]), details=details)
-    return portrayed(scene, finding, ranks, wait)
+    summary = f"{capitalised(who(ranks))} {verb} {pause.doing}. {waiting}"
+    advice = (
+        "If that was a timeout, give init_process_group a longer one." if wait.timed_out else ""
+    )
+    details["reason"] = pause.kind
+    finding = Finding(pause.kind, [], summary, advice, evidence=_links([wait]), details=details)
+    return with_evidence(final, finding, ranks, wait)
 
 
-def _missing(scene: FinalState, chains: Chains, missing: list[int]) -> Finding:
+def _missing(final: FinalState, chains: Chains, missing: list[int]) -> Finding:
     wait = next(each for each in chains.waits if each.reason == "missing")
-    waiting, details = _waiting(scene, chains, [])
+    waiting, details = _waiting(final, chains, [])
     summary = (
         f"The job hangs in {call_of(wait)}, which every recorded member entered, "
         f"and {named_ranks(missing)} left no trace. {waiting}"
     )
     advice = "The cause is probably on a rank that is missing. Record every rank into one output."
     details["reason"] = "missing"
-    return portrayed(scene, Finding("hang", missing, summary, advice, details=details), [], wait)
+    return with_evidence(
+        final, Finding("hang", missing, summary, advice, details=details), [], wait
+    )
 
 
-def _deadlock(scene: FinalState, chains: Chains, cycle: list[Wait]) -> Finding:
+def _deadlock(final: FinalState, chains: Chains, cycle: list[Wait]) -> Finding:
     awaited = {rank for wait in cycle for rank in wait.awaited}
     members = sorted(awaited & {rank for wait in cycle for rank in wait.waiters})
     odd = min(cycle, key=lambda wait: len(wait.waiters))
@@ -179,8 +187,8 @@ def _deadlock(scene: FinalState, chains: Chains, cycle: list[Wait]) -> Finding:
         len(wait.waiters) for wait in cycle
     )
     culprits = sorted(odd.waiters) if is_minority else members
-    waiting, details = _waiting(scene, chains, culprits if is_minority else [])
-    ranks = [scene.ranks[culprit] for culprit in culprits]
+    waiting, details = _waiting(final, chains, culprits if is_minority else [])
+    ranks = [final.ranks[culprit] for culprit in culprits]
     if is_minority:
         usual = next(wait for wait in cycle if wait is not odd)
         what = f"entered {call_of(odd)} while the others entered {call_of(usual)}: a deadlock."
@@ -190,21 +198,21 @@ def _deadlock(scene: FinalState, chains: Chains, cycle: list[Wait]) -> Finding:
     advice = "Make every rank issue its collectives, sends and receives in a matching order."
     details["reason"] = "cycle"
     finding = Finding("hang", culprits, summary, advice, evidence=_links(cycle), details=details)
-    return portrayed(scene, finding, ranks, odd)
+    return with_evidence(final, finding, ranks, odd)
 
 
-def _all_entered(scene: FinalState, chains: Chains, wait: Wait) -> Finding | None:
-    ranks = [scene.ranks[waiter] for waiter in wait.waiters]
+def _all_entered(final: FinalState, chains: Chains, wait: Wait) -> Finding | None:
+    ranks = [final.ranks[waiter] for waiter in wait.waiters]
     # A first collective also connects the ranks, and a large one is rightly slow.
-    if wait.reason == "any_source" or (not scene.has_steps and wait.waited_ns < 30 * SECOND):
+    if wait.reason == "any_source" or (not final.has_steps and wait.waited_ns < 30 * SECOND):
         return None
-    if all(benign_pauses.excuse_of(scene, rank, None) for rank in ranks):
+    if all(benign_pauses.benign_pause_of(final, rank, None) for rank in ranks):
         return None
-    waiting, details = _waiting(scene, chains, [])
+    waiting, details = _waiting(final, chains, [])
     summary = f"Every member entered {call_of(wait)} and none finished it. {waiting}"
     advice = (
         "No rank is behind, so look at the network and the backend (NCCL_DEBUG=INFO). "
         "On GPUs, 30 s into a hang the report also shows whose kernel never started."
     )
     details["reason"] = "all_entered"
-    return portrayed(scene, Finding("hang", [], summary, advice, details=details), ranks, wait)
+    return with_evidence(final, Finding("hang", [], summary, advice, details=details), ranks, wait)

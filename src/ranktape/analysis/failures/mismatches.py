@@ -1,21 +1,21 @@
 """Ranks that entered different calls under one number."""
 
-from ranktape.analysis.failures.describe import portrayed, whereabouts, who
+from ranktape.analysis.failures.describe import whereabouts, who, with_evidence
 from ranktape.analysis.failures.final_state import FinalState
 from ranktape.analysis.failures.waits import Wait
 from ranktape.analysis.findings import Finding
 from ranktape.util.wording import capitalised, named_ranks
 
 
-def find_mismatch(scene: FinalState, waits: list[Wait]) -> Finding | None:
+def find_mismatch(final: FinalState, waits: list[Wait]) -> Finding | None:
     """Ask only about a job that has stalled or died."""
-    versions = scene.query("mismatch")
+    versions = final.query("mismatch")
     if len(versions) < 2:
         return None
     (group, seq, name, size, usual, habit), *others = versions
     is_tie = (len(others[0][4]), others[0][5]) == (len(usual), habit)
     odd = sorted(rank for it in (versions if is_tie else others) for rank in it[4])
-    ranks = [scene.ranks[it] for it in odd if it in scene.ranks]
+    ranks = [final.ranks[it] for it in odd if it in final.ranks]
     if not ranks:
         return None
     sizes_only = all(other[2] == name for other in others)
@@ -23,11 +23,11 @@ def find_mismatch(scene: FinalState, waits: list[Wait]) -> Finding | None:
     def call(name: str, size: int | None) -> str:
         return f"{name} of {size:,} bytes" if sizes_only and size is not None else name
 
-    first = [scene.ranks[it] for it in others[0][4] if it in scene.ranks] or ranks
+    first = [final.ranks[it] for it in others[0][4] if it in final.ranks] or ranks
     summary = (
         f"{capitalised(who(first))} entered {call(*others[0][2:4])} as call #{seq} of group "
         f"{group}, where {named_ranks(usual)} entered {call(name, size)}. "
-        f"Rank {first[0].rank} got there {whereabouts(scene, first[0])}."
+        f"Rank {first[0].rank} got there {whereabouts(final, first[0])}."
     )
     advice = (
         "Every rank must give this call the same shape and type."
@@ -49,4 +49,4 @@ def find_mismatch(scene: FinalState, waits: list[Wait]) -> Finding | None:
         for version in versions[:4]
     ]
     finding = Finding("hang", odd, summary, advice, evidence=evidence, details=details)
-    return portrayed(scene, finding, ranks)
+    return with_evidence(final, finding, ranks)

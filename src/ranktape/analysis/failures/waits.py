@@ -17,7 +17,7 @@ _COMMUNICATING = re.compile(r"torch/distributed/|torch/cuda/|_engine_run_backwar
 class Waiter:
     start_ns: int
     waited_ns: int
-    gave_up: bool  # its call ended without its peers, so in an error
+    timed_out: bool  # its call ended without its peers, so in an error
 
 
 @dataclass
@@ -37,8 +37,8 @@ class Wait:
         return max(waiter.waited_ns for waiter in self.waiters.values())
 
     @property
-    def gave_up(self) -> bool:
-        return any(waiter.gave_up for waiter in self.waiters.values())
+    def timed_out(self) -> bool:
+        return any(waiter.timed_out for waiter in self.waiters.values())
 
 
 def is_communicating(frames: list[str]) -> bool:
@@ -46,22 +46,22 @@ def is_communicating(frames: list[str]) -> bool:
     return bool(frames and _COMMUNICATING.search(frames[-1]))
 
 
-def find_waits(scene: FinalState) -> list[Wait]:
+def find_waits(final: FinalState) -> list[Wait]:
     """Oldest first."""
-    waits = [wait for row in scene.query("waits") if (wait := _wait_from(scene, *row))]
+    waits = [wait for row in final.query("waits") if (wait := _wait_from(final, *row))]
     # A healthy rank is often caught inside a call, and could still send afterwards.
-    lasting = [each for each in waits if each.gave_up or each.waited_ns > scene.least_stall_ns]
+    lasting = [each for each in waits if each.timed_out or each.waited_ns > final.min_stall_ns]
     blocked = {
         rank for each in lasting if each.awaited or not each.is_pair for rank in each.waiters
     }
     for wait in waits:
         if wait.reason == "any_source":
-            wait.awaited = sorted(scene.ranks.keys() - blocked - wait.waiters.keys())
+            wait.awaited = sorted(final.ranks.keys() - blocked - wait.waiters.keys())
     return waits
 
 
 def _wait_from(
-    scene: FinalState,
+    final: FinalState,
     group: str,
     sender: int,
     seq: int,
@@ -72,7 +72,7 @@ def _wait_from(
 ) -> Wait | None:
     waiters, on_gpu = {}, set()
     for number, start_ns, end_ns, _is_timed, is_on_gpu in entries:
-        rank = scene.ranks.get(number)
+        rank = final.ranks.get(number)
         if not rank or rank.state == "finished":
             continue
         if end_ns is None:
@@ -83,20 +83,20 @@ def _wait_from(
         if is_on_gpu:
             on_gpu.add(number)
 
-    awaited, reason = [it for it in absent if it in scene.ranks], "never_entered"
+    awaited, reason = [it for it in absent if it in final.ranks], "never_entered"
     if not awaited:
         is_over = any(end_ns is not None or not is_timed for _, _, end_ns, is_timed, _ in entries)
         # Ends mean success here, unless every rank took too long and then died.
         has_timed_out = len(waiters) == len(entries) and all(
-            waiter.gave_up and waiter.waited_ns > max(scene.stall_ns, SECOND)
+            waiter.timed_out and waiter.waited_ns > max(final.stall_ns, SECOND)
             for waiter in waiters.values()
         )
         is_in_call = (
-            all(_is_in_call(scene, scene.ranks[waiter]) for waiter in waiters) if is_over else True
+            all(_is_in_call(final, final.ranks[waiter]) for waiter in waiters) if is_over else True
         )
         if is_over and not has_timed_out and not (is_in_call and len(waiters) == len(entries)):
             return None
-        awaited, reason = _awaited_though_entered(scene, waiters, on_gpu, unknown)
+        awaited, reason = _awaited_though_entered(final, waiters, on_gpu, unknown)
         if sender == _ANY_SOURCE:
             reason = "any_source"
     for number in awaited:
@@ -104,14 +104,14 @@ def _wait_from(
     return Wait(name, group, seq, waiters, awaited, reason, sender != _GROUP) if waiters else None
 
 
-def _is_in_call(scene: FinalState, rank: Rank) -> bool:
-    return any(open_range.kind == "collective" for open_range in scene.open_ranges(rank))
+def _is_in_call(final: FinalState, rank: Rank) -> bool:
+    return any(open_range.kind == "collective" for open_range in final.open_ranges(rank))
 
 
 def _awaited_though_entered(
-    scene: FinalState, waiters: Collection[int], on_gpu: set[int], unknown: list[int]
+    final: FinalState, waiters: Collection[int], on_gpu: set[int], unknown: list[int]
 ) -> tuple[list[int], str]:
-    ranks = [scene.ranks[waiter] for waiter in waiters]
+    ranks = [final.ranks[waiter] for waiter in waiters]
     unstarted = [rank.rank for rank in ranks if rank.rank not in on_gpu and not rank.lacks_kernels]
     if on_gpu and unstarted:
         return unstarted, "kernel_not_started"
@@ -120,7 +120,7 @@ def _awaited_though_entered(
         frozen := [rank.rank for rank in ranks if 0 < rank.sampled_ns < rank.active_ns + _FROZEN_NS]
     ):
         return frozen, "frozen"
-    if missing := [it for it in unknown if it in scene.missing]:
+    if missing := [it for it in unknown if it in final.missing]:
         return missing, "missing"
     return [], "all_entered"
 
@@ -128,8 +128,8 @@ def _awaited_though_entered(
 class Chains:
     """The waits that hold up those that have stalled."""
 
-    def __init__(self, scene: FinalState, waits: list[Wait], stalled: list[Wait]) -> None:
-        self._scene = scene
+    def __init__(self, final: FinalState, waits: list[Wait], stalled: list[Wait]) -> None:
+        self._scene = final
         self._waits_of: dict[int, list[Wait]] = defaultdict(list)
         for wait in waits:
             # A pair's matched call may be over, and merely not yet waited for.
@@ -165,7 +165,7 @@ class Chains:
 
     def _is_elsewhere(self, rank: Rank) -> bool:
         waits, frames = self._waits_of[rank.rank], self._scene.present_stack(rank)
-        if any(not wait.is_pair or wait.waiters[rank.rank].gave_up for wait in waits):
+        if any(not wait.is_pair or wait.waiters[rank.rank].timed_out for wait in waits):
             return False
         if any(open_range.kind == "data" for open_range in self._scene.open_ranges(rank)):
             return True

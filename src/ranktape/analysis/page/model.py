@@ -3,7 +3,8 @@
 from ranktape.analysis.analysis import Analysis
 from ranktape.analysis.page.bins import clipped
 from ranktape.analysis.report import Report
-from ranktape.model.operators.sample import PREFIX, take_host_sample
+from ranktape.model.operators.sample import Sample, take_host_sample
+from ranktape.store.run import Run
 from ranktape.util.queries import Row, load_query
 
 MAX_OPERATORS, MAX_KERNELS = 2500, 5000
@@ -17,14 +18,19 @@ def model_times(analysis: Analysis) -> Row | None:
         sample = take_host_sample(run, analysis.breakdown, analysis.matrix, analysis.rules)
     if not sample:
         return None
+    return sample.stored("model", on_gpu, lambda prefix: _read(run, sample, prefix, on_gpu))
+
+
+def _read(run: Run, sample: Sample, prefix: str, on_gpu: bool) -> Row | None:
     steps = sample.steps
+    shared = {"prefix": prefix, "chosen": "step is not null" if steps else "true"}
+    time = "gpu_ns" if on_gpu else "cpu_ns"
+    nodes = load_query("analysis.page", "number_operators", time=time, most=MAX_OPERATORS, **shared)
 
     def ask(name: str, **fragments: object) -> list[Row]:
-        chosen = "step is not null" if steps else "true"
-        query = load_query("analysis.page", name, prefix=PREFIX, chosen=chosen, **fragments)
+        query = load_query("analysis.page", name, nodes=nodes, **shared, **fragments)
         return run.sql(query).to_pylist()
 
-    ask("number_operators", time="gpu_ns" if on_gpu else "cpu_ns", most=MAX_OPERATORS)
     if not (operators := ask("operators")):
         return None
     kernels = ask("kernels", most=MAX_KERNELS + 1) if on_gpu else []

@@ -6,7 +6,6 @@ select
         select count(*) > 0 and bool_and(timing = 'enqueue') from collectives
         where attempt = $attempt and backend <> 'gloo'
     ) as has_only_calls,
-    exists (from gpu_ranges where kind = 'graph' and attempt = $attempt) as has_whole_graphs,
-    (select min(message) from diagnostics where code = 'jobs_ambiguous') as ambiguity
+    exists (from gpu_ranges where kind = 'graph' and attempt = $attempt) as has_whole_graphs
 from ranks
 where attempt = $attempt

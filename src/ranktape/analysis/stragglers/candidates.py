@@ -21,7 +21,7 @@ _LONGEST_HICCUP = 0.3
 _STANDARD_ERRORS, _DEVIATIONS = 5, 5
 _MIN_HITS = 3
 _NEARLY_ALL = 0.85  # of the steps
-_MIN_LANES_FOR_A_SPREAD = 8
+_MIN_TRACKS_FOR_A_SPREAD = 8
 # A scheduler takes a core away for a few milliseconds at a time, and is not even-handed.
 _MIN_ON_A_HOST_NS, _TIME_SLICES_NS, _BEYOND_SCHEDULING_NS = 2e6, 8e6, 40e6
 _CHANCE_IN_ALL_NS = 80e6  # a few steps cannot show how noisy a host is
@@ -38,7 +38,7 @@ class Candidate:
         return np.asarray(self.hits.any(axis=1))
 
 
-class Search:
+class CandidateSearch:
     def __init__(self, peers: Peers, step_ns: float, on_gpu: bool) -> None:
         self._peers, self._step_ns, self._on_gpu = peers, step_ns, on_gpu
         self._excess = peers.over_others
@@ -47,8 +47,8 @@ class Search:
         self._calm_ns = 1.5 * max(
             float(np.ptp(np.quantile(side, [0.1, 0.4]))) for side in self._rise.sides
         )
-        self._lanes, self._steps = self._excess.total.shape
-        self._least_ns = step_ns * _MIN_IN_FEW_STEPS.get(self._steps, MIN_DELAY)
+        self._tracks, self._steps = self._excess.total.shape
+        self._min_ns = step_ns * _MIN_IN_FEW_STEPS.get(self._steps, MIN_DELAY)
 
     @property
     def noise_ns(self) -> float:
@@ -60,15 +60,15 @@ class Search:
         total = self._excess.total * ~(self._excess.is_on_host & self._on_gpu)
         return Candidate("uneven", total > np.maximum(total.max(axis=0) / 4, 0), self._excess)
 
-    def suspects(self) -> list[Candidate]:
-        is_slow = self._always_slow(self._excess, self._least_ns)
+    def candidates(self) -> list[Candidate]:
+        is_slow = self._always_slow(self._excess, self._min_ns)
         is_slow |= self._slow_stages(is_slow)
         if is_slow.all():
             return []
         excess, by_cause = self._peers.over(~is_slow), dict[str, BoolArray]()
         for track in np.flatnonzero(is_slow):
             cause = cause_of(excess, track, self._on_gpu).name
-            by_cause.setdefault(cause, np.zeros((self._lanes, self._steps), bool))[track] = True
+            by_cause.setdefault(cause, np.zeros((self._tracks, self._steps), bool))[track] = True
         lasting = [self._lasting(hits, excess) for hits in by_cause.values()]
         return lasting + list(self._pauses(~is_slow))
 
@@ -88,46 +88,44 @@ class Search:
         tracks = self._stands_out(lacking, _MIN_LACKING * self._step_ns, _BEYOND_SCHEDULING_NS / 2)
         return tracks, float(np.median(lacking[tracks])) if tracks.any() else 0
 
-    def _always_slow(self, excess: Excess, least_ns: float) -> BoolArray:
-        is_slow = np.zeros(self._lanes, bool)
+    def _always_slow(self, excess: Excess, min_ns: float) -> BoolArray:
+        is_slow = np.zeros(self._tracks, bool)
         for side in excess.sides:
-            is_slow |= self._stands_out(side, least_ns, _TIME_SLICES_NS)
+            is_slow |= self._stands_out(side, min_ns, _TIME_SLICES_NS)
         # A phase is steadier than the whole step, so a small delay shows there first.
         for phase, name in enumerate(WORK):
             floor_ns = (
                 0.75 * _TIME_SLICES_NS if name in ("forward", "backward") else _MIN_ON_A_HOST_NS
             )
-            is_slow |= self._stands_out(excess.by_phase[:, :, phase], least_ns, floor_ns)
-        found: BoolArray = is_slow & (np.median(excess.total, axis=1) > 0.8 * least_ns)
+            is_slow |= self._stands_out(excess.by_phase[:, :, phase], min_ns, floor_ns)
+        found: BoolArray = is_slow & (np.median(excess.total, axis=1) > 0.8 * min_ns)
         return found
 
-    def _stands_out(
-        self, excess: Durations, least_ns: float, least_on_a_host_ns: float
-    ) -> BoolArray:
+    def _stands_out(self, excess: Durations, min_ns: float, min_on_a_host_ns: float) -> BoolArray:
         typical, noise_ns = np.median(excess, axis=1), _noise(excess)
-        stands = typical > max(least_ns, _STANDARD_ERRORS * noise_ns / np.sqrt(self._steps))
+        stands = typical > max(min_ns, _STANDARD_ERRORS * noise_ns / np.sqrt(self._steps))
         # Otherwise it comes and goes.
         stands &= np.quantile(excess, 0.25, axis=1) > typical / 3 - min(noise_ns, 2 * self._calm_ns)
-        if len(typical) >= _MIN_LANES_FOR_A_SPREAD and len(others := typical[~stands]):
+        if len(typical) >= _MIN_TRACKS_FOR_A_SPREAD and len(others := typical[~stands]):
             stands &= typical > np.median(others) + _DEVIATIONS * spread(others)
         if not self._on_gpu:
-            least_on_a_host_ns = max(least_on_a_host_ns, _CHANCE_IN_ALL_NS / self._steps)
-            stands &= typical > max(least_on_a_host_ns, min(2 * noise_ns, _BEYOND_SCHEDULING_NS))
+            min_on_a_host_ns = max(min_on_a_host_ns, _CHANCE_IN_ALL_NS / self._steps)
+            stands &= typical > max(min_on_a_host_ns, min(2 * noise_ns, _BEYOND_SCHEDULING_NS))
         found: BoolArray = stands
         return found
 
     def _slow_stages(self, is_slow: BoolArray) -> BoolArray:
         """Lanes that are like their peers, but together slower than the other roles."""
-        found = np.zeros(self._lanes, bool)
+        found = np.zeros(self._tracks, bool)
         for members in groups_of(self._peers.roles):
             others = ~is_slow
             others[members] = False
             if len(members) > 1 and others.sum() >= len(members) and not is_slow[members].any():
-                least_ns = max(self._least_ns, self._step_ns * _MIN_BETWEEN_STAGES)
+                min_ns = max(self._min_ns, self._step_ns * _MIN_BETWEEN_STAGES)
                 excess = self._peers.over(others).total[members]
                 typical = np.median(excess, axis=0, keepdims=True)
                 is_part = np.median(excess, axis=1) > np.median(typical) / 2
-                found[members] = is_part & self._stands_out(typical, least_ns, _TIME_SLICES_NS)[0]
+                found[members] = is_part & self._stands_out(typical, min_ns, _TIME_SLICES_NS)[0]
         return found
 
     def _pauses(self, is_open: BoolArray) -> Iterator[Candidate]:
@@ -135,8 +133,8 @@ class Search:
         rise, excess = self._rise, self._sudden
         total = excess.total
         own_ns, host_ns = (_DEVIATIONS * min(_noise(side), self._calm_ns) for side in excess.sides)
-        least_ns = np.where(excess.is_on_host, host_ns, own_ns).clip(min=self._step_ns * MIN_DELAY)
-        is_hit = (total > least_ns) & (rise.total > least_ns / 2) & is_open[:, None]
+        min_ns = np.where(excess.is_on_host, host_ns, own_ns).clip(min=self._step_ns * MIN_DELAY)
+        is_hit = (total > min_ns) & (rise.total > min_ns / 2) & is_open[:, None]
         phases = excess.by_phase.argmax(axis=2)
         for is_on_host, phase in np.unique([excess.is_on_host[is_hit], phases[is_hit]], axis=1).T:
             sizes = total * (excess.is_on_host == is_on_host) * is_open[:, None]

@@ -56,12 +56,12 @@ _SLOW_HOST = Cause(
     "Check its CPU limit and affinity, what else runs on its node, and whether its batches are "
     "larger.",
 )
-_HELD = Cause(
+_IDLE_GPU = Cause(
     "other",
     "idle, for no reason that its host shows",
     "Check whether another process shares that GPU, and what its streams wait for.",
 )
-IN_TENSORFLOW = Cause(
+IN_OPAQUE_STEP = Cause(
     "other",
     "",
     "Check its input pipeline, its CPU limit and its link to any parameter servers. "
@@ -76,7 +76,7 @@ def cause_of(excess: Excess, cells: Any, on_gpu: bool) -> Cause:
     phase = int(extra.argmax())
     cause = _IN_PHASE[WORK[phase]]
     if excess.held[cells].mean() > extra.clip(min=0).sum():
-        return _HELD
+        return _IDLE_GPU
     is_large = usual > _MIN_PHASE * usual.sum()
     slowdowns = extra / usual.clip(min=1)
     is_spread = is_large[phase] and (slowdowns[is_large] > _ALIKE * slowdowns[phase]).sum() > 1

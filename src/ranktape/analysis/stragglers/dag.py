@@ -10,11 +10,11 @@ class DependencyGraph:
 
     def __init__(self, sources: IntArray, targets: IntArray, recorded: FloatArray) -> None:
         """`recorded` has a time for each node. It decides where a cycle is broken."""
-        waves = _waves(sources, targets, recorded)
-        kept = np.flatnonzero(waves[sources] < waves[targets])
-        self._edges = kept[np.argsort(waves[targets[kept]], kind="stable")]
+        levels = _levels(sources, targets, recorded)
+        kept = np.flatnonzero(levels[sources] < levels[targets])
+        self._edges = kept[np.argsort(levels[targets[kept]], kind="stable")]
         self._sources, self._targets = sources[self._edges], targets[self._edges]
-        self._waves = list(runs_of(waves[self._targets]))
+        self._levels = list(runs_of(levels[self._targets]))
 
     def times(self, starts: FloatArray, weights: FloatArray) -> FloatArray:
         """By node and scenario. `starts` is by node, and `weights` by edge and scenario."""
@@ -22,29 +22,29 @@ class DependencyGraph:
         times = np.repeat(starts[:, None], count, axis=1)
         # Flattened, since `at` is far slower on more dimensions.
         cells, flat = self._targets[:, None] * count + np.arange(count), times.reshape(-1)
-        for wave in self._waves:
-            arrivals = times[self._sources[wave]] + weights[wave]
-            np.maximum.at(flat, cells[wave].ravel(), arrivals.ravel())
+        for level in self._levels:
+            arrivals = times[self._sources[level]] + weights[level]
+            np.maximum.at(flat, cells[level].ravel(), arrivals.ravel())
         return times
 
 
-def _waves(sources: IntArray, targets: IntArray, recorded: FloatArray) -> IntArray:
+def _levels(sources: IntArray, targets: IntArray, recorded: FloatArray) -> IntArray:
     count = len(recorded)
     following = targets[np.argsort(sources, kind="stable")]
     degrees = np.bincount(sources, minlength=count)
     firsts = np.cumsum(degrees) - degrees
     awaited = np.bincount(targets, minlength=count)
     earliest_first = iter(np.argsort(recorded, kind="stable"))
-    waves, ready = np.full(count, -1), np.flatnonzero(awaited == 0)
-    wave = done = 0
+    levels, ready = np.full(count, -1), np.flatnonzero(awaited == 0)
+    level = done = 0
     while done < count:
         if not len(ready):  # calls were matched wrongly, or a clock is off
-            ready = np.array([next(node for node in earliest_first if waves[node] < 0)])
-        waves[ready], wave, done = wave, wave + 1, done + len(ready)
+            ready = np.array([next(node for node in earliest_first if levels[node] < 0)])
+        levels[ready], level, done = level, level + 1, done + len(ready)
         own = degrees[ready]
         reached = following[
             np.arange(own.sum()) + np.repeat(firsts[ready] - own.cumsum() + own, own)
         ]
         np.subtract.at(awaited, reached, 1)
-        ready = np.unique(reached[(awaited[reached] == 0) & (waves[reached] < 0)])
-    return waves
+        ready = np.unique(reached[(awaited[reached] == 0) & (levels[reached] < 0)])
+    return levels

@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from ranktape.analysis.stored import stored_rows
 from ranktape.analysis.stragglers.causes import Cause
 from ranktape.arrays.grouping import IntArray
+from ranktape.arrays.intervals import Intervals
 from ranktape.model.breakdown.step_matrix import StepMatrix
-from ranktape.model.breakdown.time_by_name import Cost, Name, noun, shown, time_by_name
+from ranktape.model.breakdown.time_by_name import Name, NameTime, noun, shown, time_by_name
+from ranktape.model.breakdown.tracks import RankTrack
 from ranktape.store.pushdown import of_processes
 from ranktape.store.run import Run
 from ranktape.util.queries import load_query
@@ -45,7 +48,7 @@ class Comparison:
     excess_ns: float  # in each of those steps
 
 
-def gather(run: Run, matrix: StepMatrix, comparison: Comparison, cause: Cause) -> Evidence:
+def gather_evidence(run: Run, matrix: StepMatrix, comparison: Comparison, cause: Cause) -> Evidence:
     evidence = Evidence()
     if comparison.peers:
         _add_places(evidence, run, matrix, comparison, cause)
@@ -69,9 +72,10 @@ def _add_places(
         if (name[0] in ("kernel", "copy")) == cause.in_kernels
     }
 
-    def usual(name: Name) -> Cost:
+    def usual(name: Name) -> NameTime:
         theirs = sorted(
-            (costs[peer].get(name, Cost()) for peer in comparison.peers), key=lambda c: c.mean_ns
+            (costs[peer].get(name, NameTime()) for peer in comparison.peers),
+            key=lambda c: c.mean_ns,
         )
         return theirs[(len(theirs) - 1) // 2]
 
@@ -113,7 +117,7 @@ def _add_throttling(
         start_ns=steps.starts[0],
         end_ns=steps.ends[-1],
     )
-    means = {(owner, name): mean for owner, name, mean in run.sql(query).fetchall()}
+    means = {(owner, name): mean for owner, name, mean in stored_rows(run, query)}
 
     def usual(name: str) -> float:
         return float(statistics.median(means.get((peer, name), 0) for peer in peers))
@@ -133,6 +137,16 @@ def _add_throttling(
 def _add_stacks(evidence: Evidence, run: Run, matrix: StepMatrix, comparison: Comparison) -> None:
     track = matrix.tracks[comparison.culprit]
     steps = track.marked.spans[matrix.places[comparison.culprit, comparison.steps]]
+    key = track.process_id, track.marked.tid, steps.starts.tobytes(), steps.ends.tobytes()
+    frames = Counter(run.stored("frames", key, lambda: _count_frames(run, track, steps)))
+    share = comparison.excess_ns / (steps.ends - steps.starts).mean()
+    for frame, count in frames.most_common(1):
+        if count >= _MIN_STACKS and abs(count / frames.total() - share) < share / 2:
+            evidence.lines.append(f"{count:,} of {frames.total():,} Python stacks end in {frame}.")
+
+
+def _count_frames(run: Run, track: RankTrack, steps: Intervals) -> dict[str, int]:
+    """How many of the loop's Python samples within these steps end in each frame."""
     samples = run.sql(
         "select start_ns, name from samples "
         "where kind = 'python' and process_id = ? and tid = ? and start_ns between ? and ?",
@@ -140,8 +154,4 @@ def _add_stacks(evidence: Evidence, run: Run, matrix: StepMatrix, comparison: Co
     ).to_arrow()
     times = samples["start_ns"].to_numpy()
     is_inside = times < steps.ends[np.searchsorted(steps.starts, times, "right") - 1]
-    frames = Counter(samples["name"].filter(is_inside).to_pylist())
-    share = comparison.excess_ns / (steps.ends - steps.starts).mean()
-    for frame, count in frames.most_common(1):
-        if count >= _MIN_STACKS and abs(count / frames.total() - share) < share / 2:
-            evidence.lines.append(f"{count:,} of {frames.total():,} Python stacks end in {frame}.")
+    return Counter(samples["name"].filter(is_inside).to_pylist())

@@ -84,14 +84,14 @@ class Excess:
 
 class Peers:
     def __init__(
-        self, matrix: StepMatrix, matches: MatchedCollectives, blames_holds: bool = False
+        self, matrix: StepMatrix, matches: MatchedCollectives, blames_idle_gpus: bool = False
     ) -> None:
         """A GPU that is held up mostly waits for something unrecorded, so that is a last resort."""
         times, tracks = matrix.times, matrix.tracks
         self._work = np.stack(
             [_work_of(track)[own] for track, own in zip(tracks, matrix.places, strict=True)]
         )
-        self._is_fed = np.array([track.host_track is not None for track in tracks])
+        self._has_host = np.array([track.host_track is not None for track in tracks])
         self.roles, calls = _roles(matrix, matches)
         self.has_calls = bool(calls.any())
         # A checkpoint or an evaluation has unmarked work around it.
@@ -103,7 +103,7 @@ class Peers:
         paces = times.sum(axis=2).mean(axis=1)
         # Lanes that keep in step with no collective wait for each other in some way unseen.
         self.waits_unseen = bool(not self.has_calls and np.ptp(paces) < _SAME_PACE * paces.mean())
-        is_wait = self._lost_calls | (self.waits_unseen or not blames_holds)
+        is_wait = self._lost_calls | (self.waits_unseen or not blames_idle_gpus)
         self.unrecorded_waits = np.zeros_like(self._work)
         self.unrecorded_waits[:, :, HELD] = self._work[:, :, HELD] * is_wait
         self._work -= self.unrecorded_waits
@@ -117,12 +117,12 @@ class Peers:
                 usual[members] = _median_of_others(self._work[members])
         return self._excess(usual)
 
-    def over(self, is_sound: BoolArray) -> Excess:
+    def over(self, is_healthy: BoolArray) -> Excess:
         """Against the sound lanes in the same role, or else all the sound ones."""
         usual = np.empty_like(self._work)
         for members in groups_of(self.roles):
-            sound = members[is_sound[members]]
-            usual[members] = np.median(self._work[sound if len(sound) else is_sound], axis=0)
+            healthy = members[is_healthy[members]]
+            usual[members] = np.median(self._work[healthy if len(healthy) else is_healthy], axis=0)
         return self._excess(usual)
 
     def over_itself(self) -> tuple[Excess, Excess]:
@@ -137,7 +137,7 @@ class Peers:
     def removal(self, surplus: Durations) -> Durations:
         """As a replay takes it. Where a GPU's host is not known, its gaps stand for the host."""
         surplus = surplus.copy()
-        surplus[~self._is_fed, :, STARVED] = surplus[~self._is_fed, :, _HOST].sum(axis=2)
+        surplus[~self._has_host, :, STARVED] = surplus[~self._has_host, :, _HOST].sum(axis=2)
         return surplus
 
     def _excess(self, usual: Durations) -> Excess:
@@ -151,7 +151,7 @@ class Peers:
             )
         if self.waits_unseen:
             unmarked[:] = 0
-        surplus[:, :, _HOST][self._lost_calls & ~self._is_fed[:, None]] = 0
+        surplus[:, :, _HOST][self._lost_calls & ~self._has_host[:, None]] = 0
         return Excess(surplus, usual)
 
 

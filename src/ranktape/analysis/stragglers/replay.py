@@ -51,12 +51,14 @@ class Replay:
         self.covers = matrix.is_detailed  # which of its steps are replayed
         matrix = matrix.of_steps(self.covers)
         tracks, self._steps = matrix.tracks, len(matrix.numbers)
-        self._fed = [index for index, track in enumerate(tracks) if track.host_track]
+        self._with_host = [index for index, track in enumerate(tracks) if track.host_track]
         timings = [track.timing for track in tracks] + [
             track.host_track.timing for track in tracks if track.host_track
         ]
-        places = np.vstack((matrix.places, matrix.places[self._fed]))
-        self._pieces = pieces = Pieces(timings, places, np.append(roles, -1 - roles[self._fed]))
+        places = np.vstack((matrix.places, matrix.places[self._with_host]))
+        self._pieces = pieces = Pieces(
+            timings, places, np.append(roles, -1 - roles[self._with_host])
+        )
 
         per_step = max(len(pieces.cuts) // (len(timings) * self._steps), 1)
         length = max(_PIECES_IN_A_STRETCH // per_step, _MIN_STEPS_IN_A_STRETCH)
@@ -73,7 +75,7 @@ class Replay:
         self._stretches = np.searchsorted(bounds, pieces.steps, "right") - 1
         collectives, met = self._collectives(tracks, matches)
         transfers = _transfers(tracks, matches)
-        hosts = dict(zip(self._fed, range(len(tracks), len(timings)), strict=True))
+        hosts = dict(zip(self._with_host, range(len(tracks), len(timings)), strict=True))
         edges = [
             each.replayed()
             for index, track in enumerate(tracks)
@@ -138,7 +140,7 @@ class Replay:
         is_kept = self._stretches[sources] == ending[targets]
         self._carried = transfers[is_kept]
         linked = self._pieces.linked
-        self._network = DependencyGraph(
+        self._graph = DependencyGraph(
             renamed[np.append(linked, sources[is_kept])],
             np.append(linked + 1, targets[is_kept]),
             np.append(recorded, recorded[firsts]),
@@ -149,18 +151,18 @@ class Replay:
         """For each, the mean time from one step to the next."""
         edges = len(self._pieces.linked) + len(self._carried)
         count = max(_WEIGHTS_PER_BATCH // max(edges, 1), 1)
-        lots = (scenarios[first : first + count] for first in range(0, len(scenarios), count))
-        return np.concatenate([self._side_by_side(lot) for lot in lots])
+        batches = (scenarios[first : first + count] for first in range(0, len(scenarios), count))
+        return np.concatenate([self._replay_batch(batch) for batch in batches])
 
-    def _side_by_side(self, scenarios: Sequence[Scenario]) -> FloatArray:
+    def _replay_batch(self, scenarios: Sequence[Scenario]) -> FloatArray:
         weights = np.column_stack([self._weights(scenario) for scenario in scenarios])
-        return self._step_ns(self._network.times(self._starts, weights))
+        return self._step_ns(self._graph.times(self._starts, weights))
 
     def _weights(self, scenario: Scenario) -> FloatArray:
-        by_lane = scenario.removed[:, self.covers]
-        on_hosts = np.zeros_like(by_lane[self._fed, :, :FIXED])
-        on_hosts[:, :, : by_lane.shape[2] - FIXED] = by_lane[self._fed, :, FIXED:]
-        removed = np.vstack((by_lane[:, :, :FIXED], on_hosts))
+        by_track = scenario.removed[:, self.covers]
+        on_hosts = np.zeros_like(by_track[self._with_host, :, :FIXED])
+        on_hosts[:, :, : by_track.shape[2] - FIXED] = by_track[self._with_host, :, FIXED:]
+        removed = np.vstack((by_track[:, :, :FIXED], on_hosts))
         lengths = self._pieces.lengths_without(removed, scenario.evens)
         return np.append(lengths[self._pieces.linked], self._transfers[scenario.evens])
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.stragglers.candidates import Candidate
-from ranktape.analysis.stragglers.causes import IN_TENSORFLOW, cause_of
-from ranktape.analysis.stragglers.evidence import Comparison, gather
+from ranktape.analysis.stragglers.causes import IN_OPAQUE_STEP, cause_of
+from ranktape.analysis.stragglers.evidence import Comparison, gather_evidence
 from ranktape.analysis.stragglers.peers import Peers
 from ranktape.model.breakdown.job import JobBreakdown
 from ranktape.model.breakdown.step_matrix import StepMatrix
@@ -19,7 +19,7 @@ _MAX_PEERS, _MAX_STEPS_LISTED = 3, 1000
 
 
 @dataclass(frozen=True)
-class Price:
+class Cost:
     """In a step, on average."""
 
     cost_ns: float  # were it the only fault
@@ -34,28 +34,28 @@ class Price:
 
 
 @dataclass(frozen=True)
-class Case:
+class ComparedJob:
     run: Run
     breakdown: JobBreakdown
     matrix: StepMatrix
     peers: Peers
 
-    def who(self, suspect: Candidate) -> tuple[str, bool]:
+    def who(self, candidate: Candidate) -> tuple[str, bool]:
         """Also says whether that is a plural."""
-        tracks, ranks = self.matrix.tracks, self.matrix.ranks(suspect.tracks)
+        tracks, ranks = self.matrix.tracks, self.matrix.ranks(candidate.tracks)
         owners = np.array([track.process_id for track in tracks])
-        if set(owners[suspect.tracks]) & set(owners[~suspect.tracks]) or not ranks:
-            return self._devices_or_pids(suspect, ranks)
+        if set(owners[candidate.tracks]) & set(owners[~candidate.tracks]) or not ranks:
+            return self._devices_or_pids(candidate, ranks)
         rows = [self.breakdown.processes[owner] for owner in owners]
         nodes, pods = (np.array([row[key] or "" for row in rows]) for key in ("node", "pod"))
-        own = sorted(set(nodes[suspect.tracks]) - {""})
-        if len(ranks) > len(own) > 0 and (np.isin(nodes, own) == suspect.tracks).all():
+        own = sorted(set(nodes[candidate.tracks]) - {""})
+        if len(ranks) > len(own) > 0 and (np.isin(nodes, own) == candidate.tracks).all():
             return f"{named_places(own)} ({named_ranks(ranks)})", len(own) > 1
-        places = f" ({named_places(own, list(pods[suspect.tracks]))})" if 0 < len(own) < 4 else ""
+        places = f" ({named_places(own, list(pods[candidate.tracks]))})" if 0 < len(own) < 4 else ""
         return named_ranks(ranks) + places, len(ranks) > 1
 
-    def _devices_or_pids(self, suspect: Candidate, ranks: list[int]) -> tuple[str, bool]:
-        tracks = [self.matrix.tracks[it] for it in np.flatnonzero(suspect.tracks)]
+    def _devices_or_pids(self, candidate: Candidate, ranks: list[int]) -> tuple[str, bool]:
+        tracks = [self.matrix.tracks[it] for it in np.flatnonzero(candidate.tracks)]
         pids = {self.breakdown.processes[track.process_id]["pid"] for track in tracks}
         owner = named_ranks(ranks) if ranks else f"pid {as_runs(pids)}"
         devices = {track.device for track in tracks if track.device is not None}
@@ -63,66 +63,68 @@ class Case:
         return of + owner, len(devices or pids) > 1
 
 
-def describe(case: Case, suspect: Candidate, price: Price, is_sound: np.ndarray) -> Finding:
-    matrix, hits = case.matrix, suspect.hits
-    cause = IN_TENSORFLOW if matrix.is_opaque else cause_of(suspect.excess, hits, matrix.on_gpu)
-    sizes = suspect.excess.total * hits
+def describe(job: ComparedJob, candidate: Candidate, cost: Cost, is_healthy: np.ndarray) -> Finding:
+    matrix, hits = job.matrix, candidate.hits
+    cause = IN_OPAQUE_STEP if matrix.is_opaque else cause_of(candidate.excess, hits, matrix.on_gpu)
+    sizes = candidate.excess.total * hits
     worst = int(sizes.sum(axis=1).argmax())
     steps = np.flatnonzero(hits[worst])
-    is_peer = is_sound if is_sound.any() else ~hits[:, steps].any(axis=1)
-    in_role = is_peer & (case.peers.roles == case.peers.roles[worst])
+    is_peer = is_healthy if is_healthy.any() else ~hits[:, steps].any(axis=1)
+    in_role = is_peer & (job.peers.roles == job.peers.roles[worst])
     peers = np.flatnonzero(in_role if in_role.any() else is_peer)[:_MAX_PEERS].tolist()
-    found = gather(
-        case.run, matrix, Comparison(worst, peers, steps, sizes[worst, steps].mean()), cause
+    found = gather_evidence(
+        job.run, matrix, Comparison(worst, peers, steps, sizes[worst, steps].mean()), cause
     )
 
-    _, is_plural = case.who(suspect)
+    _, is_plural = job.who(candidate)
     doing = cause.doing.replace("its ", "their ") if is_plural else cause.doing
     subject = "They spend" if is_plural else "It spends"
-    if suspect.pattern in ("rotating", "uneven"):
+    if candidate.pattern in ("rotating", "uneven"):
         subject, doing = "The slow one spends", cause.doing
     is_stage = (
-        len(set(case.peers.roles)) > 1 and not in_role.any() and suspect.pattern == "constant"
+        len(set(job.peers.roles)) > 1 and not in_role.any() and candidate.pattern == "constant"
     )
     sentences = (
-        _delay(case, suspect, price),
+        _delay(job, candidate, cost),
         f"{subject} that time {doing}." if doing else "",
-        found.throttling if suspect.pattern != "rotating" and not is_plural else "",
-        "" if matrix.is_opaque else _without(price),
+        found.throttling if candidate.pattern != "rotating" and not is_plural else "",
+        "" if matrix.is_opaque else _without(cost),
     )
     hit_steps = matrix.numbers[hits.any(axis=0)].tolist()
-    lines = [_own_time(case, suspect), *_lateness(case, suspect), *found.lines]
+    lines = [_own_time(job, candidate), *_lateness(job, candidate), *found.lines]
     if (
         found.lines
-        and suspect.tracks.sum() > 1
-        and (ranks := case.matrix.ranks(np.arange(len(hits)) == worst))
+        and candidate.tracks.sum() > 1
+        and (ranks := job.matrix.ranks(np.arange(len(hits)) == worst))
     ):
         lines.insert(len(lines) - len(found.lines), f"The slowest is {named_ranks(ranks)}:")
-    if suspect.pattern == "intermittent":
+    if candidate.pattern == "intermittent":
         lines.insert(0, f"The slow steps are {as_runs(hit_steps)}.")
-    tracks = [matrix.tracks[it] for it in np.flatnonzero(suspect.tracks)]
+    tracks = [matrix.tracks[it] for it in np.flatnonzero(candidate.tracks)]
     return Finding(
         "straggler",
-        case.matrix.ranks(suspect.tracks),
+        job.matrix.ranks(candidate.tracks),
         " ".join(filter(None, sentences)),
         ("If it is a pipeline stage, move layers from it to the others. " if is_stage else "")
         + cause.advice,
         cause.name,
-        price.cost_ns / 1e6,
+        cost.cost_ns / 1e6,
         lines,
         {
-            "pattern": suspect.pattern,
+            "pattern": candidate.pattern,
             "hosts": sorted(
-                {case.breakdown.processes[track.process_id]["host"] for track in tracks} - {None}
+                {job.breakdown.processes[track.process_id]["host"] for track in tracks} - {None}
             ),
             "devices": sorted({track.device for track in tracks if track.device is not None}),
             "steps": hit_steps[:_MAX_STEPS_LISTED],
-            "share_of_run": price.cost_ns / price.step_ns,
-            "step_ms": price.step_ns / 1e6,
-            "step_ms_without": (price.step_ns - price.gain_ns) / 1e6,
-            "is_replayed": price.is_replayed,
+            "share_of_run": cost.cost_ns / cost.step_ns,
+            "step_ms": cost.step_ns / 1e6,
+            "step_ms_without": (cost.step_ns - cost.gain_ns) / 1e6,
+            "is_replayed": cost.is_replayed,
             "excess_ms": dict(
-                zip(WORK, (suspect.excess.by_phase[hits].mean(axis=0) / 1e6).tolist(), strict=True)
+                zip(
+                    WORK, (candidate.excess.by_phase[hits].mean(axis=0) / 1e6).tolist(), strict=True
+                )
             ),
             "places": found.places,
             "throttled": found.throttled,
@@ -130,61 +132,61 @@ def describe(case: Case, suspect: Candidate, price: Price, is_sound: np.ndarray)
     )
 
 
-def _delay(case: Case, suspect: Candidate, price: Price) -> str:
-    who, is_plural = case.who(suspect)
-    cost, share = duration(price.cost_ns), f"{price.cost_ns / price.step_ns:.0%} of the run"
-    hit, steps = int(suspect.hits.any(axis=0).sum()), suspect.hits.shape[1]
-    if suspect.pattern in ("rotating", "uneven"):
+def _delay(job: ComparedJob, candidate: Candidate, cost: Cost) -> str:
+    who, is_plural = job.who(candidate)
+    delay, share = duration(cost.cost_ns), f"{cost.cost_ns / cost.step_ns:.0%} of the run"
+    hit, steps = int(candidate.hits.any(axis=0).sum()), candidate.hits.shape[1]
+    if candidate.pattern in ("rotating", "uneven"):
         when = "each step" if hit == steps else f"{hit:,} of {steps:,} steps"
-        return f"A different rank is slow in {when}, which costs {cost} a step, {share}."
+        return f"A different rank is slow in {when}, which costs {delay} a step, {share}."
     who, ending = capitalised(who), "" if is_plural else "s"
-    if not case.peers.has_calls:
-        if case.matrix.is_opaque:  # the run need not wait for it
+    if not job.peers.has_calls:
+        if job.matrix.is_opaque:  # the run need not wait for it
             share = share.replace("the run", "their time" if is_plural else "its time")
         mean = "" if hit == steps else f", on average ({hit:,} of {steps:,} steps are slow)"
-        return f"{who} take{ending} {cost} longer than the others in a step{mean}, {share}."
-    if price.is_hidden:
-        return f"{who} alone would add {cost} to a step."
+        return f"{who} take{ending} {delay} longer than the others in a step{mean}, {share}."
+    if cost.is_hidden:
+        return f"{who} alone would add {delay} to a step."
     if hit == steps:
-        return f"{who} delay{ending} every step by {cost}, {share}."
-    each = duration(price.cost_ns * steps / hit)
+        return f"{who} delay{ending} every step by {delay}, {share}."
+    each = duration(cost.cost_ns * steps / hit)
     return f"{who} delay{ending} {hit:,} of {steps:,} steps by {each} each, {share}."
 
 
-def _without(price: Price) -> str:
-    alone, joint = (duration(price.step_ns - it) for it in (price.gain_ns, price.joint_gain_ns))
-    if price.is_hidden:
+def _without(cost: Cost) -> str:
+    alone, joint = (duration(cost.step_ns - it) for it in (cost.gain_ns, cost.joint_gain_ns))
+    if cost.is_hidden:
         return f"Another fault hides much of that. Without them all a step would take {joint}."
     rest = (
-        f", and without all the faults {joint}" if price.joint_gain_ns > 1.1 * price.gain_ns else ""
+        f", and without all the faults {joint}" if cost.joint_gain_ns > 1.1 * cost.gain_ns else ""
     )
     return f"Without it a step would take {alone}{rest}."
 
 
-def _own_time(case: Case, suspect: Candidate) -> str:
+def _own_time(job: ComparedJob, candidate: Candidate) -> str:
     usual, extra = (
-        it[suspect.hits].mean() for it in (suspect.excess.usual_total, suspect.excess.total)
+        it[candidate.hits].mean() for it in (candidate.excess.usual_total, candidate.excess.total)
     )
-    if case.matrix.is_opaque:
+    if job.matrix.is_opaque:
         return f"A slow step takes {duration(usual + extra)}, against the peers' {duration(usual)}."
-    by_phase = suspect.excess.by_phase[suspect.hits].mean(axis=0)
+    by_phase = candidate.excess.by_phase[candidate.hits].mean(axis=0)
     large = [it for it in np.argsort(-by_phase) if by_phase[it] > extra / 10]
     parts = ", ".join(f"{WORK[it]} +{duration(by_phase[it])}" for it in large)
     where = (
-        " on the host" if suspect.excess.is_mostly_on_host(suspect.hits) else " on the GPU"
-    ) * case.matrix.on_gpu
+        " on the host" if candidate.excess.is_mostly_on_host(candidate.hits) else " on the GPU"
+    ) * job.matrix.on_gpu
     return (
         f"Own time{where}, without waits: {duration(usual + extra)} in a slow step, "
         f"against the peers' {duration(usual)}{f' ({parts})' if parts else ''}."
     )
 
 
-def _lateness(case: Case, suspect: Candidate) -> list[str]:
-    matches, matrix = case.breakdown.matches, case.matrix
-    if suspect.pattern != "constant" or not case.peers.has_calls:
+def _lateness(job: ComparedJob, candidate: Candidate) -> list[str]:
+    matches, matrix = job.breakdown.matches, job.matrix
+    if candidate.pattern != "constant" or not job.peers.has_calls:
         return []
     rows = np.concatenate(
-        [matrix.calls_of(int(it), matches) for it in np.flatnonzero(suspect.tracks)]
+        [matrix.calls_of(int(it), matches) for it in np.flatnonzero(candidate.tracks)]
     )
     collectives = matches.collective
     entered = np.intersect1d(collectives[rows], collectives[matches.is_last])
@@ -194,6 +196,6 @@ def _lateness(case: Case, suspect: Candidate) -> list[str]:
     waits = matrix.waiting_ns
     return [
         f"Last to enter {len(last):,} of the {counted(len(entered), 'collective')} with a "
-        f"latecomer. The others stand waiting for {duration(waits[~suspect.tracks].mean())} in a "
-        f"step, against {duration(waits[suspect.tracks].mean())}."
+        f"latecomer. The others stand waiting for {duration(waits[~candidate.tracks].mean())} in a "
+        f"step, against {duration(waits[candidate.tracks].mean())}."
     ]

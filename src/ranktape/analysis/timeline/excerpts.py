@@ -1,6 +1,7 @@
 """A few stretches of the timeline, small enough to go into the report's page."""
 
 import contextlib
+from dataclasses import astuple
 
 import numpy as np
 
@@ -27,14 +28,19 @@ def take_excerpts(analysis: Analysis) -> Row | None:
     places, links = find_places(run, attempt, analysis.matrix, faults, analysis.advice)
     if not places:
         return None
-    excerpts = [_excerpt(run, place, attempt, _MAX_ROWS // len(places)) for place in places]
+    excerpts = [_stored_excerpt(run, place, attempt, _MAX_ROWS // len(places)) for place in places]
     return {"origin_ns": excerpts[0]["outline"]["origin_ns"], "places": excerpts, "links": links}
 
 
-def _excerpt(run: Run, place: Place, attempt: int, most_rows: int) -> Row:
+def _stored_excerpt(run: Run, place: Place, attempt: int, max_rows: int) -> Row:
+    key = astuple(place), attempt, max_rows
+    return run.stored("excerpt", key, lambda: _excerpt(run, place, attempt, max_rows))
+
+
+def _excerpt(run: Run, place: Place, attempt: int, max_rows: int) -> Row:
     with contextlib.closing(Timeline(run, (place.start_ns, place.end_ns))) as timeline:
         if (share := _share_that_fits(timeline)) < 1:
-            return _excerpt(run, _shortened(run, place, share / 2), attempt, most_rows)
+            return _excerpt(run, _shortened(run, place, share / 2), attempt, max_rows)
         own = [process for process in timeline.processes if process["attempt"] == attempt]
         ranks = [row for row in own if row["role"] == "main"]
         timeline.processes = _chosen(ranks, place.ranks, timeline.sizes)
@@ -45,11 +51,11 @@ def _excerpt(run: Run, place: Place, attempt: int, most_rows: int) -> Row:
         in_full = in_full[: _MAX_IN_FULL if len(ids) <= _MAX_IN_FULL else _MAX_IN_FULL // 2 + 1]
         timeline.index(ids, in_full)
 
-        start, end = (it - timeline.origin_ns for it in (place.start_ns, place.end_ns))
-        wanted = {it: None if it in in_full else list[str]() for it in ids}
+        start, end = (at_ns - timeline.origin_ns for at_ns in (place.start_ns, place.end_ns))
+        wanted = {key: None if key in in_full else list[str]() for key in ids}
         rows = timeline.rows(wanted, start, end, _FINEST_PIXELS)
         for level in range(level_for(end - start, _FINEST_PIXELS), level_for(end - start, 1)):
-            rows = merged(rows, level + 1) if len(rows) > most_rows else rows
+            rows = merged(rows, level + 1) if len(rows) > max_rows else rows
         return {
             "id": place.id,
             "title": place.title,
@@ -57,9 +63,9 @@ def _excerpt(run: Run, place: Place, attempt: int, most_rows: int) -> Row:
             "end": end,
             "ranks": place.ranks,
             "all_ranks": len(ranks),
-            "in_full": [str(it) for it in in_full],
+            "in_full": list(map(str, in_full)),
             "outline": {**timeline.outline(), "start": start, "end": end},
-            "picture": timeline.picture(ids, rows[:most_rows]),
+            "picture": timeline.picture(ids, rows[:max_rows]),
         }
 
 

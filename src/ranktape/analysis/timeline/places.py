@@ -7,6 +7,7 @@ import numpy as np
 from ranktape.analysis.advice import Advice
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.kinds import OpensAt, kind_named
+from ranktape.analysis.stored import stored_rows
 from ranktape.analysis.timeline.fetching import timeline_query
 from ranktape.arrays.grouping import IntArray
 from ranktape.model.breakdown.step_matrix import StepMatrix
@@ -96,17 +97,19 @@ def _step(
 
 
 def _standstill(run: Run, attempt: int, ranks: list[int]) -> Place:
-    [(stood_ns, pace_ns)] = run.sql(timeline_query("standstill", attempt=int(attempt)))
+    [(stood_ns, pace_ns)] = stored_rows(run, timeline_query("standstill", attempt=int(attempt)))
     reach_ns = _STEPS_AROUND_A_STOP * max(pace_ns, 1_000_000)
     return Place("stop", "Where it stopped", stood_ns - reach_ns, stood_ns + reach_ns, ranks)
 
 
 def _whole(run: Run, ranks: list[int]) -> Place | None:
-    for events in ("from kernels union all by name from memops", "from ranges"):
-        [(first, last)] = run.sql(
-            f"select min(start_ns), max(greatest(start_ns, end_ns)) from ({events})"
+    for events in ("from kernels union all by name from memops", "from tallied_ranges()"):
+        [(first, last)] = stored_rows(
+            run, f"select min(start_ns), max(greatest(start_ns, end_ns)) from ({events})"
         )
         if first is not None:
-            title = "All that was recorded" if events == "from ranges" else "All the GPU work"
+            title = (
+                "All that was recorded" if events == "from tallied_ranges()" else "All the GPU work"
+            )
             return Place("whole", title, *_with_margins(first, last), ranks)
     return None

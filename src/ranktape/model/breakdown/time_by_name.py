@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
@@ -25,8 +26,8 @@ _LONGEST = 100
 
 
 @dataclass(frozen=True)
-class Cost:
-    """In a step."""
+class NameTime:
+    """What one name takes in a mean step."""
 
     mean_ns: float = 0
     calls: float = 0
@@ -35,28 +36,35 @@ class Cost:
 
 def time_by_name(
     run: Run, matrix: StepMatrix, steps: Mapping[int, IntArray]
-) -> dict[int, dict[Name, Cost]]:
-    """`steps` has the places in the grid to look at, for each of a few lanes."""
+) -> dict[int, dict[Name, NameTime]]:
+    """`steps` has the matrix's columns to look at, for each of a few of its tracks."""
     windows, seen = [], set()
     for index, own in steps.items():
         track, places = matrix.tracks[index], matrix.places[index, own]
         for device, spans in ((-1, track.marked.spans), (track.device, track.steps)):
             if device is not None and (track.process_id, device) not in seen:
                 seen.add((track.process_id, device))
-                alike = {"lane": index, "process_id": track.process_id, "device": device}
+                alike = {"track": index, "process_id": track.process_id, "device": device}
                 alike["tid"] = track.marked.tid or 0
                 columns = {name: [value] * len(own) for name, value in alike.items()}
                 times = {"start_ns": spans.starts[places], "end_ns": spans.ends[places]}
                 windows.append(pa.table({**columns, "step": own, **times}))
-    run.add_table("step_windows", every := pa.concat_tables(windows))
+    every = pa.concat_tables(windows)
     owners = [matrix.tracks[step].process_id for step in steps]
     condition = of_processes(owners) + _near(every)
-    costs: dict[int, dict[Name, Cost]] = {index: {} for index in steps}
+    costs: dict[int, dict[Name, NameTime]] = {index: {} for index in steps}
     query = load_query("model.breakdown", "time_by_name", condition=condition)
-    for track, kind, name, *cost in run.sql(only_of(run, query, owners)).fetchall():
+
+    def read() -> list[tuple[Any, ...]]:
+        run.add_table("step_windows", every)
+        try:
+            return run.sql(only_of(run, query, owners)).fetchall()
+        finally:
+            run.sql("drop view step_windows")
+
+    for track, kind, name, *cost in run.stored("time_by_name", every.to_pydict(), read):
         if name != matrix.tracks[track].marked.mark or kind == "kernel":
-            costs[track][kind, name] = Cost(*cost)
-    run.sql("drop view step_windows")
+            costs[track][kind, name] = NameTime(*cost)
     return costs
 
 

@@ -26,6 +26,11 @@ class Rules:
             for section in ("kernels", "operators", "gpus")
         )
 
+    @property
+    def content(self) -> object:
+        """The rules as plain values, for the key of a result that depends on them."""
+        return self._kernels, self._operators, self._gpus
+
     def uses_tensor_cores(self, kernel_name: str, registers: int | None = None) -> bool | None:
         """None if that is unknown. A thread's `registers` count only where no rule answers."""
         answer = _first(self._kernels, "tensor_cores", kernel_name)

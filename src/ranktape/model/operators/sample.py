@@ -1,6 +1,9 @@
 """Attributes a bounded part of a job, so that a report's time does not grow with its length."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -12,31 +15,64 @@ from ranktape.model.operators.slices import Window, Worker, find_workers
 from ranktape.model.operators.tables import attribute
 from ranktape.model.operators.turns import Turns
 from ranktape.store.pushdown import of_processes
-from ranktape.store.run import Run
+from ranktape.store.run import Made, Run
+from ranktape.store.summaries import digest
 
-PREFIX = "sampled_"
 _MAX_PROCESSES = 8
 _MAX_RANGES = 250_000
 _ON_HOSTS = (4, 30_000)  # fewer of both, since only the page needs them
 
 
 @dataclass(frozen=True)
-class Sample:
-    """Its rows are in the views `sampled_op_nodes`, `sampled_op_calls` and `sampled_op_kernels`."""
+class SamplePlan:
+    """The processes and the stretches of time that are sampled."""
 
-    rules: Rules
+    workers: list[Worker]
     windows: dict[int, Window]  # by process, on its host
+    partial: dict[int, Window]  # those that are not the process's whole recording
     steps: int  # over all those processes; 0 if the windows are not made of steps
 
-    @property
-    def span_ns(self) -> int:
-        return sum(end - start for start, end in self.windows.values())
+
+class Sample:
+    """Kernels are linked to operators only when a result is asked for that is not yet stored."""
+
+    def __init__(
+        self, run: Run, rules: Rules, plan: SamplePlan, timed: dict[int, Turns], key: object
+    ) -> None:
+        self.rules, self.windows, self.steps = rules, plan.windows, plan.steps
+        self._run, self._plan, self._timed = run, plan, timed
+        self._key = digest(key, rules.content)
+
+    def stored(self, name: str, key: object, compute: Callable[[str], Made]) -> Made:
+        """`compute` is given the prefix of the sample's `op_nodes`, `op_calls` and `op_kernels`."""
+        return self._run.stored(name, (self._key, key), lambda: compute(self._prefix))
+
+    def rows(self, query: Callable[[str], str]) -> list[tuple[Any, ...]]:
+        """The rows of a query, whose text `query` makes from that prefix."""
+        return self.stored(
+            "sampled", query(""), lambda prefix: self._run.sql(query(prefix)).fetchall()
+        )
+
+    @cached_property
+    def _prefix(self) -> str:
+        # A schema of its own keeps the tables from users' queries, and from other samples.
+        schema, plan = f"sample_{self._key}", self._plan
+        self._run.sql(f"create schema if not exists {schema}")
+        attribute(
+            self._run,
+            plan.workers,
+            self._timed,
+            self.rules,
+            prefix=f"{schema}.",
+            windows=plan.partial,
+        )
+        return f"{schema}."
 
 
 def take_sample(
     run: Run, breakdown: JobBreakdown, matrix: StepMatrix | None, rules: Rules
 ) -> Sample | None:
-    """None without GPU work."""
+    """A sample of the processes that use a GPU; None if none does."""
     using = {gpu.process_id for gpu in breakdown.gpus}
     return _sample(run, breakdown, matrix, rules, using, (_MAX_PROCESSES, _MAX_RANGES))
 
@@ -44,7 +80,7 @@ def take_sample(
 def take_host_sample(
     run: Run, breakdown: JobBreakdown, matrix: StepMatrix | None, rules: Rules
 ) -> Sample | None:
-    """For a job without GPU work."""
+    """A smaller sample, for a job without GPU work."""
     return _sample(run, breakdown, matrix, rules, set(breakdown.processes), _ON_HOSTS)
 
 
@@ -56,14 +92,25 @@ def _sample(
     using: set[int],
     bounds: tuple[int, int],
 ) -> Sample | None:
-    most_processes, most_ranges = bounds
+    max_processes, max_ranges = bounds
     timed = _timed_steps(matrix) if matrix and not matrix.is_guessed else {}
-    timed = {it: turns for it, turns in timed.items() if it in using}
+    timed = {key: turns for key, turns in timed.items() if key in using}
     candidates = [process for process in breakdown.processes if process in (timed or using)]
     if not candidates:
         return None
-    places = np.linspace(0, len(candidates) - 1, min(len(candidates), most_processes))
-    condition = of_processes(candidates[it] for it in places.round().astype(int))
+    places = np.linspace(0, len(candidates) - 1, min(len(candidates), max_processes))
+    chosen = [candidates[place] for place in places.round().astype(int)]
+    timed = {process_id: timed[process_id] for process_id in chosen if process_id in timed}
+    steps = [(own.numbers, own.spans.starts, own.spans.ends) for own in timed.values()]
+    key = digest(chosen, max_ranges, [array.tobytes() for arrays in steps for array in arrays])
+    plan = run.stored("sample", key, lambda: _plan(run, chosen, timed, max_ranges))
+    return Sample(run, rules, plan, timed, key) if plan else None
+
+
+def _plan(
+    run: Run, chosen: list[int], timed: dict[int, Turns], max_ranges: int
+) -> SamplePlan | None:
+    condition = of_processes(chosen)
     workers = find_workers(run, condition)
     query = f"""select process_id, min(start_ns), max(greatest(start_ns, end_ns)) + 1 from (
                     select process_id, start_ns, end_ns from tallied_ranges() where kind <> 'osrt'
@@ -76,12 +123,11 @@ def _sample(
 
     windows, steps = {}, []
     for worker in workers:
-        key, most = worker.process_id, most_ranges / len(workers)
+        key, most = worker.process_id, max_ranges / len(workers)
         windows[key], count = _window(worker, extents[key], timed.get(key), most)
         steps.append(count)
-    partial = {key: it for key, it in windows.items() if it != extents[key]}
-    attribute(run, workers, timed, rules, prefix=PREFIX, windows=partial)
-    return Sample(rules, windows, sum(steps) if all(steps) else 0)
+    partial = {key: window for key, window in windows.items() if window != extents[key]}
+    return SamplePlan(workers, windows, partial, sum(steps) if all(steps) else 0)
 
 
 def _timed_steps(matrix: StepMatrix) -> dict[int, Turns]:

@@ -1,9 +1,9 @@
 -- The operators that launch the most kernels, and the optimizer's share of all.
 with counts as (
     select calls.name, type, count(*) as kernels, count(*) filter (path ilike '%optim%') as in_optimizer
-    from sampled_op_kernels as work
-    join sampled_op_nodes using (node_id)
-    left join sampled_op_calls as calls using (call_id)
+    from ${prefix}op_kernels as work
+    join ${prefix}op_nodes using (node_id)
+    left join ${prefix}op_calls as calls using (call_id)
     where work.kind = 'kernel'
     group by all
 )

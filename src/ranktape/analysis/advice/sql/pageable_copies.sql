@@ -1,4 +1,4 @@
--- The large ones, as in timing/sql/gpu_work.sql.
+-- The large pageable copies, as in model/breakdown/sql/gpu_work.sql.
 select count(*), sum(bytes)::bigint, sum(end_ns - start_ns)::bigint as ns,
     sum(if(target_memory = 'Pageable', end_ns - start_ns, 0)) > ns / 2 as is_to_host
 from memops

@@ -2,7 +2,7 @@
 with work as materialized (
     select name, if(link = 'operator', product, null) as operator, tensor_cores, is_eligible, product,
         product_shapes, product_dtypes, product_arguments, sum(end_ns - start_ns) as ns
-    from sampled_op_kernels
+    from ${prefix}op_kernels
     where kind in ('kernel', 'graph') and end_ns > start_ns and not is_communication(name)
     group by all
 )

@@ -29,7 +29,7 @@ measured as (
     where name = 'Memory' and sampled_pid = pid and value > 0
     group by all
 ),
-cut as (
+truncated as (
     select process_id from diagnostics
     where code in ('disk_full', 'recording_stopped', 'copy_incomplete')
     union select process_id from ranges where end_reason = 'lost'
@@ -43,7 +43,7 @@ select coalesce(own.rank, -1) as rank, process_id, own.host, own.state, own.exit
     coalesce(has_run_forward, false) as has_run_forward,
     process_id not in (select process_id from coverage)
         or exists (from diagnostics where code = 'table_damaged')
-        or process_id in (from cut where process_id is not null) as is_cut,
+        or process_id in (from truncated where process_id is not null) as is_truncated,
     coalesce(process_id in (
         select process_id from diagnostics
         where code in ('kernels_not_observed', 'launches_without_kernels')

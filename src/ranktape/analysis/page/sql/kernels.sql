@@ -4,7 +4,7 @@ select operator, coalesce(work.name, '') as name, count(*) as calls,
     coalesce(sum(end_ns - start_ns) filter (direction = 'backward'), 0)::double as backward_ns,
     coalesce(sum(end_ns - start_ns) filter (tensor_cores), 0)::double as tensor_ns
 from ${prefix}op_kernels as work
-join (select node_id, operator, direction from page_nodes) using (node_id)
+join (select node_id, operator, direction from ($nodes)) using (node_id)
 where $chosen and end_ns - start_ns is not null
 group by all
 order by ns desc, operator, name

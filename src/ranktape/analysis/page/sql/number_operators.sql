@@ -1,5 +1,4 @@
 -- Gives both directions of an operator one row of the page. Past the $most longest, all share one.
-create or replace temp table page_nodes as
 with totals as (
     select node_id, count(*) as calls, sum($time)::double as ns, sum(cpu_ns)::double as cpu_ns,
         sum(flops)::double as flops, sum($time) filter (flops is not null)::double as counted_ns

@@ -1,4 +1,4 @@
--- In the order of their numbers, by which kernels refer to them.
+-- The page's operators, in the order of their numbers, by which kernels refer to them.
 select
     if(is_rest, '/', left(min(path), 300)) as path,
     if(is_rest, '(all shorter operators)', min(substr(name, length(path) + 1))) as name,
@@ -10,7 +10,7 @@ select
     coalesce(sum(flops), 0) as flops,
     coalesce(sum(counted_ns), 0) as counted_ns,
     coalesce(sum(tensor_ns), 0) as tensor_ns
-from page_nodes
+from ($nodes)
 left join (
     select node_id, sum(end_ns - start_ns)::double as tensor_ns
     from ${prefix}op_kernels

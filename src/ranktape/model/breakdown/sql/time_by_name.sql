@@ -1,4 +1,4 @@
--- What each name takes in a step of each lane in `step_windows`. A kernel is in the step that its
+-- What each name takes in a step of each track in `step_windows`. A kernel is in the step that its
 -- GPU was in, and a range in the step that its thread was in.
 with events as (
     select process_id, null as device, tid, kind, without_arguments(name) as name, start_ns, end_ns
@@ -12,7 +12,7 @@ with events as (
     select process_id, device, null, 'copy', name, start_ns, end_ns from memops where $condition
 ),
 by_step as (
-    select lane, step, kind, name, sum(events.end_ns - events.start_ns)::double as ns, count(*) as calls
+    select track, step, kind, name, sum(events.end_ns - events.start_ns)::double as ns, count(*) as calls
     from events
     asof join step_windows as windows
         on events.process_id = windows.process_id and coalesce(events.device, -1) = windows.device
@@ -21,13 +21,13 @@ by_step as (
     group by all
 ),
 by_bare_name as (
-    select lane, step, kind, if(kind in ('nvtx', 'annotation', 'op'), bare_name(name), name) as name,
+    select track, step, kind, if(kind in ('nvtx', 'annotation', 'op'), bare_name(name), name) as name,
         sum(ns) as ns, sum(calls) as calls
     from by_step
     group by all
 )
-select lane, kind, name, sum(ns) / steps as mean_ns, sum(calls) / steps as calls,
+select track, kind, name, sum(ns) / steps as mean_ns, sum(calls) / steps as calls,
     greatest(sum(ns * ns) / steps - mean_ns * mean_ns, 0) as variance
 from by_bare_name
-join (select lane, count(distinct step) as steps from step_windows group by all) using (lane)
-group by lane, kind, name, steps
+join (select track, count(distinct step) as steps from step_windows group by all) using (track)
+group by track, kind, name, steps
