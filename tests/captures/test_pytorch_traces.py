@@ -13,7 +13,7 @@ from support.commands import ranktape, run
 from support.runs import codes, column, rows, value
 
 from ranktape import RanktapeError
-from ranktape.importers.capture import formats
+from ranktape.importers.capture import files
 from ranktape.importers.kineto import stream
 from ranktape.importers.kineto.names import short_name
 
@@ -26,7 +26,7 @@ EVENTS = (
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(formats, "_PIECE_BYTES", 150)
+    monkeypatch.setattr(files, "_PIECE_BYTES", 150)
     monkeypatch.setattr(stream, "BLOCK_BYTES", 150)
 
 

@@ -9,7 +9,7 @@ from fuzz.trials import change_a_value, change_bytes, empty_folder, fuzz, odd_va
 from support.captures import EPOCH_NS, event, kernel, nvtx, small_export, trace_events, trace_text
 from support.runs import column
 
-from ranktape.importers.capture import formats
+from ranktape.importers.capture import files
 from ranktape.importers.capture.sink import Sink
 from ranktape.importers.kineto import stream
 from ranktape.importers.kineto.stream import EventStream
@@ -82,7 +82,7 @@ def test_traces_with_any_values(capfd):
 def test_broken_syntax_costs_only_the_events_beside_it(monkeypatch):
     def trial(chance):
         size = chance.choice((500, 3000, 1 << 20))
-        monkeypatch.setattr(formats, "_PIECE_BYTES", size)
+        monkeypatch.setattr(files, "_PIECE_BYTES", size)
         monkeypatch.setattr(stream, "BLOCK_BYTES", size)
         more = {"dims": [[8], []], "nested": [{"a": 1}, {"a": 2}]}
         events = [event("cpu_op", f"op{it}", FIRST_US + it, 1, **more) for it in range(40)]

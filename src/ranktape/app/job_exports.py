@@ -10,8 +10,8 @@ from ranktape.app.stats_printer import Order, Printer
 from ranktape.compat.nsys.answers import Scope
 from ranktape.compat.nsys.catalog import DEFAULT_REPORTS, REPORTS, parse_request
 from ranktape.compat.nsys.tables.style import parse_style
-from ranktape.importers.capture.formats import is_own_export
 from ranktape.importers.inputs import InputSet
+from ranktape.importers.nsys.formats import is_own_export
 from ranktape.render.files import replacing
 from ranktape.runformat.part import Part, list_parts
 from ranktape.store.run import Run

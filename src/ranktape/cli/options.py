@@ -70,10 +70,11 @@ def count(text: str) -> int:
 
 def output_path(text: str) -> str:
     """`-o rank*.json` is an easy slip, and would cost the first rank's trace."""
-    from ranktape.importers.capture.formats import Unreadable, identify_format
+    from ranktape.importers.capture.files import Unreadable
+    from ranktape.importers.capture.registry import identify_format
 
     with contextlib.suppress(OSError, Unreadable):
-        kind = identify_format(Path(text)).value
+        kind = identify_format(Path(text)).description
         raise argparse.ArgumentTypeError(f"it would replace the {kind} {text}. Give another path")
     return text
 

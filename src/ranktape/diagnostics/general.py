@@ -272,6 +272,11 @@ GENERAL: dict[str, Explanation] = {
         "The captures do not state these ranks, so they are numbered by file name and GPU",
         "For the job's own numbers, record one file for each rank and put rankN in its name.",
     ),
+    "capture_added": Explanation(
+        "info",
+        "A file of another format adds to a rank, less the events that the rank has already",
+        "To see all of that file, give it alone.",
+    ),
     "rank_repeated": Explanation(
         "info",
         "Ranks are in more than one input, and each later one counts as another attempt",

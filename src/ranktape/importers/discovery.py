@@ -7,17 +7,22 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ranktape.importers.capture.formats import Format, Unreadable, identify_format, is_own_export
+from ranktape.importers.capture.files import Unreadable
+from ranktape.importers.capture.format import Format
 from ranktape.importers.capture.ranks import natural_order
+from ranktape.importers.capture.registry import (
+    COMPRESSED_SUFFIX,
+    FORMATS,
+    has_suffix,
+    identify_format,
+    known_formats,
+)
+from ranktape.importers.nsys.formats import is_own_export
 from ranktape.runformat.naming import RUN_SUFFIX, is_url, run_folder
 from ranktape.store.folders import reading
 from ranktape.util.errors import RanktapeError
 
 _DEEPEST_FOLDER = 3
-# In a folder, a file with the first kind of name is surely meant, and one with the second may be.
-_SURELY_CAPTURE = re.compile(r"\.(nsys-rep|qdrep|qdstrm|sqlite|trace\.json)(\.gz|\.zstd?)?$", re.I)
-_MAYBE_CAPTURE = re.compile(r"\.(json|sqlite3|gz|zstd?)$", re.I)
-_SUFFIXES = re.compile(r"(\.(nsys-rep|qdrep|qdstrm|sqlite3?|json|ranktape))?(\.gz|\.zstd?)?$", re.I)
 
 
 @dataclass
@@ -28,7 +33,14 @@ class Found:
 
 def stem_of(path: Path) -> Path:
     """`a/r.sqlite.gz`, `a/r.nsys-rep` and `a/r.ranktape` all give `a/r`."""
-    return path.parent / (_SUFFIXES.sub("", path.name, count=1) or path.name)
+    stem, dot, suffix = (name := COMPRESSED_SUFFIX.sub("", path.name)).rpartition(".")
+    known = [RUN_SUFFIX, *(suffix for format_ in FORMATS for suffix in _suffixes_of(format_))]
+    is_known = dot and any(other.lower().endswith(dot + suffix.lower()) for other in known)
+    return path.parent / ((stem if is_known else name) or path.name)
+
+
+def _suffixes_of(format_: Format) -> tuple[str, ...]:
+    return format_.suffixes + format_.shared_suffixes
 
 
 def output_stem(given: str) -> Path:
@@ -39,17 +51,17 @@ def output_stem(given: str) -> Path:
 
 def find_inputs(inputs: Iterable[str | os.PathLike[str]]) -> Found:
     paths: dict[Path, Path] = {}
-    for given in (os.fspath(it) for it in inputs):
+    for given in (os.fspath(named) for named in inputs):
         with reading(given):
             for path in _meant_by(given):
                 paths.setdefault(path.resolve(), path)
     runs = [path.absolute() for path in paths.values() if _is_run(path)]
     run_stems = set(map(stem_of, runs))
-    forms: dict[tuple[Path, bool], list[Path]] = {}
+    forms: dict[tuple[Path, str | None], list[Path]] = {}
     for path in sorted((path for path in paths.values() if not _is_run(path)), key=natural_order):
         stem = stem_of(path.absolute())
         if stem not in run_stems or not is_own_export(path):
-            forms.setdefault((stem, ".json" in path.suffixes[-2:]), []).append(path)
+            forms.setdefault((stem, _format_name_of(path)), []).append(path)
     return Found(runs, [_best_first(alike) for alike in forms.values()])
 
 
@@ -79,8 +91,8 @@ def _meant_by(given: str) -> list[Path]:
             return found
         level = [entry for folder in level for entry in _entries(folder)]
     raise RanktapeError(
-        f"{given} is not a run and holds none, nor any nsys report, SQLite export or PyTorch "
-        f"trace. Give the NAME{RUN_SUFFIX} folder that `ranktape profile` made, or a trace."
+        f"{given} is not a run and holds none, nor any {known_formats()}. "
+        f"Give the NAME{RUN_SUFFIX} folder that `ranktape profile` made, or a trace."
     )
 
 
@@ -96,12 +108,21 @@ def _format_of(path: Path) -> Format | None:
     return None
 
 
+def _format_name_of(path: Path) -> str | None:
+    """By its suffix if that tells, so that a damaged export still stands with its report."""
+    named = (format_ for format_ in FORMATS if has_suffix(path, format_.suffixes))
+    shared = (format_ for format_ in FORMATS if has_suffix(path, format_.shared_suffixes))
+    format_ = next(named, None) or _format_of(path) or next(shared, None)
+    return format_.name if format_ else None
+
+
 def _is_capture(path: Path) -> bool:
     if os.path.isdir(path):
         return False
-    if _SURELY_CAPTURE.search(path.name):
+    if any(has_suffix(path, format_.suffixes) for format_ in FORMATS):
         return True
-    if not _MAYBE_CAPTURE.search(path.name):
+    may_be = any(has_suffix(path, format_.shared_suffixes) for format_ in FORMATS)
+    if not may_be and not COMPRESSED_SUFFIX.search(path.name):
         return False
     # An empty file is what a rank leaves when it is killed as it begins to write.
     is_empty = os.path.isfile(path) and path.stat().st_size == 0
@@ -109,24 +130,27 @@ def _is_capture(path: Path) -> bool:
 
 
 def _fresh_export_of(path: Path) -> list[Path]:
-    export = Path(f"{stem_of(path)}.sqlite")
-    with contextlib.suppress(OSError):
-        is_fresh = export.stat().st_mtime >= path.stat().st_mtime
-        if is_fresh and _format_of(path) is Format.REPORT and not is_own_export(export):
-            return [export]
+    format_ = _format_of(path)
+    if format_ and format_.export_suffix:
+        export = Path(f"{stem_of(path)}{format_.export_suffix}")
+        with contextlib.suppress(OSError):
+            if export.stat().st_mtime >= path.stat().st_mtime and not is_own_export(export):
+                return [export]
     return []
 
 
 def _best_first(alike: list[Path]) -> list[Path]:
-    """An export needs no nsys, but one that is older than its report is of an earlier run."""
+    """An export needs no other tool, but one that is older than its source is of an earlier run."""
     if len(alike) == 1:
         return [*_fresh_export_of(alike[0]), *alike]
     formats = {path: _format_of(path) for path in alike}
-    recorded = [path.stat().st_mtime for path in alike if formats[path] is Format.REPORT]
+    sources = [path for path, format_ in formats.items() if format_ and format_.export_suffix]
+    recorded_s = max((source.stat().st_mtime for source in sources), default=0)
 
     def drawback(path: Path) -> tuple[bool, int]:
-        format_ = formats[path]
-        is_stale = format_ is Format.SQLITE and path.stat().st_mtime < max(recorded, default=0)
-        return is_stale or format_ is None, list(Format).index(format_) if format_ else 0
+        if (format_ := formats[path]) is None:
+            return True, 0
+        is_stale = path not in sources and path.stat().st_mtime < recorded_s
+        return is_stale, FORMATS.index(format_)
 
     return sorted(alike, key=drawback)

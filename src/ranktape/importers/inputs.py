@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from ranktape.diagnostics import Diagnostic
 from ranktape.importers.capture.facts import Capture
-from ranktape.importers.capture.job import join_captures, without_copies
+from ranktape.importers.capture.job import JoinedCaptures, join_captures, without_copies
 from ranktape.importers.capture.load import load_captures
 from ranktape.importers.capture.sorting import sort_into_jobs
 from ranktape.importers.discovery import find_inputs
@@ -58,8 +58,8 @@ class InputSet:
         )
         self._captures: list[Capture] = []
         self._failures: list[str] = []
-        # The jobs that are made only of captures, with those and what is to be said of them.
-        self._captured: dict[Job, tuple[list[Capture], list[Diagnostic]]] = {}
+        # The jobs that are made only of captures.
+        self._captured: dict[Job, JoinedCaptures] = {}
         self.jobs = group_into_jobs(
             [
                 launch
@@ -84,15 +84,15 @@ class InputSet:
         groups = sort_into_jobs(self._captures)
         self._captures = groups.pop() if groups and self.jobs else []
         for group in groups:
-            launch, notes = join_captures(captures := without_copies(group, []), [])
-            self._captured[Job([launch])] = captures, notes
+            joined = join_captures(without_copies(group, []), [])
+            self._captured[Job([joined.launch] if joined.launch else [])] = joined
         self.jobs = [*self._captured, *self.jobs]
 
     @property
     def files(self) -> list[TableFile]:
         """Of all jobs."""
         captures = [
-            capture for group, _ in self._captured.values() for capture in group
+            capture for joined in self._captured.values() for capture in joined.captures
         ] + self._captures
         files = [file for contents in self._contents for file in contents.files]
         return files + [file for capture in captures for file in capture.files]
@@ -116,13 +116,16 @@ class InputSet:
         ]
         notes = [note for contents in own for note in contents.diagnostics]
         notes += [Diagnostic("capture_unreadable", failure) for failure in self._failures]
-        captures, capture_notes = self._captured.get(job, ([], []))
-        if not captures and (captures := without_copies(self._captures, job.processes)):
-            launch, capture_notes = join_captures(captures, job.processes)
-            job.add(launch)
-        notes += [*capture_notes, *doubts_about(job)]
         files = [file for contents in own for file in contents.files]
-        files += [file for capture in captures for file in capture.files]
+        joined = self._captured.get(job)
+        if not joined and (captures := without_copies(self._captures, job.processes)):
+            joined = join_captures(captures, job.processes)
+            if joined.launch:
+                job.add(joined.launch)
+        if joined:
+            notes += joined.notes
+            files += joined.files(files, Path(self._scratch.name))
+        notes += doubts_about(job)
         samplers = [process for contents in own for process in contents.samplers]
         tables = overview_tables(self.jobs, job, notes, samplers)
         of_hosts = {

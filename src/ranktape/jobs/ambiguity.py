@@ -21,9 +21,7 @@ def _reasons(job: Job) -> Iterator[str]:
     if not job.launches or job.identity.key_is_given:
         return
     mains = [process for process in job.processes if process.role == "main"]
-    recorded = [
-        launch for launch in job.launches if any(p.format == "tape" for p in launch.processes)
-    ]
+    recorded = [launch for launch in job.launches if any(p.is_supervised for p in launch.processes)]
     if len(recorded) > 1 and all(process.rank is None for process in mains):
         yield f"{len(recorded)} copies of one command ran at once, and none states a rank"
     if len(recorded) > 1 and job.may_be_mixed:
@@ -32,9 +30,10 @@ def _reasons(job: Job) -> Iterator[str]:
     for process in sorted(mains, key=lambda process: process.recorded.start_ns):
         if process.rank is not None:
             by_attempt[process.attempt].append(process)
-            by_rank[process.rank, process.format].append(process)
-    for (rank, format_), processes in by_rank.items():
-        if format_ != "tape" and any(itertools.starmap(_are_rivals, itertools.pairwise(processes))):
+            if not process.is_supervised:
+                by_rank[process.rank, process.format].append(process)
+    for (rank, _), processes in by_rank.items():
+        if any(itertools.starmap(_are_rivals, itertools.pairwise(processes))):
             yield f"two processes were rank {rank} at the same time"
     if by_attempt:
         yield from _gaps(by_attempt[max(by_attempt)])
@@ -60,7 +59,7 @@ def _gaps(processes: list[Process]) -> Iterator[str]:
 
 
 def _allowed_gap_ns(first: Process, second: Process) -> float:
-    if first.format == second.format == "tape":
+    if first.is_supervised and second.is_supervised:
         return float("inf") if first.identity.job_key else _START_SKEW_NS
     host = first.recorded.host
     return 0 if host and host == second.recorded.host else _CLOCK_SKEW_NS

@@ -12,8 +12,7 @@ import pyarrow as pa
 from ranktape.diagnostics import Diagnostic
 from ranktape.jobs.pods import add_container_ends
 from ranktape.jobs.ranks import ancestors, assign_ranks
-from ranktape.record.recorder import GPU_METRICS
-from ranktape.runformat.part import DROPPED_FILE, Part, PartFacts
+from ranktape.runformat.part import DROPPED_FILE, GPU_METRICS, Part, PartFacts
 from ranktape.store.layout import TableFile
 from ranktape.store.process import Process, Recorded
 from ranktape.store.range_totals import LANDMARKS, TALLIES

@@ -10,6 +10,7 @@ from typing import Any
 from ranktape.diagnostics import Diagnostic
 from ranktape.jobs.grouping import Job
 from ranktape.store import schema
+from ranktape.store.capabilities import Capability
 from ranktape.store.process import Process
 from ranktape.util.wording import as_runs, listed
 
@@ -85,6 +86,7 @@ def _process_row(process: Process) -> _Row:
         "environment": json.dumps(facts.environment),
         "part": process.part,
         "format": process.format,
+        "capabilities": sorted(map(str, process.capabilities)),
         "clock_offset_ns": process.clock_offset_ns,
         "clock_drift_ppm": 0.0,
     }
@@ -139,7 +141,7 @@ def _job_diagnostics(
         yield Diagnostic("no_events")
     for process in processes:
         facts = process.recorded
-        has_no_agent = process.format == "tape" and not facts.pytorch_version
+        has_no_agent = Capability.HOOKED in process.capabilities and not facts.pytorch_version
         if has_no_agent and _ISOLATED_PYTHON.match(facts.command or ""):
             yield Diagnostic("python_isolated", process_id=facts.process_id)
 

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from ranktape.diagnostics import Diagnostic
 from ranktape.record.metrics.request import MetricsRequest
+from ranktape.runformat.part import GPU_METRICS
 from ranktape.util.errors import RanktapeError
 
 NVTX_VARIABLE = "NVTX_INJECTION64_PATH"
 CUDA_VARIABLE = "CUDA_INJECTION64_PATH"
-GPU_METRICS = "GPU metrics"
 AGENT_FOLDER = Path(__file__).parents[1] / "agent" / "boot"
 
 _LIBRARY_NAME = "libranktape.so"

@@ -17,14 +17,14 @@ from ranktape.record.control import Control
 from ranktape.record.forked_call import Background
 from ranktape.record.job import ENDING_SIGNALS
 from ranktape.record.plan import DEFAULT_OUTPUT, INSTALMENT_BYTES, Collecting, Plan
-from ranktape.record.recorder import GPU_METRICS, has_gpu_driver
+from ranktape.record.recorder import has_gpu_driver
 from ranktape.record.rescue import Inbox
 from ranktape.record.room import MIN_BYTES
 from ranktape.record.schedule import Schedule
 from ranktape.record.sessions import Mailbox, Message
 from ranktape.record.stalls import Stall, StallWatch
 from ranktape.runformat.naming import OutputPattern
-from ranktape.runformat.part import PartEnd, PartFacts
+from ranktape.runformat.part import GPU_METRICS, PartEnd, PartFacts
 from ranktape.util.errors import RanktapeError
 
 Conclude = Callable[[Recording], None]

@@ -65,7 +65,7 @@ def _blocks(report: Report, width: int) -> Iterator[RenderableType]:
     yield from _title(report)
     job, ranks = report["job"], report["ranks"]
     if job and ranks:
-        yield from _states(ranks, "tape" in (job["formats"] or ()) or bool(report["steps"]))
+        yield from _states(ranks, bool(report["steps"]) or any(map(_was_watched, ranks)))
     yield from timing_text.step_times(report, width)
     yield from timing_text.collectives(report)
     yield from timing_text.gpu_time(report["gpu_time"], width)
@@ -106,6 +106,11 @@ def _title(report: Report) -> Iterator[Text]:
         facts.append(f"attempt {job['attempt']} of 0-{job['attempts'] - 1}")
     yield plain(shortened(job["command"]), "bold")
     yield Text(", ".join(facts))
+
+
+def _was_watched(rank: RankRow) -> bool:
+    """Whether its fate is known, so that a count of no steps is news. A capture only `finished`."""
+    return rank["exit_code"] is not None or rank["state"] not in ("finished", "missing")
 
 
 def _states(ranks: list[RankRow], counts_steps: bool) -> Iterator[RenderableType]:

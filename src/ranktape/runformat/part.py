@@ -27,6 +27,7 @@ HEARTBEAT_FILE, SNAPSHOT_FILE = "heartbeat", "snapshot"
 
 # The copier rewrites SPOOL_FILE every few seconds. This allows for NFS's attribute cache.
 SILENCE_BEFORE_DEAD_S = 90
+GPU_METRICS = "GPU metrics"  # as `PartFacts.gpu_sources` names the sampler
 
 
 @dataclass(frozen=True)

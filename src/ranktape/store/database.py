@@ -18,7 +18,7 @@ from ranktape.store.range_totals import LANDMARKS, TALLIES, tallied_files
 from ranktape.util.queries import load_query
 
 _READ_OPTIONS = "union_by_name = true, hive_partitioning = false"  # a folder may be "lr=0.1"
-_TIMES = ("start_ns", "end_ns", "enqueued_ns", "gpu_start_ns")
+TIME_COLUMNS = ("start_ns", "end_ns", "enqueued_ns", "gpu_start_ns")
 NARROWED_TABLES = (schema.RANGES, schema.KERNELS, schema.MEMOPS, schema.GPU_RANGES)
 
 
@@ -168,7 +168,7 @@ def with_rank_and_clock(
     columns = [f'p."{column.name}"' for column in schema.FROM_PROCESS]
     for column in table.stored:
         value = f'rows."{column.name}"'
-        shift = _shift(processes, value) if column.name in _TIMES else ""
+        shift = _shift(processes, value) if column.name in TIME_COLUMNS else ""
         columns.append(f'{value}{shift} as "{column.name}"')
     if table is schema.STEPS:
         condition += " and p.role = 'main'"

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from ranktape.diagnostics import Diagnostic
 from ranktape.runformat.identity import Identity, identify
+from ranktape.store.capabilities import OF_A_TAPE, Capability
 
 TRAINING_SOURCES = ("tensorflow", "optimizer")  # of steps that surely changed a model
 
@@ -61,6 +62,7 @@ class Process:
     status: int | None = None  # from its supervisor or parent: an exit code, or minus a signal
     attempt: int = 0
     format: str = "tape"
+    capabilities: frozenset[str] = OF_A_TAPE
     clock_offset_ns: int = 0
     was_left: bool = False  # its recording was stopped, so its end is not known
 
@@ -81,6 +83,10 @@ class Process:
     @property
     def pod(self) -> str | None:
         return self.recorded.environment.get("RANKTAPE_POD")
+
+    @property
+    def is_supervised(self) -> bool:
+        return Capability.SUPERVISED in self.capabilities
 
     @property
     def joined(self) -> bool:
@@ -109,4 +115,4 @@ class Process:
         if self.exit_code is not None:
             return "failed" if self.exit_code else "finished"
         # A capture does not say how its process ended.
-        return "finished" if self.replaced_by_exec or self.format != "tape" else "killed"
+        return "finished" if self.replaced_by_exec or not self.is_supervised else "killed"

@@ -2,7 +2,6 @@
 
 from ranktape.analysis.analysis import Analysis
 from ranktape.analysis.page.bins import clipped
-from ranktape.analysis.report import Report
 from ranktape.model.operators.sample import Sample, take_host_sample
 from ranktape.store.run import Run
 from ranktape.util.queries import Row, load_query
@@ -14,7 +13,7 @@ def model_times(analysis: Analysis) -> Row | None:
     """Times are sums over the sample, on the GPU if the job has work there."""
     run, on_gpu = analysis.run, analysis.sample is not None
     sample = analysis.sample
-    if not sample and _may_have_operators(analysis.report()):
+    if not sample and _may_have_operators(analysis):
         sample = take_host_sample(run, analysis.breakdown, analysis.matrix, analysis.rules)
     if not sample:
         return None
@@ -45,7 +44,10 @@ def _read(run: Run, sample: Sample, prefix: str, on_gpu: bool) -> Row | None:
     }
 
 
-def _may_have_operators(report: Report) -> bool:
+def _may_have_operators(analysis: Analysis) -> bool:
     """Other profilers' captures hold operators as NVTX ranges."""
-    job = report["job"]
-    return bool(job and (job["formats"] != ["tape"] or report["operators"] or report["steps"]))
+    report = analysis.report()
+    [(has_capture,)] = analysis.run.sql(
+        "select bool_or('hooked' not in capabilities) from processes"
+    )
+    return bool(report["job"] and (has_capture or report["operators"] or report["steps"]))

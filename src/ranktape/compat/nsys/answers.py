@@ -47,7 +47,8 @@ def job_origin(run: Run) -> int:
 
 def keeps_range_ids(run: Run) -> bool:
     [(is_one_export,)] = run.sql(
-        "select count(distinct part) = 1 and bool_and(format = 'nsys') from processes"
+        "select count(distinct part) = 1 and bool_and('nsys_answers' in capabilities) "
+        "from processes"
     )
     return bool(is_one_export)
 
@@ -154,9 +155,9 @@ def _count_unfinished(run: Run) -> int:
     return int(count)
 
 
-def _is_from_nsys(run: Run) -> bool:
-    [(is_from_nsys,)] = run.sql("select bool_and(format = 'nsys') from processes")
-    return bool(is_from_nsys)
+def _follows_nsys(run: Run) -> bool:
+    [(follows_nsys,)] = run.sql("select bool_and('nsys_answers' in capabilities) from processes")
+    return bool(follows_nsys)
 
 
 def _nvtx_end(run: Run, seen: str, origin: int, is_summary: bool) -> str:
@@ -165,7 +166,7 @@ def _nvtx_end(run: Run, seen: str, origin: int, is_summary: bool) -> str:
     Its length is unknown, so a summary leaves it out, except that nsys's files get nsys's answers.
     Other reports keep it for the sake of what it contains.
     """
-    if _is_from_nsys(run):
+    if _follows_nsys(run):
         [(end_ns,)] = run.sql(
             f"select max(greatest(start_ns, end_ns)) from ({as_nvtx()}) where {seen}"
         )
@@ -185,7 +186,7 @@ def _about_unfinished(run: Run, count: int, is_summary: bool) -> str:
     if not count:
         return ""
     subject = f"unfinished ranges ({count:,})"
-    if _is_from_nsys(run):
+    if _follows_nsys(run):
         return f"{subject} count until the last NVTX event, as in nsys, unless that leaves 0 ns"
     if is_summary:
         return f"{subject} are left out"

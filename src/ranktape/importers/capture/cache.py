@@ -10,9 +10,10 @@ from ranktape.importers.capture.facts import Capture, CaptureFacts
 from ranktape.store.cache import cache_folder, mark_used
 from ranktape.store.checksums import are_all_sound, read_manifest
 from ranktape.store.layout import MANIFEST, TableFile
+from ranktape.util.code_version import code_version
 
-# Raise this when a reader's output changes: what is cached is then converted again.
-_READERS_VERSION = 8
+# The packages whose code decides what an entry holds. When it changes, files are converted again.
+_READERS = ("importers", "arrays", "store", "runformat", "util")
 
 
 def captures_folder() -> Path:
@@ -32,7 +33,8 @@ def entry_name(path: Path) -> str:
     resolved = path.resolve()
     journal = resolved.with_name(resolved.name + "-wal")
     states = [file.stat() for file in (resolved, journal) if file is resolved or file.exists()]
-    stamp = [_READERS_VERSION, *((s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in states)]
+    times = [(state.st_size, state.st_mtime_ns, state.st_ctime_ns) for state in states]
+    stamp = code_version(*_READERS), times
     return f"{path_key(path)}-{_digest(repr(stamp).encode())}"
 
 

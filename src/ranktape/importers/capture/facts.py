@@ -41,7 +41,10 @@ class CapturedProcess:
 
 @dataclass
 class CaptureFacts:
+    """A reader states what it knows. The sink fills in the format and, if need be, the start."""
+
     format: str = ""
+    capabilities: list[str] = field(default_factory=list)
     host: str | None = None
     start_ns: int = 0
     is_dated: bool = False  # its times count from 1970

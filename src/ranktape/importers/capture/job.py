@@ -2,14 +2,23 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from ranktape.diagnostics import Diagnostic
+from ranktape.importers.capture.additions import (
+    Addition,
+    find_additions,
+    notes_with_additions,
+    with_additions,
+)
 from ranktape.importers.capture.facts import Capture, CapturedProcess
-from ranktape.importers.capture.ranks import Place, place_workers
+from ranktape.importers.capture.ranks import RankClaim, place_workers
 from ranktape.jobs.grouping import Launch
 from ranktape.runformat.identity import Identity
 from ranktape.runformat.part import Part
+from ranktape.store.capabilities import Capability
+from ranktape.store.layout import TableFile
 from ranktape.store.process import Process, Recorded
 from ranktape.util.wording import as_runs, listed
 
@@ -40,9 +49,20 @@ def without_copies(captures: Sequence[Capture], beside: Sequence[Process]) -> li
     return [capture for capture in captures if capture in kept]
 
 
-def join_captures(
-    captures: Sequence[Capture], beside: Sequence[Process]
-) -> tuple[Launch, list[Diagnostic]]:
+@dataclass(frozen=True)
+class JoinedCaptures:
+    launch: Launch | None  # None if they only add to the processes of a run
+    captures: Sequence[Capture]
+    additions: list[Addition]
+    notes: list[Diagnostic]
+
+    def files(self, beside: list[TableFile], scratch: Path) -> list[TableFile]:
+        """The captures' tables. `beside` are those of the run that was given too."""
+        own = [file for capture in self.captures for file in capture.files]
+        return with_additions(own, beside, self.additions, scratch)
+
+
+def join_captures(captures: Sequence[Capture], beside: Sequence[Process]) -> JoinedCaptures:
     """`beside` are the processes of a run that was given too."""
     places = place_workers(captures)
     offsets, unaligned = _clock_offsets(captures, beside)
@@ -51,13 +71,19 @@ def join_captures(
     for capture in sorted(captures, key=lambda capture: capture.facts.start_ns + offsets[capture]):
         processes += _processes_of(capture, places, offsets[capture])
         notes += _notes_of(capture)
-    if repeated := _number_attempts(processes, beside):
+    additions = find_additions(captures, processes, beside)
+    for addition in additions:
+        processes.remove(addition.process)
+    notes = notes_with_additions(notes, additions)
+    if repeated := _number_attempts(processes, beside, additions):
         notes.append(Diagnostic("rank_repeated", as_runs(repeated), len(repeated)))
     if guessed := {place.rank for place in places.values() if place.source == "order"}:
         notes.append(Diagnostic("ranks_guessed", as_runs(guessed), len(guessed)))
     if unaligned and (beside or len(captures) > 1):
         which = listed([capture.path.name for capture in unaligned])
         notes.append(Diagnostic("clock_unknown", which, len(unaligned)))
+    if not processes:
+        return JoinedCaptures(None, captures, additions, notes)
     others = f" and {len(captures) - 1} more" if len(captures) > 1 else ""
     launch = Launch(
         part=Part(Path()),
@@ -69,7 +95,7 @@ def join_captures(
         start_ns=min(process.recorded.start_ns for process in processes),
         end_ns=max(process.recorded.last_seen_ns for process in processes),
     )
-    return launch, notes
+    return JoinedCaptures(launch, captures, additions, notes)
 
 
 def _clock_offsets(
@@ -85,15 +111,18 @@ def _clock_offsets(
         # A cut may have taken the end of a PyTorch trace, which says what its times count from.
         start_ns = capture.facts.start_ns
         fitting = [base for base in bases if base and abs(base + start_ns - first_ns) < _DAY_NS]
-        if fitting:
+        has_common_origin = Capability.COMMON_ORIGIN in capture.facts.capabilities
+        if fitting and has_common_origin:
             offsets[capture] = fitting[0]
-        elif starts or capture.facts.format != "pytorch":
+        elif starts or not has_common_origin:
             offsets[capture] = first_ns - start_ns
             unaligned.append(capture)
     return offsets, unaligned
 
 
-def _processes_of(capture: Capture, places: dict[int, Place], offset_ns: int) -> Iterator[Process]:
+def _processes_of(
+    capture: Capture, places: dict[int, RankClaim], offset_ns: int
+) -> Iterator[Process]:
     facts, workers = capture.facts, capture.facts.workers
 
     def identity_of(process: CapturedProcess) -> Identity:
@@ -123,6 +152,7 @@ def _processes_of(capture: Capture, places: dict[int, Place], offset_ns: int) ->
             role=process.role or ("main" if process.process_id in mains else "helper"),
             attempt=process.attempt,
             format=facts.format,
+            capabilities=frozenset(facts.capabilities),
             clock_offset_ns=offset_ns,
         )
 
@@ -136,14 +166,18 @@ def _notes_of(capture: Capture) -> Iterator[Diagnostic]:
         yield Diagnostic(code, named, count, process_id or first.process_id)
 
 
-def _number_attempts(processes: list[Process], beside: Sequence[Process]) -> set[int]:
-    """A rank's second capture is a later attempt. Gives the ranks that have one."""
+def _number_attempts(
+    processes: list[Process], beside: Sequence[Process], additions: list[Addition]
+) -> set[int]:
+    """A rank's second process is a later attempt. Gives the ranks that have one."""
     next_attempt: Counter[int | None] = Counter()
     for process in beside:
         next_attempt[process.rank] = max(next_attempt[process.rank], process.attempt + 1)
     by_file: dict[str, list[Process]] = {}
+    targets = {(added.process.part, added.process.rank): added.target for added in additions}
     for process in processes:
-        by_file.setdefault(process.part, []).append(process)
+        if (process.part, process.rank) not in targets:
+            by_file.setdefault(process.part, []).append(process)
     repeated: set[int] = set()
     for members in by_file.values():
         ranks = {process.rank for process in members if process.rank is not None}
@@ -152,4 +186,7 @@ def _number_attempts(processes: list[Process], beside: Sequence[Process]) -> set
         for process in members:
             process.attempt += first_attempt
             next_attempt[process.rank] = max(next_attempt[process.rank], process.attempt + 1)
+    for helper in processes:
+        if target := targets.get((helper.part, helper.rank)):
+            helper.attempt = target.attempt
     return repeated

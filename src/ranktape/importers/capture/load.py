@@ -8,7 +8,8 @@ from pathlib import Path
 
 from ranktape.importers.capture import cache
 from ranktape.importers.capture.facts import Capture
-from ranktape.importers.capture.formats import Unreadable, identify_format
+from ranktape.importers.capture.files import Unreadable
+from ranktape.importers.capture.registry import identify_format
 from ranktape.parallel import OutOfReach, Workers
 from ranktape.store.cache import make_private_folder
 from ranktape.store.layout import DRAFT_PREFIX

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ranktape.importers.capture.facts import Capture
 from ranktape.runformat.identity import LARGEST_WORLD
+from ranktape.store.capabilities import Capability
 
 _NAMED_RANK = re.compile(
     r"(?<![a-z])(?<!local[-_])(?:rank|worker|procid)[-_=]?(\d{1,7})(?!\d)", re.I
@@ -18,9 +19,9 @@ _LARGEST_BARE_RANK = 1023  # a larger number in a name is more likely a pid or a
 
 
 @dataclass(frozen=True)
-class Place:
+class RankClaim:
     rank: int
-    source: str
+    source: str  # as in `processes.rank_source`
 
 
 def natural_order(path: Path) -> list[tuple[int, str]]:
@@ -29,10 +30,10 @@ def natural_order(path: Path) -> list[tuple[int, str]]:
     return [(int(piece), "") if index % 2 else (-1, piece) for index, piece in enumerate(pieces)]
 
 
-def place_workers(captures: Sequence[Capture]) -> dict[int, Place]:
+def place_workers(captures: Sequence[Capture]) -> dict[int, RankClaim]:
     """By process id. A capture that holds several ranks is taken for one node of the job."""
     places = {
-        worker.process_id: Place(worker.rank, capture.facts.rank_source or "capture")
+        worker.process_id: RankClaim(worker.rank, capture.facts.rank_source or "capture")
         for capture in captures
         for worker in capture.facts.workers
         if worker.rank is not None
@@ -48,40 +49,49 @@ def place_workers(captures: Sequence[Capture]) -> dict[int, Place]:
         workers = capture.facts.workers
         for index, worker in enumerate(workers):
             source = place.source if per_file == 1 else "order"
-            places[worker.process_id] = Place(place.rank * per_file + index, source)
+            places[worker.process_id] = RankClaim(place.rank * per_file + index, source)
     return places
 
 
-def _place_files(captures: list[Capture], taken: set[int]) -> dict[Capture, Place]:
+def _place_files(captures: list[Capture], taken: set[int]) -> dict[Capture, RankClaim]:
     stated = {
-        capture: Place(capture.facts.rank, capture.facts.rank_source or "capture")
+        capture: RankClaim(capture.facts.rank, capture.facts.rank_source or "capture")
         for capture in captures
         if capture.facts.rank is not None
     }
     named = {
-        capture: Place(rank, "file name")
+        capture: RankClaim(rank, "file name")
         for capture in captures
         if (rank := _named_rank(capture.path)) is not None
     }
     # A launcher that gives every process RANK=0 says less than names that differ.
-    names_say_more = _distinct(stated) < len(stated) and _distinct(named) == len(captures)
+    names_say_more = (
+        _has_clashes(stated) and len(named) == len(captures) and not _has_clashes(named)
+    )
     places = named if names_say_more else named | stated
-    has_cycles = any(itertools.starmap(_is_same_process, itertools.pairwise(captures)))
-    if not places and not has_cycles:
+    has_repeats = any(itertools.starmap(_is_same_process, itertools.pairwise(captures)))
+    if not places and not has_repeats:
         places = _by_differing_number(captures)
     taken = taken | {place.rank for place in places.values()}
     free = (rank for rank in range(LARGEST_WORLD) if rank not in taken)
     for capture in captures:
         if capture not in places:
-            earlier = next((place for place in places if _is_same_process(place, capture)), None)
-            places[capture] = places[earlier] if earlier else Place(next(free), "order")
+            earlier = next((placed for placed in places if _is_same_process(placed, capture)), None)
+            places[capture] = places[earlier] if earlier else RankClaim(next(free), "order")
     if not taken and _distinct(places) == 1:
-        return dict.fromkeys(places, Place(0, "alone"))
+        return dict.fromkeys(places, RankClaim(0, "alone"))
     return places
 
 
-def _distinct(places: dict[Capture, Place]) -> int:
+def _distinct(places: dict[Capture, RankClaim]) -> int:
     return len({place.rank for place in places.values()})
+
+
+def _has_clashes(places: dict[Capture, RankClaim]) -> bool:
+    """Whether two files of one format claim one rank."""
+    return len({(capture.facts.format, place.rank) for capture, place in places.items()}) < len(
+        places
+    )
 
 
 def _named_rank(path: Path) -> int | None:
@@ -91,7 +101,7 @@ def _named_rank(path: Path) -> int | None:
     return None
 
 
-def _by_differing_number(captures: list[Capture]) -> dict[Capture, Place]:
+def _by_differing_number(captures: list[Capture]) -> dict[Capture, RankClaim]:
     """As in out_77_0, out_77_1: the last small number that is different in each name."""
     numbers = [_NUMBER.findall(str(capture.path.absolute())) for capture in captures]
     if len(captures) < 2 or any(_COUNTED_BY_NSYS.match(capture.path.name) for capture in captures):
@@ -101,17 +111,19 @@ def _by_differing_number(captures: list[Capture]) -> dict[Capture, Place]:
             ranks = list(map(int, field))
             if len(set(ranks)) == len(ranks) and max(ranks) <= _LARGEST_BARE_RANK:
                 return {
-                    capture: Place(n, "file name")
+                    capture: RankClaim(n, "file name")
                     for capture, n in zip(captures, ranks, strict=True)
                 }
     return {}
 
 
 def _is_same_process(one: Capture, other: Capture) -> bool:
-    """PyTorch's profiler writes a file for each cycle of its schedule."""
+    """Two profilers may watch a process at once, and PyTorch's writes a file for each cycle."""
     first, second = sorted((one.facts, other.facts), key=lambda facts: facts.start_ns)
-    return (
-        first.format == second.format == "pytorch"
-        and (first.host, first.workers[0].pid) == (second.host, second.workers[0].pid)
-        and (first.workers[0].last_seen_ns or first.start_ns) < second.start_ns
-    )
+    if first.workers[0].pid != second.workers[0].pid:
+        return False
+    is_later = (first.workers[0].last_seen_ns or first.start_ns) < second.start_ns
+    if first.format != second.format:
+        is_elsewhere = first.host and second.host and first.host != second.host
+        return not is_later and not is_elsewhere
+    return Capability.CYCLES in first.capabilities and first.host == second.host and is_later

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from ranktape.importers.capture.facts import Capture
 
-_MIN_GAP_NS = 600 * 10**9  # after less, a rank that begins anew is another attempt of its job
+# After less, a rank that begins anew is another attempt of its job.
+MIN_GAP_BETWEEN_JOBS_NS = 600 * 10**9
 
 Group = list[Capture]
 
@@ -41,7 +42,7 @@ def _by_time(captures: Group) -> list[Group]:
     bursts: list[Group] = []
     end_ns = 0
     for capture in sorted(captures, key=lambda capture: capture.facts.start_ns):
-        if not bursts or capture.facts.start_ns - end_ns > _MIN_GAP_NS:
+        if not bursts or capture.facts.start_ns - end_ns > MIN_GAP_BETWEEN_JOBS_NS:
             bursts.append([])
         bursts[-1].append(capture)
         end_ns = max(end_ns, _end_ns(capture))

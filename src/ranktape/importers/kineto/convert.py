@@ -52,9 +52,8 @@ def convert_trace(path: Path, sink: Sink) -> None:
     for table in (table for table, own in _KINDS_OF_TABLES if kinds & own):
         for columns in _batches(sink, memops if table is schema.MEMOPS else _query(table.name)):
             sink.write(table, columns)
-    sink.survey()
+    sink.sum_up()
     describe_processes(stream, sink, hosts)
-    sink.conclude()
 
 
 def _staged(pieces: pa.Array, sink: Sink) -> pa.Table:

@@ -7,13 +7,12 @@ from typing import Any
 import pyarrow as pa
 
 from ranktape.importers.capture.facts import CapturedProcess, whole_number
-from ranktape.importers.capture.sink import Sink
+from ranktape.importers.capture.sink import SINCE_1970_NS, Sink
 from ranktape.importers.kineto.stream import EventStream
 from ranktape.runformat.identity import LARGEST_WORLD
 from ranktape.store import schema
 from ranktape.util.queries import load_query
 
-_SINCE_1970_NS = 10**18  # a later time counts from 1970
 _HOUR_NS = 3600 * 10**9
 _HOSTS = """
     select pid from staged
@@ -82,11 +81,10 @@ def place_events(stream: EventStream, sink: Sink) -> dict[str, CapturedProcess]:
         sink.note("time_missing", count=not_positive)
     first = (first_positive if has_doubtful else first) or 0
 
-    facts.format = "pytorch"
-    if first < _SINCE_1970_NS:
+    if first < SINCE_1970_NS:
         facts.base_ns = _number(stream.setting("baseTimeNanoseconds"), 1 << 62)
     facts.start_ns = first + (facts.base_ns or 0)
-    facts.is_dated = facts.start_ns >= _SINCE_1970_NS
+    facts.is_dated = facts.start_ns >= SINCE_1970_NS
     sql.execute(
         load_query(
             "importers.kineto",
@@ -117,20 +115,20 @@ def describe_processes(stream: EventStream, sink: Sink, hosts: dict[str, Capture
         if pid in hosts:
             hosts[pid].name = name
     threads = sql.execute(_THREADS).fetchall()
-    sink.write_rows(
+    sink.write(
         schema.THREADS, [{"process_id": it, "tid": tid, "name": name} for it, tid, name in threads]
     )
 
     gpus = {_number(gpu.get("id")): gpu for gpu in _objects(stream.setting("deviceProperties"))}
     used = "select process_id, device from kernels union select process_id, device from memops"
-    sink.write_rows(
+    sink.write(
         schema.DEVICES,
         [
             {"process_id": process_id, "device": device, **_described(gpus.get(device, {}))}
             for process_id, device in sql.execute(used).fetchall()
         ],
     )
-    sink.write_rows(
+    sink.write(
         schema.PROCESS_GROUPS,
         [
             {

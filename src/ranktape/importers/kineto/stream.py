@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ranktape.importers.capture.formats import CutOff, Unreadable, head_of, pieces_of
+from ranktape.importers.capture.files import CutOff, Unreadable, head_of, pieces_of
 from ranktape.importers.capture.sink import Sink
 from ranktape.importers.kineto.depth import too_deep
 from ranktape.importers.kineto.mending import Incomplete, as_json, decode_event, decode_text

@@ -40,7 +40,7 @@ def _cuda_calls(export: Export) -> None:
             "correlation_id": rows["correlationId"],
             "result": rows["returnValue"],
         }
-        export.sink.write(RANGES, columns, "cuda")
+        export.sink.write(RANGES, columns)
 
     wanted = "start end globalTid nameId eventClass correlationId returnValue"
     export.database.convert("CUPTI_ACTIVITY_KIND_RUNTIME", write, wanted)
@@ -57,7 +57,7 @@ def _plain_calls(export: Export, table: str, kind: str) -> None:
             "name": export.strings(rows["nameId"]),
             "result": rows["returnValue"],
         }
-        export.sink.write(RANGES, columns, kind)
+        export.sink.write(RANGES, columns)
 
     export.database.convert(table, write, "start end globalTid nameId returnValue eventClass")
 
@@ -72,7 +72,7 @@ def _mpi_calls(export: Export, table: str, source: str) -> None:
             "domain": source,
             "payload": rows["arguments"],
         }
-        export.sink.write(RANGES, columns, "mpi")
+        export.sink.write(RANGES, columns)
 
     wanted = "start end globalTid textId"
     pairs = [f"'{name}', {name}" for name in _MPI_ARGUMENTS if export.database.has(table, name)]

@@ -3,7 +3,7 @@
 import contextlib
 from pathlib import Path
 
-from ranktape.importers.capture.formats import Unreadable
+from ranktape.importers.capture.files import Unreadable
 from ranktape.importers.capture.sink import Sink
 from ranktape.importers.nsys.calls import convert_calls
 from ranktape.importers.nsys.database import Database
@@ -35,8 +35,7 @@ def convert_export(path: Path, sink: Sink, progress_bytes: int) -> None:
         convert_calls(export)
         convert_gpu_work(export)
         convert_samples(export)
-        sink.survey()
+        sink.sum_up()
         convert_devices(export)
         describe_processes(export, thread_names)
         note_warnings(export)
-        sink.conclude()

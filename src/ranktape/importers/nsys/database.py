@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ranktape.arrays.columns import as_utf8
-from ranktape.importers.capture.formats import Unreadable
+from ranktape.importers.capture.files import Unreadable
 from ranktape.importers.capture.sink import Sink
 
 SLICE_ROWS = 120_000

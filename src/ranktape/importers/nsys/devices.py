@@ -47,7 +47,7 @@ def convert_devices(export: Export) -> None:
         gpu = _find(gpus, stated, device)
         owners.setdefault(gpu.get("id", device), (process_id, device))
         rows.append({"process_id": process_id, "device": device, **_described(gpu)})
-    sink.write_rows(DEVICES, rows)
+    sink.write(DEVICES, rows)
     _metrics(export, owners)
 
 

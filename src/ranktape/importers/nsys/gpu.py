@@ -74,7 +74,7 @@ def _copies(export: Export) -> None:
             "target_device": rows["dstDeviceId"],
             "graph_node_id": rows["graphNodeId"],
         }
-        export.sink.write(MEMOPS, columns, "copies")
+        export.sink.write(MEMOPS, columns)
 
     wanted = f"{_WHERE} copyKind bytes srcKind dstKind srcDeviceId dstDeviceId graphNodeId"
     export.database.convert(_PREFIX + "MEMCPY", write, wanted)
@@ -91,7 +91,7 @@ def _memsets(export: Export) -> None:
             "target_memory": labelled(rows["memKind"], codes.MEMORY_KINDS),
             "graph_node_id": rows["graphNodeId"],
         }
-        export.sink.write(MEMOPS, columns, "memsets")
+        export.sink.write(MEMOPS, columns)
 
     export.database.convert(_PREFIX + "MEMSET", write, f"{_WHERE} bytes value memKind graphNodeId")
 
@@ -104,7 +104,7 @@ def _synchronisation(export: Export) -> None:
             "name": labelled(rows["syncType"].fill_null(0), codes.SYNC_KINDS),
             "event_id": _unless(rows["eventId"], _NOT_APPLICABLE),
         }
-        export.sink.write(GPU_RANGES, columns, "sync")
+        export.sink.write(GPU_RANGES, columns)
 
     export.database.convert(_PREFIX + "SYNCHRONIZATION", write, f"{_WHERE} syncType eventId")
 
@@ -118,7 +118,7 @@ def _graphs(export: Export) -> None:
             "name": pc.binary_join_element_wise("Graph", number, " ", null_handling="skip"),
             "graph_id": rows["graphId"],
         }
-        export.sink.write(GPU_RANGES, columns, "graphs")
+        export.sink.write(GPU_RANGES, columns)
 
     export.database.convert(_PREFIX + "GRAPH_TRACE", write, f"{_WHERE} graphId")
 

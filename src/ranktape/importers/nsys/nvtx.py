@@ -42,7 +42,7 @@ def convert_nvtx(export: Export) -> dict[int, str]:
         waiting.others += others
     waiting.others.sort(key=lambda row: (row["start"], row["name"]))
     for columns in waiting.finished():
-        export.sink.write(RANGES, columns, "nvtx")
+        export.sink.write(RANGES, columns)
     named = (row for row in waiting.others if row["eventType"] == codes.NVTX_THREAD)
     return {row["globalTid"]: row["name"] for row in named}
 

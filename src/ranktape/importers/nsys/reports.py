@@ -6,7 +6,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from ranktape.importers.capture.formats import Format, Unreadable, head_of
+from ranktape.importers.capture.files import Unreadable, head_of
 from ranktape.importers.nsys.installations import Installation, find_installations
 from ranktape.util.progress import Progress
 
@@ -22,20 +22,20 @@ class _Failed(Exception):
     """What a program of nsys's said last."""
 
 
-def export_report(path: Path, format_: Format, scratch: Path, progress: Progress) -> Path:
+def export_report(path: Path, is_stream: bool, scratch: Path, progress: Progress) -> Path:
     head = head_of(path)
-    if format_ is Format.REPORT and path.suffix != ".qdrep":
+    if not is_stream and path.suffix != ".qdrep":
         _require_trailer(path)
     failures = []
     for installation in find_installations():
         try:
-            return _export(installation, path, format_, scratch, progress)
+            return _export(installation, path, is_stream, scratch, progress)
         except _Failed as failure:
             failures.append(f"nsys {installation.name} failed ({failure})")
     if not failures and (named := os.environ.get("RANKTAPE_NSYS")):
         failures.append(f"RANKTAPE_NSYS is {named}, which is no nsys that runs")
     raise Unreadable(
-        f"needs Nsight Systems {_version_needed(head[:128], format_)}, "
+        f"needs Nsight Systems {_version_needed(head[:128], is_stream)}, "
         f"and {'; '.join(failures) or 'none was found'}. "
         "Install it from https://developer.nvidia.com/nsight-systems (it needs no GPU), and put it "
         "on the PATH or in RANKTAPE_NSYS. Or run `nsys export -t sqlite` where the file was "
@@ -50,10 +50,10 @@ def _require_trailer(path: Path) -> None:
             raise Unreadable("is cut off, and nsys reads only a whole report. Copy it again")
 
 
-def _version_needed(head: bytes, format_: Format) -> str:
+def _version_needed(head: bytes, is_stream: bool) -> str:
     if release := _RELEASE.search(head):
         version = b".".join(release.groups()).decode()
-        return version + (" with its importer" if format_ is Format.STREAM else " or later")
+        return version + (" with its importer" if is_stream else " or later")
     if build := _BUILD.search(head):
         newer = [name for number, name in _KNOWN_BUILDS.items() if number >= int(build[1])]
         return f"{newer[0]} or later" if newer else f"build {int(build[1])} or later"
@@ -61,13 +61,13 @@ def _version_needed(head: bytes, format_: Format) -> str:
 
 
 def _export(
-    installation: Installation, path: Path, format_: Format, scratch: Path, progress: Progress
+    installation: Installation, path: Path, is_stream: bool, scratch: Path, progress: Progress
 ) -> Path:
     report, export = scratch / "report.nsys-rep", scratch / "export.sqlite"
     stream = scratch / "stream.qdstrm"
     for leftover in (report, export, stream):
         leftover.unlink(missing_ok=True)
-    if format_ is Format.STREAM:
+    if is_stream:
         stream.symlink_to(path)
         importer: list[Path | str] = (
             [installation.importer] if installation.importer else [installation.nsys, "import"]

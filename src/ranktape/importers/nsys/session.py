@@ -25,7 +25,6 @@ def _key_of(global_id: Any) -> int:
 
 def read_session(export: Export) -> None:
     database, facts = export.database, export.sink.facts
-    facts.format = "nsys"
     for row in database.rows("select utcEpochNs from TARGET_INFO_SESSION_START_TIME"):
         facts.start_ns = whole_number(row["utcEpochNs"], 1 << 62) or 0
     facts.is_dated = facts.start_ns > 0
@@ -86,7 +85,7 @@ def describe_processes(export: Export, nvtx_names: dict[int, str]) -> None:
     ):
         named = {"name": _text(row["name"]), "priority": whole_number(row["priority"], 1 << 31)}
         threads[row["globalTid"]] = named | threads.get(row["globalTid"], {})
-    sink.write_rows(
+    sink.write(
         THREADS,
         [
             {"process_id": process.process_id, "tid": global_id & ID_MASK, **thread}

@@ -16,13 +16,12 @@ from ranktape.record.collection import Collection, Say
 from ranktape.record.control import Control
 from ranktape.record.forked_call import Background
 from ranktape.record.plan import Collecting, Plan
-from ranktape.record.recorder import GPU_METRICS
 from ranktape.record.schedule import Schedule
 from ranktape.record.session import Session
 from ranktape.record.sessions import Mailbox, Message
 from ranktape.runformat.files import write_json
 from ranktape.runformat.identity import Identity
-from ranktape.runformat.part import END_FILE, FACTS_FILE, WAITING_FILE, Part, PartFacts
+from ranktape.runformat.part import END_FILE, FACTS_FILE, GPU_METRICS, WAITING_FILE, Part, PartFacts
 
 SESSION_NAME = "pod"
 

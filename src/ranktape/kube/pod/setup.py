@@ -19,10 +19,10 @@ from ranktape.record.collection import Say
 from ranktape.record.control import Control
 from ranktape.record.filesystems import can_map_in, filesystem_type
 from ranktape.record.limits import tapes_share
-from ranktape.record.recorder import AGENT_FOLDER, GPU_METRICS, find_recorder
+from ranktape.record.recorder import AGENT_FOLDER, find_recorder
 from ranktape.record.schedule import Schedule
 from ranktape.runformat.identity import Identity
-from ranktape.runformat.part import WAITING_FILE, Part, PartFacts, part_name
+from ranktape.runformat.part import GPU_METRICS, WAITING_FILE, Part, PartFacts, part_name
 from ranktape.util.errors import RanktapeError
 
 _ORDERS = layout.TOOLS / "variables"

@@ -8,22 +8,25 @@ from ranktape.arrays.grouping import QueryFn
 from ranktape.model.collectives.calls import read_calls
 from ranktape.model.collectives.clocks import fit_clocks
 from ranktape.model.collectives.matching import match
+from ranktape.store.capabilities import Capability
 
 _Row = dict[str, Any]
 
 
+def _host_clock(process: _Row) -> str | None:
+    return process["host"] if Capability.HOST_CLOCK in process["capabilities"] else None
+
+
 def clock_of(process: _Row) -> str:
     """Two containers of one name may be on different machines, so each part has its own."""
-    return f"{process['part']} {process['host'] if process['format'] == 'tape' else ''}"
+    return f"{process['part']} {_host_clock(process) or ''}"
 
 
 def aligned(processes: list[_Row], ask: QueryFn) -> list[_Row]:
     """The rows of `processes`, on the clock of the lowest rank."""
     by_rank = sorted(processes, key=lambda row: (row["rank"] is None, row["rank"], row["attempt"]))
     # A capture has its own error, whichever host it names.
-    machine_of = {
-        clock_of(row): (row["format"] == "tape" and row["host"]) or row["part"] for row in by_rank
-    }
+    machine_of = {clock_of(row): _host_clock(row) or row["part"] for row in by_rank}
     numbers = {clock: number for number, clock in enumerate(machine_of)}
     machines = np.unique(list(machine_of.values()), return_inverse=True)[1]
     ids, clocks = np.array(

@@ -82,7 +82,7 @@ class Placer:
 
 def _numbered(nest: Nest, rows: IntArray) -> Numbered:
     # Only our own recorder names the thread of both a forward operator and its node.
-    threads = nest.numbers("autograd_thread") * nest.of_worker(lambda worker: worker.is_recorded)
+    threads = nest.numbers("autograd_thread") * nest.of_worker(lambda worker: worker.is_hooked)
     return Numbered(
         key_of(nest.processes[rows], threads[rows]),
         nest.numbers("sequence_nr")[rows],

@@ -30,7 +30,7 @@ class Worker:
     process_id: int
     rank: int | None
     attempt: int
-    is_recorded: bool  # by ranktape
+    is_hooked: bool  # see `Capability.HOOKED`
     has_operators: bool  # other than as NVTX ranges
     ranges: int
     work: int  # kernels, copies and graphs

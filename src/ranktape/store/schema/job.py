@@ -60,6 +60,11 @@ PROCESSES = Table(
         text("environment", "The few variables that are stored, as JSON"),
         text("part", "Its folder under `parts/`, or the name of its capture"),
         text("format", "What it was read from: `tape`, `nsys` or `pytorch`"),
+        Column(
+            "capabilities",
+            "varchar[]",
+            "What its format [can be relied on for](captures.md#capabilities)",
+        ),
         integer("clock_offset_ns", "What was added to its times to put them on the job's clock"),
         Column("clock_drift_ppm", "double", "How fast that offset grows from `start_ns` on"),
         integer(

@@ -6,7 +6,7 @@ with users as (
         if(p.attempt = min(p.attempt) over (partition by uuid), 0, min(p.start_ns - p.clock_offset_ns))
             as since_ns
     from devices join processes as p using (process_id)
-    where role <> 'sampler' and format = 'tape' and uuid is not null
+    where role <> 'sampler' and 'supervised' in capabilities and uuid is not null
     group by uuid, p.attempt
 ),
 sampled as (

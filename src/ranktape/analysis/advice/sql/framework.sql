@@ -5,7 +5,7 @@ with names as (
     (select name from ranges limit 20000)
 )
 select case
-    when (select bool_or(format = 'pytorch' or pytorch_version is not null) from processes)
+    when (select bool_or('pytorch' in capabilities or pytorch_version is not null) from processes)
         or bool_or(regexp_matches(name, 'at::native|^aten::|^triton_(poi|red|per)_')) then 'pytorch'
     when bool_or(regexp_matches(name, 'tensorflow::|EigenMetaKernel')) then 'tensorflow'
     when bool_or(regexp_matches(name, '^XlaModule|^(loop|input)_\w*fusion')) then 'xla'

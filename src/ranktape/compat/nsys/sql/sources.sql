@@ -103,7 +103,7 @@ occupying as not materialized (
         start_ns - $origin, end_ns - $origin
     from gpu_ranges
     where kind = 'graph' and end_ns is not null and $in_window
-        and process_id in (select process_id from processes where format = 'tape')
+        and process_id in (select process_id from processes where 'nsys_answers' not in capabilities)
 ),
 -- When each process's GPU was busy, or the profiler kept it from being so.
 device_spans as materialized (

@@ -9,8 +9,8 @@ import adbc_driver_manager as adbc
 import adbc_driver_sqlite
 
 from ranktape.compat.nsys.answers import RANGE_ORDER, as_nvtx, job_origin, keeps_range_ids
-from ranktape.importers.capture.formats import APPLICATION_ID
 from ranktape.importers.nsys import codes
+from ranktape.importers.nsys.formats import APPLICATION_ID
 from ranktape.store.run import Run
 from ranktape.util.queries import load_query
 

@@ -1,5 +1,5 @@
 -- Processes, with how many events each has.
-select process_id, rank, pid, host, node, pod, part, format, role, state,
+select process_id, rank, pid, host, node, pod, part, format, capabilities, role, state,
     clock_offset_ns, clock_drift_ppm, clock_error_ns,
     coalesce(kernels, 0) as kernels, coalesce(ranges, 0) as ranges,
     coalesce(greatest(end_ns, covered_ns) - start_ns, 0) as life_ns

@@ -1,5 +1,5 @@
 -- The processes that stand for ranks, and any other that used a GPU. Not a loader's workers.
-select process_id, rank, attempt, format = 'tape' as is_recorded,
+select process_id, rank, attempt, 'hooked' in capabilities as is_hooked,
     coalesce(operators, 0) > 0 as has_operators, coalesce(ranges, 0) as ranges, coalesce(work, 0) as work
 from processes
 left join (

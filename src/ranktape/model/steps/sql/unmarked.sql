@@ -10,4 +10,4 @@ replayed as (
 )
 select process_id, coalesce(steps, 0), coalesce(replays > greatest(steps, 3), false)
 from processes left join stepped using (process_id) left join replayed using (process_id)
-where role = 'main' and format = 'tape'
+where role = 'main' and 'hooked' in capabilities

@@ -1,7 +1,6 @@
-"""Tells what a file is by its content, and reads it whether or not it is compressed."""
+"""Reads a capture's bytes, whether or not it is compressed."""
 
 import contextlib
-import enum
 import gzip
 import re
 import zlib
@@ -12,26 +11,11 @@ from pathlib import Path
 from ranktape.util import limits
 from ranktape.util.progress import Progress
 
-# Marks our own SQLite exports, in the header's field for that purpose.
-APPLICATION_ID = b"rktp"
-
-_APPLICATION_ID_AT = 68
 _GZIP_MAGIC = b"\x1f\x8b"
 _ZSTD_MAGIC = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")  # or a skippable frame's
 _ZSTD_PIECE_BYTES = 1 << 16  # Arrow gives nothing of a piece in which it meets an error
 _HEAD_BYTES = 1 << 16
 _PIECE_BYTES = 1 << 20
-_TRACE_KEY = re.compile(r'"(traceEvents|deviceProperties|distributedInfo|baseTimeNanoseconds)"')
-_BARE_EVENTS = re.compile(r'\s*\[\s*\{.*?"ph"\s*:', re.DOTALL)
-
-
-class Format(enum.Enum):
-    """Of several files with one stem, the one whose format comes first here is read."""
-
-    SQLITE = "SQLite export"
-    REPORT = "nsys report"
-    STREAM = "nsys stream"
-    KINETO = "PyTorch trace"
 
 
 class Unreadable(Exception):
@@ -96,45 +80,3 @@ def head_of(path: Path) -> bytes:
             if len(head) >= _HEAD_BYTES:
                 break
     return head[:_HEAD_BYTES]
-
-
-def identify_format(path: Path) -> Format:
-    if not path.is_file():
-        raise Unreadable("is not a regular file. Save it as one first")
-    head = head_of(path)
-    if not head and is_compressed(path):
-        raise Unreadable("is compressed, and empty or damaged from its start. Copy it again")
-    if head.startswith(b"SQLite format 3\0"):
-        return Format.SQLITE
-    if head.startswith(b"NVIDIA Tegra Profiler Report"):
-        return Format.REPORT
-    if b"NVIDIA Nsight Systems Stream" in head[:64]:
-        return Format.STREAM
-    text = limits.text_of(head, errors="replace")
-    if (text.lstrip().startswith("{") and _TRACE_KEY.search(text)) or _BARE_EVENTS.match(text):
-        return Format.KINETO
-    # Old versions of nsys wrote other headers; whether they are readable is for nsys to say.
-    if b"\0" in head and path.suffix in (".qdrep", ".qdstrm"):
-        return Format.REPORT if path.suffix == ".qdrep" else Format.STREAM
-    raise Unreadable(_what_it_is(head))
-
-
-def _what_it_is(head: bytes) -> str:
-    if not head.strip():
-        return "is empty. If its profiler is still writing it, wait; if it is a copy, copy it again"
-    if head.startswith(b"version https://git-lfs"):
-        return "is a Git LFS pointer. Fetch the file itself with `git lfs pull`"
-    if head.startswith(b"PK\x03\x04") or head[257:262] == b"ustar":
-        return "is an archive. Unpack it, and give the folder"
-    return (
-        "is no trace that ranktape reads. Give a NAME.ranktape folder, an nsys report or "
-        "SQLite export, or a PyTorch trace in JSON"
-    )
-
-
-def is_own_export(path: Path) -> bool:
-    try:
-        head = head_of(path) if path.is_file() else b""
-    except OSError:
-        return False
-    return head[_APPLICATION_ID_AT:].startswith(APPLICATION_ID)
