@@ -6,13 +6,19 @@ from support.commands import ranktape
 from support.verdicts import simulated
 
 from ranktape import open as open_run
-from ranktape.analysis.diff import build_diff
+from ranktape.analysis.analysis import Analysis
+from ranktape.analysis.diff import comparison
 from ranktape.analysis.diff.changes import has_new_pauses
+
+
+def compare(before, after):
+    sides = comparison.side_of("a", Analysis(before)), comparison.side_of("b", Analysis(after))
+    return comparison.diff_of(*sides)
 
 
 def diff(a, b):
     with open_run(a) as before, open_run(b) as after:
-        return build_diff(("a", before), ("b", after))
+        return compare(before, after)
 
 
 @pytest.fixture
@@ -76,7 +82,7 @@ def test_a_job_that_did_not_finish_is_said_to_be_so(healthy):
     with open_run(healthy) as before, open_run(healthy) as after:
         after.sql("update processes set state = 'killed' where rank = 1")
 
-        summary = build_diff(("a", before), ("b", after))["summary"]
+        summary = compare(before, after)["summary"]
 
     assert "B did not finish: rank 1 failed or got killed" in summary
     assert "A did not" not in summary

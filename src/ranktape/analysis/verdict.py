@@ -7,7 +7,7 @@ import numpy as np
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.kinds import BALANCED, SINGLE, UNKNOWN, kind_named
 from ranktape.analysis.report import VerdictRow
-from ranktape.analysis.stragglers.candidates import MIN_DELAY
+from ranktape.analysis.stragglers.thresholds import MIN_DELAY
 from ranktape.analysis.summaries import phase_columns
 from ranktape.diagnostics import CATALOG
 from ranktape.model.breakdown.job import JobBreakdown

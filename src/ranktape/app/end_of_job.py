@@ -14,14 +14,13 @@ from ranktape.record.collection import Recording
 from ranktape.record.forked_call import cause_of
 from ranktape.record.limits import SHARE_OF_FREE_SPACE
 from ranktape.record.plan import Collecting
+from ranktape.runformat.naming import PAGE_FILE
 from ranktape.runformat.part import Part, list_parts
 from ranktape.util.errors import RanktapeError
 from ranktape.util.scratch import temporary_folder
 
 if TYPE_CHECKING:
     from ranktape.analysis.analysis import Analysis
-
-PAGE_FILE = "report.html"
 
 
 class TraceLost(RanktapeError):
@@ -41,16 +40,16 @@ def finish(recording: Recording, timeout_s: float) -> ReporterRole:
     _convert(part)
     if recording.was_reported:
         return ReporterRole.NONE
-    with ReporterElection(part, recording.options.output or "").duty(
+    with ReporterElection(part, recording.options.output or "").role(
         recording.status, timeout_s
-    ) as duty:
-        if duty in (ReporterRole.REPORT, ReporterRole.RENEW):
-            _report(recording, part, prints=duty is ReporterRole.REPORT)
-    return duty
+    ) as role:
+        if role in (ReporterRole.REPORT, ReporterRole.RENEW):
+            _report(recording, part, prints=role is ReporterRole.REPORT)
+    return role
 
 
 def _convert(part: Part) -> None:
-    """Each wrapper converts its own tapes. One bar is enough for all."""
+    """Each supervisor converts its own tapes. One bar is enough for all."""
     from ranktape.importers.part import load_part, unconverted_bytes
     from ranktape.render.progress import ShownProgress
     from ranktape.util.progress import Progress

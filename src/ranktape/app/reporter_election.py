@@ -1,4 +1,4 @@
-"""The wrappers of one job, one for each rank, and which of them speaks for it.
+"""Chooses which of a job's supervisors, one for each rank, prints the report.
 
 They share only the output, so they agree through marks in its parts. A mark that cannot be written
 counts as won: a report too many is better than none.
@@ -14,7 +14,7 @@ from pathlib import Path
 from ranktape.runformat.identity import Identity, same_job
 from ranktape.runformat.part import SETTLED_FILE, Part, PartFacts, list_parts
 
-# These start every rank, and may kill all that are left as soon as one wrapper fails.
+# These start every rank, and may kill all that are left as soon as one supervisor fails.
 _LAUNCHERS = ("slurm", "openmpi", "pmi", "pmix")
 _OWN_OUTPUT = re.compile(r"%[ph]|%q\{\w*(RANK|PROCID|LOCALID|NODEID|NODENAME|HOST)\w*\}")
 _LATEST_START_S = 60  # a rank that is still absent then is not being recorded
@@ -46,17 +46,17 @@ class ReporterElection:
         self._peers = {part: part.facts}
 
     @contextlib.contextmanager
-    def duty(self, status: int, timeout_s: float) -> Iterator[ReporterRole]:
-        """Once this wrapper's tapes are converted. `status` is its job's."""
+    def role(self, status: int, timeout_s: float) -> Iterator[ReporterRole]:
+        """This supervisor's role. Ask once its tapes are converted; `status` is its job's."""
         try:
             (self._part.path / SETTLED_FILE).touch()
-            duty = self._choose(status, timeout_s)
+            role = self._choose(status, timeout_s)
         except OSError:
-            duty = ReporterRole.REPORT
+            role = ReporterRole.REPORT
         try:
-            yield duty
+            yield role
         finally:
-            if duty is ReporterRole.REPORT and self._is_launched:
+            if role is ReporterRole.REPORT and self._is_launched:
                 self._claim(_REPORTED)
 
     def _choose(self, status: int, timeout_s: float) -> ReporterRole:

@@ -17,7 +17,7 @@ _RIGHTLY_BUSY = ("checkpoint", "warm_up", "evaluation", "busy")
 def explain_stall(part_path: Path, run_name: str, still_s: float) -> Stall:
     parts = list_parts(Part(part_path).run)
     folder = next(part.path for part in parts if not (part.path / END_FILE).exists())
-    # Through this file, the wrappers that do not look learn that their GPUs should be flushed.
+    # Through this file, the supervisors that do not look learn that their GPUs should be flushed.
     mark = folder / "stall-unexplained"
     if not _takes_turn(folder):
         is_marked = mark.exists() and mark.stat().st_mtime > time.time() - still_s
@@ -59,7 +59,7 @@ def _look(parts: list[Part], part_path: Path, run_name: str) -> Stall:
 
 
 def _takes_turn(folder: Path) -> bool:
-    """All of a job's wrappers notice a stall together, and one is enough to read the whole run."""
+    """All supervisors notice a stall together, and one is enough to read the whole run."""
     turn = folder / f"stall-turn-{int(time.time() // _TURN_S)}"
     if not _is_first(turn):
         return False

@@ -53,6 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from ranktape.analysis.analysis import Analysis
     from ranktape.analysis.diff.comparison import diff_of, side_of
     from ranktape.app.opening import open_for_analysis
     from ranktape.render.diff_text import write_diff
@@ -67,12 +68,14 @@ def run(options: argparse.Namespace) -> int:
             runs.append(stack.enter_context(opened))
             say_caveats(opened, f"in {given}: ")
         stack.enter_context(ShownProgress(sys.stderr)).begin("Comparing", 0)
-        a, b = side_of(options.before, runs[0]), side_of(options.after, runs[1])
-        diff = diff_of(a, b, sys.maxsize if wants_page(options) else options.top)
+        a, b = side_of(options.before, Analysis(runs[0])), side_of(options.after, Analysis(runs[1]))
+        diff = diff_of(a, b, None if wants_page(options) else options.top)
     if wants_page(options):
+        from ranktape.analysis.page.diff_contents import gather_diff_contents
         from ranktape.render.web.diff_page import diff_page
 
-        write_page(options.output, diff_page(diff, a, b), options.after, "-diff.html")
+        page = diff_page(gather_diff_contents(diff, a, b))
+        write_page(options.output, page, options.after, "-diff.html")
     else:
         write_answer(options, diff, write_diff)
     if options.fail_above is None:

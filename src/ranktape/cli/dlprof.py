@@ -14,11 +14,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ranktape.app.dlprof_outputs import FILE_NAMES, Outputs
 from ranktape.app.messages import as_typed, say
 from ranktape.cli import profile
-from ranktape.cli.dlprof_outputs import FILE_NAMES, Outputs
 from ranktape.cli.options import add_rules, boolean, count, seconds
-from ranktape.cli.resources import add_resource_options
+from ranktape.cli.resources import add_resource_options, workers_from
 from ranktape.record.recorder import refuse_if_only_reading
 from ranktape.runformat.naming import OutputPattern, run_folder
 
@@ -112,7 +112,11 @@ def run(options: argparse.Namespace) -> int:
         options.parser.error("--iter_stop is before --iter_start")
     _expand_names(options)
     reports = [report for report in options.reports if report not in ("all", "none")]
-    outputs = Outputs(options, [*(_DLPROFS_OWN if "all" in options.reports else []), *reports])
+    outputs = Outputs(
+        options,
+        [*(_DLPROFS_OWN if "all" in options.reports else []), *reports],
+        workers_from(options),
+    )
     outputs.check()
     if options.database:
         outputs.write(options.database)

@@ -1,12 +1,10 @@
 """`kube status`, `start`, `stop` and `collect`: what is asked of all of a job's pods."""
 
 import argparse
-import shlex
 import sys
 import time
 from collections import defaultdict
 from dataclasses import asdict, replace
-from pathlib import Path
 
 from ranktape.app.messages import say
 from ranktape.cli.flags.meaning import collecting_from
@@ -18,7 +16,6 @@ from ranktape.record.output import refusing
 from ranktape.record.sessions import Message
 from ranktape.runformat.files import taking_turns
 from ranktape.runformat.naming import is_url, run_folder
-from ranktape.runformat.part import Part, list_parts
 from ranktape.transfer.names import named_within, refuse_misspelt_url
 from ranktape.util.errors import RanktapeError
 from ranktape.util.wording import listed
@@ -154,31 +151,7 @@ def collect(options: argparse.Namespace) -> int:
             "no pod has a trace to give. `ranktape kube status` says why, and "
             "`ranktape kube start` begins a recording."
         )
-    _report(run, parts)
+    from ranktape.app.collected_run import report_collected
+
+    report_collected(run, parts)
     return int(bool(gathering.failures))
-
-
-def _report(run: Path, parts: list[Part]) -> None:
-    from ranktape.app.reporting import analyse, page_of
-    from ranktape.cli.options import write_page
-    from ranktape.importers.inputs import InputSet
-    from ranktape.parallel import Resources, Workers
-    from ranktape.render.progress import ShownProgress
-    from ranktape.render.report_text import write_report
-
-    with ShownProgress(sys.stderr) as progress:
-        loaded, own = (
-            InputSet(list_parts(run.absolute()), progress, Workers(Resources())),
-            {part.path for part in parts},
-        )
-        jobs = [
-            job for job in loaded.jobs if any(launch.part.path in own for launch in job.launches)
-        ]
-        opened = loaded.open(jobs[-1] if jobs else None)
-        analysis = analyse(opened, progress)
-    with opened:
-        write_report(analysis.report(), sys.stdout)
-        sys.stdout.flush()
-        write_page(str(run / "report.html"), page_of(analysis), str(run))
-    name = shlex.quote(str(run))
-    say(f"the run is in {name}. Open {name}/report.html, or run: ranktape view {name}")

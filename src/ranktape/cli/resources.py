@@ -3,14 +3,13 @@
 import argparse
 
 from ranktape.app.messages import say
+from ranktape.cli.flags.values import size
 from ranktape.cli.options import count
 from ranktape.parallel import Resources, Workers
 from ranktape.parallel.resources import MIN_MEMORY_BYTES
 
 
 def _memory(text: str) -> int | None:
-    from ranktape.cli.flags.values import size  # which imports a command that imports this
-
     return size(text, MIN_MEMORY_BYTES) or None
 
 

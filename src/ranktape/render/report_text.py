@@ -17,6 +17,7 @@ from ranktape.analysis.report import (
     RankRow,
     Report,
 )
+from ranktape.model.steps.sources import step_source
 from ranktape.render import timing_text
 from ranktape.render.advice_text import advice_blocks
 from ranktape.render.blocks import (
@@ -116,8 +117,9 @@ def _was_watched(rank: RankRow) -> bool:
 def _states(ranks: list[RankRow], counts_steps: bool) -> Iterator[RenderableType]:
     fates, has_ranks = group_by_fate(ranks), ranks[0]["rank"] is not None
     counts = ["steps", "collectives"] if counts_steps else []
-    if any(rank["step_source"] == "tensorflow" and not rank["collectives"] for rank in ranks):
-        counts = ["steps"]  # its own collectives are not seen
+    sources = {rank["step_source"] or "" for rank in ranks if not rank["collectives"]}
+    if not all(step_source(source).has_phases for source in sources):
+        counts = ["steps"]  # the framework's own collectives are not seen
     table = new_table(*counts, text=("rank" if has_ranks else "pid", "host", "state"))
     for fate in fates[:MAX_ROWS]:
         hosts = list(dict.fromkeys(member["host"] for member in fate.members if member["host"]))

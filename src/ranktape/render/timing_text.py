@@ -7,6 +7,7 @@ from rich.text import Text
 
 from ranktape.analysis.digest import culprits_of, gpu_periods, own_time_ms, unmatched_calls
 from ranktape.analysis.report import ClockFacts, GpuTimeRow, RankRow, Report, StepFacts
+from ranktape.model.steps.sources import step_source
 from ranktape.render.blocks import (
     MAX_ROWS,
     heading,
@@ -20,7 +21,6 @@ from ranktape.store.schema import PHASES
 from ranktape.util.kernel_names import short_name
 from ranktape.util.wording import counted, duration, shortened
 
-_STEP_SOURCES = {"backward": "backward passes", "data": "batches", "forward": "forward calls"}
 _ROUGH_REPLAY = 0.05
 
 
@@ -65,8 +65,9 @@ def step_times(report: Report, width: int) -> Iterator[RenderableType]:
         yield Text(
             "-: waits for collectives cannot be told apart, and count in other phases.", "dim"
         )
-    for source in sorted({rank["step_source"] or "" for rank in ranks} & _STEP_SOURCES.keys()):
-        yield Text(f"No optimizer step was seen, so steps are {_STEP_SOURCES[source]}.", "dim")
+    sources = {step_source(rank["step_source"] or "") for rank in ranks}
+    for stand_in in sorted({source.stands_in for source in sources} - {""}):
+        yield Text(f"No optimizer step was seen, so steps are {stand_in}.", "dim")
     if steps:
         yield from step_marks(steps)
     if (replay := report["replay"]) and any(
@@ -100,22 +101,19 @@ def _whole_steps(
 
 
 def step_marks(steps: StepFacts) -> Iterator[Text]:
-    if steps["source"] == "tensorflow":
+    source, mark = step_source(steps["source"]), steps["mark"]
+    if source.is_guess:
+        name = shortened(short_name(mark) if source.is_on_gpu else mark, 60)
         yield plain(
-            f"A step ends with TensorFlow's `{shortened(steps['mark'])}`. The phases and "
-            "collectives inside it are not recorded.",
+            f"Nothing marks the steps, so each is taken to end with {source.marked_by} `{name}`, "
+            "which repeats. It may be a layer; --step-range names another.",
             "dim",
         )
-    elif steps["source"] == "range":
-        yield plain(f"A step ends with the range `{shortened(steps['mark'])}`.", "dim")
-    elif steps["source"] in ("pattern", "kernel"):
-        kind = "kernel" if steps["source"] == "kernel" else "range"
-        name = shortened(short_name(steps["mark"]) if kind == "kernel" else steps["mark"], 60)
-        yield plain(
-            f"Nothing marks the steps, so each is taken to end with the {kind} `{name}`, which "
-            "repeats. It may be a layer; --step-range names another.",
-            "dim",
-        )
+    elif source.marked_by:
+        sentence = f"A step ends with {source.marked_by} `{shortened(mark)}`."
+        if not source.has_phases:
+            sentence += " The phases and collectives inside it are not recorded."
+        yield plain(sentence, "dim")
 
 
 def collectives(report: Report) -> Iterator[RenderableType]:
@@ -144,7 +142,7 @@ def collectives(report: Report) -> Iterator[RenderableType]:
             yield Text(
                 f"{counted(unmatched, 'call')} could not be matched with another rank's.", "dim"
             )
-    if rows or not report["steps"] or report["steps"]["source"] != "tensorflow":
+    if rows or not report["steps"] or step_source(report["steps"]["source"]).has_phases:
         yield from clock_notes(report["clock"])
 
 

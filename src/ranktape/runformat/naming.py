@@ -11,6 +11,7 @@ RUN_SUFFIX = ".ranktape"
 _REPLACED_SUFFIXES = (RUN_SUFFIX, ".nsys-rep", ".qdrep")
 _URL = re.compile(r"[a-z][a-z0-9+]+://")
 _PATTERN = re.compile(r"%(q\{[^}]*\}|.?)", re.DOTALL)
+PAGE_FILE = "report.html"  # in a run, after its job
 
 
 def is_url(name: str) -> bool:

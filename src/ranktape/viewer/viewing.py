@@ -74,11 +74,18 @@ class Viewing:
             self._page = None
 
     def report(self) -> Path:
-        """Made by another process, so that it neither slows the timeline nor keeps its memory."""
+        """The report's page, made by `ranktape report` in a process of its own.
+
+        A thread would not do. The first report of a large job takes minutes and gigabytes, which
+        this long-lived process would keep, and Ctrl-C could not stop it. The child stores its
+        summaries, so that work is not done again.
+        """
         with self._reporting:
             if self._page is None:
                 page = Path(self._scratch.name, "report.html")
-                flags = [f"--{name}={it}" for name, it in self._report_options().items() if it]
+                flags = [
+                    f"--{name}={value}" for name, value in self._report_options().items() if value
+                ]
                 command = [
                     "report",
                     "--format=html",

@@ -67,7 +67,7 @@ def advise(context: AdviceContext) -> Iterator[Advice]:
 
 
 def _bare_ns(context: AdviceContext) -> tuple[FloatArray, FloatArray]:
-    """In transfers, and in NCCL's kernels that could not be matched."""
+    """The time with no compute: in transfers, and in NCCL's kernels that are not matched."""
     if context.matrix is None:
         return np.zeros_like(context.length_ns), context.length_ns - context.own_ns
     times, is_gpu = context.matrix.times, np.array([[gpu is not None] for gpu in context.gpus])

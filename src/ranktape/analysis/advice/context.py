@@ -23,22 +23,22 @@ from ranktape.util.wording import duration, named_ranks
 if TYPE_CHECKING:
     from ranktape.model.operators.sample import Sample
 
-MIN_SHARE = 0.02
-MIN_SAVING_NS = 1e6
+MIN_SHARE, MIN_SAVING_NS = 0.02, 1e6  # of the time judged, and in all: less is lost in noise
+_MIN_PART_OF_WORST = 1 / 3  # of the worst track's loss, for another to be named with it
 
 _MIN_SHARE_OF_BUSIEST = 0.1  # of the busiest GPU's work
 
 
 @dataclass(frozen=True)
 class AdviceContext:
-    """Its arrays are by lane and window."""
+    """What each rule of advice reads. Arrays of times have shape (tracks, windows)."""
 
     run: Run
     breakdown: JobBreakdown
     matrix: StepMatrix | None
     sample: "Sample | None"
     process_ids: list[int]
-    gpus: list[GpuTime | None]  # None for a lane on a host
+    gpus: list[GpuTime | None]  # None for a track on a host
 
     @property
     def has_gpu(self) -> bool:
@@ -46,7 +46,7 @@ class AdviceContext:
 
     @property
     def steps(self) -> int:
-        """0 if they are guessed, since those may be layers."""
+        """How many steps are timed; 0 if they are guessed, since those may be layers."""
         return 0 if self.matrix is None or self.matrix.is_guessed else len(self.matrix.numbers)
 
     def query(self, name: str, **fragments: object) -> str:
@@ -75,7 +75,7 @@ class AdviceContext:
         return texts.get(self.framework, texts["other"])
 
     def of_gpus(self, name: str) -> FloatArray:
-        """A column of `GpuTime` or of `Stalls`; 0 on a host."""
+        """A column of `GpuTime` or of `IdleBreakdown`; 0 on a host."""
         rows = np.zeros((len(self.gpus), len(self.matrix.numbers) if self.matrix else 1))
         for index, gpu in enumerate(self.gpus):
             if gpu:
@@ -102,7 +102,7 @@ class AdviceContext:
 
     @cached_property
     def own_ns(self) -> FloatArray:
-        """Without what is, or may be, a wait for other ranks."""
+        """Each window's length without what is, or may be, a wait for other ranks."""
         if self.matrix is None:
             return self.length_ns - self.of_gpus("communication_ns") + self.of_gpus("overlap_ns")
         return (
@@ -110,11 +110,11 @@ class AdviceContext:
         )
 
     def total(self, values: FloatArray) -> float:
-        """Over the windows, for the mean lane."""
+        """The sum over the windows, for the mean track."""
         return float(values.sum(dtype=np.float64) / max(len(values), 1))
 
     def saving_ns(self, lost_ns: FloatArray) -> float:
-        """A step lasts as long as its slowest lane, so a faster one's loss only cuts its wait."""
+        """A step lasts as long as its slowest track, so a faster one's loss only cuts its wait."""
         own, lost = self.own_ns, lost_ns
         if not self.steps:
             own, lost = own.sum(axis=1), lost.sum(axis=1)
@@ -124,9 +124,9 @@ class AdviceContext:
         return saving_ns >= max(least_share * self.judged_ns, MIN_SAVING_NS)
 
     def losing(self, lost_ns: FloatArray) -> BoolArray:
-        """The lanes that lose much, beside the worst."""
+        """The tracks that lose much, beside the worst."""
         totals = lost_ns.sum(axis=1)
-        is_losing: BoolArray = totals >= totals.max() / 3
+        is_losing: BoolArray = totals >= _MIN_PART_OF_WORST * totals.max()
         return is_losing
 
     def bounds_ns(self, track: int) -> tuple[int, int]:
@@ -162,8 +162,8 @@ class AdviceContext:
 
     def rate(self, count: float) -> str:
         """ "12 times a step", or "1,200 times"."""
-        each = count / (self.steps or 1)
-        number = f"{each:,.0f}" if each >= 9.5 else f"{each:.1f}".removesuffix(".0")
+        mean = count / (self.steps or 1)
+        number = f"{mean:,.0f}" if mean >= 9.5 else f"{mean:.1f}".removesuffix(".0")
         return ("once" if number == "1" else f"{number} times") + (" a step" if self.steps else "")
 
     def advice(
@@ -187,7 +187,7 @@ class AdviceContext:
 def build_context(
     run: Run, breakdown: JobBreakdown, matrix: StepMatrix | None, sample: "Sample | None"
 ) -> AdviceContext:
-    """It has no lanes if there are neither steps nor kernels."""
+    """The context has no tracks if there are neither steps nor kernels."""
     if matrix:
         gpus = {(gpu.process_id, gpu.device): gpu for gpu in breakdown.gpus}
         of_tracks = [
@@ -203,7 +203,7 @@ def build_context(
     return AdviceContext(run, breakdown, None, sample, [gpu.process_id for gpu in used], [*used])
 
 
-def listed(names: list[str]) -> str:
+def quoted_names(names: list[str]) -> str:
     """ "`a`, `b` and `c`"."""
     quoted = [f"`{readable(('op', name))}`" for name in names]
     return " and ".join(filter(None, (", ".join(quoted[:-1]), quoted[-1])))

@@ -9,7 +9,7 @@ from ranktape.analysis.stored import stored_rows
 from ranktape.store.pushdown import of_processes
 from ranktape.util.wording import counted
 
-_MIN_CHECKED, _CHECKED_SHARE = 3, 0.7
+_MIN_CHECKED, _CHECKED_SHARE = 3, 0.7  # a job's own tests for NaN follow few backward operators
 
 
 @dataclass(frozen=True)

@@ -6,18 +6,19 @@ import numpy as np
 import pyarrow as pa
 
 from ranktape.analysis.advice.advice import Advice
-from ranktape.analysis.advice.context import AdviceContext, listed
+from ranktape.analysis.advice.context import AdviceContext, quoted_names
 from ranktape.arrays.grouping import FloatArray
 from ranktape.model.breakdown.gpu_idle import LONG_GAP_NS
 from ranktape.model.breakdown.tracks import WORK, TimeCategory
 from ranktape.util.wording import duration
 
 _MIN_LAUNCH_SHARE = 0.1  # even a busy GPU has a gap after each kernel
-_MIN_HOST_SHARE = 0.05
-_MIN_LAUNCHES = 100
-_IN_THE_OPTIMIZER = 0.3
-_UNEXCUSED = [
-    TimeCategory.STARVED + WORK.index(it) for it in ("forward", "backward", "optimizer", "other")
+_MIN_HOST_SHARE = 0.05  # every loop has some Python between its launches
+_MIN_LAUNCHES = 100  # with fewer, the gaps are not those of launching
+_IN_THE_OPTIMIZER = 0.3  # of the kernels: so many mean one update for each parameter
+_STARVED_BY_THE_LOOP = [
+    TimeCategory.STARVED + WORK.index(phase)
+    for phase in ("forward", "backward", "optimizer", "other")
 ]
 
 _LAUNCH_CHANGES = {
@@ -66,7 +67,7 @@ def _launch_bound(context: AdviceContext) -> Iterator[Advice]:
     ]
     operators, optimizer_share = _launchers(context)
     if operators:
-        evidence.append(f"The most kernels come from {listed(operators)}.")
+        evidence.append(f"The most kernels come from {quoted_names(operators)}.")
     change = context.fitting(_LAUNCH_CHANGES)
     if optimizer_share > _IN_THE_OPTIMIZER and context.framework == "pytorch":
         evidence.append(f"The optimizer launches {optimizer_share:.0%} of all kernels.")
@@ -93,7 +94,7 @@ def _busy_host(context: AdviceContext, compiling_ns: FloatArray) -> Iterator[Adv
     """Only what comes back in most steps: the rest makes them uneven, or happens once."""
     if context.matrix is None:
         return
-    starved = context.matrix.times[:, :, _UNEXCUSED]
+    starved = context.matrix.times[:, :, _STARVED_BY_THE_LOOP]
     # The host may also have stood in a collective, which is the verdict's business.
     lost = (np.minimum(context.of_gpus("long_ns"), starved.sum(axis=2)) - compiling_ns).clip(min=0)
     lost = np.minimum(lost, np.median(lost, axis=1, keepdims=True))
@@ -112,7 +113,7 @@ def _busy_host(context: AdviceContext, compiling_ns: FloatArray) -> Iterator[Adv
     option = "--sample=cpu" if context.framework == "other" else "--python-sampling=true"
     change = _HOST_CHANGE.format(option=option)
     if names:
-        evidence.append(f"In them, the host is mostly within {listed(names)}.")
+        evidence.append(f"In them, the host is mostly within {quoted_names(names)}.")
         change = _KEEP_BUFFERS if names[0].endswith("flatten_dense_tensors") else _MOVE_THE_WORK
     yield context.advice("busy_host", summary, change, evidence, saving_ns, tracks, ranges=names)
 

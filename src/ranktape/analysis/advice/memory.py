@@ -9,8 +9,9 @@ from ranktape.analysis.advice.context import AdviceContext
 from ranktape.analysis.stored import stored_rows
 from ranktape.model.breakdown.tracks import WORK, TimeCategory
 
-_LITTLE = 0.3
-_MIN_FIXED_SHARE = 0.1
+_LITTLE = 0.3  # of the GPU's memory: a batch twice as large then surely fits
+_MIN_FIXED_SHARE = 0.1  # of the time; a larger batch saves only part of it
+_MAX_FILL, _MAX_FACTOR = 0.8, 8  # leave room for fragments; a larger leap changes the training
 
 
 def advise(context: AdviceContext) -> Iterator[Advice]:
@@ -28,7 +29,7 @@ def advise(context: AdviceContext) -> Iterator[Advice]:
     fixed_ns = context.total(fixed + context.of_gpus("launch_ns") + context.of_gpus("sync_ns"))
     if not context.is_worth(fixed_ns, _MIN_FIXED_SHARE):
         return
-    factor = min(2 ** int(np.log2(0.8 * size / peak)), 8)
+    factor = min(2 ** int(np.log2(_MAX_FILL * size / peak)), _MAX_FACTOR)
     summary = (
         f"The job uses at most {peak / 2**30:,.1f} GiB of the GPU's {size / 2**30:,.0f} GiB "
         f"({peak / size:.0%})."

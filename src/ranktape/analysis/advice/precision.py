@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ranktape.analysis.advice.advice import Advice
-from ranktape.analysis.advice.context import AdviceContext, listed
+from ranktape.analysis.advice.context import AdviceContext, quoted_names
 from ranktape.analysis.advice.products import FULL_PRECISION, Product, read_products
 from ranktape.analysis.advice.slack import weigh
 from ranktape.model.breakdown.time_by_name import readable
 
 # The share of a product's time that may go. Peak rates promise more, but are seldom reached.
 _GAIN_FROM_TENSOR_CORES, _GAIN_ON_THEM = 0.75, 0.5
+_VOLTA = 7  # the first compute capability with tensor cores; it lacks bfloat16 and TF32
 _MIXED = 0.1  # of the products' time in reduced precision, which shows that it is on
 
 _MIX = {
@@ -45,7 +46,7 @@ def advise(context: AdviceContext) -> Iterator[Advice]:
     if context.sample is None:
         return
     [(generation,)] = context.ask("generation")
-    if generation is not None and generation < 7:
+    if generation is not None and generation < _VOLTA:
         return
     products = read_products(context, context.sample.rules)
     is_mixed = _share([product for product in products if product.is_reduced]) > _MIXED * _share(
@@ -74,7 +75,9 @@ def _full_precision(
     change = context.fitting(_MIX)
     if context.framework == "pytorch":
         change = (
-            _MIX_BEFORE_AMPERE if generation == 7 else change + (_ALLOW_TF32 if off > 0.5 else "")
+            _MIX_BEFORE_AMPERE
+            if generation == _VOLTA
+            else change + (_ALLOW_TF32 if off > 0.5 else "")
         )
     cores = (
         "Most do not use tensor cores" if off > 0.5 else "Most use TF32, at half the 16-bit rate"
@@ -102,8 +105,8 @@ def _misaligned(products: list[Product]) -> _Case:
     chosen = [product for product in products if product.is_misaligned]
     multiple = chosen[0].multiple if chosen else 0
     sizes: Counter[int] = Counter()
-    for each in chosen:
-        sizes.update(dict.fromkeys(each.odd_sizes.values(), each.share))
+    for product in chosen:
+        sizes.update(dict.fromkeys(product.odd_sizes.values(), product.share))
     padded = [f"{size:,} to {size + -size % multiple:,}" for size, _ in sizes.most_common(3)]
     change = f"Pad the vocabulary, widths and lengths to multiples of {multiple}"
     change += f": {', '.join(padded)}." if padded else "."
@@ -114,8 +117,8 @@ def _misaligned(products: list[Product]) -> _Case:
 
 def _longest(product: Product) -> str:
     sizes = ", ".join(f"{name} = {size:,}" for name, size in product.sizes.items())
-    caller = f", from {listed([product.operator])}" if product.operator else ""
-    kernel = listed([readable(("kernel", product.kernel))])
+    caller = f", from {quoted_names([product.operator])}" if product.operator else ""
+    kernel = quoted_names([readable(("kernel", product.kernel))])
     return f"the longest is {kernel}{caller}{f' ({sizes})' if sizes else ''}."
 
 

@@ -9,8 +9,8 @@ from ranktape.arrays.grouping import FloatArray
 from ranktape.model.breakdown.tracks import TimeCategory
 from ranktape.util.wording import duration
 
-_MIN_LATENT_SHARE = 0.1
-_NEARLY_ALL = 0.8
+_MIN_LATENT_SHARE = 0.1  # of the time: a saving that needs another change first must be large
+_NEARLY_ALL = 0.8  # of that saving: with less within reach, the host's limit is mentioned
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def weigh(context: AdviceContext, gain_ns: FloatArray) -> Gain | None:
 
 
 def _slack_ns(context: AdviceContext) -> FloatArray:
-    """For each lane, how long its host waited for it or ran ahead of it."""
+    """How long each track's host waited for it or ran ahead of it, shape (tracks,)."""
     slack = context.of_gpus("slack_ns").sum(axis=1)
     for index, track in enumerate(context.matrix.tracks if context.matrix else ()):
         if context.matrix and track.host_track:  # which also infers the waits that a trace lacks
@@ -42,6 +42,6 @@ def _slack_ns(context: AdviceContext) -> FloatArray:
                 context.matrix.places[index], TimeCategory.WAITING
             ]
             slack[index] = max(slack[index], waits.sum())
-    # A GPU that never waits has a host with time to spare, and a lane on a host has no such limit.
+    # A GPU that never waits has a host with time to spare, and a track on a host has no such limit.
     starved = context.of_gpus("idle_host_ns").sum(axis=1)
     return np.where(starved < MIN_SHARE * context.length_ns.sum(axis=1), np.inf, slack)

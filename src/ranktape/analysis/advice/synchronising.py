@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ranktape.analysis.advice.advice import Advice
-from ranktape.analysis.advice.context import AdviceContext, listed
+from ranktape.analysis.advice.context import AdviceContext, quoted_names
 from ranktape.analysis.advice.host import in_long_gaps
 
 _FEWEST = 3  # fewer may be the bounds of a measurement
@@ -34,12 +34,12 @@ def advise(context: AdviceContext) -> Iterator[Advice]:
         f"the GPU is then idle for {context.part(lost[worst].sum())}."
     )
     calls, operators = _culprits(context, worst)
-    where = f", mostly in {listed(calls)}" if calls else ""
+    where = f", mostly in {quoted_names(calls)}" if calls else ""
     evidence = [f"It waits for {context.part(blocked_ns)}{where}."]
     if operators:
-        evidence.append(f"The longest waits are within {listed(operators)}.")
+        evidence.append(f"The longest waits are within {quoted_names(operators)}.")
     if ranges := in_long_gaps(context, worst):
-        evidence.append(f"In the longest gaps, the host is mostly within {listed(ranges)}.")
+        evidence.append(f"In the longest gaps, the host is mostly within {quoted_names(ranges)}.")
     yield context.advice(
         "synchronisation",
         summary,

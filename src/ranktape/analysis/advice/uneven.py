@@ -10,7 +10,7 @@ from ranktape.arrays.grouping import FloatArray
 from ranktape.model.breakdown.tracks import WORK, TimeCategory
 from ranktape.util.wording import duration
 
-_MIN_STEPS, _MIN_LONG = 8, 3
+_MIN_STEPS, _MIN_LONG = 8, 3  # fewer show neither a usual step nor a pattern
 _LONG = 0.25  # of the usual step, on top of it
 _MIN_SHARE = 0.05  # chance alone gives a few per cent
 
@@ -56,7 +56,7 @@ def advise(context: AdviceContext, claimed_ns: FloatArray) -> Iterator[Advice]:
     if usual[list(_CAUSES).index("optimizer")] == 0 < growth[list(_CAUSES).index("optimizer")]:
         return  # the steps are micro-batches, and only some of them update
     place, change = _CAUSES[phase]
-    numbers = [int(it) for it in matrix.numbers[kept][is_long]]
+    numbers = matrix.numbers[kept][is_long].tolist()
     summary = (
         f"Steps are uneven: {len(numbers):,} of {context.steps:,} take "
         f"{duration(saving_ns / len(numbers))} more than the usual {duration(usual_ns)}."

@@ -2,23 +2,25 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from ranktape.analysis.diff.result import ChangeRow
 from ranktape.arrays.grouping import spread
 
-MIN_STEPS = 3
+MIN_STEPS = 3  # fewer show no spread
 
-_STANDARD_ERRORS = 4
+_STANDARD_ERRORS = 4  # strict, since many phases and names are tested at once
 # Steps are not independent: a whole run may be a little slower, for the machine's own reasons.
 _DEVIATIONS = 1.5
-_MIN_SHARE = 0.02
+_MIN_SHARE = 0.02  # two runs of one job differ by about this much
+# A pause is this many deviations, and half a step, above the calm job's steps, and comes back.
+_PAUSE_DEVIATIONS, _MIN_PAUSE, _MIN_PAUSED_STEPS = 6, 0.5, 0.05
 
 
 @dataclass(frozen=True)
 class Measure:
-    """Of something that each step has."""
+    """The mean and the spread, over the steps, of one time."""
 
     mean_ns: float
     deviation_ns: float
@@ -59,7 +61,7 @@ class Change:
     def is_clear(self) -> bool:
         return abs(self.ns) > self.noise_ns
 
-    def as_row(self) -> dict[str, Any]:
+    def as_row(self) -> ChangeRow:
         return {
             "before_ms": self.before.mean_ns / 1e6,
             "after_ms": self.after.mean_ns / 1e6,
@@ -71,6 +73,6 @@ class Change:
 
 def has_new_pauses(calm: np.ndarray, other: np.ndarray) -> bool:
     """A pause in every few steps moves the mean less than it widens the mean's error."""
-    ceiling = max(np.sort(calm)[-2], np.median(calm) + 6 * spread(calm))
-    is_long = other > ceiling + np.median(calm) / 2
-    return bool(is_long.sum() >= max(MIN_STEPS, len(other) / 20))
+    ceiling = max(np.sort(calm)[-2], np.median(calm) + _PAUSE_DEVIATIONS * spread(calm))
+    is_long = other > ceiling + _MIN_PAUSE * np.median(calm)
+    return bool(is_long.sum() >= max(MIN_STEPS, _MIN_PAUSED_STEPS * len(other)))

@@ -5,47 +5,56 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ranktape.analysis.analysis import Analysis
 from ranktape.analysis.diff.changes import MIN_STEPS, Change, Measure, has_new_pauses
+from ranktape.analysis.diff.result import Diff, NameChange, NamedChange, PhaseChange, SideFacts
 from ranktape.analysis.summaries import phase_columns, step_facts
 from ranktape.arrays.grouping import FloatArray
-from ranktape.model.breakdown.job import JobBreakdown, compute_breakdown
-from ranktape.model.breakdown.step_matrix import StepMatrix, align_steps
+from ranktape.model.breakdown.step_matrix import StepMatrix
 from ranktape.model.breakdown.time_by_name import Name, NameTime, noun, shown, time_by_name
 from ranktape.model.breakdown.tracks import WORK
 from ranktape.model.collectives.calls import NAMES
-from ranktape.model.steps.finder import find_more_steps
 from ranktape.store.caveats import DAMAGE_CODES
-from ranktape.store.run import Run
 from ranktape.util.errors import RanktapeError
 from ranktape.util.queries import Row
 from ranktape.util.wording import counted, duration, named_ranks
 
-_MAX_LANES, _MAX_STEPS = 4, 200
+_MAX_TRACKS, _MAX_STEPS = 4, 200  # whose events are read, to find the names that changed
 _MIN_LISTED = 0.01  # of a step
-_EXPLAINS = 0.6  # of a phase's change
+_MIN_PART = 0.25  # of the step's change, for a phase to account for it
+_EXPLAINS = 0.6  # of a phase's change, for a name to account for it
 
 
 @dataclass(frozen=True)
 class Side:
+    """One of the two jobs."""
+
     name: str
-    run: Run
-    breakdown: JobBreakdown
-    matrix: StepMatrix
+    analysis: Analysis
+    matrix: StepMatrix  # without the steps that a pause held up
     paused_share: float
 
     @property
     def unfinished(self) -> list[Row]:
-        ranks = (row for row in self.breakdown.processes.values() if row["role"] == "main")
+        ranks = (row for row in self.analysis.breakdown.processes.values() if row["role"] == "main")
         return [rank for rank in ranks if rank["state"] in ("failed", "killed")]
 
+    def facts(self) -> SideFacts:
+        return {
+            "input": self.name,
+            "ranks": len(self.matrix.tracks),
+            "steps": step_facts(self.matrix),
+            "findings": [finding.as_row() for finding in self.analysis.verdict.findings],
+        }
+
     def phases(self) -> dict[str, FloatArray]:
-        """By lane and step. Waits are left out, since they only mirror another rank's work."""
+        """Times of shape (tracks, steps). Waits only mirror other ranks' work, and are left out."""
         columns = phase_columns(self.matrix.times.astype(float))
         return {name: columns[name] for name in (*WORK, "transfer")}
 
     def transfers(self) -> dict[str, FloatArray]:
-        """For each kind of collective, by step, the mean over the lanes."""
-        matrix, matches = self.matrix, self.breakdown.matches
+        """Each kind of collective's mean transfer time over the tracks, shape (steps,)."""
+        matrix, matches = self.matrix, self.analysis.breakdown.matches
         totals, transfer_ns = np.zeros((len(NAMES), len(matrix.numbers))), matches.transfer_ns
         for index, (track, places) in enumerate(zip(matrix.tracks, matrix.places, strict=True)):
             rows = matrix.calls_of(index, matches)
@@ -56,23 +65,16 @@ class Side:
         return dict(zip(NAMES, totals / len(matrix.tracks), strict=True))
 
 
-def side_of(name: str, run: Run) -> Side:
-    find_more_steps(run)
-    [(attempt,)] = run.sql("select coalesce(max(attempt), 0) from processes")
-    breakdown = compute_breakdown(run, attempt)
-    if (matrix := align_steps(breakdown)) is None:
+def side_of(name: str, analysis: Analysis) -> Side:
+    if (matrix := analysis.matrix) is None:
         raise RanktapeError(
             f"{name} has no steps to compare. If a range marks them, name it with --step-range; "
             "`ranktape stats` gives totals without steps."
         )
-    return Side(name, run, breakdown, matrix.without_pauses(), matrix.paused_share)
+    return Side(name, analysis, matrix.without_pauses(), matrix.paused_share)
 
 
-def build_diff(before: tuple[str, Run], after: tuple[str, Run], most: int = 10) -> Row:
-    return diff_of(side_of(*before), side_of(*after), most)
-
-
-def diff_of(a: Side, b: Side, most: int) -> Row:
+def diff_of(a: Side, b: Side, top: int | None = 10) -> Diff:
     step = Change(Measure.of(a.matrix.step_ns), Measure.of(b.matrix.step_ns))
     state = _state(a.matrix, b.matrix, step)
     if state in ("slower", "faster") and not step.is_clear:
@@ -85,7 +87,7 @@ def diff_of(a: Side, b: Side, most: int) -> Row:
         if item["is_clear"] and abs(item["change_ms"]) * 1e6 > least_ns
     ]
     names.sort(key=lambda item: -abs(item["change_ms"]))
-    collectives = [
+    collectives: list[NamedChange] = [
         {"name": name, **Change(Measure.of(old), Measure.of(new)).as_row()}
         for (name, old), new in zip(a.transfers().items(), b.transfers().values(), strict=True)
         if old.any() or new.any()
@@ -98,21 +100,15 @@ def diff_of(a: Side, b: Side, most: int) -> Row:
     return {
         "state": state,
         "summary": " ".join((*_sentences(state, step, phases, names, a, b), *_endings(a, b))),
-        **{
-            key: {
-                "input": side.name,
-                "ranks": len(side.matrix.tracks),
-                "steps": step_facts(side.matrix),
-            }
-            for key, side in (("before", a), ("after", b))
-        },
+        "before": a.facts(),
+        "after": b.facts(),
         "step": {
             **step.as_row(),
             "is_clear": state in ("slower", "faster"),
             "change_share": step.ns / step.before.mean_ns,
         },
         "phases": phases,
-        "names": names[:most],
+        "names": names[:top],
         "collectives": collectives,
     }
 
@@ -124,7 +120,7 @@ def _endings(a: Side, b: Side) -> Iterator[str]:
             numbers = {row["rank"] for row in ended} - {None}
             who = named_ranks(numbers) if numbers else "it"
             yield f"{letter} did not finish: {who} failed or got killed. Its report says why."
-        codes = (code for (code,) in side.run.sql("select distinct code from diagnostics"))
+        codes = (code for (code,) in side.analysis.run.sql("select distinct code from diagnostics"))
         if not DAMAGE_CODES.isdisjoint(codes):
             yield f"Some of {letter} is damaged, so this may be wrong. Its report says what."
 
@@ -142,39 +138,43 @@ def _state(a: StepMatrix, b: StepMatrix, step: Change) -> str:
     return "faster" if step.is_clear or has_new_pauses(new, old) else "same"
 
 
-def _phase_changes(a: Side, b: Side, step_ns: float) -> tuple[list[Row], list[tuple[int, int]]]:
-    """Each phase where it changed most, and the pairs of lanes that changed most in all."""
+def _phase_changes(
+    a: Side, b: Side, step_ns: float
+) -> tuple[list[PhaseChange], list[tuple[int, int]]]:
+    """Each phase where it changed most, and the pairs of tracks that changed most in all."""
     old, new, sign = a.phases(), b.phases(), np.sign(step_ns) or 1
     # In a job of another size, a rank is compared with the one at the same place in the order.
     partners = np.arange(len(b.matrix.tracks)) * len(a.matrix.tracks) // len(b.matrix.tracks)
-    rows, totals = [], np.zeros(len(partners))
+    rows: list[PhaseChange] = []
+    totals = np.zeros(len(partners))
     for phase in old:
         before, after = old[phase][partners], new[phase]
         changes = sign * (after.mean(axis=1) - before.mean(axis=1))
-        totals += changes * (phase in WORK)
+        if phase in WORK:
+            totals += changes
         change, ranks = _change_in(before, after), None
         # One slow rank sets the pace, so its change counts in full, and not its share of a mean.
         changed = np.flatnonzero(changes > changes.max() / 2)
         if phase in WORK and 0 < len(changed) <= len(partners) / 2:
             local = _change_in(before[changed], after[changed])
-            if abs(local.ns) > max(abs(step_ns) / 4, _MIN_LISTED * a.matrix.step_ns.mean()):
+            if abs(local.ns) > max(_MIN_PART * abs(step_ns), _MIN_LISTED * a.matrix.step_ns.mean()):
                 change, ranks = local, b.matrix.ranks(changed)
         if before.any() or after.any():
             rows.append({"name": phase, "ranks": ranks, **change.as_row()})
-    chosen = np.argsort(-totals)[:_MAX_LANES]
+    chosen = np.argsort(-totals)[:_MAX_TRACKS]
     chosen = chosen[totals[chosen] >= min(totals.max() / 2, totals.max())]
-    return rows, [(int(partners[it]), int(it)) for it in chosen]
+    return rows, [(int(partners[track]), int(track)) for track in chosen]
 
 
 def _change_in(before: FloatArray, after: FloatArray) -> Change:
     return Change(Measure.of(before.mean(axis=0)), Measure.of(after.mean(axis=0)))
 
 
-def _name_changes(a: Side, b: Side, pairs: list[tuple[int, int]]) -> Iterator[Row]:
+def _name_changes(a: Side, b: Side, pairs: list[tuple[int, int]]) -> Iterator[NameChange]:
     def costs(side: Side, tracks: list[int]) -> tuple[list[dict[Name, NameTime]], int]:
         steps = np.arange(min(len(side.matrix.numbers), _MAX_STEPS))
         return list(
-            time_by_name(side.run, side.matrix, dict.fromkeys(tracks, steps)).values()
+            time_by_name(side.analysis.run, side.matrix, dict.fromkeys(tracks, steps)).values()
         ), len(steps)
 
     def measure(
@@ -186,15 +186,20 @@ def _name_changes(a: Side, b: Side, pairs: list[tuple[int, int]]) -> Iterator[Ro
         )
         return Measure(float(mean_ns), float(np.sqrt(variance)), 0, steps), float(calls)
 
-    old, new = costs(a, [it for it, _ in pairs]), costs(b, [it for _, it in pairs])
+    old, new = costs(a, [track for track, _ in pairs]), costs(b, [track for _, track in pairs])
     for name in sorted({name for tracks, _ in (old, new) for track in tracks for name in track}):
         (before, old_calls), (after, new_calls) = measure(name, *old), measure(name, *new)
-        calls = {"calls_before": old_calls, "calls_after": new_calls}
-        yield {"kind": name[0], "name": name[1], **Change(before, after).as_row(), **calls}
+        yield {
+            "kind": name[0],
+            "name": name[1],
+            **Change(before, after).as_row(),
+            "calls_before": old_calls,
+            "calls_after": new_calls,
+        }
 
 
 def _sentences(
-    state: str, step: Change, phases: list[Row], names: list[Row], a: Side, b: Side
+    state: str, step: Change, phases: list[PhaseChange], names: list[NameChange], a: Side, b: Side
 ) -> Iterator[str]:
     old, new = duration(step.before.mean_ns), duration(step.after.mean_ns)
     times = f"took {old} and now takes {new}"
@@ -222,10 +227,10 @@ def _sentences(
         yield "Their steps are marked in different ways; --step-range names one range for both."
 
 
-def _place(step: Change, phases: list[Row], names: list[Row]) -> Iterator[str]:
+def _place(step: Change, phases: list[PhaseChange], names: list[NameChange]) -> Iterator[str]:
     phase = max(phases, key=lambda row: row["change_ms"] * step.ns)
     change_ms = phase["change_ms"]
-    if change_ms * 1e6 / step.ns < 0.25:
+    if change_ms * 1e6 / step.ns < _MIN_PART:
         yield "No phase accounts for it: the ranks wait for each other differently."
         return
     where = f" on {named_ranks(phase['ranks'])}" if phase["ranks"] else ""

@@ -1,8 +1,8 @@
 """Explains a job that hangs or has died. docs/hangs.md gives the rules."""
 
-from ranktape.analysis.failures.deaths import SIGABRT, SIGTERM, Deaths
+from ranktape.analysis.failures.deaths import Deaths
 from ranktape.analysis.failures.describe import who, with_evidence
-from ranktape.analysis.failures.final_state import SECOND, SHUTDOWN_NS, FinalState
+from ranktape.analysis.failures.final_state import SIGABRT, SIGTERM, FinalState
 from ranktape.analysis.failures.hangs import explain_stall, stalled_waits
 from ranktape.analysis.failures.mismatches import find_mismatch
 from ranktape.analysis.failures.standstills import (
@@ -10,6 +10,7 @@ from ranktape.analysis.failures.standstills import (
     find_standstill,
     find_stuck_kernel,
 )
+from ranktape.analysis.failures.thresholds import SECOND, SHUTDOWN_NS
 from ranktape.analysis.failures.waits import Chains, Wait, find_waits
 from ranktape.analysis.failures.workers import find_stuck_workers
 from ranktape.analysis.findings import Finding
@@ -69,7 +70,7 @@ def _stall_follows_death(final: FinalState, deaths: Deaths, chains: Chains) -> b
 
 def _is_only_shutdown(final: FinalState, stall: Finding) -> bool:
     """After Ctrl-C, a rank that is blocked in C waits for its peers' Pythons to shut down."""
-    ranks = [final.ranks.get(it) for it in stall.details.get("about_ranks", ())]
+    ranks = [final.ranks.get(number) for number in stall.details.get("about_ranks", ())]
     return (
         stall.details["seconds"] * SECOND < SHUTDOWN_NS
         and bool(ranks)
@@ -81,10 +82,10 @@ def _is_only_shutdown(final: FinalState, stall: Finding) -> bool:
 
 
 def _is_idle_server(final: FinalState, wait: Wait) -> bool:
-    """It only listens, and those that it listens to have been making steps without it."""
+    """Whether the waiter only listens, to ranks that have been making steps without it."""
     if wait.name != "recv" or not wait.awaited:
         return False
-    peers = [final.ranks[it] for it in wait.awaited if it in final.ranks]
+    peers = [final.ranks[number] for number in wait.awaited if number in final.ranks]
     [(number, waiter), *_] = wait.waiters.items()
     if wait.reason == "any_source" and all(rank.state == "finished" for rank in peers):
         return bool(peers)
@@ -99,7 +100,7 @@ def _is_idle_server(final: FinalState, wait: Wait) -> bool:
 def _idle_note(final: FinalState, waits: list[Wait]) -> Finding | None:
     if not waits:
         return None
-    ranks = [final.ranks[it] for it in sorted({n for wait in waits for n in wait.waiters})]
+    ranks = [final.ranks[number] for number in sorted({n for wait in waits for n in wait.waiters})]
     summary = (
         f"{capitalised(who(ranks))} {agreeing(ranks, 'has', 'have')} listened for "
         f"{duration(waits[0].waited_ns)} while the others made steps, as a parameter server does."

@@ -3,7 +3,16 @@
 import re
 from typing import NamedTuple
 
-from ranktape.analysis.failures.final_state import SECOND, FinalState, Rank
+from ranktape.analysis.failures.final_state import FinalState, Rank
+from ranktape.analysis.failures.thresholds import (
+    AFTER_SAVING_NS,
+    CALLS_OF_SETUP,
+    COMPILING_NS,
+    SAVING_NS,
+    SLOW_START_NS,
+    STARTING_NS,
+    WORKING_NS,
+)
 from ranktape.analysis.failures.waits import Wait
 
 
@@ -13,16 +22,15 @@ class BenignPause(NamedTuple):
     max_silence_ns: int
 
 
-SAVING = BenignPause("checkpoint", "saving a checkpoint", 1800 * SECOND)
-COMPILING = BenignPause("warm_up", "compiling", 1800 * SECOND)
-FIRST_STEP = BenignPause("warm_up", "in the first step", 600 * SECOND)
-STARTING = BenignPause("warm_up", "still starting", 600 * SECOND)
-EVALUATING = BenignPause("evaluation", "evaluating", 60 * SECOND)
-WORKING = BenignPause("busy", "still at work", 60 * SECOND)
+SAVING = BenignPause("checkpoint", "saving a checkpoint", SAVING_NS)
+COMPILING = BenignPause("warm_up", "compiling", COMPILING_NS)
+FIRST_STEP = BenignPause("warm_up", "in the first step", STARTING_NS)
+STARTING = BenignPause("warm_up", "still starting", STARTING_NS)
+EVALUATING = BenignPause("evaluation", "evaluating", WORKING_NS)
+WORKING = BenignPause("busy", "still at work", WORKING_NS)
 
-_LOADING = BenignPause("busy", "starting a data loader", 60 * SECOND)
-_AFTER_SAVING = SAVING._replace(max_silence_ns=30 * SECOND)
-_GIVEN_UP_AFTER_NS = 10 * SECOND  # a start that somebody ended after so long was likely stuck
+_LOADING = BenignPause("busy", "starting a data loader", WORKING_NS)
+_AFTER_SAVING = SAVING._replace(max_silence_ns=AFTER_SAVING_NS)
 
 # Code that has been compiled runs under other frames of the same packages.
 _COMPILER = re.compile(
@@ -33,12 +41,11 @@ _COMPILER = re.compile(
 _SAVER = re.compile(r"^(\S*[._])?(save|checkpoint|ckpt)(_\w+)? \((?!.*torch/(utils|autograd)/)")
 _EVALUATOR = re.compile(r"^(\S*[._])?(eval|evaluat\w+|validat\w+)(_\w+)? \((?!.*torch/)")
 _SETTING_UP = ("barrier", "broadcast", "all_gather")
-_CALLS_OF_SETUP = 4
 
 
 def _is_setup(final: FinalState, wait: Wait) -> bool:
-    """As when rank 0 fetches the data set while the others wait at a barrier."""
-    return not final.has_steps and wait.name in _SETTING_UP and wait.seq < _CALLS_OF_SETUP
+    """Whether a wait is part of setting up, as at a barrier while rank 0 fetches the data."""
+    return not final.has_steps and wait.name in _SETTING_UP and wait.seq < CALLS_OF_SETUP
 
 
 def benign_pause_of(final: FinalState, rank: Rank, wait: Wait | None) -> BenignPause | None:
@@ -58,9 +65,7 @@ def benign_pause_of(final: FinalState, rank: Rank, wait: Wait | None) -> BenignP
         found.append(EVALUATING)
     if any(open_range.name == "DataLoader.start" for open_range in ranges):
         found.append(_LOADING)
-    if not rank.has_ended or (
-        rank.silent_ns < _GIVEN_UP_AFTER_NS and not (wait and wait.timed_out)
-    ):
+    if not rank.has_ended or (rank.silent_ns < SLOW_START_NS and not (wait and wait.timed_out)):
         if not rank.stepped_ns and kinds & {"data", "module", "backward", "step"}:
             found.append(FIRST_STEP)
         if wait and _is_setup(final, wait) and not rank.has_run_forward:

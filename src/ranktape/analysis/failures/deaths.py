@@ -3,18 +3,25 @@
 from collections import defaultdict
 
 from ranktape.analysis.failures.describe import call_of, ending, whereabouts, who, with_evidence
-from ranktape.analysis.failures.final_state import SECOND, SHUTDOWN_NS, FinalState, Rank
+from ranktape.analysis.failures.final_state import (
+    SIGABRT,
+    SIGHUP,
+    SIGINT,
+    SIGKILL,
+    SIGTERM,
+    FinalState,
+    Rank,
+)
+from ranktape.analysis.failures.thresholds import AFTER_ERROR_NS, SHUTDOWN_NS
 from ranktape.analysis.failures.waits import Wait
 from ranktape.analysis.findings import Finding
 from ranktape.util.wording import agreeing, capitalised, named_ranks
 
-SIGHUP, SIGINT, SIGABRT, SIGKILL, SIGTERM = 1, 2, 6, 9, 15  # as on the job's Linux
 _ASKED_TO_END = (SIGHUP, SIGINT, SIGTERM)
-_AFTER_ERROR_NS = SECOND // 10
 
 
 def _manner(rank: Rank) -> tuple[int | None, int | None]:
-    """An end that nobody saw is most likely SIGKILL's."""
+    """A rank's exit code and signal. An end that nobody saw is most likely SIGKILL's."""
     return rank.exit_code, rank.signal or (SIGKILL if rank.state == "killed" else None)
 
 
@@ -44,22 +51,22 @@ class Deaths:
             for number in wait.awaited
         }
         ended = [
-            each
-            for each in ranks.values()
-            if each.has_ended and (each.state != "finished" or each.rank in left_early)
+            rank
+            for rank in ranks.values()
+            if rank.has_ended and (rank.state != "finished" or rank.rank in left_early)
         ]
         if not ended:
             return []
         # Where a recording broke off, the last sign of life is not the end.
         earliest_ns = min(
-            (self._last_ns(each) for each in ended if not each.is_truncated), default=0
+            (self._last_ns(rank) for rank in ended if not rank.is_truncated), default=0
         )
         ended = [
-            each
-            for each in ended
-            if not earliest_ns or self._last_ns(each) <= earliest_ns + SHUTDOWN_NS
+            rank
+            for rank in ended
+            if not earliest_ns or self._last_ns(rank) <= earliest_ns + SHUTDOWN_NS
         ]
-        numbers = {each.rank for each in ended}
+        numbers = {rank.rank for rank in ended}
         victims = {
             n for wait in self._waits if not numbers.isdisjoint(wait.awaited) for n in wait.waiters
         }
@@ -70,11 +77,11 @@ class Deaths:
                 return 0
             return 1 + (rank.signal in _ASKED_TO_END) + 2 * (rank.rank in victims)
 
-        best = min(ended, key=lambda each: (suspicion(each), self._last_ns(each)))
+        best = min(ended, key=lambda rank: (suspicion(rank), self._last_ns(rank)))
         return [
-            each
-            for each in ended
-            if (suspicion(each), _manner(each)) == (suspicion(best), _manner(best))
+            rank
+            for rank in ended
+            if (suspicion(rank), _manner(rank)) == (suspicion(best), _manner(best))
         ]
 
     @property
@@ -114,7 +121,7 @@ class Deaths:
                 first.exit_code is not None
                 or launcher_failed
                 or self._scene.ranks[number].seen_ns
-                > waiter.start_ns + waiter.waited_ns + _AFTER_ERROR_NS
+                > waiter.start_ns + waiter.waited_ns + AFTER_ERROR_NS
             )
             for number, waiter in wait.waiters.items()
         )
@@ -153,7 +160,7 @@ class Deaths:
         return with_evidence(self._scene, finding, ranks)
 
     def note(self) -> Finding | None:
-        """For an end that is no one rank's fault."""
+        """A note on an end that is no one rank's fault."""
         ranks = [rank for rank in self._scene.ranks.values() if rank.state in ("failed", "killed")]
         if not ranks:
             return None

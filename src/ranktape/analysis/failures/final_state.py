@@ -4,17 +4,21 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from ranktape.analysis.failures.thresholds import (
+    LONGEST_STEPS,
+    MIN_LIVE_STALL_NS,
+    MIN_STALL_NS,
+    SHUTDOWN_NS,
+    USUAL_STEPS,
+)
 from ranktape.analysis.stored import stored_rows
 from ranktape.store.run import Run
 from ranktape.util.queries import load_query
 
-SECOND = 10**9
+SIGHUP, SIGINT, SIGABRT, SIGKILL, SIGTERM = 1, 2, 6, 9, 15  # as on the job's Linux
 NO_RANK = -1  # the one process of a job that has no ranks
-SHUTDOWN_NS = 3 * SECOND  # allows for clocks, for sampling, and for Python's own shutdown
 
 _PACKAGE = "analysis.failures"
-_USUAL_STEPS, _LONGEST_STEPS = 5, 2
-_MIN_STALL_NS, _MIN_LIVE_STALL_NS = SECOND // 4, SECOND
 
 
 class OpenRange(NamedTuple):
@@ -30,7 +34,7 @@ class Stack(NamedTuple):
 
 @dataclass(frozen=True)
 class Rank:
-    """A time is 0 for what never happened."""
+    """One rank's last work and signs of life. A time is 0 for what never happened."""
 
     rank: int
     process_id: int | None
@@ -67,8 +71,8 @@ class Rank:
 
     @property
     def was_killed(self) -> bool:
-        """It ended with no time to shut down. Python shuts down after Ctrl-C."""
-        return self.state == "killed" and self.signal != 2
+        """Whether it ended with no time to shut down. Python shuts down after Ctrl-C."""
+        return self.state == "killed" and self.signal != SIGINT
 
     @property
     def seen_ns(self) -> int:
@@ -78,7 +82,7 @@ class Rank:
         is read at another time. So Python's samples are preferred.
         """
         trusts_metrics = not self.is_truncated and (self.was_killed or not self.sampled_ns)
-        return max(self.active_ns, self.sampled_ns, self.measured_ns * trusts_metrics)
+        return max(self.active_ns, self.sampled_ns, self.measured_ns if trusts_metrics else 0)
 
     @property
     def silent_ns(self) -> int:
@@ -103,9 +107,10 @@ class FinalState:
 
     @cached_property
     def ranks(self) -> dict[int, Rank]:
-        """Those that left a trace. A parameter server is silent, and is killed after the job.
+        """The ranks that left a trace.
 
-        So it counts only if it is dead and the workers did not finish.
+        A parameter server is silent, and is killed after the job. So it
+        counts only if it is dead and the workers did not finish.
         """
         present = [rank for rank in self._every_rank if rank.state != "missing"]
         workers = [rank for rank in present if not rank.is_server]
@@ -130,7 +135,7 @@ class FinalState:
 
     @cached_property
     def ended_unrecorded(self) -> bool:
-        """The window had closed by then, so where the ranks stand is not where they ended."""
+        """Whether the window closed before the end, so the ranks' last work is unknown."""
         ends = [rank.end_ns for rank in self.ranks.values() if rank.is_end_known and rank.end_ns]
         recorded_ns = max((rank.seen_ns for rank in self.ranks.values()), default=0)
         has_work = any(rank.last_range for rank in self.ranks.values())
@@ -147,14 +152,14 @@ class FinalState:
 
     @cached_property
     def min_stall_ns(self) -> int:
-        """A shorter wait is part of any step."""
-        floor_ns = _MIN_LIVE_STALL_NS if self.is_live else _MIN_STALL_NS
-        return max(floor_ns, _USUAL_STEPS * self._pace_ns[0])
+        """The least wait that can be a stall. A shorter one is part of any step."""
+        floor_ns = MIN_LIVE_STALL_NS if self.is_live else MIN_STALL_NS
+        return max(floor_ns, USUAL_STEPS * self._pace_ns[0])
 
     @cached_property
     def stall_ns(self) -> int:
-        """A longer one is like nothing that the job has got over."""
-        return max(self.min_stall_ns, _LONGEST_STEPS * self._pace_ns[1])
+        """The wait beyond which the job has never got over one."""
+        return max(self.min_stall_ns, LONGEST_STEPS * self._pace_ns[1])
 
     @cached_property
     def _stacks(self) -> dict[int | None, Stack]:
@@ -168,12 +173,12 @@ class FinalState:
         return self._stacks.get(rank.process_id)
 
     def present_stack(self, rank: Rank) -> list[str]:
-        """Empty if the rank has moved on since its last sample."""
+        """The rank's Python frames; none if it has moved on since its last sample."""
         stack = self.last_stack(rank)
         return stack.frames if stack and stack.taken_ns >= rank.active_ns else []
 
     def open_ranges(self, rank: Rank) -> list[OpenRange]:
-        return [OpenRange(*it) for it in self._open_ranges.get(rank.process_id, [])]
+        return [OpenRange(*row) for row in self._open_ranges.get(rank.process_id, [])]
 
     def is_in_step_call(self, rank: Rank) -> bool:
         return any(open_range.kind == "step" for open_range in self.open_ranges(rank))

@@ -3,14 +3,17 @@
 from ranktape.analysis.failures import benign_pauses
 from ranktape.analysis.failures.benign_pauses import BenignPause
 from ranktape.analysis.failures.describe import call_of, ending, whereabouts, who, with_evidence
-from ranktape.analysis.failures.final_state import SECOND, FinalState, Rank
+from ranktape.analysis.failures.final_state import FinalState, Rank
+from ranktape.analysis.failures.thresholds import (
+    CLOCK_ERROR_NS,
+    FIRST_COLLECTIVE_NS,
+    LIVE_FROZEN_NS,
+    LONGEST_BUSY_NS,
+)
 from ranktape.analysis.failures.waits import Chains, Wait
 from ranktape.analysis.findings import Finding
 from ranktape.util.wording import agreeing, capitalised, duration, named_ranks
 
-_CLOCK_ERROR_NS = 2 * SECOND  # between hosts
-_FROZEN_NS = 5 * SECOND
-_LONGEST_BUSY_NS = 600 * SECOND
 _MAX_LINKS = 4
 
 
@@ -29,7 +32,7 @@ def explain_stall(final: FinalState, chains: Chains) -> Finding | None:
         return _behind(final, chains, present) if present else _missing(final, chains, roots)
     if cycle := chains.cycle():
         return _deadlock(final, chains, cycle)
-    wait = next((each for each in chains.waits if not each.awaited), None)
+    wait = next((link for link in chains.waits if not link.awaited), None)
     return _all_entered(final, chains, wait) if wait else None
 
 
@@ -54,15 +57,15 @@ def _waiting(
 
 def _links(waits: list[Wait]) -> list[str]:
     return [
-        f"In {call_of(each)}, {named_ranks(each.waiters)} waited for {named_ranks(each.awaited)}."
-        for each in [wait for wait in waits if wait.awaited][:_MAX_LINKS]
+        f"In {call_of(link)}, {named_ranks(link.waiters)} waited for {named_ranks(link.awaited)}."
+        for link in [wait for wait in waits if wait.awaited][:_MAX_LINKS]
     ]
 
 
 def _worked_on_ns(final: FinalState, rank: Rank, wait: Wait) -> int:
     """For how long the rank kept working after the others began to wait."""
     neighbours = [n for n in wait.waiters if final.ranks[n].host == rank.host]
-    began_ns = min(wait.waiters[it].start_ns for it in neighbours or wait.waiters)
+    began_ns = min(wait.waiters[number].start_ns for number in neighbours or wait.waiters)
     return max(0, rank.active_ns - began_ns)
 
 
@@ -79,8 +82,8 @@ def _is_stuck(final: FinalState, rank: Rank, wait: Wait, waited_ns: int) -> bool
         return True
     # Its own signs of life come only once a second, and not at all if it is frozen.
     is_near = any(final.ranks[waiter].host == rank.host for waiter in wait.waiters)
-    slack_ns = 0 if is_near else _CLOCK_ERROR_NS
-    min_ns = final.min_stall_ns if rank.has_ended else max(final.min_stall_ns, _FROZEN_NS)
+    slack_ns = 0 if is_near else CLOCK_ERROR_NS
+    min_ns = final.min_stall_ns if rank.has_ended else max(final.min_stall_ns, LIVE_FROZEN_NS)
     return worked_ns <= final.min_stall_ns + slack_ns and (
         waited_ns - worked_ns > min_ns + slack_ns
     )
@@ -94,7 +97,7 @@ def _benign_pause(final: FinalState, rank: Rank, wait: Wait, waited_ns: int) -> 
     pause = benign_pauses.activity_of(rank, rank.active_ns - waited_ns)
     # Operators with no batch and no end in sight are a loop that never exits.
     spins = pause is benign_pauses.WORKING and rank.batch_ns < rank.active_ns - waited_ns // 2
-    return None if spins and (wait.timed_out or waited_ns > _LONGEST_BUSY_NS) else pause
+    return None if spins and (wait.timed_out or waited_ns > LONGEST_BUSY_NS) else pause
 
 
 def _behind(final: FinalState, chains: Chains, roots: list[Rank]) -> Finding | None:
@@ -125,7 +128,7 @@ def _hang(final: FinalState, chains: Chains, stuck: list[Rank], wait: Wait) -> F
     numbers, first = [rank.rank for rank in stuck], stuck[0]
     waiting, details = _waiting(final, chains, numbers)
     verb = "hung" if first.has_ended else agreeing(stuck, "hangs", "hang")
-    it, its = agreeing(stuck, "it", "they"), agreeing(stuck, "its", "their")
+    pronoun, its = agreeing(stuck, "it", "they"), agreeing(stuck, "its", "their")
     cause, advice = "other", f"Find what blocks rank {first.rank} there."
     if wait.reason == "kernel_not_started":
         what = f"on the GPU: {its} kernel of {call_of(wait)} never started, while the others' did."
@@ -135,7 +138,7 @@ def _hang(final: FinalState, chains: Chains, stuck: list[Rank], wait: Wait) -> F
         advice = f"See whether rank {first.rank} was stopped by a signal, a debugger or its node."
     else:
         deed = f"answered {named_ranks(wait.waiters)}'s" if wait.is_pair else "entered"
-        what = f"{whereabouts(final, first)}. {capitalised(it)} never {deed} {call_of(wait)}."
+        what = f"{whereabouts(final, first)}. {capitalised(pronoun)} never {deed} {call_of(wait)}."
     if not final.present_stack(first):
         advice += " No Python stack was taken after it stopped; `py-spy dump` shows a live one."
     evidence = _links(chains.waits)
@@ -166,7 +169,7 @@ def _note(
 
 
 def _missing(final: FinalState, chains: Chains, missing: list[int]) -> Finding:
-    wait = next(each for each in chains.waits if each.reason == "missing")
+    wait = next(link for link in chains.waits if link.reason == "missing")
     waiting, details = _waiting(final, chains, [])
     summary = (
         f"The job hangs in {call_of(wait)}, which every recorded member entered, "
@@ -204,7 +207,9 @@ def _deadlock(final: FinalState, chains: Chains, cycle: list[Wait]) -> Finding:
 def _all_entered(final: FinalState, chains: Chains, wait: Wait) -> Finding | None:
     ranks = [final.ranks[waiter] for waiter in wait.waiters]
     # A first collective also connects the ranks, and a large one is rightly slow.
-    if wait.reason == "any_source" or (not final.has_steps and wait.waited_ns < 30 * SECOND):
+    if wait.reason == "any_source" or (
+        not final.has_steps and wait.waited_ns < FIRST_COLLECTIVE_NS
+    ):
         return None
     if all(benign_pauses.benign_pause_of(final, rank, None) for rank in ranks):
         return None

@@ -14,8 +14,8 @@ def find_mismatch(final: FinalState, waits: list[Wait]) -> Finding | None:
         return None
     (group, seq, name, size, usual, habit), *others = versions
     is_tie = (len(others[0][4]), others[0][5]) == (len(usual), habit)
-    odd = sorted(rank for it in (versions if is_tie else others) for rank in it[4])
-    ranks = [final.ranks[it] for it in odd if it in final.ranks]
+    odd = sorted(rank for version in (versions if is_tie else others) for rank in version[4])
+    ranks = [final.ranks[number] for number in odd if number in final.ranks]
     if not ranks:
         return None
     sizes_only = all(other[2] == name for other in others)
@@ -23,7 +23,7 @@ def find_mismatch(final: FinalState, waits: list[Wait]) -> Finding | None:
     def call(name: str, size: int | None) -> str:
         return f"{name} of {size:,} bytes" if sizes_only and size is not None else name
 
-    first = [final.ranks[it] for it in others[0][4] if it in final.ranks] or ranks
+    first = [final.ranks[number] for number in others[0][4] if number in final.ranks] or ranks
     summary = (
         f"{capitalised(who(first))} entered {call(*others[0][2:4])} as call #{seq} of group "
         f"{group}, where {named_ranks(usual)} entered {call(name, size)}. "

@@ -2,14 +2,17 @@
 
 from ranktape.analysis.failures.benign_pauses import STARTING, benign_pause_of
 from ranktape.analysis.failures.describe import phase_of, whereabouts, who, with_evidence
-from ranktape.analysis.failures.final_state import NO_RANK, SECOND, FinalState, Rank
+from ranktape.analysis.failures.final_state import NO_RANK, FinalState, Rank
+from ranktape.analysis.failures.thresholds import (
+    ENDED_RENDEZVOUS_NS,
+    LIVE_RENDEZVOUS_NS,
+    SLOW_START_NS,
+    STEP_SILENCE_NS,
+    WORKING_NS,
+)
 from ranktape.analysis.failures.waits import is_communicating
 from ranktape.analysis.findings import Finding
 from ranktape.util.wording import agreeing, capitalised, duration, named_ranks
-
-_LIVE_RENDEZVOUS_NS, _ENDED_RENDEZVOUS_NS = 5 * SECOND, 3 * SECOND // 2
-_SLOW_START_NS = 10 * SECOND
-_IN_STEP_NS, _IN_LOADER_NS = 5 * SECOND, 60 * SECOND  # a new epoch starts new workers
 
 
 def find_failed_rendezvous(final: FinalState) -> Finding | None:
@@ -23,9 +26,9 @@ def find_failed_rendezvous(final: FinalState) -> Finding | None:
         and any(frame.startswith("init_process_group (") for frame in stack.frames)
     }
     waited_ns = max(waited.values(), default=0)
-    if waited_ns < (_LIVE_RENDEZVOUS_NS if final.is_live else _ENDED_RENDEZVOUS_NS):
+    if waited_ns < (LIVE_RENDEZVOUS_NS if final.is_live else ENDED_RENDEZVOUS_NS):
         return None
-    waiters = [final.ranks[it] for it in sorted(waited)]
+    waiters = [final.ranks[number] for number in sorted(waited)]
     late = [rank for rank in final.ranks.values() if rank.rank not in waited]
     waiting = f"{named_ranks(waited)} waited {duration(waited_ns)} in init_process_group"
     details = {"waiting_ranks": sorted(waited), "seconds": round(waited_ns / 1e9, 3)}
@@ -38,7 +41,7 @@ def find_failed_rendezvous(final: FinalState) -> Finding | None:
         advice = "See that they were launched, with the same address, port and world size."
         finding = Finding("hang", sorted(final.missing), summary, advice, details=details)
         return with_evidence(final, finding, waiters)
-    if waited_ns < _SLOW_START_NS:
+    if waited_ns < SLOW_START_NS:
         return None
     details["reason"] = "rendezvous"
     if not late:
@@ -89,7 +92,7 @@ def find_standstill(final: FinalState) -> Finding | None:
     """With nobody waiting, only a long silence within a step is a hang."""
     ranks = [rank for rank in final.ranks.values() if rank.state != "finished"]
     silent_ns = min((rank.silent_ns for rank in ranks), default=0)
-    if silent_ns <= max(final.stall_ns, _IN_STEP_NS):
+    if silent_ns <= max(final.stall_ns, STEP_SILENCE_NS):
         return None
     first, verb = ranks[0], agreeing(ranks, "is", "are")
     if not final.is_live:
@@ -98,7 +101,7 @@ def find_standstill(final: FinalState) -> Finding | None:
     if pause := next(filter(None, (benign_pause_of(final, rank, None) for rank in ranks)), None):
         summary = f"The job {'is' if final.is_live else 'was'} {pause.doing}."
         return with_evidence(final, Finding(pause.kind, [], summary, details=details), ranks)
-    if silent_ns > _SLOW_START_NS and (odd := _odd_stacks(final, ranks)):
+    if silent_ns > SLOW_START_NS and (odd := _odd_stacks(final, ranks)):
         summary = (
             f"{capitalised(who(odd))} {agreeing(odd, 'has', 'have')} been silent for "
             f"{duration(silent_ns)}, {whereabouts(final, odd[0])}. The others' stacks show them "
@@ -117,7 +120,7 @@ def find_standstill(final: FinalState) -> Finding | None:
         first.last_phase in ("module", "backward")
         and first.evaluated_ns < first.stepped_ns < first.batch_ns
     )
-    if silent_ns < _IN_LOADER_NS if phase == "data" else phase == "other" and not has_begun_step:
+    if silent_ns < WORKING_NS if phase == "data" else phase == "other" and not has_begun_step:
         return with_evidence(final, Finding("idle", [], summary, details=details), ranks)
     culprits = [first.rank] if len(ranks) == 1 and first.rank != NO_RANK else []
     advice = "No rank is seen to wait for another. Find what blocks there."

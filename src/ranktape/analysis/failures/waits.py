@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ranktape.analysis.failures.final_state import SECOND, FinalState, Rank
+from ranktape.analysis.failures.final_state import FinalState, Rank
+from ranktape.analysis.failures.thresholds import SAMPLER_STOPPED_NS, SECOND
 
 _GROUP, _ANY_SOURCE = -2, -1
-_FROZEN_NS = 3 * SECOND
 _COMMUNICATING = re.compile(r"torch/distributed/|torch/cuda/|_engine_run_backward|mpi4py")
 
 
@@ -47,12 +47,12 @@ def is_communicating(frames: list[str]) -> bool:
 
 
 def find_waits(final: FinalState) -> list[Wait]:
-    """Oldest first."""
+    """The calls in which ranks wait, oldest first."""
     waits = [wait for row in final.query("waits") if (wait := _wait_from(final, *row))]
     # A healthy rank is often caught inside a call, and could still send afterwards.
-    lasting = [each for each in waits if each.timed_out or each.waited_ns > final.min_stall_ns]
+    lasting = [wait for wait in waits if wait.timed_out or wait.waited_ns > final.min_stall_ns]
     blocked = {
-        rank for each in lasting if each.awaited or not each.is_pair for rank in each.waiters
+        rank for wait in lasting if wait.awaited or not wait.is_pair for rank in wait.waiters
     }
     for wait in waits:
         if wait.reason == "any_source":
@@ -83,7 +83,7 @@ def _wait_from(
         if is_on_gpu:
             on_gpu.add(number)
 
-    awaited, reason = [it for it in absent if it in final.ranks], "never_entered"
+    awaited, reason = [number for number in absent if number in final.ranks], "never_entered"
     if not awaited:
         is_over = any(end_ns is not None or not is_timed for _, _, end_ns, is_timed, _ in entries)
         # Ends mean success here, unless every rank took too long and then died.
@@ -116,11 +116,13 @@ def _awaited_though_entered(
     if on_gpu and unstarted:
         return unstarted, "kernel_not_started"
     # Python's sampler stops with its process, or while C code keeps the interpreter's lock.
-    if any(rank.sampled_ns > rank.active_ns + 2 * _FROZEN_NS for rank in ranks) and (
-        frozen := [rank.rank for rank in ranks if 0 < rank.sampled_ns < rank.active_ns + _FROZEN_NS]
+    if any(rank.sampled_ns > rank.active_ns + 2 * SAMPLER_STOPPED_NS for rank in ranks) and (
+        frozen := [
+            rank.rank for rank in ranks if 0 < rank.sampled_ns < rank.active_ns + SAMPLER_STOPPED_NS
+        ]
     ):
         return frozen, "frozen"
-    if missing := [it for it in unknown if it in final.missing]:
+    if missing := [number for number in unknown if number in final.missing]:
         return missing, "missing"
     return [], "all_entered"
 
@@ -159,7 +161,7 @@ class Chains:
         if roots := awaited - self._waits_of.keys():
             return sorted(roots)
         # A rank that posted a receive and then got stuck elsewhere looks like a waiter.
-        ranks = [self._scene.ranks[it] for it in sorted(awaited)]
+        ranks = [self._scene.ranks[number] for number in sorted(awaited)]
         elsewhere = [rank.rank for rank in ranks if self._is_elsewhere(rank)]
         return elsewhere if len(elsewhere) < len(ranks) else []
 

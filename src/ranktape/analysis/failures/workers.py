@@ -2,16 +2,15 @@
 
 from ranktape.analysis.failures.benign_pauses import benign_pause_of
 from ranktape.analysis.failures.describe import whereabouts, who, with_evidence
-from ranktape.analysis.failures.final_state import SECOND, SHUTDOWN_NS, FinalState, Rank
+from ranktape.analysis.failures.final_state import FinalState, Rank
+from ranktape.analysis.failures.thresholds import SHUTDOWN_NS, STEP_SILENCE_NS
 from ranktape.analysis.findings import Finding
 from ranktape.util.wording import agreeing, capitalised, duration, named_ranks
-
-_MIN_SILENCE_NS = 5 * SECOND
 
 
 def find_stuck_workers(final: FinalState) -> Finding | None:
     ranks = [rank for rank in final.ranks.values() if rank.stepped_ns and rank.state != "finished"]
-    silent = [rank for rank in ranks if rank.silent_ns > max(final.stall_ns, _MIN_SILENCE_NS)]
+    silent = [rank for rank in ranks if rank.silent_ns > max(final.stall_ns, STEP_SILENCE_NS)]
     if not (inside := [rank for rank in silent if final.is_in_step_call(rank)]):
         return None
     since_ns = max(rank.active_ns for rank in inside)

@@ -17,7 +17,7 @@ _MAX_LISTED = 6
 
 
 def step_curve(matrix: StepMatrix) -> Row:
-    """Its bins are the map's columns."""
+    """The steps' lengths, in bins that are the heat map's columns."""
     width = bin_size(len(matrix.numbers), MAX_COLUMNS)
     firsts = np.arange(0, len(matrix.numbers), width)
     counts = np.diff(firsts, append=len(matrix.numbers))
@@ -32,7 +32,7 @@ def step_curve(matrix: StepMatrix) -> Row:
 def lateness_map(
     breakdown: JobBreakdown, matrix: StepMatrix, peers: Peers, culprits: set[int], origin_ns: int
 ) -> Row:
-    """Lateness is a lane's own work, without waits, less the median of its peers'."""
+    """Lateness is a track's own work, without waits, less the median of its peers'."""
     excess = peers.over_others
     late_ns, names = excess.total, _names(breakdown, matrix)
     height, width = bin_size(len(names), MAX_ROWS), bin_size(len(matrix.numbers), MAX_COLUMNS)
@@ -47,22 +47,22 @@ def lateness_map(
             for at in range(0, len(names), height)
         ],
         "late_ms": in_ms(late_ns[tracks, steps]),
-        "lane": tracks.tolist(),
+        "track": tracks.tolist(),
         "step": steps.tolist(),
         "phase": np.array(WORK)[excess.by_phase[tracks, steps].argmax(axis=2)].tolist(),
         "latest": [
             {
-                "lane": int(it),
-                "is_culprit": bool(is_culprit[it]),
-                "mean_ms": float(means_ns[it] / 1e6),
-                "worst_ms": float(late_ns[it].max() / 1e6),
-                "step": int(worst_steps[it]),
+                "track": int(track),
+                "is_culprit": bool(is_culprit[track]),
+                "mean_ms": float(means_ns[track] / 1e6),
+                "worst_ms": float(late_ns[track].max() / 1e6),
+                "step": int(worst_steps[track]),
             }
-            for it in latest
+            for track in latest
         ],
-        "lanes": {
-            it: {"name": names[it], "rank": matrix.tracks[it].rank}
-            for it in np.union1d(tracks, latest).tolist()
+        "tracks": {
+            track: {"name": names[track], "rank": matrix.tracks[track].rank}
+            for track in np.union1d(tracks, latest).tolist()
         },
         "steps": _spans(matrix, np.union1d(steps, worst_steps[latest]), origin_ns),
     }
@@ -82,7 +82,7 @@ def _names(breakdown: JobBreakdown, matrix: StepMatrix) -> list[str]:
 
 
 def _row(names: list[str], is_culprit: np.ndarray) -> Row:
-    """It is named after its first culprit, or else its first lane."""
+    """A row of the map, named after its first culprit, or else its first track."""
     return {"name": names[int(is_culprit.argmax())], "is_culprit": bool(is_culprit.any())}
 
 

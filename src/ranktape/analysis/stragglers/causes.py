@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ranktape.analysis.stragglers import thresholds
 from ranktape.analysis.stragglers.peers import Excess
 from ranktape.model.breakdown.tracks import WORK
 
@@ -67,19 +68,20 @@ IN_OPAQUE_STEP = Cause(
     "Check its input pipeline, its CPU limit and its link to any parameter servers. "
     "--python-sampling=true shows whether the time is in TensorFlow or in the script.",
 )
-_MIN_PHASE, _ALIKE = 0.08, 0.4
 
 
 def cause_of(excess: Excess, cells: Any, on_gpu: bool) -> Cause:
-    """`cells` selects the lanes and steps that were slow."""
-    extra, usual = (it[cells].mean(axis=0) for it in (excess.by_phase, excess.usual_by_phase))
+    """The cause of the excess in `cells`, an index into arrays of shape (tracks, steps)."""
+    extra, usual = (times[cells].mean(axis=0) for times in (excess.by_phase, excess.usual_by_phase))
     phase = int(extra.argmax())
     cause = _IN_PHASE[WORK[phase]]
     if excess.held[cells].mean() > extra.clip(min=0).sum():
         return _IDLE_GPU
-    is_large = usual > _MIN_PHASE * usual.sum()
+    is_large = usual > thresholds.MIN_PHASE * usual.sum()
     slowdowns = extra / usual.clip(min=1)
-    is_spread = is_large[phase] and (slowdowns[is_large] > _ALIKE * slowdowns[phase]).sum() > 1
+    is_spread = (
+        is_large[phase] and (slowdowns[is_large] > thresholds.ALIKE * slowdowns[phase]).sum() > 1
+    )
     if not on_gpu or excess.is_mostly_on_host(cells):
         return _SLOW_HOST if is_spread else cause
     if is_spread or WORK[phase] == "other":

@@ -6,7 +6,7 @@ from ranktape.arrays.grouping import FloatArray, IntArray, runs_of
 
 
 class DependencyGraph:
-    """Nodes are worked through in waves, so the loops run for each wave and not for each node."""
+    """Nodes are taken by topological level, so the loops run for each level, not each node."""
 
     def __init__(self, sources: IntArray, targets: IntArray, recorded: FloatArray) -> None:
         """`recorded` has a time for each node. It decides where a cycle is broken."""
@@ -17,7 +17,10 @@ class DependencyGraph:
         self._levels = list(runs_of(levels[self._targets]))
 
     def times(self, starts: FloatArray, weights: FloatArray) -> FloatArray:
-        """By node and scenario. `starts` is by node, and `weights` by edge and scenario."""
+        """Each node's time, shape (nodes, scenarios).
+
+        `starts` has shape (nodes,), and `weights` has (edges, scenarios).
+        """
         count, weights = weights.shape[1], weights[self._edges]
         times = np.repeat(starts[:, None], count, axis=1)
         # Flattened, since `at` is far slower on more dimensions.

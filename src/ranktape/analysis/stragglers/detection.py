@@ -1,4 +1,4 @@
-"""Prices each suspect by replaying the job without it, and keeps those that cost something."""
+"""Replays the job without each candidate's excess, and confirms those that cost something."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ import numpy as np
 
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.report import ReplayFacts
+from ranktape.analysis.stragglers import thresholds
 from ranktape.analysis.stragglers.candidates import Candidate, CandidateSearch
 from ranktape.analysis.stragglers.peers import Peers
 from ranktape.analysis.stragglers.replay import Replay, Scenario
@@ -18,13 +19,6 @@ from ranktape.model.breakdown.tracks import OTHER, TimeCategory
 from ranktape.store.run import Run
 from ranktape.util.wording import capitalised, duration, named_ranks
 
-_MIN_COST, _MIN_UNEVEN_COST = 0.04, 0.2  # of a step
-_MIN_UNEVEN_ON_HOSTS_NS = 40e6
-_MIN_MATCHED = 0.85  # the wait in an unmatched call stays in every replay
-_MAX_REPLAYED = 4
-_MAX_SCALED = 4
-_RARE = 0.3  # of the steps
-
 
 @dataclass
 class StragglerResult:
@@ -35,12 +29,12 @@ class StragglerResult:
 
 
 def find_stragglers(run: Run, breakdown: JobBreakdown, matrix: StepMatrix) -> StragglerResult:
-    """The grid has at least two lanes."""
+    """The matrix must have at least two tracks."""
     result = _search(run, breakdown, matrix, Peers(matrix, breakdown.matches))
     held_ns = np.median(matrix.times[:, :, TimeCategory.HELD], axis=1).max()
     if (
         not any(finding.is_fault for finding in result.findings)
-        and held_ns > _MIN_COST * matrix.step_ns.mean()
+        and held_ns > thresholds.MIN_COST * matrix.step_ns.mean()
     ):
         return _search(
             run, breakdown, matrix, Peers(matrix, breakdown.matches, blames_idle_gpus=True)
@@ -58,7 +52,9 @@ def _search(run: Run, breakdown: JobBreakdown, matrix: StepMatrix, peers: Peers)
     candidates.sort(
         key=lambda candidate: -(candidate.excess.total * candidate.hits).max(axis=0).sum()
     )
-    can_replay = peers.has_calls and (breakdown.matches.collective >= 0).mean() >= _MIN_MATCHED
+    can_replay = (
+        peers.has_calls and (breakdown.matches.collective >= 0).mean() >= thresholds.MIN_MATCHED
+    )
     can_replay = can_replay and matrix.is_detailed.any()
     replay = Replay(matrix, breakdown.matches, peers.roles) if can_replay else None
 
@@ -70,25 +66,25 @@ def _search(run: Run, breakdown: JobBreakdown, matrix: StepMatrix, peers: Peers)
         )
         return [pair for pair in zip(tried, costs, strict=True) if _is_significant(*pair, matrix)]
 
-    confirmed = with_significant_cost(candidates[:_MAX_REPLAYED]) or with_significant_cost(
-        [search.uneven()]
-    )
-    if len(confirmed) < len(candidates):  # priced again, now that the rest stay as they were
+    confirmed = with_significant_cost(
+        candidates[: thresholds.MAX_REPLAYED]
+    ) or with_significant_cost([search.uneven()])
+    if len(confirmed) < len(candidates):  # replayed again, now that the rest stay as they were
         confirmed = with_significant_cost([candidate for candidate, _ in confirmed])
     is_healthy = np.ones(len(matrix.tracks), bool)
     for candidate, _ in confirmed:
         is_healthy &= ~candidate.tracks
-    for candidate, cost in sorted(confirmed, key=lambda it: -it[1].cost_ns):
+    for candidate, cost in sorted(confirmed, key=lambda pair: -pair[1].cost_ns):
         note = _as_housekeeping(job, candidate, cost)
         result.findings.append(note or describe(job, candidate, cost, is_healthy))
     if not confirmed:
         result.findings += _lightly_loaded(matrix, search)
-    result.replay = _in_all(replay, peers) if replay else None
+    result.replay = _replay_facts(replay, peers) if replay else None
     return result
 
 
 def _replayed(replay: Replay, job: ComparedJob, candidates: list[Candidate]) -> list[Cost]:
-    """Gains do not add up: of two equally slow ranks, mending one saves nothing."""
+    """Each candidate's cost. Gains do not add up: of two slow ranks, one fix may save nothing."""
     peers = job.peers
     removals = [
         peers.removal(candidate.excess.removable * candidate.hits[:, :, None])
@@ -96,11 +92,13 @@ def _replayed(replay: Replay, job: ComparedJob, candidates: list[Candidate]) -> 
     ]
     base = peers.unrecorded_waits
     repaired = base + sum(removals)
-    each = (
-        [it for own in removals for it in (repaired - own, base + own)] if len(removals) > 1 else []
+    partial = (
+        [removed for own in removals for removed in (repaired - own, base + own)]
+        if len(removals) > 1
+        else []
     )
     as_it_was, healthy, *times = replay.step_ns(
-        list(map(Scenario, (base, repaired, *each)))
+        list(map(Scenario, (base, repaired, *partial)))
     ).tolist()
     pairs = zip(times[::2], times[1::2], strict=True) if times else [(as_it_was, healthy)]
     costs = [
@@ -111,15 +109,17 @@ def _replayed(replay: Replay, job: ComparedJob, candidates: list[Candidate]) -> 
     ]
     if replay.covers.all():
         return costs
-    return [_over_all_steps(job, *it, replay.covers) for it in zip(candidates, costs, strict=True)]
+    return [
+        _over_all_steps(job, *pair, replay.covers) for pair in zip(candidates, costs, strict=True)
+    ]
 
 
 def _over_all_steps(
     job: ComparedJob, candidate: Candidate, cost: Cost, replayed: BoolArray
 ) -> Cost:
-    """Each step's excess is taken to cost as it did in those that were replayed."""
+    """Scales a cost to all steps, taking their excess to cost as in the replayed ones."""
     sizes = (candidate.excess.total * candidate.hits).max(axis=0).clip(min=0)
-    if sizes[replayed].mean() <= sizes.mean() / _MAX_SCALED:
+    if sizes[replayed].mean() <= sizes.mean() / thresholds.MAX_SCALE:
         return _unreplayed(job, candidate)
     scale = float(sizes.mean() / sizes[replayed].mean())
     step_ns = float(job.matrix.step_ns.mean())
@@ -128,7 +128,7 @@ def _over_all_steps(
     )
 
 
-def _in_all(replay: Replay, peers: Peers) -> ReplayFacts:
+def _replay_facts(replay: Replay, peers: Peers) -> ReplayFacts:
     base = peers.unrecorded_waits
     scenarios = [Scenario(base), Scenario(base + peers.over_mean(), evens=True)]
     as_it_was, balanced = replay.step_ns(scenarios).tolist()
@@ -153,7 +153,7 @@ def _lightly_loaded(matrix: StepMatrix, search: CandidateSearch) -> Iterator[Fin
 
 
 def _unreplayed(job: ComparedJob, candidate: Candidate) -> Cost:
-    """Ranks that do not wait for each other lose only their own time."""
+    """The cost without a replay. Ranks that wait for nobody lose only their own time."""
     sizes = (candidate.excess.total * candidate.hits)[candidate.tracks]
     if not sizes.size or candidate.tracks.all():
         return Cost(0, 0, float(job.matrix.step_ns.mean()), False)
@@ -176,8 +176,11 @@ def _unreplayed(job: ComparedJob, candidate: Candidate) -> Cost:
 
 def _is_significant(candidate: Candidate, cost: Cost, matrix: StepMatrix) -> bool:
     if candidate.pattern != "uneven":
-        return cost.cost_ns > _MIN_COST * cost.step_ns
-    min_ns = max(_MIN_UNEVEN_COST * cost.step_ns, _MIN_UNEVEN_ON_HOSTS_NS * (not matrix.on_gpu))
+        return cost.cost_ns > thresholds.MIN_COST * cost.step_ns
+    min_ns = max(
+        thresholds.MIN_UNEVEN_COST * cost.step_ns,
+        0 if matrix.on_gpu else thresholds.BEYOND_SCHEDULING_NS,
+    )
     # One rank's one long pause is not unevenness.
     return (
         cost.is_replayed
@@ -189,20 +192,20 @@ def _is_significant(candidate: Candidate, cost: Cost, matrix: StepMatrix) -> boo
 
 def _waits_recur(matrix: StepMatrix) -> bool:
     waits = matrix.waiting_ns.mean(axis=0)
-    return len(waits) > 4 and np.median(waits) > waits.mean() / 2
+    return len(waits) >= thresholds.MIN_UNEVEN_STEPS and np.median(waits) > waits.mean() / 2
 
 
 def _as_housekeeping(job: ComparedJob, candidate: Candidate, cost: Cost) -> Finding | None:
     """Rank 0 alone, now and then, in no phase of training: a checkpoint that left no range."""
     hits = candidate.hits
-    is_rare = candidate.pattern == "intermittent" and hits.any(axis=0).mean() <= _RARE
+    is_rare = candidate.pattern == "intermittent" and hits.any(axis=0).mean() <= thresholds.RARE
     if not is_rare or job.matrix.ranks(candidate.tracks) != [0]:
         return None
     if candidate.excess.by_phase[hits].mean(axis=0).argmax() != OTHER:
         return None
-    each = duration(candidate.excess.total[hits].mean())
+    pause = duration(candidate.excess.total[hits].mean())
     summary = (
-        f"Rank 0 pauses for {each} outside the training phases in {hits.sum():,} of "
+        f"Rank 0 pauses for {pause} outside the training phases in {hits.sum():,} of "
         f"{hits.shape[1]:,} steps, as a checkpoint or logging makes it. That is "
         f"{cost.cost_ns / cost.step_ns:.0%} of the run."
     )

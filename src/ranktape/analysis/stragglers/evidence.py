@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ranktape.analysis.stored import stored_rows
+from ranktape.analysis.stragglers import thresholds
 from ranktape.analysis.stragglers.causes import Cause
 from ranktape.arrays.grouping import IntArray
 from ranktape.arrays.intervals import Intervals
@@ -19,9 +20,7 @@ from ranktape.store.run import Run
 from ranktape.util.queries import load_query
 from ranktape.util.wording import duration
 
-_MAX_STEPS, _MAX_PLACES = 100, 3
-_EXPLAINS = 0.6  # of the excess
-_MIN_STACKS = 3
+_MAX_STEPS, _MAX_PLACES = 100, 3  # whose events are read; and names that are given
 _THROTTLES = {
     "Throttled by Power": ("gpu", "Its GPU is slowed by its power limit"),
     "Throttled by Heat": ("gpu", "Its GPU is slowed by heat"),
@@ -40,7 +39,7 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Lanes and steps are places in the grid."""
+    """A culprit and its peers. Tracks and steps are indices into the step matrix."""
 
     culprit: int
     peers: list[int]
@@ -75,17 +74,23 @@ def _add_places(
     def usual(name: Name) -> NameTime:
         theirs = sorted(
             (costs[peer].get(name, NameTime()) for peer in comparison.peers),
-            key=lambda c: c.mean_ns,
+            key=lambda time: time.mean_ns,
         )
         return theirs[(len(theirs) - 1) // 2]
 
     extra = {name: cost.mean_ns - usual(name).mean_ns for name, cost in own.items()}
     if cause.in_kernels:
         ranked = sorted(extra, key=lambda name: -extra[name])
-        chosen = [name for name in ranked if extra[name] > comparison.excess_ns / 10]
+        chosen = [
+            name
+            for name in ranked
+            if extra[name] > thresholds.MIN_PART_NAMED * comparison.excess_ns
+        ]
     else:
         # Of all the ranges that hold the delay, the shortest is the innermost.
-        holding = [name for name in extra if extra[name] > _EXPLAINS * comparison.excess_ns]
+        holding = [
+            name for name in extra if extra[name] > thresholds.EXPLAINS * comparison.excess_ns
+        ]
         holding.sort(key=lambda name: -own[name].mean_ns)
         chosen = list({noun(name[0]): name for name in holding}.values())
         chosen.sort(key=lambda name: own[name].mean_ns)
@@ -96,7 +101,7 @@ def _add_places(
             line += ", and its peers do not run it"
         else:
             line += f", against {duration(theirs.mean_ns)}"
-            if abs(mine.calls - theirs.calls) > max(0.5, theirs.calls / 10):
+            if abs(mine.calls - theirs.calls) > max(0.5, thresholds.CALLS_DIFFER * theirs.calls):
                 line += f" ({mine.calls:,.0f} calls against {theirs.calls:,.0f})"
         evidence.lines.append(line + ".")
         times = {"ms_per_step": mine.mean_ns / 1e6, "peers_ms_per_step": theirs.mean_ns / 1e6}
@@ -123,10 +128,14 @@ def _add_throttling(
         return float(statistics.median(means.get((peer, name), 0) for peer in peers))
 
     for name, (part, words) in _THROTTLES.items():
-        if (own := means.get((culprit, name), 0)) > usual(name) + 10:
+        if (own := means.get((culprit, name), 0)) > usual(name) + thresholds.THROTTLED_POINTS:
             evidence.throttled, evidence.throttling = part, f"{words}."
             evidence.lines.append(f"{words} {own:.0f}% of the time, against {usual(name):.0f}%.")
-    if 0 < (clock := means.get((culprit, "SM Clock"), 0)) < 0.95 * usual("SM Clock"):
+    if (
+        0
+        < (clock := means.get((culprit, "SM Clock"), 0))
+        < thresholds.LOW_CLOCK * usual("SM Clock")
+    ):
         evidence.lines.append(
             f"Its GPU runs at {clock:,.0f} MHz, against {usual('SM Clock'):,.0f}."
         )
@@ -141,7 +150,7 @@ def _add_stacks(evidence: Evidence, run: Run, matrix: StepMatrix, comparison: Co
     frames = Counter(run.stored("frames", key, lambda: _count_frames(run, track, steps)))
     share = comparison.excess_ns / (steps.ends - steps.starts).mean()
     for frame, count in frames.most_common(1):
-        if count >= _MIN_STACKS and abs(count / frames.total() - share) < share / 2:
+        if count >= thresholds.MIN_STACKS and abs(count / frames.total() - share) < share / 2:
             evidence.lines.append(f"{count:,} of {frames.total():,} Python stacks end in {frame}.")
 
 

@@ -1,4 +1,4 @@
-"""How much longer each lane's own work takes than its peers', step by step.
+"""How much longer each track's own work takes than its peers', step by step.
 
 Waits are no part of it, so a rank that is late only because it waited in another group has none.
 """
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ranktape.analysis.stragglers import thresholds
 from ranktape.arrays.grouping import BoolArray, IntArray, groups_of
 from ranktape.model.breakdown.step_matrix import StepMatrix
 from ranktape.model.breakdown.tracks import (
@@ -25,21 +26,24 @@ from ranktape.model.breakdown.tracks import (
 )
 from ranktape.model.collectives.waits import MatchedCollectives
 
-# The kinds of work: those of a lane's pieces, and then its host's by phase.
+# The kinds of work: those of a track's pieces, and then its host's by phase.
 _BUSY, _OWN, _HOST = slice(0, len(WORK)), slice(0, FIXED), slice(FIXED, None)
-_SAME_PACE = 0.02
 
 
 @dataclass(frozen=True)
 class Excess:
-    """By lane, step and kind of work. Of a GPU's and its host's, the larger counts."""
+    """Time above the peers'. Of a GPU's excess and its host's, the larger counts.
+
+    The fields have shape (tracks, steps, kinds of work), `by_phase` and `usual_by_phase` have
+    (tracks, steps, phases), and the rest (tracks, steps).
+    """
 
     removable: Durations
     peers: Durations
 
     @cached_property
     def sides(self) -> tuple[Durations, Durations]:
-        """The lane's own, and its host's."""
+        """The track's own excess, and its host's."""
         return self.removable[:, :, _OWN].sum(axis=2), self.removable[:, :, _HOST].sum(axis=2)
 
     @cached_property
@@ -86,7 +90,10 @@ class Peers:
     def __init__(
         self, matrix: StepMatrix, matches: MatchedCollectives, blames_idle_gpus: bool = False
     ) -> None:
-        """A GPU that is held up mostly waits for something unrecorded, so that is a last resort."""
+        """`blames_idle_gpus` counts unexplained idle time as work.
+
+        That is a last resort, since such a GPU mostly waits for something unrecorded.
+        """
         times, tracks = matrix.times, matrix.tracks
         self._work = np.stack(
             [_work_of(track)[own] for track, own in zip(tracks, matrix.places, strict=True)]
@@ -101,8 +108,10 @@ class Peers:
         # Where a collective's kernel was lost, the wait in it looks like an idle GPU.
         self._lost_calls = (calls < np.median(calls, axis=1, keepdims=True)) & matrix.on_gpu
         paces = times.sum(axis=2).mean(axis=1)
-        # Lanes that keep in step with no collective wait for each other in some way unseen.
-        self.waits_unseen = bool(not self.has_calls and np.ptp(paces) < _SAME_PACE * paces.mean())
+        # Tracks that keep in step with no collective wait for each other in some way unseen.
+        self.waits_unseen = bool(
+            not self.has_calls and np.ptp(paces) < thresholds.SAME_PACE * paces.mean()
+        )
         is_wait = self._lost_calls | (self.waits_unseen or not blames_idle_gpus)
         self.unrecorded_waits = np.zeros_like(self._work)
         self.unrecorded_waits[:, :, HELD] = self._work[:, :, HELD] * is_wait
@@ -110,7 +119,7 @@ class Peers:
 
     @cached_property
     def over_others(self) -> Excess:
-        """Against the median of the others in the same role, or else of all the others."""
+        """The excess over the median of the others in the same role, or else of all the others."""
         usual = _median_of_others(self._work)
         for members in groups_of(self.roles):
             if 1 < len(members) < len(self.roles):
@@ -118,7 +127,7 @@ class Peers:
         return self._excess(usual)
 
     def over(self, is_healthy: BoolArray) -> Excess:
-        """Against the sound lanes in the same role, or else all the sound ones."""
+        """The excess over the healthy tracks in the same role, or else all the healthy ones."""
         usual = np.empty_like(self._work)
         for members in groups_of(self.roles):
             healthy = members[is_healthy[members]]
@@ -126,8 +135,10 @@ class Peers:
         return self._excess(usual)
 
     def over_itself(self) -> tuple[Excess, Excess]:
-        """Against its own quick steps; and the same, less what the others rose by in that step."""
-        quick = np.quantile(self._work, 0.2, axis=1, keepdims=True).astype(np.float32)
+        """The excess over a track's own quick steps; and that, less the others' rise."""
+        quick = np.quantile(self._work, thresholds.QUICK_QUANTILE, axis=1, keepdims=True).astype(
+            np.float32
+        )
         shared = _median_of_others(self._work - quick, lower=True)
         return self._excess(np.broadcast_to(quick, shared.shape)), self._excess(quick + shared)
 
@@ -135,7 +146,7 @@ class Peers:
         return self.removal(self._work - self._work.mean(axis=0))
 
     def removal(self, surplus: Durations) -> Durations:
-        """As a replay takes it. Where a GPU's host is not known, its gaps stand for the host."""
+        """A surplus as a replay takes it. Where a GPU's host is unknown, its gaps stand in."""
         surplus = surplus.copy()
         surplus[~self._has_host, :, STARVED] = surplus[~self._has_host, :, _HOST].sum(axis=2)
         return surplus
@@ -166,7 +177,7 @@ def _work_of(track: RankTrack) -> Durations:
 
 
 def _times_of(timing: TrackTimes) -> Durations:
-    """What delays a step from its very start looks like part of the evaluation before it."""
+    """A step's times, with a delay at its very start, which looks like the evaluation's."""
     is_unmarked = np.isin(np.arange(CATEGORIES), [WORK.index("gc"), OTHER])
     times: Durations = timing.times + timing.before * is_unmarked
     return times
@@ -183,7 +194,10 @@ def _median_of_others(values: Durations, lower: bool = False) -> Durations:
 
 
 def _roles(matrix: StepMatrix, matches: MatchedCollectives) -> tuple[IntArray, IntArray]:
-    """Lanes that make the same kinds of call share a role. Also counts each one's calls by step."""
+    """Each track's role, shape (tracks,), and its number of calls, shape (tracks, steps).
+
+    Tracks that make the same kinds of call share a role.
+    """
     kinds, counts = [], []
     for track, places in zip(matrix.tracks, matrix.places, strict=True):
         calls, steps = matches.calls[track.calls], track.steps[places]

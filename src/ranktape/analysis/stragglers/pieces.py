@@ -1,4 +1,4 @@
-"""All strands' work between their cuts, and which of it goes when a rank is made faster."""
+"""All tracks' work between their cuts, and which of it goes when a rank is made faster."""
 
 from collections.abc import Sequence
 
@@ -9,10 +9,10 @@ from ranktape.model.breakdown.tracks import FIXED, Durations, TrackTimes
 
 
 class Pieces:
-    """The strands are laid end to end. A piece has the number of the cut at which it starts."""
+    """The tracks are laid end to end. A piece has the number of the cut at which it starts."""
 
     def __init__(self, timings: Sequence[TrackTimes], places: IntArray, roles: IntArray) -> None:
-        """`places` has, for each strand, the steps that are kept."""
+        """`places`, of shape (tracks, steps), has each track's steps that are kept."""
         self._cuts, work, steps = [], [], []
         for timing, own in zip(timings, places, strict=True):
             kept = timing.steps[own]
@@ -35,7 +35,7 @@ class Pieces:
         self._find_slots(cells, calls[calls >= 0], np.repeat(roles, places.shape[1]))
 
     def at(self, timing: int, times: IntArray) -> IntArray:
-        """The numbers of a strand's cuts at these times; -1 outside the steps that are kept."""
+        """The numbers of a track's cuts at these times; -1 outside the steps that are kept."""
         cuts = self._cuts[timing]
         is_inside = (times >= cuts[0]) & (times <= cuts[-1])
         return np.where(is_inside, self._firsts[timing] + cuts.searchsorted(times), -1)
@@ -45,7 +45,7 @@ class Pieces:
         begins = np.diff(cells, prepend=-1) != 0
         begins[calls] = True
         self._slots = np.cumsum(begins) - 1
-        self._cells = cells[begins]  # of each slot; a cell is one strand's step
+        self._cells = cells[begins]  # of each slot; a cell is one track's step
         counts = np.bincount(self._cells)[self._cells]
         numbers = np.arange(len(self._cells))
         firsts = np.maximum.accumulate(np.where(np.diff(self._cells, prepend=-1) != 0, numbers, 0))

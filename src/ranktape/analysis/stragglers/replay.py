@@ -24,7 +24,7 @@ _NONE = -1
 
 @dataclass(frozen=True)
 class Scenario:
-    removed: Durations  # by lane, step and kind of work, as in `Excess`. What is negative is added.
+    removed: Durations  # (tracks, steps, kinds of work), as in `Excess`; the negative is added
     evens: bool = False  # transfers, and the work within a step
 
 
@@ -35,7 +35,7 @@ class _Edges:
     transfers: IntArray | None = None  # the calls whose transfers they take; else they take no time
 
     def replayed(self) -> "_Edges":
-        """Of a long job's, few have both ends in the steps that are kept."""
+        """The edges with both ends in the steps that are kept: few, in a long job."""
         kept = (self.sources != _NONE) & (self.targets != _NONE)
         transfers = None if self.transfers is None else self.transfers[kept]
         return _Edges(self.sources[kept], self.targets[kept], transfers)
@@ -77,12 +77,12 @@ class Replay:
         transfers = _transfers(tracks, matches)
         hosts = dict(zip(self._with_host, range(len(tracks), len(timings)), strict=True))
         edges = [
-            each.replayed()
+            own.replayed()
             for index, track in enumerate(tracks)
-            for each in self._edges_of(track, index, hosts.get(index), collectives, matches)
+            for own in self._edges_of(track, index, hosts.get(index), collectives, matches)
         ]
         self._connect(edges, np.concatenate(firsts), np.append(recorded, met))
-        self._transfers = {key: np.append(it, 0)[self._carried] for key, it in transfers.items()}
+        self._transfers = {key: np.append(ns, 0)[self._carried] for key, ns in transfers.items()}
 
     def _collectives(
         self, tracks: list[RankTrack], matches: MatchedCollectives
@@ -148,7 +148,7 @@ class Replay:
         self._starts = np.append(np.full(len(recorded), -np.inf), recorded[firsts])
 
     def step_ns(self, scenarios: Sequence[Scenario]) -> FloatArray:
-        """For each, the mean time from one step to the next."""
+        """The mean time from one step to the next, shape (scenarios,)."""
         edges = len(self._pieces.linked) + len(self._carried)
         count = max(_WEIGHTS_PER_BATCH // max(edges, 1), 1)
         batches = (scenarios[first : first + count] for first in range(0, len(scenarios), count))
@@ -172,7 +172,7 @@ class Replay:
 
 
 def _transfers(tracks: list[RankTrack], matches: MatchedCollectives) -> dict[bool, FloatArray]:
-    """As they were, and evened out."""
+    """Each call's transfer time, shape (calls,), by whether the scenario evens them out."""
     calls, transfers = matches.calls, matches.transfer_ns.astype(float)
     for track in tracks:
         since = matches.latest_ns[track.calls]

@@ -1,10 +1,11 @@
-"""Puts a priced suspect into a finding."""
+"""Puts a confirmed candidate and its cost into a finding."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from ranktape.analysis.findings import Finding
+from ranktape.analysis.stragglers import thresholds
 from ranktape.analysis.stragglers.candidates import Candidate
 from ranktape.analysis.stragglers.causes import IN_OPAQUE_STEP, cause_of
 from ranktape.analysis.stragglers.evidence import Comparison, gather_evidence
@@ -20,17 +21,20 @@ _MAX_PEERS, _MAX_STEPS_LISTED = 3, 1000
 
 @dataclass(frozen=True)
 class Cost:
-    """In a step, on average."""
+    """What a candidate costs in a mean step."""
 
     cost_ns: float  # were it the only fault
-    gain_ns: float  # from mending it alone
+    gain_ns: float  # from fixing it alone
     step_ns: float
     is_replayed: bool
-    joint_gain_ns: float = 0  # from mending all the faults
+    joint_gain_ns: float = 0  # from fixing all the faults
 
     @property
     def is_hidden(self) -> bool:
-        return self.gain_ns < self.cost_ns / 2 and self.cost_ns < 0.9 * self.joint_gain_ns
+        return (
+            self.gain_ns < thresholds.HIDDEN_GAIN * self.cost_ns
+            and self.cost_ns < thresholds.HIDDEN_COST * self.joint_gain_ns
+        )
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class ComparedJob:
     peers: Peers
 
     def who(self, candidate: Candidate) -> tuple[str, bool]:
-        """Also says whether that is a plural."""
+        """The culprits in words, and whether that is a plural."""
         tracks, ranks = self.matrix.tracks, self.matrix.ranks(candidate.tracks)
         owners = np.array([track.process_id for track in tracks])
         if set(owners[candidate.tracks]) & set(owners[~candidate.tracks]) or not ranks:
@@ -55,7 +59,7 @@ class ComparedJob:
         return named_ranks(ranks) + places, len(ranks) > 1
 
     def _devices_or_pids(self, candidate: Candidate, ranks: list[int]) -> tuple[str, bool]:
-        tracks = [self.matrix.tracks[it] for it in np.flatnonzero(candidate.tracks)]
+        tracks = [self.matrix.tracks[index] for index in np.flatnonzero(candidate.tracks)]
         pids = {self.breakdown.processes[track.process_id]["pid"] for track in tracks}
         owner = named_ranks(ranks) if ranks else f"pid {as_runs(pids)}"
         devices = {track.device for track in tracks if track.device is not None}
@@ -100,7 +104,7 @@ def describe(job: ComparedJob, candidate: Candidate, cost: Cost, is_healthy: np.
         lines.insert(len(lines) - len(found.lines), f"The slowest is {named_ranks(ranks)}:")
     if candidate.pattern == "intermittent":
         lines.insert(0, f"The slow steps are {as_runs(hit_steps)}.")
-    tracks = [matrix.tracks[it] for it in np.flatnonzero(candidate.tracks)]
+    tracks = [matrix.tracks[index] for index in np.flatnonzero(candidate.tracks)]
     return Finding(
         "straggler",
         job.matrix.ranks(candidate.tracks),
@@ -149,32 +153,40 @@ def _delay(job: ComparedJob, candidate: Candidate, cost: Cost) -> str:
         return f"{who} alone would add {delay} to a step."
     if hit == steps:
         return f"{who} delay{ending} every step by {delay}, {share}."
-    each = duration(cost.cost_ns * steps / hit)
-    return f"{who} delay{ending} {hit:,} of {steps:,} steps by {each} each, {share}."
+    pause = duration(cost.cost_ns * steps / hit)
+    return f"{who} delay{ending} {hit:,} of {steps:,} steps by {pause} each, {share}."
 
 
 def _without(cost: Cost) -> str:
-    alone, joint = (duration(cost.step_ns - it) for it in (cost.gain_ns, cost.joint_gain_ns))
+    alone, joint = (duration(cost.step_ns - gain) for gain in (cost.gain_ns, cost.joint_gain_ns))
     if cost.is_hidden:
         return f"Another fault hides much of that. Without them all a step would take {joint}."
     rest = (
-        f", and without all the faults {joint}" if cost.joint_gain_ns > 1.1 * cost.gain_ns else ""
+        f", and without all the faults {joint}"
+        if cost.joint_gain_ns > thresholds.NOTABLE_JOINT_GAIN * cost.gain_ns
+        else ""
     )
     return f"Without it a step would take {alone}{rest}."
 
 
 def _own_time(job: ComparedJob, candidate: Candidate) -> str:
     usual, extra = (
-        it[candidate.hits].mean() for it in (candidate.excess.usual_total, candidate.excess.total)
+        times[candidate.hits].mean()
+        for times in (candidate.excess.usual_total, candidate.excess.total)
     )
     if job.matrix.is_opaque:
         return f"A slow step takes {duration(usual + extra)}, against the peers' {duration(usual)}."
     by_phase = candidate.excess.by_phase[candidate.hits].mean(axis=0)
-    large = [it for it in np.argsort(-by_phase) if by_phase[it] > extra / 10]
-    parts = ", ".join(f"{WORK[it]} +{duration(by_phase[it])}" for it in large)
-    where = (
-        " on the host" if candidate.excess.is_mostly_on_host(candidate.hits) else " on the GPU"
-    ) * job.matrix.on_gpu
+    large = [
+        phase
+        for phase in np.argsort(-by_phase)
+        if by_phase[phase] > thresholds.MIN_PART_NAMED * extra
+    ]
+    parts = ", ".join(f"{WORK[phase]} +{duration(by_phase[phase])}" for phase in large)
+    where = ""
+    if job.matrix.on_gpu:
+        is_on_host = candidate.excess.is_mostly_on_host(candidate.hits)
+        where = " on the host" if is_on_host else " on the GPU"
     return (
         f"Own time{where}, without waits: {duration(usual + extra)} in a slow step, "
         f"against the peers' {duration(usual)}{f' ({parts})' if parts else ''}."
@@ -186,7 +198,7 @@ def _lateness(job: ComparedJob, candidate: Candidate) -> list[str]:
     if candidate.pattern != "constant" or not job.peers.has_calls:
         return []
     rows = np.concatenate(
-        [matrix.calls_of(int(it), matches) for it in np.flatnonzero(candidate.tracks)]
+        [matrix.calls_of(int(index), matches) for index in np.flatnonzero(candidate.tracks)]
     )
     collectives = matches.collective
     entered = np.intersect1d(collectives[rows], collectives[matches.is_last])

@@ -16,7 +16,7 @@ class Sheet:
 
 @dataclass(frozen=True)
 class Block:
-    """Of the summary. Without `columns`, each row is a name and its value."""
+    """A part of the summary. Without `columns`, each row is a name and its value."""
 
     title: str
     rows: dict[str, Any]

@@ -11,20 +11,29 @@ class StepSource:
     is_guess: bool = False  # taken from what repeats
     has_phases: bool = True  # false if a step is one call whose phases and waits are not recorded
     lacks_lead_in: bool = False  # the first step starts with its range, so it has no data loading
+    is_on_gpu: bool = False  # a kernel marks each step
+    marked_by: str = ""  # what the steps' `name` names, if it is worth showing
+    stands_in: str = ""  # what the steps are, where they are found for lack of an optimizer
 
 
 STEP_SOURCES = {
     source.name: source
     for source in (
         StepSource("optimizer", ends_with_work=True, is_numbered=True),
-        StepSource("backward", ends_with_work=True, is_numbered=True),
-        StepSource("data", ends_with_work=True, is_numbered=True),
-        StepSource("forward", ends_with_work=True, is_numbered=True),
-        StepSource("tensorflow", ends_with_work=True, is_numbered=True, has_phases=False),
+        StepSource("backward", ends_with_work=True, is_numbered=True, stands_in="backward passes"),
+        StepSource("data", ends_with_work=True, is_numbered=True, stands_in="batches"),
+        StepSource("forward", ends_with_work=True, is_numbered=True, stands_in="forward calls"),
+        StepSource(
+            "tensorflow",
+            ends_with_work=True,
+            is_numbered=True,
+            has_phases=False,
+            marked_by="TensorFlow's",
+        ),
         StepSource("profiler", is_numbered=True),
-        StepSource("range", lacks_lead_in=True),
-        StepSource("pattern", is_guess=True),
-        StepSource("kernel", is_guess=True),
+        StepSource("range", lacks_lead_in=True, marked_by="the range"),
+        StepSource("pattern", is_guess=True, marked_by="the range"),
+        StepSource("kernel", is_guess=True, marked_by="the kernel", is_on_gpu=True),
     )
 }
 

@@ -17,6 +17,7 @@ from ranktape.analysis.digest import (
 )
 from ranktape.analysis.kinds import EMPTY, OpensAt, Tone, kind_named
 from ranktape.analysis.report import FindingRow, Report, StepFacts
+from ranktape.model.steps.sources import step_source
 from ranktape.render import compute_text, timing_text
 from ranktape.render.advice_text import saved_time, saving
 from ranktape.render.verdict_text import DAMAGE_WARNING
@@ -96,7 +97,7 @@ def key_figures(report: Report) -> Iterator[Figure]:
 
 def _step_figures(report: Report, steps: StepFacts) -> Iterator[Figure]:
     step_ms = steps["mean_ms"]
-    label = "Guessed step" if steps["source"] in ("pattern", "kernel") else "Mean step"
+    label = "Guessed step" if step_source(steps["source"]).is_guess else "Mean step"
     yield Figure(label, duration(step_ms * 1e6), f"over {counted(steps['timed'], 'step')}")
     for fault in report["findings"]:
         if cost_ms := fault["cost_ms_per_step"]:

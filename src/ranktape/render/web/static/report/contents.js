@@ -10,16 +10,16 @@
  */
 
 /**
- * @typedef {{lane: number, is_culprit: boolean, mean_ms: number, worst_ms: number, step: number}} Latest
+ * @typedef {{track: number, is_culprit: boolean, mean_ms: number, worst_ms: number, step: number}} Latest
  * @typedef {object} Lateness
  * @property {number} height Lanes in a row.
  * @property {{name: string, is_culprit: boolean}[]} rows
  * @property {number[][]} late_ms
- * @property {number[][]} lane Of each cell's worst; a key of `lanes`.
+ * @property {number[][]} track Of each cell's worst; a key of `tracks`.
  * @property {number[][]} step Likewise, of `steps`.
  * @property {string[][]} phase
  * @property {Latest[]} latest
- * @property {Record<number, {name: string, rank: number | null}>} lanes
+ * @property {Record<number, {name: string, rank: number | null}>} tracks
  * @property {Record<number, [number: number, start: number, end: number]>} steps
  */
 

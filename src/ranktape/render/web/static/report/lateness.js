@@ -18,13 +18,13 @@ const MOST_LABELS = 16;
 
 /** @param {Lateness} late @param {Steps} steps @param {boolean} isServed */
 export function mountLateness(late, steps, isServed) {
-  /** @param {number} lane @param {number} step */
-  const address = (lane, step) => {
-    const [{ rank }, [, start, end]] = [late.lanes[lane], late.steps[step]];
+  /** @param {number} track @param {number} step */
+  const address = (track, step) => {
+    const [{ rank }, [, start, end]] = [late.tracks[track], late.steps[step]];
     return `./#t=${start},${end}${rank === null ? "" : `&ranks=${rank}`}`;
   };
   /** @param {{x: number, y: number}} cell */
-  const open = ({ x, y }) => location.assign(address(late.lane[y][x], late.step[y][x]));
+  const open = ({ x, y }) => location.assign(address(late.track[y][x], late.step[y][x]));
   const height = Math.min(Math.max(30 * late.rows.length, 110), 384);
   addChart(
     {
@@ -39,14 +39,14 @@ export function mountLateness(late, steps, isServed) {
   /** @param {Latest} it */
   const worstStep = (it) => {
     const text = number(late.steps[it.step][0]);
-    return isServed ? element("a", { href: address(it.lane, it.step) }, text) : text;
+    return isServed ? element("a", { href: address(it.track, it.step) }, text) : text;
   };
   /** @type {Column<Latest>[]} */
   const columns = [
     {
       title: "Latest",
-      value: (it) => late.lanes[it.lane].name,
-      show: (it) => ownerName({ ...late.lanes[it.lane], ...it }),
+      value: (it) => late.tracks[it.track].name,
+      show: (it) => ownerName({ ...late.tracks[it.track], ...it }),
       isText: true,
     },
     numeric("Mean ms", (it) => it.mean_ms, signed),
@@ -73,7 +73,7 @@ function heatMap(late, steps, height, isServed) {
   /** @param {number} y @param {number} x */
   const describe = (y, x) => {
     const ms = late.late_ms[y][x];
-    const who = escaped(late.lanes[late.lane[y][x]].name);
+    const who = escaped(late.tracks[late.track[y][x]].name);
     const what = ms > 0 ? `${figure(ms)} ms late, most in ${late.phase[y][x]}` : "not late";
     const hint = isServed ? "<br>Click to open the timeline there" : "";
     return `<b>${who}, step ${late.steps[late.step[y][x]][0]}</b><br>${what}${hint}`;

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ranktape.app.messages import say, say_caveats
-from ranktape.cli.resources import workers_from
+from ranktape.parallel import Workers
 from ranktape.runformat.naming import run_folder
 from ranktape.util.errors import RanktapeError
 
@@ -34,14 +34,15 @@ FILE_NAMES = {
 
 
 class Outputs:
-    def __init__(self, options: argparse.Namespace, reports: list[str]) -> None:
-        self._options = options
+    def __init__(self, options: argparse.Namespace, reports: list[str], workers: Workers) -> None:
+        self._options, self._workers = options, workers
         self.folder = Path(options.output_path)
         self._events = None if options.suppress_tb_files else self.folder / options.tb_dir
         wanted = [(report, format_) for report in reports for format_ in options.formats or ["csv"]]
-        wanted += [("model_data", "json")] * options.dump_model_data
+        if options.dump_model_data:
+            wanted.append(("model_data", "json"))
         self._files = {
-            domain: {it: self._path(domain, *it) for it in wanted}
+            domain: {output: self._path(domain, *output) for output in wanted}
             for domain in [domain for domain in options.domains if domain != "all"] or [None]
         }
         self._has_flops = "flops" in reports
@@ -88,7 +89,7 @@ class Outputs:
         with (
             ShownProgress(sys.stderr) as progress,
             open_for_analysis(
-                [_input(it) for it in inputs], progress=progress, workers=workers_from(options)
+                list(map(_input, inputs)), progress=progress, workers=self._workers
             ) as run,
         ):
             say_caveats(run)
@@ -171,8 +172,10 @@ def _input(given: str) -> str:
 def _iterations(profile: "Profile") -> str:
     if not profile.mark:
         return "no steps were found, so the run is one iteration. Name what ends one with --key_op"
-    source, name = profile.mark
-    ending = f"with `{name[:80]}`" if name != "step" or source == "range" else "with each step"
-    guess = ", which is a guess; set --key_op" if source in ("pattern", "kernel") else ""
+    from ranktape.model.steps.sources import step_source
+
+    source, name = step_source(profile.mark[0]), profile.mark[1]
+    ending = f"with `{name[:80]}`" if name != "step" or source.marked_by else "with each step"
+    guess = ", which is a guess; set --key_op" if source.is_guess else ""
     counted = f"iterations {profile.first} to {profile.last} of 0 to {profile.total - 1}"
     return f"{counted} are counted. They end {ending}{guess}"
