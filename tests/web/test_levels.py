@@ -98,14 +98,14 @@ def test_a_call_that_a_rank_never_entered_is_a_wait_and_one_alone_is_not_split()
 
 def test_each_straggler_links_to_a_step_in_which_it_is_slow():
     with ranktape.open(simulated()[1]) as run:
-        grid = Analysis(run).matrix
+        matrix = Analysis(run).matrix
         findings = [
-            Finding("straggler", [rank], "", details={"steps": [int(grid.numbers[place])]})
+            Finding("straggler", [rank], "", details={"steps": [int(matrix.numbers[place])]})
             for rank, place in ((2, 1), (3, 4))
         ]
-        places, links = find_places(run, 0, grid, findings, [])
+        places, links = find_places(run, 0, matrix, findings, [])
 
     linked = [next(it for it in places if it.id == link) for link in links["findings"]]
     assert [it.ranks for it in linked] == [[2], [3]]
-    for place, step in zip(linked, grid.numbers[[1, 4]], strict=True):
+    for place, step in zip(linked, matrix.numbers[[1, 4]], strict=True):
         assert f"(no. {step}," in place.title

@@ -207,8 +207,8 @@ def test_the_size_is_bounded_and_the_worst_is_kept(ranks, steps, samples):
     late_ms = np.array(lateness["late_ms"])
     assert late_ms.shape[0] <= 128 and late_ms.shape[1] <= 256
     y, x = np.unravel_index(late_ms.argmax(), late_ms.shape)
-    lane, step = (str(lateness[it][y][x]) for it in ("lane", "step"))
-    assert (lateness["lanes"][lane]["rank"], lateness["steps"][step][0]) == late
+    track, step = (str(lateness[key][y][x]) for key in ("track", "step"))
+    assert (lateness["tracks"][track]["rank"], lateness["steps"][step][0]) == late
     assert late_ms.max() == pytest.approx(8, abs=1)
     charts = contents["metrics"]["charts"]
     assert len(charts) == 48 and max(len(it["all"]["bins"]) for it in charts) <= 201

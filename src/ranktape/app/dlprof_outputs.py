@@ -75,7 +75,7 @@ class Outputs:
         """`is_reported` if the advice has been printed already."""
         from ranktape.app.opening import open_for_analysis
         from ranktape.compat.dlprof.profile import Profile, Request
-        from ranktape.compat.dlprof.text import write_outline
+        from ranktape.compat.dlprof.text import write_summary
         from ranktape.render.progress import ShownProgress
 
         options, is_quiet = self._options, self._options.verbosity == "quiet"
@@ -103,9 +103,9 @@ class Outputs:
             progress.begin("Summarising", 0)
             self._write_events(profile)
             lacks_flops = self._has_flops and not any(node["flops"] for node in profile.nodes)
-            outline = None if is_quiet or is_reported else profile.analysis.report()
-        if outline:
-            write_outline(outline, sys.stdout)
+            report = None if is_quiet or is_reported else profile.analysis.report()
+        if report:
+            write_summary(report, sys.stdout)
         if profile.lost_key_op:
             say(
                 f"the key op {profile.lost_key_op} was not found. Give a range's name, or an Op ID."

@@ -20,9 +20,9 @@ _WORK = """select (select count(*) from kernels) + count(end_ns) filter (
 def overwrite_with(loaded: InputSet, job: Job, part: Part) -> bool:
     """Whether `job` holds enough to replace anything, be it an export."""
     parts = replaced_parts(loaded.jobs, job)
-    earlier = [each for each in loaded.jobs if each.launches[0].part in parts]
+    earlier = [other for other in loaded.jobs if other.launches[0].part in parts]
     if not _holds_work(loaded, job, earlier):
-        if any(each.start_ns < job.start_ns for each in loaded.jobs):
+        if any(other.start_ns < job.start_ns for other in loaded.jobs):
             say("-f: this job did no work, so the earlier ones stay. `--job` opens them.")
         return False
     try:
@@ -30,10 +30,10 @@ def overwrite_with(loaded: InputSet, job: Job, part: Part) -> bool:
     except OSError as error:
         say(f"-f: the earlier jobs stay, since {error.filename} gave: {error.strerror}.")
         return True
-    loaded.jobs = [each for each in loaded.jobs if each not in earlier]
-    for it in earlier[-_MAX_NAMED:]:
-        began = datetime.datetime.fromtimestamp(it.start_ns / 1e9)
-        say(f"-f removed the job of {began:%Y-%m-%d %H:%M:%S}: {it.launches[0].command[:200]}")
+    loaded.jobs = [other for other in loaded.jobs if other not in earlier]
+    for removed in earlier[-_MAX_NAMED:]:
+        began = datetime.datetime.fromtimestamp(removed.start_ns / 1e9)
+        say(f"-f removed the job of {began:%Y-%m-%d %H:%M:%S}: {removed.launches[0].command[:200]}")
     if len(earlier) > _MAX_NAMED:
         say(f"-f also removed the {len(earlier) - _MAX_NAMED} before those.")
     return True
@@ -51,7 +51,7 @@ def _holds_work(loaded: InputSet, job: Job, earlier: list[Job]) -> bool:
     if was_cut_short or any(map(_has_steps, earlier)) or not events:
         return False
     # Operators alone may be all that this program ever leaves, or just its start.
-    return work > 0 or all(2 * events >= _counts(loaded, each)[1] for each in earlier)
+    return work > 0 or all(2 * events >= _counts(loaded, other)[1] for other in earlier)
 
 
 def _has_steps(job: Job) -> bool:

@@ -30,7 +30,9 @@ def outline(parser: argparse.ArgumentParser) -> Command:
     for action in parser._actions:
         meaning = getattr(action, "full_help", action.help)
         if isinstance(action, argparse._SubParsersAction):
-            commands += [outline(it) for it in action.choices.values() if it.description]
+            commands += [
+                outline(command) for command in action.choices.values() if command.description
+            ]
         elif meaning != argparse.SUPPRESS:
             default = f"default: {str(action.default).lower()}" if action.default else ""
             arguments.append(_argument(action, meaning % vars(action) if meaning else default))

@@ -29,7 +29,7 @@ _VERBOSITIES = ("quiet", "minimal", "normal", "detailed", "diagnostic")
 
 def _listed(choices: Sequence[str] = ()) -> Callable[[str], list[str]]:
     def parse(text: str) -> list[str]:
-        names = [it.strip() for it in text.split(",") if it.strip()]
+        names = [name.strip() for name in text.split(",") if name.strip()]
         if choices and (unknown := [name for name in names if name.lower() not in choices]):
             raise argparse.ArgumentTypeError(f"expected {', '.join(choices)}, not {unknown[0]!r}")
         return list(dict.fromkeys(name.lower() if choices else name for name in names))
@@ -128,7 +128,8 @@ def _expand_names(options: argparse.Namespace) -> None:
     """Wrappers that each record a run of their own must not share the other names either."""
     names = ("output_path", "profile_name", "tb_dir")
     has_pattern = {
-        it: bool(re.search("%[qhp]", getattr(options, it))) for it in (*names, "nsys_base_name")
+        name: bool(re.search("%[qhp]", getattr(options, name)))
+        for name in (*names, "nsys_base_name")
     }
     if has_pattern["nsys_base_name"] and not has_pattern["output_path"]:
         if not has_pattern["profile_name"]:

@@ -112,7 +112,7 @@ def refuse_an_input(path: Path, inputs: Sequence[str]) -> None:
     """A run's own export, and a report's, can be made again. Any other input would be lost."""
     from ranktape.importers.discovery import find_inputs
 
-    local = [it for it in inputs if not is_url(it)]
+    local = [given for given in inputs if not is_url(given)]
     only_forms = (forms[0] for forms in find_inputs(local).captures if len(forms) == 1)
     if path.resolve() in (only_form.resolve() for only_form in only_forms):
         raise RanktapeError(f"{path} is one of the inputs. Give -o another path.")

@@ -16,7 +16,7 @@ from ranktape.util.errors import RanktapeError
 
 def _settings(path: str | None, image: str | None = None) -> Settings:
     values = {
-        key: it for given in (read_objects(path) if path else []) for key, it in given.items()
+        key: value for given in (read_objects(path) if path else []) for key, value in given.items()
     }
     try:
         settings = from_values(values)
@@ -57,7 +57,7 @@ def inject(options: argparse.Namespace) -> int:
         def change(pod: Object) -> Object:
             pods.append(injected := injection.inject(pod, settings, read_flags))
             said = [*_pitfalls(given, pod, settings), *injected.warnings]
-            warnings.update(dict.fromkeys(f"{name}: {it}" for it in said))
+            warnings.update(dict.fromkeys(f"{name}: {warning}" for warning in said))
             return injected.pod
 
         name = path

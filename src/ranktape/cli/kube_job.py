@@ -30,7 +30,7 @@ _STATES = {
 
 
 def _find(options: argparse.Namespace, waits: bool = False) -> tuple[Kubectl, list[Pod]]:
-    given = {it: getattr(options, it) for it in ("namespace", "context", "kubeconfig")}
+    given = {name: getattr(options, name) for name in ("namespace", "context", "kubeconfig")}
     kubectl, has_said = Kubectl({name: value for name, value in given.items() if value}), False
     while True:
         try:

@@ -21,6 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     # As in nsys, the range may be named here and asked for by `start -c nvtx`.
     collecting = collecting_from(options)
-    unrecorded = tuple(it for it in collecting.unrecorded if not it.startswith("--nvtx-capture"))
+    unrecorded = tuple(
+        line for line in collecting.unrecorded if not line.startswith("--nvtx-capture")
+    )
     waiting = replace(collecting, starts_later=True, delay_s=0, unrecorded=unrecorded)
     return run_job(options, replace(waiting, named_range=options.nvtx_capture))

@@ -115,7 +115,11 @@ def _ended_like_ctrl_c(received: list[int]) -> Iterator[None]:
     )
     numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
     usual = (signal.SIG_DFL, signal.default_int_handler)
-    before = {it: signal.signal(it, interrupt) for it in numbers if signal.getsignal(it) in usual}
+    before = {
+        number: signal.signal(number, interrupt)
+        for number in numbers
+        if signal.getsignal(number) in usual
+    }
     try:
         yield
     except Exception:

@@ -74,7 +74,9 @@ def _steer_all(options: argparse.Namespace, request: dict[str, Any]) -> int:
         raise RanktapeError(f"{where}. Give -o the output that the job was launched with.")
 
     timeout_s, request = options.timeout or _TIMEOUT_S, request | {"is_broadcast": True}
-    answers = [it for run in sorted(runs) for it in broadcast.send_to_all(run, request, timeout_s)]
+    answers = [
+        answer for run in sorted(runs) for answer in broadcast.send_to_all(run, request, timeout_s)
+    ]
     answers += [
         (session_facts.name, sessions.send(session_facts.id, request, timeout_s))
         for session_facts in alone

@@ -72,7 +72,9 @@ def add_table_options(parser: argparse.ArgumentParser, noun: str, kinds: Sequenc
             option_string: Any = None,
         ) -> NoReturn:
             for kind in [kind for kind in kinds if kind.name == values] or kinds:
-                old = "".join(f" (or {it})" for it, name in OLD_NAMES.items() if name == kind.name)
+                old = "".join(
+                    f" (or {former})" for former, name in OLD_NAMES.items() if name == kind.name
+                )
                 print(f"{kind.name}{old}: {kind.title}\n    options: {usage_of(kind)}")
             parser.exit()
 
@@ -146,8 +148,10 @@ def run_tables(
     from ranktape.importers.inputs import open_inputs
     from ranktape.render.progress import ShownProgress
 
-    requests = [parse_request(it, kinds, noun) for it in _items(getattr(options, noun)) or defaults]
-    orders = [Order(*it) for it in _matched(options, requests)]
+    requests = [
+        parse_request(typed, kinds, noun) for typed in _items(getattr(options, noun)) or defaults
+    ]
+    orders = [Order(*parts) for parts in _matched(options, requests)]
     start_ns, end_ns = options.filter_time
     scope = Scope(options.per_rank, start_ns, end_ns, options.filter_nvtx)
     with ShownProgress(sys.stderr) as progress:

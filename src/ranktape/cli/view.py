@@ -33,14 +33,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from ranktape.app.opening import open_for_analysis
     from ranktape.render.progress import ShownProgress
     from ranktape.viewer.server import listen, serve
     from ranktape.viewer.viewing import Viewing
 
+    workers, chosen = workers_from(options), (options.inputs, options.job, options.step_range)
     with listen(options.port) as listener:
         with ShownProgress(sys.stderr) as progress:
             viewing = Viewing(
-                options.inputs, options.job, options.step_range, progress, workers_from(options)
+                lambda shown: open_for_analysis(*chosen, shown, workers), *chosen, progress, workers
             )
         with contextlib.closing(viewing):
             with viewing.using() as indexer, indexer.timeline.lock:

@@ -32,7 +32,7 @@ def _tracks(timeline: Timeline, question: Question) -> dict[int, list[str] | Non
     """A rank that left no trace has an id too, but nothing to show."""
     known = {str(size): size for size in timeline.sizes}
     chosen = question["tracks"].items()
-    return {known[it]: keys and list(map(str, keys)) for it, keys in chosen if it in known}
+    return {known[key]: keys and list(map(str, keys)) for key, keys in chosen if key in known}
 
 
 def _rows(indexer: Indexer, question: Question) -> Any:

@@ -56,7 +56,7 @@ def serve(viewing: Viewing, listener: socket.socket, token: str, hosts: Collecti
 
 def _application(viewing: Viewing) -> Starlette:
     def page(_: Request) -> Response:
-        names = [os.path.basename(os.path.abspath(it)) for it in viewing.inputs]
+        names = [os.path.basename(os.path.abspath(given)) for given in viewing.inputs]
         title = names[0] + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")
         html = assets.render("viewer.html", title=title).encode(errors="replace")
         return HTMLResponse(html, headers=_HEADERS)

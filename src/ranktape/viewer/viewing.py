@@ -5,13 +5,13 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ranktape.analysis.timeline.indexer import Indexer
 from ranktape.analysis.timeline.timeline import Timeline
-from ranktape.app.opening import open_for_analysis
 from ranktape.parallel import Workers
+from ranktape.store.run import Run
 from ranktape.util.errors import RanktapeError
 from ranktape.util.progress import Progress
 from ranktape.util.scratch import temporary_folder
@@ -23,13 +23,15 @@ _QUERY_BYTES = 300 * 10**6  # beyond it, DuckDB works on the disk
 class Viewing:
     def __init__(
         self,
+        open_run: Callable[[Progress], Run],
         inputs: list[str],
         job: str | None,
         step_range: str | None,
         progress: Progress,
         workers: Workers | None = None,
     ) -> None:
-        self._workers = workers or Workers()
+        """`open_run` opens the inputs as they are by then. The report is given the same options."""
+        self._open_run, self._workers = open_run, workers or Workers()
         self.inputs, self._job, self._step_range = inputs, job, step_range
         self._scratch = temporary_folder()
         self._reporter: subprocess.Popen[str] | None = None
@@ -39,7 +41,7 @@ class Viewing:
         self._current = self._open(progress)
 
     def _open(self, progress: Progress) -> Indexer:
-        run = open_for_analysis(self.inputs, self._job, self._step_range, progress, self._workers)
+        run = self._open_run(progress)
         run.limit_memory(_QUERY_BYTES)
         indexer = Indexer(Timeline(run))
         self._users[indexer] = 0
@@ -53,7 +55,7 @@ class Viewing:
 
     @contextlib.contextmanager
     def using(self) -> Iterator[Indexer]:
-        """One that a refresh replaced is closed when its last request ends."""
+        """The current timeline. One that a refresh replaced closes after its last request."""
         with self._changing:
             indexer = self._current
             self._users[indexer] += 1

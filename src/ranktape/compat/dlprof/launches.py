@@ -73,9 +73,11 @@ def _items(text: str) -> list[object]:
 
 
 def _dtypes(text: str) -> str:
-    return "; ".join(str(it) for it in _items(text) if it)
+    return "; ".join(str(item) for item in _items(text) if item)
 
 
 def _shapes(text: str) -> str:
     """`[[32,3],[],[6]]` gives `<32, 3>; <6>`."""
-    return "; ".join(str(it) for it in _items(text) if it).translate(str.maketrans("[]", "<>"))
+    return "; ".join(str(item) for item in _items(text) if item).translate(
+        str.maketrans("[]", "<>")
+    )

@@ -83,7 +83,7 @@ class Profile:
         """The chosen iterations of each process. The last lasts until its GPU is done."""
         stop = None if self.last == self.total - 1 else self.last + 1
         places = {key: turns.numbers[self.first : stop] for key, turns in self._iterations.items()}
-        return {key: self._iterations[key].spans[it] for key, it in places.items() if len(it)}
+        return {key: self._iterations[key].spans[own] for key, own in places.items() if len(own)}
 
     @property
     def iteration_ns(self) -> np.ndarray:
@@ -140,6 +140,6 @@ def _chosen_workers(run: Run, ranks: tuple[int, ...]) -> list[Worker]:
 def _check_domains(run: Run, wanted: tuple[str, ...]) -> None:
     query = "select distinct coalesce(domain, 'default') from ranges where kind = 'nvtx' order by 1"
     known = [name for (name,) in run.sql(query)] if wanted else []
-    if missing := [it for it in wanted if it not in known]:
+    if missing := [name for name in wanted if name not in known]:
         others = f"Choose from {', '.join(known[:20])}" if known else "Leave out --domains"
         raise RanktapeError(f"there is no NVTX domain {missing[0]} in the input. {others}.")

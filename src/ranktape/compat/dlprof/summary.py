@@ -59,7 +59,10 @@ def _shares(profile: Profile) -> Block:
             "Wall Clock Time (ns)": round(times.sum()),
             "Tensor Core Kernel Utilization %": 100 * (using_ns or 0) / (eligible_ns or 1),
             "GPU Utilization %": percents[0] + percents[1],
-            **{f"{name} Duration %": it for name, it in zip(SHARES, percents, strict=True)},
+            **{
+                f"{name} Duration %": percent
+                for name, percent in zip(SHARES, percents, strict=True)
+            },
         },
     )
 

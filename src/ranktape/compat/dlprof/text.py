@@ -13,7 +13,7 @@ from ranktape.render.compute_text import compute_blocks
 from ranktape.render.verdict_text import verdict_blocks
 
 
-def write_outline(report: Report, out: TextIO) -> None:
+def write_summary(report: Report, out: TextIO) -> None:
     def blocks(_width: int) -> Iterator[RenderableType]:
         if report["findings"]:
             yield from verdict_blocks(report)
@@ -21,8 +21,8 @@ def write_outline(report: Report, out: TextIO) -> None:
             yield Text(no_advice(report))
         yield from advice_blocks(report["advice"])
         yield from compute_blocks(report["compute"])
-        for it in report["diagnostics"]:
-            if it["severity"] == "warning":
-                yield plain(f"{it['message']}. {it['remedy']}", "yellow")
+        for diagnostic in report["diagnostics"]:
+            if diagnostic["severity"] == "warning":
+                yield plain(f"{diagnostic['message']}. {diagnostic['remedy']}", "yellow")
 
     write_blocks(blocks, out)

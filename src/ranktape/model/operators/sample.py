@@ -63,10 +63,10 @@ class Sample:
             plan.workers,
             self._timed,
             self.rules,
-            prefix=f"{schema}.",
+            prefix=f"{schema}.sampled_",
             windows=plan.partial,
         )
-        return f"{schema}."
+        return f"{schema}.sampled_"
 
 
 def take_sample(

@@ -31,10 +31,10 @@ def write_tensorboard(folder: Path, report: Report, curves: list[Curves], flag: 
 def _rank_events(curves: Curves) -> Iterator[bytes]:
     times_s = (curves.ends_ns / 1e9).tolist()
     yield events.header(times_s[0])
-    columns = [it.tolist() for it in curves.values.values()]
+    columns = [values.tolist() for values in curves.values.values()]
     for step, time_s, *values in zip(curves.steps.tolist(), times_s, *columns, strict=True):
-        known = (it for it in zip(curves.values, values, strict=True) if math.isfinite(it[1]))
-        yield events.event(time_s, step, (events.scalar(*it) for it in known))
+        known = (pair for pair in zip(curves.values, values, strict=True) if math.isfinite(pair[1]))
+        yield events.event(time_s, step, (events.scalar(*pair) for pair in known))
 
 
 def _job_events(report: Report) -> Iterator[bytes]:

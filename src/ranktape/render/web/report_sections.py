@@ -35,7 +35,7 @@ class Metrics:
 def metric_groups(charts: list[Row]) -> dict[str, Metrics]:
     def order(place: int) -> tuple[bool, list[bool]]:
         chart = charts[place]
-        return not chart["on_gpu"], [not chart["name"].startswith(it) for it in _LEADING]
+        return not chart["on_gpu"], [not chart["name"].startswith(prefix) for prefix in _LEADING]
 
     groups = {name: Metrics() for name in ("gpu", "host", "gpu_memory", "host_memory")}
     for place in sorted(range(len(charts)), key=order):

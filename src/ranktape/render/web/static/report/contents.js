@@ -12,7 +12,7 @@
 /**
  * @typedef {{track: number, is_culprit: boolean, mean_ms: number, worst_ms: number, step: number}} Latest
  * @typedef {object} Lateness
- * @property {number} height Lanes in a row.
+ * @property {number} height Tracks in a row.
  * @property {{name: string, is_culprit: boolean}[]} rows
  * @property {number[][]} late_ms
  * @property {number[][]} track Of each cell's worst; a key of `tracks`.

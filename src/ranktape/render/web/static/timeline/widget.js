@@ -7,7 +7,7 @@ import { Loader } from "ranktape/timeline/loader.js";
 import { Palette } from "ranktape/timeline/palette.js";
 import { Panel } from "ranktape/timeline/panel.js";
 import { followPointer } from "ranktape/timeline/pointer.js";
-import { paintScene } from "ranktape/timeline/scene.js";
+import { paintCanvas } from "ranktape/timeline/canvas.js";
 import { fillToolbar } from "ranktape/timeline/toolbar.js";
 import { Viewport } from "ranktape/timeline/viewport.js";
 
@@ -234,7 +234,7 @@ export class Widget extends EventTarget {
     const near = this.#linesWithin(LOOK_AHEAD);
     loader.keepUp(view, near);
     this.labels.show(near, this.open, this.culprits);
-    paintScene(this, this.#linesWithin(0));
+    paintCanvas(this, this.#linesWithin(0));
     this.#span.textContent = `${duration(view.length)} in view`;
     this.#notice.textContent = this.#trouble(near);
     if (!loader.isBusy) {

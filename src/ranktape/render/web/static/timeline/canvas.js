@@ -10,7 +10,7 @@ import { paintRuler, RULER, ticksOf } from "ranktape/timeline/ruler.js";
 /** @import { Widget } from "ranktape/timeline/widget.js" */
 
 /** @param {Widget} widget @param {Line[]} lines Those in sight. */
-export function paintScene(widget, lines) {
+export function paintCanvas(widget, lines) {
   const { canvas, context, view, palette, scroller } = widget;
   const height = scroller.clientHeight + RULER;
   canvas.width = Math.round(view.width * devicePixelRatio);
