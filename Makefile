@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 NATIVE := $(shell find native tests benchmarks -name '*.cpp' -o -name '*.[ch]')
 NEVER_IMPORTED := /(tests|jedi|pip)/
 
-.PHONY: venv demo test slow-test golden lint format docs picture dist dist-check pin bench accuracy gpu-check
+.PHONY: venv demo quick test slow-test golden lint format docs picture dist dist-check pin bench accuracy gpu-check
 
 demo: $(INSTALLED)
 	GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1 $(BIN)/ranktape profile -o demo -f true \
@@ -13,13 +13,17 @@ demo: $(INSTALLED)
 
 venv: $(INSTALLED)
 
+quick: $(INSTALLED)
+	$(BIN)/python -m compileall -q src
+	$(BIN)/pytest --numprocesses $(shell nproc) --dist worksteal -m 'quick and not slow'
+
 # Compiled first, since where Python may write no bytecode each command of a test would do that.
 test: $(INSTALLED)
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses auto
 
 slow-test: $(INSTALLED)
-	.ci/install-peers jax triton
+	.ci/install-peers jax triton torch-2.5 torch-1.10
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses auto -m slow
 

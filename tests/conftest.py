@@ -30,12 +30,12 @@ _LONGEST = (
     *("gpu/test_checks", "record/test_kills", "captures/test_corpus", "verdict/test_real_jobs"),
     *("verdict/test_published", "verdict/test_stops", "gpu/test_metrics", "pytorch/"),
     *("web/test_timeline", "windows/", "record/", "gpu/", "export/", "web/test_report_page"),
-    *("captures/", "verdict/test_simulated_jobs", "native/", "sources/", "operators/"),
+    *("golden/", "captures/", "verdict/test_simulated_jobs", "native/", "sources/", "operators/"),
 )
 # These only compute, so a busy machine cannot change what they find.
 _UNTIMED = (
     *("captures/", "compute/", "export/", "operators/", "output/", "stats/", "store/"),
-    *("faults/", "fuzz/"),
+    *("faults/", "fuzz/", "golden/"),
     *("gpu/test_replay", "verdict/test_published", "verdict/test_simulated_jobs"),
 )
 
@@ -62,6 +62,21 @@ def pytest_xdist_auto_num_workers():
     if "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ or not hasattr(os, "sched_getaffinity"):
         return None
     return len(os.sched_getaffinity(0)) + 1
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pycollect_makeitem():
+    """Turns `slow_except(PATTERN, ...)` into `slow` on the cases whose ids match no pattern."""
+    cases = yield
+    if isinstance(cases, list) and cases and (mark := cases[0].get_closest_marker("slow_except")):
+        slow = set(cases)
+        for pattern in mark.args:
+            kept = {case for case in cases if re.search(pattern, case.callspec.id)}
+            assert kept, f"no case of {cases[0].originalname} matches {pattern!r}"
+            slow -= kept
+        for case in slow:
+            case.add_marker("slow")
+    return cases
 
 
 @pytest.hookimpl(trylast=True)

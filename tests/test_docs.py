@@ -1,11 +1,14 @@
 import re
 import runpy
 
+import pytest
 from support.commands import ROOT
 from support.manual import PAGES
 
 from ranktape.cli.main import build_parser
 from ranktape.diagnostics import CATALOG
+
+pytestmark = pytest.mark.quick
 
 
 def test_generated_pages_are_current():

@@ -114,6 +114,7 @@ def follow(page, skipped, first_on_path=BIN):
     return said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "launcher", ["forked", pytest.param("torchrun", marks=pytest.mark.release)]
 )

@@ -9,6 +9,8 @@ from support.verdicts import report_on
 
 from ranktape.render.report_text import write_report
 
+pytestmark = pytest.mark.quick
+
 
 def about(ms):
     return pytest.approx(ms, rel=0.05)

@@ -26,6 +26,7 @@ def test_each_fault_of_a_cpu_job_is_advised_on():
     assert "waits for its data loader" in said
 
 
+@pytest.mark.slow
 def test_a_healthy_cpu_job_gets_none_even_with_a_gpus_debug_variable():
     _, advice = advice_for(env={"CUDA_LAUNCH_BLOCKING": "1", "NCCL_DEBUG": "TRACE"})
     assert not advice

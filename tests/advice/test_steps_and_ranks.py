@@ -4,6 +4,9 @@ from simulation import Fault
 from support.captures import corpus, write_trace
 from support.verdicts import report_on, simulated
 
+pytestmark = pytest.mark.quick
+
+
 pytestmark = pytest.mark.usefixtures("shared_cache")
 
 

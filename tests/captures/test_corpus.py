@@ -48,6 +48,14 @@ def test_every_stored_answer_is_among_the_cases():
     assert {path.parents[1].name for path in answers} == {f"nsys_{it}" for it in NSYS_CASES}
 
 
+@pytest.mark.slow_except(
+    "2021_old_schema",
+    "2023_one_kernel",
+    "2025_graph_small",
+    "2025_graph_level",
+    "2rank_nccl_after",
+    "2026_windows",
+)
 @pytest.mark.parametrize("case", NSYS_CASES)
 def test_stored_answers(case):
     answers = list(corpus(f"nsys_{case}").glob("expected/*.csv"))
@@ -58,6 +66,7 @@ def test_stored_answers(case):
         assert (ours[0], sorted(ours)) == (theirs[0], sorted(theirs)), path.stem
 
 
+@pytest.mark.slow_except("2026_windows")
 @pytest.mark.parametrize("case", ["2020_jacobi_2gpu", "2025_transformer_step", "2026_windows"])
 def test_other_reports_against_nsys(case):
     file = unpacked(f"nsys_{case}")
@@ -72,6 +81,7 @@ def test_other_reports_against_nsys(case):
     assert_same_tables(our_tables(names, corpus(f"nsys_{case}")), answers)
 
 
+@pytest.mark.slow_except("2022_mnist_baseline")
 @pytest.mark.parametrize("case", ["2020_jacobi_2gpu", "2022_mnist_baseline", "2rank_nccl_before"])
 def test_rules_against_nsys(case):
     file = unpacked(f"nsys_{case}")
@@ -85,6 +95,7 @@ def test_rules_against_nsys(case):
     assert_same_tables(our_tables(names, corpus(f"nsys_{case}"), command="analyze"), answers)
 
 
+@pytest.mark.slow_except("options0")
 @pytest.mark.parametrize(
     "options",
     [
@@ -103,6 +114,7 @@ def test_filters_and_units_against_nsys(options):
     assert_same_tables(our_tables(names, corpus("nsys_2022_mnist_baseline"), *options), answers)
 
 
+@pytest.mark.slow_except("2_of_128_ranks", "ddp_nccl_args", "mi300_ddp")
 @pytest.mark.parametrize("case", KINETO_COUNTS)
 def test_pytorch_event_counts(case):
     counts = dict(rows(COUNTS, corpus(f"kineto_{case}")))
@@ -150,6 +162,7 @@ def everything(capture):
     return reports | rules | stored
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["nsys_2rank_nccl_after", "nsys_2025_graph_nodes"])
 def test_shuffling_an_export_changes_nothing(case):
     file = unpacked(case)
@@ -171,6 +184,7 @@ def test_shuffling_a_trace_changes_nothing():
     assert everything("trace.json") == before
 
 
+@pytest.mark.slow
 def test_a_file_cut_in_half_keeps_its_rank():
     shutil.copytree(corpus("kineto_dlrm_8rank"), "job", copy_function=shutil.copyfile)
     [victim] = Path("job").glob("worker3_*")

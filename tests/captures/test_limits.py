@@ -43,6 +43,7 @@ def test_long_names_in_an_export_are_cut():
     assert codes(path) == {"name_cut"}
 
 
+@pytest.mark.slow_except("101")
 @pytest.mark.parametrize("depth", [limits.NESTING, limits.NESTING + 1, 500_000])
 def test_an_event_that_is_nested_too_deeply_is_dropped(depth):
     between_two('{"a":' * (depth - 1) + json.dumps("[{" * 200) + "}" * (depth - 1))
@@ -61,6 +62,7 @@ def small_records(monkeypatch):
     monkeypatch.setattr(stream, "BLOCK_BYTES", 1 << 20)
 
 
+@pytest.mark.slow
 def test_an_event_that_is_too_large_is_dropped(small_records):
     between_two(json.dumps({"values": [[1]] * 1_000_000}))
 
@@ -77,6 +79,7 @@ def test_a_header_that_is_too_large_is_refused(small_records):
         codes(FILE)
 
 
+@pytest.mark.slow_except("small_export")
 @pytest.mark.parametrize("make", [write_trace, small_export])
 def test_a_file_that_unpacks_too_far_is_refused_before_it_is_unpacked(make):
     sixteen_gigabytes = gzip.compress(b" " * (16 << 20)) * 1000

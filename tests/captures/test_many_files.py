@@ -18,6 +18,7 @@ def exports(*names, **options):
         small_export(f"job/{name}.sqlite", pid, **options)
 
 
+@pytest.mark.slow_except("names0", "names3")
 @pytest.mark.parametrize(
     ("names", "ranks", "source"),
     [
@@ -90,6 +91,7 @@ def test_a_run_an_export_and_a_trace_together(emit):
     )
 
 
+@pytest.mark.slow_except("is no trace", "is damaged")
 @pytest.mark.parametrize(
     ("content", "said"),
     [

@@ -16,10 +16,13 @@ from support.captures import (
     thread,
     write_export,
 )
+from support.commands import printed
 from support.runs import codes, column, rows, value
-from support.tables import printed
 
 import ranktape
+
+pytestmark = pytest.mark.quick
+
 
 FILE = "job.sqlite"
 

@@ -22,6 +22,7 @@ def both_versions_on_the_path(monkeypatch):
     monkeypatch.setenv("PATH", os.pathsep.join([*folders, os.environ["PATH"]]))
 
 
+@pytest.mark.slow_except("nsys$")
 @pytest.mark.parametrize("version", ["nsys-2024", "nsys"])
 def test_a_report_opens_directly(emit, version):
     env = {"OMPI_COMM_WORLD_RANK": "3", "OMPI_COMM_WORLD_SIZE": "4"}
@@ -56,6 +57,7 @@ def test_a_stream_goes_through_the_importer(emit):
     assert value(RANGES, "raw.qdstrm") == 9
 
 
+@pytest.mark.slow_except("none")
 @pytest.mark.parametrize("available", ["none", "nsys-2024"])
 def test_a_report_that_no_nsys_fits_names_the_version(emit, available):
     report = record_with_nsys("r", emit, "ranges", 1)

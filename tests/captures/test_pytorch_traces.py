@@ -48,6 +48,7 @@ def test_events_to_the_nanosecond():
     assert codes(FILE) == {"ranks_missing"}
 
 
+@pytest.mark.slow
 def test_a_trace_from_real_pytorch():
     script = """
 import torch
@@ -143,6 +144,7 @@ def test_broken_arguments_cost_only_themselves():
 JSON_LIKE = st.text('{}[]",: \\a', max_size=8)
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(names=st.lists(JSON_LIKE | st.just("},{"), min_size=1, max_size=6))
 def test_names_and_arguments_that_look_like_the_space_between_events(names, small_blocks):
@@ -154,6 +156,7 @@ def test_names_and_arguments_that_look_like_the_space_between_events(names, smal
     assert codes(FILE) == set()
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(share=st.floats(0, 1, exclude_max=True), compress=st.booleans())
 def test_a_cut_keeps_every_whole_event(share, compress):
@@ -222,6 +225,7 @@ def test_short_names(demangled, short):
     assert short_name(demangled) == short
 
 
+@pytest.mark.slow_except("}]}")
 @pytest.mark.parametrize("damage", ["]", "}]}", '{"a": [{"b": 1}', '{"a": 1}]}},'])
 def test_a_stray_bracket_does_not_end_the_events(damage, small_blocks):
     head, _, tail = trace_text().partition("},\n")
@@ -247,6 +251,7 @@ def test_traces_that_were_joined_into_one_file_are_refused():
         codes(FILE)
 
 
+@pytest.mark.slow_except("3000", "3115", "3230")
 @pytest.mark.parametrize("start", range(3000, 3300, 23))
 def test_a_stretch_of_zeros_is_a_loss_and_makes_up_no_event(start):
     whole = write_trace("whole.json", trace_events(steps=12)).read_bytes()

@@ -28,6 +28,7 @@ def test_a_recorded_run(expected):
     assert value("select count(*) from ranges where name like '%attention_for_cpu%'") == 2
 
 
+@pytest.mark.slow
 def test_a_pytorch_trace(expected):
     run(*JOB, "trace")
 

@@ -5,6 +5,9 @@ import pytest
 from ranktape.model.compute.rules import load_rules
 from ranktape.util.errors import RanktapeError
 
+pytestmark = pytest.mark.quick
+
+
 # Model-labelled: tensor cores, product or not, the inputs' precision, and the name.
 KERNELS = """
 yes product bfloat16 sm90_xmma_gemm_bf16bf16_bf16f32_f32_tn_n_tilesize128x128x64

@@ -9,10 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from large_runs import write_large_run
 from support.captures import corpus, kernel, nvtx, small_export, write_trace
-from support.commands import unreported
+from support.commands import printed, unreported
 from support.perfetto import perfetto_rows
 from support.runs import rows
-from support.tables import printed
 
 from ranktape.arrays.nesting import SubTracks
 from ranktape.model.breakdown import time_slices
@@ -30,6 +29,7 @@ def loaded(source, *queries):
     return perfetto_rows("out.pftrace", *queries)
 
 
+@pytest.mark.slow_except("nsys_2025_graph_nodes")
 @pytest.mark.parametrize("case", ["kineto_dlrm_8rank", "kineto_mi300_ddp", "nsys_2025_graph_nodes"])
 def test_every_event_of_a_real_capture(case):
     [slices] = loaded(
@@ -96,6 +96,7 @@ def test_crossing_ranges_keep_their_times():
     assert found == [("a", 1, 4), ("b", 3, 5), ("c", 8, 0), ("d", 8, 1)]
 
 
+@pytest.mark.slow
 def test_a_long_job_is_the_same_in_stretches(monkeypatch):
     path = write_large_run(Path("long.ranktape"), 20_000)
     queries = ("select ts, dur, name, category, depth from slice", ARROWS)

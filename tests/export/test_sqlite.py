@@ -10,6 +10,7 @@ from support.commands import (
     PROGRAMS,
     RANKTAPE,
     forked,
+    printed,
     profile,
     ranktape,
     started,
@@ -17,7 +18,7 @@ from support.commands import (
     wait_until,
 )
 from support.runs import rows
-from support.tables import assert_same_tables, nsys_tables, our_tables, printed
+from support.tables import assert_same_tables, nsys_tables, our_tables
 
 from ranktape.compat.nsys.catalog import REPORTS
 
@@ -40,6 +41,7 @@ def test_a_training_run():
     assert_nsys_agrees("run.ranktape", NVTX_REPORTS, 4)
 
 
+@pytest.mark.slow
 def test_a_run_with_open_ranges_and_odd_names(emit):
     unreported(emit, "push", b"a,\xff", "ranges", 3, "start", "s", "mark", "m", "exit", 0)
     printed("export", "-o", "out.sqlite", "run")
@@ -50,6 +52,7 @@ def test_a_run_with_open_ranges_and_odd_names(emit):
     assert_same_tables(our_tables(NVTX_REPORTS, "out.sqlite"), answers)
 
 
+@pytest.mark.slow
 def test_ranks_that_share_a_pid():
     for rank in range(2):
         write_trace(f"job/{rank}.json", rank=rank)
@@ -57,11 +60,13 @@ def test_ranks_that_share_a_pid():
     assert_nsys_agrees("job", [it.name for it in REPORTS], 14)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["kineto_ddp_nccl_args", "nsys_2024_nvfuser"])
 def test_real_captures(case):
     assert_nsys_agrees(corpus(case), [it.name for it in REPORTS], 17)
 
 
+@pytest.mark.slow_except("nsys_2025_graph_small")
 @pytest.mark.parametrize(
     "case", ["kineto_dlrm_8rank", "nsys_2025_graph_nodes", "nsys_2025_graph_small"]
 )

@@ -77,6 +77,7 @@ def test_a_server_shows_the_scalars_and_the_text():
         assert not re.search("<(img|a|em)", kernels)
 
 
+@pytest.mark.slow
 def test_writing_again_needs_force_and_leaves_no_stale_rank(capfd):
     export("logs", *(write_trace(f"rank{it}.json", rank=it) for it in range(2)))
     Path("logs/mine").touch()

@@ -12,6 +12,9 @@ from ranktape.kube.settings import ANNOTATED, from_values
 from ranktape.kube.webhook import application, review
 from ranktape.util import limits
 
+pytestmark = pytest.mark.quick
+
+
 SETTINGS = from_values({"image": {"repository": "example.com/ranktape", "tag": "1"}})
 WEBHOOK = application(lambda body: review(body, SETTINGS, read_flags))
 WORDS = (

@@ -1,12 +1,16 @@
 import shlex
 from pathlib import Path
 
+import pytest
 from fuzz.trials import TEXTS, fuzz, odd_number
 
 from ranktape import RanktapeError
 from ranktape.cli.flags import meaning
 from ranktape.cli.flags.words import split_words
 from ranktape.cli.main import build_parser
+
+pytestmark = pytest.mark.quick
+
 
 VALUES = (
     *("true", "none", "all", "nvtx", "cuda,osrt", "5", "1.5", "60s", "20G", "1:9", ":", "a@b"),

@@ -9,6 +9,9 @@ from support.captures import corpus
 from support.commands import ROOT
 from support.golden import assert_golden, differences
 
+pytestmark = pytest.mark.quick
+
+
 FIXTURES = ROOT / "tests" / "fixtures"
 # To add a capture, make an empty report for it: `echo {} > tests/golden/corpus/CASE.json`.
 CAPTURES = sorted(

@@ -83,6 +83,7 @@ def test_status_outlives_a_cupti_that_crashes(simulated):
     assert "Output" in done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("behind_ns", "direction"), [(5_000_000, "behind"), (-50_000_000, "ahead")]
 )
@@ -122,6 +123,7 @@ def test_gpu_check_refuses_bad_options(arguments, message):
     assert message in ranktape("gpu-check", *arguments, status=1).stderr
 
 
+@pytest.mark.slow
 def test_a_faulty_check_costs_no_other_and_its_runs_are_kept():
     """The job of `flush-races` gives no answer, which no check expects. There is no PyTorch."""
     python = bare_python('[ "$2" = races ] && { echo gone >&2; exit; }')
@@ -147,6 +149,7 @@ def test_a_faulty_check_costs_no_other_and_its_runs_are_kept():
     assert value("select count(*) from kernels", f"{TOP}/injection/run.ranktape") == 100
 
 
+@pytest.mark.slow
 def test_the_time_limit_holds_though_a_job_hangs():
     began = time.monotonic()
     arguments = "gpu-check", "--only=hang,toggling", "--time-limit=14"

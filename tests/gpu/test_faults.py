@@ -25,6 +25,7 @@ def play_job(play, faults, **options):
     ]
 
 
+@pytest.mark.slow_except("plain")
 @pytest.mark.parametrize(
     ("faults", "launches", "timed", "diagnostics"),
     [
@@ -50,6 +51,7 @@ def test_faults(faults, launches, timed, diagnostics, play):
     assert (value(LAUNCHES), value(TIMED), counts()) == (launches, timed, diagnostics)
 
 
+@pytest.mark.slow_except("26-gpu")
 @pytest.mark.parametrize(
     ("result", "code"),
     [
@@ -114,6 +116,7 @@ def test_a_fatal_error_in_cupti(play):
     assert codes() <= {"cupti_failed", "ranges_unfinished"}
 
 
+@pytest.mark.slow_except("plain")
 def test_a_flush_that_blocks_does_not_hold_the_job(play):
     play_job(play, "block_flush=1")
 
@@ -186,6 +189,7 @@ def test_killed_in_a_hang_it_still_shows_what_it_last_launched(play):
     )
 
 
+@pytest.mark.slow_except("^0$", "5$")
 @pytest.mark.parametrize("seed", range(8))
 def test_sigkill_at_any_moment_loses_only_the_last_timings(seed):
     simulated, chance = machine(), random.Random(seed)

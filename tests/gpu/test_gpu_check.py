@@ -55,6 +55,7 @@ def test_dropped_records_fail_the_drivers_checks():
     assert len(wrong(checked(bare_python(), names, FAKE_CUPTI="drop_each=25"))) == len(names)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "faults", "verdict"),
     [
@@ -80,6 +81,7 @@ def test_the_defaults_outlast_the_cupti_that_leaks():
     assert checks["long-run-default"]["figures"]["whole_graphs"] > 0
 
 
+@pytest.mark.slow
 def test_the_main_job_passes():
     checks = checked(simulating_python(), ["train", "joins"], SIMULATED_CUDA="element_ns=20")
 

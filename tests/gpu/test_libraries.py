@@ -19,6 +19,7 @@ def mathematics():
     return [*REAL, "mathematics", library("cublas"), library("cudnn")]
 
 
+@pytest.mark.slow
 def test_cublas_and_cudnn():
     profile("-t", "cublas,cuDNN", "--export=sqlite", *mathematics())
     query = "select kind, name from ranges where end_ns is not null"

@@ -66,6 +66,7 @@ def assert_kernels(found, totals):
     ]
 
 
+@pytest.mark.slow
 def test_a_job_that_its_loader_starves():
     """The answers are those of `nsys stats` on the capture."""
     printed = profile_replay(

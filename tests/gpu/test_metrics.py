@@ -119,6 +119,7 @@ def test_choosing_gpus(devices):
     assert codes() == ({"gpu_not_found"} if "7" in devices else set())
 
 
+@pytest.mark.slow
 def test_ranks_sample_each_gpu_once_and_take_over_from_one_that_ends():
     samplers = "select count(*) from processes where role = 'sampler'"
     with running(RANK="0", WORLD_SIZE="3") as first:
@@ -163,6 +164,7 @@ def test_the_watch_of_an_exporter_is_read_where_a_new_one_is_refused():
     assert codes() == set()
 
 
+@pytest.mark.slow_except("connect")
 @pytest.mark.parametrize(
     ("faults", "code"),
     [
@@ -179,6 +181,7 @@ def test_utilisation_never_stands_in_for_activity(faults, code):
     assert codes() == {code}
 
 
+@pytest.mark.slow_except("no_nvlink")
 @pytest.mark.parametrize(
     ("faults", "absent", "code"),
     [
@@ -205,6 +208,7 @@ def test_mig():
     assert "the trace lacks utilisation" in message("gpu_mig")
 
 
+@pytest.mark.slow_except("driver_missing")
 @pytest.mark.parametrize(
     ("result", "code"),
     [
@@ -221,6 +225,7 @@ def test_failing_at_the_start(result, code):
     assert (value("select count(device) from metrics"), codes()) == (0, {code})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("result", "code"), [(15, "gpu_lost"), (999, "gpu_metrics_failed")])
 def test_one_gpu_failing_mid_run(result, code):
     record(noted(code), sampled("Power", 15), FAKE_NVML=f"after=3,later={result}")
@@ -230,6 +235,7 @@ def test_one_gpu_failing_mid_run(result, code):
     assert codes() == {code}
 
 
+@pytest.mark.slow_except("crash")
 @pytest.mark.parametrize("fault", ["crash", "hang"])
 def test_nvml_that_crashes_or_hangs(fault):
     record(sampled("Power", 4), FAKE_NVML=f"after=3,{fault}=1")
@@ -237,6 +243,7 @@ def test_nvml_that_crashes_or_hangs(fault):
     assert codes() == {"gpu_metrics_failed"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rate", "faults", "said"),
     [("10000", "", "10 times a second, not 10,000"), ("10", "slow_ms=100", ", not 10")],

@@ -42,12 +42,14 @@ def test_a_session_of_the_cpu_alone_costs_neither_profiler_its_later_kernels():
     assert codes() == {"cupti_lent", "cuda_calls_buffered"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", ["cuda", "empty"], ids=["during", "after"])
 def test_cuda_starts_during_or_after_the_first_session(first):
     assert sessions(first, f"init {AFTER}")[0] == "subscribed"
     assert dict(rows(JOINED)) == {"after": 30}
 
 
+@pytest.mark.slow
 def test_kineto_will_finalise_cupti():
     sessions(BEFORE, "cuda", AFTER, subscribes="no", TEARDOWN_CUPTI="1")
 
@@ -55,6 +57,7 @@ def test_kineto_will_finalise_cupti():
     assert "TEARDOWN_CUPTI" in message("cupti_not_returned")
 
 
+@pytest.mark.slow
 def test_captures_and_windows_work_without_the_subscription():
     flags = ["-c", "cudaProfilerApi", "--cuda-flush-interval=1"]
     unreported(*flags, sys.executable, *torch_job("graph_after_session"), env=machine().env)

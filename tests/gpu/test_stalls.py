@@ -32,6 +32,7 @@ def test_polling_an_unfinished_event_is_no_synchronisation(play):
     assert value("select count(*) from gpu_ranges") == 0
 
 
+@pytest.mark.slow_except("plain-sync", "sanitized-stream_sync")
 @pytest.mark.parametrize(
     "waiting",
     ["sync", "stream_sync", "stream 0 item", "sleep 400 sync", "sleep 700 launch next 10 sync"],
@@ -85,6 +86,7 @@ LONGEST_WAIT = """select max(end_ns - gpu_start_ns) / 1e9 from collectives
 TIMED = "select rank, count(*), count(end_ns) from kernels group by rank order by rank"
 
 
+@pytest.mark.slow
 def test_a_wait_behind_a_checkpoint_loses_nothing():
     done = profile(*two_ranks("save", 6), env=machine().env)
 
@@ -103,6 +105,7 @@ def test_a_wait_behind_a_checkpoint_loses_nothing_under_the_defaults():
     assert "hang" not in done.stderr
 
 
+@pytest.mark.slow
 def test_a_wait_that_outlasts_a_given_timeout_stays_in_its_step():
     job = [*forked(2), *torch_job("long_wait", "sleep", 3)]
     profile("--cuda-stall-timeout=1.5", *job, env=machine().env)
@@ -114,6 +117,7 @@ def test_a_wait_that_outlasts_a_given_timeout_stays_in_its_step():
     assert (finding["kind"], finding["ranks"]) == ("long_step", [0])
 
 
+@pytest.mark.slow
 def test_a_hang_is_still_flushed_and_explained():
     with profiling(*two_ranks("sleep", 600), env=machine().env) as job:
         wait_until(lambda: job.poll() is not None or "steps have stalled" in job.stderr.readline())

@@ -79,6 +79,7 @@ def test_earlier_releases(version):
     assert_everything_is_there()
 
 
+@pytest.mark.slow_except("11.8", "13.1")
 @pytest.mark.parametrize("version", ["11.8", "12.1", "12.8", "13.1"])
 def test_real_cupti_walks_the_buffers_and_names_the_calls(version):
     simulated, real = machine(version), wheel_file(f"cuda-{version}", "libcupti.so*")
@@ -92,6 +93,7 @@ def test_real_cupti_walks_the_buffers_and_names_the_calls(version):
     assert value("select count(end_ns) from kernels", "many") == 2000
 
 
+@pytest.mark.slow_except("12.8")
 @pytest.mark.parametrize("version", ["11.8", "12.8", "13.1", "13.5"])
 def test_real_cupti_without_its_driver_costs_only_cuda(version, profile_gpu):
     real = {"RANKTAPE_CUPTI": str(wheel_file(f"cuda-{version}", "libcupti.so*"))}
@@ -215,6 +217,7 @@ def test_cuda_is_left_alone_unless_it_is_traced(profile_gpu):
     assert value("select cupti_version from processes") is None
 
 
+@pytest.mark.slow
 def test_report_and_exports_of_a_hung_job(profile_gpu):
     script = "init launch done 10 endless stuck launch queued 10 sleep 600 kill"
     profile_gpu(script, "--cuda-stall-timeout=0.01", "--export=sqlite,perfetto", status=-9)

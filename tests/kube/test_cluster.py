@@ -152,6 +152,7 @@ def test_four_pods_with_no_shared_volume_give_one_run_and_the_verdict(cluster):
     assert value("select count(distinct name) from metrics", "train") > 3
 
 
+@pytest.mark.slow
 def test_windows_commands_crashes_and_a_kill_in_a_job_that_goes_on(cluster):
     cluster.api.make_namespace("steer", **RESTRICTED)
     apply("steer", *training_job("--steps 3:8", 100_000))
@@ -200,6 +201,7 @@ def test_windows_commands_crashes_and_a_kill_in_a_job_that_goes_on(cluster):
     wait_until(lambda: len(cluster.api.pods("steer")) == 4)  # the volume's reader has gone
 
 
+@pytest.mark.slow
 def test_each_pods_own_volume_is_read_and_one_that_could_not_be_written_is_told(cluster):
     cluster.api.make_namespace("claims")
     locked = cluster.node.folder / "claims" / "c"
@@ -218,6 +220,7 @@ def test_each_pods_own_volume_is_read_and_one_that_could_not_be_written_is_told(
     assert "ranktape/user" in refused.containers["ranktape"].log.read_text()
 
 
+@pytest.mark.slow
 def test_an_interrupted_collect_resumes(cluster):
     cluster.api.make_namespace("resume")
     apply("resume", pod("big", program("emit"), "ranges", 600_000, "pid", "pause"))
@@ -240,6 +243,7 @@ def test_an_interrupted_collect_resumes(cluster):
     big.kill()
 
 
+@pytest.mark.slow
 def test_parts_outlive_a_deleted_pod_in_storage_that_was_down(cluster, tmp_path):
     storage = ObjectServer(tmp_path, ADDRESS)
     cluster.api.make_namespace("stored")
@@ -314,6 +318,7 @@ def test_an_image_with_no_glibc_runs_as_ever_and_the_run_says_why_it_is_empty(cl
     assert "the image has no glibc" in message
 
 
+@pytest.mark.slow
 def test_the_volume_stays_under_its_limit(cluster):
     cluster.api.make_namespace("small")
     emit = program("emit")

@@ -9,6 +9,9 @@ from support.runs import recording, rows
 
 from ranktape.kube.place import place_of
 
+pytestmark = pytest.mark.quick
+
+
 BATCH = {"batch.kubernetes.io/job-name": "j-a-0", "batch.kubernetes.io/controller-uid": "of-job"}
 INDEXED = BATCH | {"batch.kubernetes.io/job-completion-index": "3"}
 JOBSET = {"jobset.sigs.k8s.io/jobset-name": "j", "jobset.sigs.k8s.io/job-global-index": "2"}

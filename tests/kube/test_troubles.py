@@ -8,6 +8,9 @@ from support.workloads import pod
 from ranktape.kube.pod.disk_quota import is_short_of_memory
 from ranktape.kube.pod_problems import trouble_with
 
+pytestmark = pytest.mark.quick
+
+
 UNSCHEDULED = {"type": "PodScheduled", "status": "False", "message": 'claim "t" not found'}
 UNPULLED = {"name": "ranktape-setup", "state": {"waiting": {"reason": "ImagePullBackOff"}}}
 

@@ -21,6 +21,7 @@ def profile_in_sandbox(*arguments, **options):
     return run(*runsc, "do", "-force-overlay=false", *profile, *arguments, **options)
 
 
+@pytest.mark.slow
 def test_threads_are_not_taken_for_processes():
     job = [sys.executable, PROGRAMS / "threaded_child.py", QUEUED]
 
@@ -33,6 +34,7 @@ def test_threads_are_not_taken_for_processes():
     assert column("select name from metrics where name = 'Node CPU'") == []
 
 
+@pytest.mark.slow
 def test_kernels_are_recorded():
     simulated = machine()
     job = [simulated.job, "init", "launches", "k", 100, "sync"]

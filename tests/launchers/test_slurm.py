@@ -33,6 +33,7 @@ def slurm():
     )
 
 
+@pytest.mark.slow
 def test_the_example_trains_on_two_nodes(slurm):
     for name in ("train.sbatch", "slow_rank.py"):
         shutil.copy(ROOT / "examples" / name, name)
@@ -71,6 +72,7 @@ def test_a_rank_that_starts_after_the_others_have_ended(slurm, emit):
     assert codes() == set()
 
 
+@pytest.mark.slow
 def test_scancel_loses_nothing_and_blames_nobody(slurm):
     """Rank 0 dies of SIGTERM. Rank 1 goes on, until SIGKILL ends it and its wrapper."""
     Path("task.sh").write_text(f"""

@@ -23,6 +23,7 @@ def preloading(name):
     }
 
 
+@pytest.mark.slow_except("address")
 @pytest.mark.parametrize("sanitizers", [MEMORY, "thread"])
 def test_windows_open_and_close_and_the_ring_turns_while_threads_emit(sanitizers):
     control = Control(Path("control").absolute(), is_open=True)

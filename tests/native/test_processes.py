@@ -91,6 +91,7 @@ def test_events_in_signal_handlers_are_kept_or_counted(record):
     assert codes() == {"event_in_signal_handler"}
 
 
+@pytest.mark.slow
 def test_short_threads_cost_space_in_proportion():
     run(program("concurrency"), "short_threads", 100_000, env=recording())
 
@@ -98,6 +99,7 @@ def test_short_threads_cost_space_in_proportion():
     assert dict(rows(BY_NAME))["thread"] == 100_000
 
 
+@pytest.mark.slow
 def test_short_processes_cost_space_in_proportion():
     run(program("concurrency"), "short_processes", 10_000, env=recording())
 

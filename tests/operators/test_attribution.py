@@ -10,6 +10,9 @@ from support.runs import rows
 import ranktape
 from ranktape.model.operators import slices
 
+pytestmark = pytest.mark.quick
+
+
 GEMM = "ampere_fp16_s16816gemm_fp16_128x64_ldg8_tn"
 BACKWARD = "autograd::engine::evaluate_function: "
 LINKED = """select n.name, direction, link, k.end_ns - k.start_ns

@@ -238,6 +238,7 @@ def test_around_a_real_job_and_again_on_what_it_left():
     assert not done.stdout
 
 
+@pytest.mark.slow
 def test_a_job_that_fails_keeps_its_status_and_gets_its_reports():
     ranktape("dlprof", "--reports", "all", "sh", "-c", "exit 7", status=7)
 

@@ -24,6 +24,7 @@ def nsys_totals(case):
     return totals
 
 
+@pytest.mark.slow
 def test_every_kernel_is_counted_once_and_few_are_unknown():
     cases, all_ms, unknown_ms = sorted(corpus().glob("[kn]*_*")), 0, 0
     for case in cases:

@@ -1,8 +1,11 @@
 import io
 
+import pytest
 from support.commands import wait_until
 
 from ranktape.render.progress import ShownProgress
+
+pytestmark = pytest.mark.quick
 
 
 class Terminal(io.StringIO):

@@ -1,4 +1,7 @@
+import pytest
 from support import public
+
+pytestmark = pytest.mark.quick
 
 
 def test_nothing_public_is_removed_or_renamed():

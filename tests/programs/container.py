@@ -36,7 +36,11 @@ def bind(source, path, is_read_only):
 
 os.umask(0o022)
 mount("image", root, "tmpfs", options="mode=755")
+# A pod's volume at /tmp would hide a checkout that lies there, so those are bound last.
+in_tmp = [folder for folder in plan["folders"] if folder.startswith("/tmp/")]
 for folder in plan["folders"]:
+    if folder in in_tmp:
+        continue
     if os.path.islink(folder):
         os.symlink(os.readlink(folder), root + folder)
     elif os.path.exists(folder):
@@ -50,6 +54,8 @@ bind("/dev", "/dev", False)
 bind("/sys", "/sys", False)
 for arguments in plan["mounts"]:
     bind(*arguments)
+for folder in in_tmp:
+    bind(folder, folder, True)
 if plan["is_read_only"]:
     mount("", root, flags=REMOUNT | READ_ONLY)
 os.chroot(root)

@@ -10,6 +10,7 @@ from support.peers import peer
 from support.runs import codes, column, rows, value
 
 
+@pytest.mark.slow_except("installed-aot_eager")
 @pytest.mark.parametrize(
     ("version", "backend", "steps"),
     [("installed", "aot_eager", 12), ("torch-2.5", "aot_eager", 12), ("installed", "inductor", 3)],
@@ -29,6 +30,7 @@ def test_torch_compile_makes_the_same_graphs(version, backend, steps, monkeypatc
     assert codes() == set()
 
 
+@pytest.mark.slow
 def test_beside_torch_profiler():
     script = """if True:
         import torch
@@ -50,6 +52,7 @@ def test_beside_torch_profiler():
     assert ":inside" in ranktape("stats", "-r", "nvtx_pushpop_sum", "run").stdout
 
 
+@pytest.mark.slow
 def test_the_self_test_leaves_no_mark():
     script = """if True:
         import os, torch

@@ -39,6 +39,7 @@ def assert_alike(*command, **options):
     return plain
 
 
+@pytest.mark.slow_except("installed")
 @pytest.mark.parametrize("version", ["installed", "torch-2.5"])
 def test_a_job_sees_no_difference(version):
     python = sys.executable if version == "installed" else peer(version, "python")
@@ -62,6 +63,7 @@ def test_every_signal_reaches_the_job():
     assert "pytorch_hook_failed" not in codes()
 
 
+@pytest.mark.slow
 def test_a_job_that_forks_all_the_time_is_still_sampled():
     script = "import os, time\nend = time.time() + 1\nwhile time.time() < end:\n"
     script += "    os.waitpid(os.fork() or os._exit(0), 0)"
@@ -70,6 +72,7 @@ def test_a_job_that_forks_all_the_time_is_still_sampled():
     assert value("select count(*) from samples") > 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launch", ["PYTHONPATH=.", "env -u PYTHONPATH"])
 def test_a_launch_script_may_replace_pythonpath(launch):
     Path("train.py").write_text(TRAINING)

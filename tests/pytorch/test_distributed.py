@@ -82,6 +82,7 @@ def test_a_hang_shows_who_never_called():
     assert column("select max(seq) from collectives group by rank order by rank") == [5, 4, 5]
 
 
+@pytest.mark.slow
 def test_a_rank_that_dies_is_reported_as_killed():
     unreported(*COLLECTIVES, "die", status=1)
 
@@ -89,6 +90,7 @@ def test_a_rank_that_dies_is_reported_as_killed():
     assert value("select count(*) from collectives where rank = 1") == 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", ["phases", "none"])
 def test_levels(level):
     unreported("--pytorch", level, sys.executable, PROGRAMS / "loops.py", "plain")
@@ -97,6 +99,7 @@ def test_levels(level):
     assert value("select count(*) from steps") == (5 if level == "phases" else 0)
 
 
+@pytest.mark.slow
 def test_work_beside_an_asynchronous_collective_is_not_waiting():
     unreported(*forked(2), PROGRAMS / "overlap.py")
     phases = report()["ranks"][0]["phases_ms"]

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.commands import PROGRAMS, profile, torchrun
+from support.commands import PROGRAMS, torchrun, unreported
 from support.peers import peer
 from support.runs import codes, column, rows, value
 
@@ -13,7 +13,7 @@ OLDER = ["torch-2.5", "torch-2.0"]
 
 def train_with(version):
     python = sys.executable if version == "installed" else peer(version, "python")
-    profile(*torchrun(2, python), PROGRAMS / "small_model.py")
+    unreported(*torchrun(2, python), PROGRAMS / "small_model.py")
 
 
 def assert_steps_and_modules_are_there():
@@ -36,6 +36,7 @@ def inputs_of(operator):
     return rows(query)[0]
 
 
+@pytest.mark.slow_except("installed", "torch-2.0")
 @pytest.mark.parametrize("version", ["installed", *OLDER])
 def test_operators(version):
     train_with(version)
@@ -71,6 +72,7 @@ def test_operators(version):
         assert (rows(reductions), codes()) == ([(4 * 42, "backend")] * 6, set())
 
 
+@pytest.mark.slow
 def test_a_pytorch_that_cannot_be_bound_falls_back():
     train_with("torch-1.10")
 
@@ -79,12 +81,13 @@ def test_a_pytorch_that_cannot_be_bound_falls_back():
     assert value("select count(*) from ranges where kind = 'op'") == 0
 
 
+@pytest.mark.slow
 def test_a_self_test_that_finds_the_wrong_layout_falls_back():
     """The job's own sitecustomize moves one offset, as a later PyTorch might."""
     Path("sitecustomize.py").write_text(
         "import _ranktape_agent.operators as it; it._THREAD_OFFSET += 8"
     )
-    profile(sys.executable, PROGRAMS / "loops.py", "plain", env={"PYTHONPATH": str(Path.cwd())})
+    unreported(sys.executable, PROGRAMS / "loops.py", "plain", env={"PYTHONPATH": str(Path.cwd())})
 
     assert "self-test could not find thread numbers" in value("select message from diagnostics")
     assert value("select count(*) from steps") == 5

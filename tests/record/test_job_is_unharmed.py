@@ -38,6 +38,7 @@ def on_terminal(*command):
     return pexpect.spawn(program, arguments, encoding="utf-8", timeout=60)
 
 
+@pytest.mark.slow_except("42")
 @pytest.mark.parametrize("code", [0, 1, 42, 255])
 def test_exit_code(emit, code):
     profile(emit, "mark", "m", "_exit", code, status=code)
@@ -95,6 +96,7 @@ def test_the_environment_gains_only_the_recorders_variables():
     assert others | {"PYTHONPATH": "/mine"} == environment() | {"A": "1", "B": "0,1", "C": ""}
 
 
+@pytest.mark.slow_except("<&-")
 @pytest.mark.parametrize("redirection", ["<&- >&- 2>&-", "2>/dev/full", "2> >(true)"])
 def test_broken_streams_do_not_change_the_status(emit, redirection):
     command = [*RANKTAPE, "profile", "-o", "run", emit, "ranges", 5, "exit", 3]
@@ -128,6 +130,7 @@ def test_ctrl_c_reaches_the_job_once_for_each_press():
         assert terminal.wait() == 0
 
 
+@pytest.mark.slow_except("1$")
 @pytest.mark.parametrize("presses", [1, 3])
 def test_ctrl_c_keeps_the_trace(emit, presses):
     job = [emit, "ranges", 1000, "push", "open", "pid", "pause"]

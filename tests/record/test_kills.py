@@ -45,6 +45,7 @@ def assert_nothing_is_lost():
         assert run.sql("select code from diagnostics").fetchall() == [("ranges_unfinished",)]
 
 
+@pytest.mark.slow_except("^0$")
 @pytest.mark.parametrize("first", range(0, KILLS, 25))
 def test_sigkill_at_random_moments(first):
     for seed in range(first, first + 25):

@@ -63,6 +63,7 @@ def test_a_placeholder_is_no_job_key():
     assert same_job(key("abc", "n1", "1"), key("abc", "n2", "2"))
 
 
+@pytest.mark.slow_except("inside")
 @pytest.mark.parametrize("place", ["around", "inside"])
 def test_open_mpi(emit, place):
     mpirun = [installed("mpirun"), "--allow-run-as-root", "--oversubscribe", "-n", 3]
@@ -105,6 +106,7 @@ def test_a_failed_ranks_status_does_not_wait_for_the_report(emit, variables):
     assert value("select exit_code from processes") == 3
 
 
+@pytest.mark.slow
 def test_the_last_rank_renews_the_exports_of_an_early_report(emit):
     """As under srun, which by default lets the others go on."""
     wrapper = ["--export", "sqlite", emit, "mark"]
@@ -120,6 +122,7 @@ def test_the_last_rank_renews_the_exports_of_an_early_report(emit):
         assert export.execute("select count(*) from NVTX_EVENTS").fetchall() == [(3,)]
 
 
+@pytest.mark.slow
 def test_a_requeued_job_is_reported_once_again(emit):
     def reports(rank, restarts):
         variables = SLURM | {"SLURM_PROCID": str(rank), "SLURM_RESTART_COUNT": str(restarts)}
@@ -137,6 +140,7 @@ def test_around_a_shell_script(emit):
     assert rows("select rank, name from ranges order by rank") == [(0, "a"), (1, "b")]
 
 
+@pytest.mark.slow
 def test_a_wrapper_inside_a_wrapper_records_into_its_own_output(emit):
     profile("sh", "-c", f"{emit} mark outer; {' '.join(RANKTAPE)} profile -o in {emit} mark inner")
 

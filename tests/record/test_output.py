@@ -40,6 +40,7 @@ def server(tmp_path, monkeypatch):
             run("umount", "--lazy", "net")
 
 
+@pytest.mark.slow_except("nsys-rep")
 @pytest.mark.parametrize("name", ["a/b/r", "a/b/r.nsys-rep", "a/b/r.qdrep", "a/b/r.ranktape/"])
 def test_names_for_one_run(emit, name):
     unreported("-o", name, emit, "mark", "m")
@@ -55,6 +56,7 @@ def test_patterns(emit):
     assert "NO is not set" in done.stderr
 
 
+@pytest.mark.slow_except("udcff", "it's")
 @pytest.mark.parametrize("name", ["lr=0.1/r", "r[1]*?", 'it\'s "é" \\ x', os.fsdecode(b"r\xff")])
 def test_odd_paths(emit, name):
     unreported("-o", "r1", emit, "mark", "other")
@@ -124,6 +126,7 @@ def test_a_network_output_is_never_mapped_and_is_copied_while_the_job_runs(emit,
     assert codes("behind/run") == set()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("when", ["before the start", "mid-run"])
 def test_a_stalled_network_output_never_blocks_the_job(emit, server, when):
     job = [emit, "pid", "await", "ranges", 300_000, "fork", "mark", "child", "parent", "exit", 6]
@@ -143,6 +146,7 @@ def test_a_stalled_network_output_never_blocks_the_job(emit, server, when):
     assert rows("select state, exit_code from ranks", "behind/run") == [("failed", 6)]
 
 
+@pytest.mark.slow
 def test_a_network_output_gets_the_trace_of_a_killed_job_and_supervisor(emit, server):
     with profiling("-o", "net/run", emit, "ranges", 5000, "pid", "pause") as supervisor:
         supervisor.stdout.readline()

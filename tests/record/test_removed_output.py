@@ -12,6 +12,7 @@ NAMES = "select name from ranges order by start_ns"
 QUICKLY = ["profile", "-o", "out/run", "--finish-timeout", 0, "sh", "-c"]
 
 
+@pytest.mark.slow_except("in place", "rm -rf")
 @pytest.mark.parametrize("way", [{}, {"RANKTAPE_SPOOL": "spool"}], ids=["in place", "spool"])
 @pytest.mark.parametrize("removal", ["rm -rf out", "mv out $(mktemp -dp .)", "rm -r out/*"])
 def test_the_trace_is_kept(emit, removal, way):

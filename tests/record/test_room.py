@@ -35,6 +35,7 @@ def used_bytes():
     return shutil.disk_usage("disk").used
 
 
+@pytest.mark.slow_except("wrapper")
 @pytest.mark.parametrize("way", ["wrapper", "spool", "env"])
 def test_room_is_given_back_and_taken_again(emit, way):
     output = "run" if way == "spool" else "disk/run"

@@ -39,12 +39,14 @@ def test_eight_wrappers_at_once(emit):
     assert codes() == set()
 
 
+@pytest.mark.slow
 def test_eight_wrappers_with_no_ranks_at_once(emit):
     at_once(*[([emit, "ranges", 1000], {})] * 8)
 
     assert value("select count(*) from ranges") == 8000
 
 
+@pytest.mark.slow_except("key0")
 @pytest.mark.parametrize("key", [{}, {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0"}])
 def test_a_rank_that_ends_before_another_starts_is_kept(emit, key):
     for name in ("first", "second"):
@@ -113,6 +115,7 @@ def test_overwriting_removes_only_finished_jobs(emit):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_key", [True, False], ids=["by key", "by command"])
 def test_jobs_at_once_are_kept_apart(emit, by_key):
     def job(name, port, number):
@@ -128,6 +131,7 @@ def test_jobs_at_once_are_kept_apart(emit, by_key):
     assert sorted(found) == [[("a", 0), ("a", 1)], [("b", 0), ("b", 1)]]
 
 
+@pytest.mark.slow
 def test_a_job_id_makes_one_job_of_anything(emit):
     profile("-f", "true", "--job-id", "x", emit, "mark", "prepare")
     profile("-f", "true", "--job-id", "x", emit, "mark", "train")
@@ -135,6 +139,7 @@ def test_a_job_id_makes_one_job_of_anything(emit):
     assert column(NAMES, job="x") == ["prepare", "train"]
 
 
+@pytest.mark.slow
 def test_a_restart_is_another_attempt_of_the_same_job(emit):
     for restarts in "01":
         for number in range(2):
@@ -165,6 +170,7 @@ def test_one_run_for_each_rank_opens_as_one_job(emit):
     assert len(report("runs/r0.ranktape", "runs/r1.ranktape/", "runs/r1")["ranks"]) == 2
 
 
+@pytest.mark.slow
 def test_wrappers_of_one_job_agree_on_the_default_name(emit):
     for _ in range(2):
         with contextlib.ExitStack() as stack:

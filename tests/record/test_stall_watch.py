@@ -4,6 +4,9 @@ import pytest
 from support.commands import run
 from support.runs import message
 
+pytestmark = pytest.mark.quick
+
+
 # The supervisor as `profile` runs it, around a job that makes one step and then waits for a look.
 SUPERVISOR = """if True:
     import os, sys

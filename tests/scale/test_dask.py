@@ -82,6 +82,7 @@ def on_cluster(dask, *inputs):
     return rounded(json.loads(Path("out.json").read_text()))
 
 
+@pytest.mark.slow
 def test_traces_in_a_shared_folder(dask, monkeypatch, tmp_path):
     _, path = simulated("traces", ranks=2, steps=8, fault=Fault())
 
@@ -99,6 +100,7 @@ def test_tapes_in_a_shared_folder(dask):
     assert on_cluster(dask, "run") == rounded(report_on("local"))
 
 
+@pytest.mark.slow
 def test_tapes_in_object_storage(dask, storage, hidden, monkeypatch):
     storage.start()
     shutil.copytree(TAPES, "run.ranktape")
@@ -113,6 +115,7 @@ def test_tapes_in_object_storage(dask, storage, hidden, monkeypatch):
     assert not list(hidden.rglob("*.tape"))
 
 
+@pytest.mark.slow
 def test_what_the_workers_cannot_see_is_done_here(dask, hidden):
     shutil.copytree(TAPES, path := hidden / "run.ranktape")
 
@@ -159,6 +162,7 @@ def test_a_port_that_does_not_answer(monkeypatch):
             list(Workers(Resources(scheduler=address)).map(abs, [1], 1, 0))
 
 
+@pytest.mark.slow
 def test_a_worker_is_killed_half_way(dask, monkeypatch):
     """It comes last, since the cluster is left with one worker, and then with none."""
 

@@ -44,6 +44,7 @@ def spanning(emit):
     shutil.copytree("run.ranktape", "at-once.ranktape")
 
 
+@pytest.mark.slow_except("gpu-tapes")
 @pytest.mark.parametrize("fixture", ["tapes", "gpu-tapes", "window-tapes"])
 def test_real_jobs_get_the_same_tables(fixture):
     for name in ("run", "at-once"):
@@ -64,6 +65,7 @@ def test_ranges_that_span_instalments_are_whole(spanning):
     assert value("select count(*) from ranges", "copied") == 79_004
 
 
+@pytest.mark.slow_except("ranges.parquet")
 @pytest.mark.parametrize("file", ["ranges.parquet", "waiting.arrow", "manifest.json"])
 def test_a_damaged_instalment_is_converted_again(spanning, file):
     os.truncate(catch_up(100_000)[1] / file, 20)
@@ -113,6 +115,7 @@ def test_profile_converts_a_large_tape_on_idle_cores(emit):
     assert list(Path("run.ranktape").glob("parts/*/tables/000000/tallies.000000.parquet"))
 
 
+@pytest.mark.slow
 def test_a_run_of_format_2_opens_whole():
     """It is format 1's `tapes`, converted in instalments and with tallies."""
     shutil.copytree(FIXTURES / "format-2" / "tables.ranktape", "run.ranktape")

@@ -28,6 +28,7 @@ def small_lots(monkeypatch):
     monkeypatch.setattr(time_slices, "LOAD_PER_BATCH", 1000)
 
 
+@pytest.mark.slow_except("processes")
 @pytest.mark.parametrize("workers", [2, 3], ids=["threads", "processes"])
 def test_a_pool_gives_the_same_report(small_lots, workers):
     _, path = simulated(ranks=8, ranks_per_host=4, fault=Fault("data", (5,)))
@@ -78,6 +79,7 @@ def test_the_memory_limit_bounds_the_workers():
     assert [Resources(it * GIB // 2, 64).at_once for it in (1, 2, 3, 4, 16)] == [1, 1, 2, 3, 15]
 
 
+@pytest.mark.slow
 def test_a_query_spills_under_the_limit():
     _, path = simulated()
     query = "select count(*) from (select distinct md5(range::varchar) from range(4000000))"
@@ -102,6 +104,7 @@ def test_a_resource_of_the_wrong_type_is_explained(wrong):
         report_on("run", **wrong)
 
 
+@pytest.mark.slow_except("case0")
 @pytest.mark.parametrize(
     "case",
     [

@@ -2,7 +2,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.commands import profile
+from support.commands import unreported
 from support.runs import rows, value
 
 from ranktape.record.metrics.host import Cgroup
@@ -18,7 +18,7 @@ with ranktape.range("work"), open("/dev/null", "wb", 0) as sink:
 
 
 def test_a_rank_and_its_node_are_measured():
-    profile(sys.executable, "-c", HUNGRY, env={"RANK": "3", "WORLD_SIZE": "4"})
+    unreported(sys.executable, "-c", HUNGRY, env={"RANK": "3", "WORLD_SIZE": "4"})
 
     of_rank = dict(rows("select name, max(value) from metrics where rank = 3 group by 1"))
     assert 200 << 20 < of_rank["Memory"] < 260 << 20
@@ -32,7 +32,7 @@ def test_a_rank_and_its_node_are_measured():
 
 
 def test_they_can_be_turned_off(emit):
-    profile("--host-metrics=false", emit, "mark", "m", "sleep", 2000)
+    unreported("--host-metrics=false", emit, "mark", "m", "sleep", 2000)
 
     assert value("select count(*) from metrics") == 0
 

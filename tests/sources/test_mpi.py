@@ -12,6 +12,7 @@ def mpirun():
     return [installed("mpirun"), "--allow-run-as-root", "--oversubscribe", "-n", 3]
 
 
+@pytest.mark.slow_except("around")
 @pytest.mark.parametrize("place", ["around", "inside"])
 def test_calls_of_open_mpi_become_collectives(mpirun, place):
     done = run(*(WRAPPER + mpirun if place == "around" else mpirun + WRAPPER), "./job")
@@ -34,6 +35,7 @@ def test_calls_of_open_mpi_become_collectives(mpirun, place):
     assert "PyTorch" not in ranktape("stats", "-r", "nvtx_sum", "run").stdout
 
 
+@pytest.mark.slow
 def test_ranks_left_waiting_show_the_call_that_they_were_in(mpirun):
     run(*WRAPPER, *mpirun, "./job", "abandon", status=None)
 

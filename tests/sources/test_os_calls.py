@@ -40,6 +40,7 @@ def test_calls_under_the_threshold_are_left_out():
     assert Counter(column("select name from ranges where name like '%sleep'")) == {"nanosleep": 1}
 
 
+@pytest.mark.slow_except("jemalloc")
 @pytest.mark.parametrize("allocator", ["", "libjemalloc.so.2"])
 def test_a_job_that_forks_spawns_and_takes_signals_is_the_same_with_every_source(allocator):
     job = [sys.executable, "-W", "ignore", PROGRAMS / "busy_family.py"]

@@ -4,14 +4,15 @@ from pathlib import Path
 
 import pytest
 from support.captures import kernel, nvtx, small_export, write_trace
-from support.commands import ranktape, run
+from support.commands import printed, ranktape, run
 from support.peers import peer
-from support.tables import our_table, parsed, printed
+from support.tables import our_table, parsed
 
 FILE = "job.sqlite"
 ODD = "=cmd|'x'!A0\x1b[31m<b>\"\n,\u202e"
 
 
+@pytest.mark.slow_except("column", "json")
 @pytest.mark.parametrize("format_", ["column", "table", "tsv", "json", "csv:nohdr"])
 def test_formats_against_nsys(format_):
     printed("export", "-o", FILE, write_trace())

@@ -98,6 +98,7 @@ def test_tables_made_on_both_sides_are_counted_once(emit):
     assert value("select count(*) from ranges", "copy") == 30
 
 
+@pytest.mark.slow
 def test_while_the_server_is_down_commands_say_so_and_afterwards_they_work(emit, server, url):
     run(emit, "ranges", 300_000, env=recording())
     server.stop()
@@ -144,6 +145,7 @@ def large_segment(size):
     return segment
 
 
+@pytest.mark.slow
 def test_a_large_object_goes_up_and_back_through_server_errors(server, url):
     large_segment(17 << 20)
 

@@ -4,9 +4,9 @@ import warnings
 
 import pytest
 from support.captures import nvtx, small_export
-from support.commands import run
+from support.commands import printed, run
 from support.runs import recording, tapes
-from support.tables import our_table, printed
+from support.tables import our_table
 
 import ranktape
 

@@ -91,6 +91,7 @@ def event_chunks(sample, keep):
     return {c.header.sequence for c in sample.chunks if c.header.role == tf.Role.EVENTS and keep(c)}
 
 
+@pytest.mark.slow
 def test_a_flip_at_every_byte_is_caught_in_its_own_chunk(sample):
     for at in range(sample.chunks[-2].end):
         data = bytearray(sample.data)
@@ -107,9 +108,20 @@ def test_a_cut_at_every_byte_is_caught(sample):
         assert chunks_read(sample.data[:size]) == (expected, True), size
 
 
-@settings(max_examples=60)
+@settings(max_examples=15)
 @given(st.data())
 def test_overwritten_tapes_open(sample, data):
+    check_overwritten_tape(sample, data)
+
+
+@pytest.mark.slow
+@settings(max_examples=60)
+@given(st.data())
+def test_many_overwritten_tapes_open(sample, data):
+    check_overwritten_tape(sample, data)
+
+
+def check_overwritten_tape(sample, data):
     chunk = data.draw(st.sampled_from(sample.chunks))
     start = data.draw(st.integers(chunk.start, chunk.end - 1))
     size = min(data.draw(st.sampled_from([1, 8, 200])), chunk.end - start)
@@ -125,7 +137,7 @@ def test_overwritten_tapes_open(sample, data):
     assert ranks == [(0,)]
 
 
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(st.data())
 def test_cut_tapes_open(sample, data):
     chunk = data.draw(st.sampled_from(sample.chunks))

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 from support.captures import event
-from support.commands import UNREPORTED, profiling, run
+from support.commands import UNREPORTED, printed, profiling, run
 from support.runs import codes, column, recording, rows
-from support.tables import printed
 
 DAY_S = 86_400
 
@@ -52,6 +51,7 @@ def test_time_parts_them_with_a_repeated_rank_or_one_clock(old_rank, host):
     assert column("select ranks from jobs", "job") == [1, 1]
 
 
+@pytest.mark.slow_except("5-aa")
 @pytest.mark.parametrize(("gap_s", "hosts"), [(DAY_S, (None, None)), (DAY_S, "ab"), (5, "aa")])
 def test_a_gap_that_proves_nothing_takes_the_place_of_the_verdict(gap_s, hosts):
     trace(0, 2, host=hosts[0])

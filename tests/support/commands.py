@@ -1,4 +1,5 @@
 import contextlib
+import io
 import json
 import os
 import re
@@ -8,6 +9,8 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+
+from ranktape.cli.main import main
 
 ROOT = Path(__file__).parents[2]
 PROGRAMS = ROOT / "tests" / "programs"
@@ -64,8 +67,15 @@ def unreported(*arguments, **options):
     return profile(*UNREPORTED, *arguments, **options)
 
 
+def printed(*arguments, status=0):
+    """ranktape's stdout. It runs in this process, which saves loading its libraries again."""
+    with contextlib.redirect_stdout(io.StringIO(newline="")) as out:
+        assert main(list(map(str, arguments))) == status
+    return out.getvalue()
+
+
 def report(*arguments):
-    return json.loads(ranktape("report", "--format", "json", *(arguments or ["run"])).stdout)
+    return json.loads(printed("report", "--format", "json", *(arguments or ["run"])))
 
 
 @contextlib.contextmanager

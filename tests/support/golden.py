@@ -1,13 +1,10 @@
 """Compares a JSON report with the one stored in tests/golden/, or stores it there."""
 
-import contextlib
-import io
 import json
 import math
 import os
 
-from ranktape.cli.main import main
-from support.commands import ROOT, words
+from support.commands import ROOT, printed
 
 _STORED_DIGITS = 6
 _RELATIVE_TOLERANCE = 1e-4
@@ -40,9 +37,7 @@ def _agree(stored, found):
 
 def _report(inputs, folder):
     """The report, with short floats and without the path of the folder that holds the inputs."""
-    with contextlib.redirect_stdout(io.StringIO()) as output:
-        assert main(words(["report", "--format", "json", "--top", 5, *inputs])) == 0
-    text = output.getvalue().replace(f"{folder}/", "")
+    text = printed("report", "--format", "json", "--top", 5, *inputs).replace(f"{folder}/", "")
     return json.loads(text, parse_float=lambda digits: float(f"{float(digits):.{_STORED_DIGITS}g}"))
 
 

@@ -15,7 +15,7 @@ from simulation import run_files
 from simulation.stored import write_tables
 
 from support.browser import opened
-from support.tables import printed
+from support.commands import printed
 from support.verdicts import simulated
 
 MARKUP = "</script><img src=x onerror=alert(1)>"

@@ -1,6 +1,5 @@
 """Compares what ranktape prints with what nsys prints."""
 
-import contextlib
 import csv
 import io
 import re
@@ -8,8 +7,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ranktape.cli.main import main
-from support.commands import run
+from support.commands import printed, run
 from support.peers import peer
 
 csv.field_size_limit(1 << 24)
@@ -17,13 +15,6 @@ csv.field_size_limit(1 << 24)
 
 def parsed(text):
     return [row for row in csv.reader(io.StringIO(text, newline="")) if row]
-
-
-def printed(*arguments, status=0):
-    """ranktape's stdout. It runs in this process, which saves a start for each table."""
-    with contextlib.redirect_stdout(io.StringIO(newline="")) as out:
-        assert main(list(map(str, arguments))) == status
-    return out.getvalue()
 
 
 def our_table(name, *arguments, command="stats"):

@@ -2,7 +2,11 @@
 
 import runpy
 
+import pytest
 from support.commands import ROOT
+
+pytestmark = pytest.mark.quick
+
 
 RULES = runpy.run_path(ROOT / "tests" / "verdict" / "test_stop_rules.py")
 SECOND, STOP_NS = RULES["SECOND"], RULES["STOP_NS"]

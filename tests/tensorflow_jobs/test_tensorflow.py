@@ -64,6 +64,7 @@ def test_keras_3_and_a_loop_of_ones_own(job):
     assert codes() == set()
 
 
+@pytest.mark.slow
 def test_a_slow_worker_and_a_parameter_server(job, start_cluster):
     *workers, server = start_cluster([*job, "served"], worker=2, ps=1)
     said = " ".join("".join(it.communicate()[1] for it in workers).split())
@@ -96,6 +97,7 @@ def test_only_a_worker_is_expected_to_reach_a_window_of_steps():
     assert "TensorFlow's steps" in said
 
 
+@pytest.mark.slow
 def test_a_window_and_a_stall_of_mirrored_keras_2(job, start_cluster):
     options = ["--steps", "3:100", "--stall-after", 3]
     workers = start_cluster([*options, *job, "mirrored"], worker=2)

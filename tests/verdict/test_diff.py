@@ -26,12 +26,14 @@ def healthy():
     return simulated("a.ranktape", seed=1)[1]
 
 
+@pytest.mark.slow
 def test_another_run_of_the_same_job_is_no_change(healthy):
     simulated("b.ranktape", seed=2)
 
     assert ranktape("diff", "a", "b", "--fail-above", "0%").stdout.startswith("No change")
 
 
+@pytest.mark.slow
 def test_a_new_kernel_on_every_rank(healthy):
     truth, slower = simulated(seed=2, fault=Fault("backward", (0, 1, 2, 3), via="extra", cost=0.1))
 

@@ -1,6 +1,7 @@
 """Collectives are matched despite lost events, different beginnings and wrong clocks."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -8,6 +9,8 @@ from ranktape.analysis.stragglers.dag import DependencyGraph
 from ranktape.model.collectives.calls import Calls
 from ranktape.model.collectives.clocks import fit_clocks
 from ranktape.model.collectives.matching import match
+
+pytestmark = pytest.mark.quick
 
 
 def calls_of(process_ids, starts, ends):

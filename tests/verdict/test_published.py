@@ -81,6 +81,7 @@ def last_to_enter(folder):
     return [rank for (rank,) in rows(query, folder)]
 
 
+@pytest.mark.slow_except("3-5000")
 @pytest.mark.parametrize(("rank", "shift_us"), [(3, 5000), (7, -5000), (0, 3_600_000_000)])
 def test_a_moved_clock_changes_nothing(rank, shift_us):
     original = corpus("kineto_dlrm_8rank")
@@ -106,6 +107,7 @@ def test_two_of_128_ranks_are_not_blamed():
     assert report["verdict"]["summary"].startswith("126 ranks are missing")
 
 
+@pytest.mark.slow
 def test_no_real_capture_of_one_or_two_ranks_has_a_culprit():
     for case in sorted(corpus().glob("[nk]*_*")):
         report = report_of(case.name)
@@ -191,6 +193,7 @@ def what_if_run(name):
     return write_tables(Path("run.ranktape"), processes, tables)
 
 
+@pytest.mark.slow_except("ST-")
 @pytest.mark.parametrize(
     ("name", "slowdown", "culprits"), [("AR", 1.973, [0]), ("ST", 1.179, [6, 7])]
 )

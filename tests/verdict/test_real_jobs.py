@@ -11,6 +11,7 @@ from support.verdicts import blamed, noted, report_on
 JOB = [sys.executable, ROOT / "benchmarks" / "gloo_job.py", "--steps", 13]
 
 
+@pytest.mark.slow_except("fsdp")
 @pytest.mark.parametrize(
     ("layout", "cause", "place"),
     [
@@ -32,6 +33,7 @@ def test_the_slow_rank_is_named_and_not_those_that_wait_for_it(layout, cause, pl
     assert done.stderr.lstrip().startswith("Rank 2 (node ")
 
 
+@pytest.mark.slow
 def test_collections_that_strike_another_rank_each_step():
     unreported(*JOB, "--ranks", 2, "--cause", "gc", "--rotate", "--slow-ms", 150)
 
@@ -40,6 +42,7 @@ def test_collections_that_strike_another_rank_each_step():
     assert report["verdict"]["summary"].startswith("A different rank is slow in")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pause", ["checkpoint", "evaluation"])
 def test_what_rank_0_does_alone_is_no_fault(pause):
     unreported(*JOB, "--ranks", 2, "--device-ms", 30, "--pause", pause)
@@ -50,6 +53,7 @@ def test_what_rank_0_does_alone_is_no_fault(pause):
     assert noted(report)[pause] == [0]
 
 
+@pytest.mark.slow
 def test_pytorchs_own_traces_of_a_gloo_job():
     run(*forked(2), PROGRAMS / "under_torch_profiler.py", "traces")
 
@@ -58,6 +62,7 @@ def test_pytorchs_own_traces_of_a_gloo_job():
     assert rows(query, "traces") == [(0, 6, "profiler"), (1, 6, "profiler")]
 
 
+@pytest.mark.slow
 def test_diff_finds_a_regression_and_its_place():
     setup = [*JOB, "--ranks", 2, "--device-ms", 90]
     for name, fault in (

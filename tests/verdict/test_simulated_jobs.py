@@ -35,6 +35,9 @@ def assert_right(report, truth):
     assert report["findings"][0]["cost_ms_per_step"] == pytest.approx(truth.cost_ms, rel=0.2)
 
 
+@pytest.mark.slow_except(
+    "runs a step", "graph replays", "no collectives", "lost events", "another rank", "now and then"
+)
 @pytest.mark.parametrize("case", CASES)
 def test_ranks_cause_and_cost(case):
     truth, path = simulated(**CASES[case])
@@ -87,6 +90,7 @@ def test_compiling_evaluating_and_saving_are_no_fault(name):
     assert noted(report) == {"warm_up": [], "checkpoint": [0], "evaluation": [0]}
 
 
+@pytest.mark.slow
 def test_every_table_and_export_is_on_one_clock():
     truth, path = simulated(**TWO_HOSTS, step_ms=500)
     apart_ns = truth.clock_offsets_ns[0] - truth.clock_offsets_ns[4]
@@ -116,6 +120,7 @@ def test_clocks_that_nothing_ties_together_are_said_to_be_unknown():
     assert "their error is unknown" in text.getvalue()
 
 
+@pytest.mark.slow
 def test_a_missing_slow_rank_leaves_the_question_open():
     _, path = simulated(ranks_per_host=1, fault=Fault(ranks=(3,)))
     shutil.rmtree(max((path / "parts").iterdir()))

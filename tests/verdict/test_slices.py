@@ -66,6 +66,7 @@ def checked_report(monkeypatch):
     return check
 
 
+@pytest.mark.slow_except("graph replays")
 @pytest.mark.parametrize(
     "spec",
     [

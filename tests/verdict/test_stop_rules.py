@@ -11,6 +11,9 @@ from ranktape.record.stalls import Stall, StallWatch
 from ranktape.store.run import Run
 from ranktape.store.schema import FROM_PROCESS, TABLES
 
+pytestmark = pytest.mark.quick
+
+
 MS, SECOND = 10**6, 10**9
 STEPS, STOP_NS = 10, 2 * SECOND  # ten steps of 100 ms from 1 s on, each with one all_reduce
 WAITING = "['main (train.py:9)', 'all_reduce (/torch/distributed/distributed_c10d.py:1)']"

@@ -67,6 +67,7 @@ def test_a_hang_that_is_killed_soon_names_the_rank_its_call_and_its_stack():
     assert "in step 3, in the forward pass, at block (stops.py:" in hang.summary
 
 
+@pytest.mark.slow_except("chain", "cycle")
 @pytest.mark.parametrize(
     ("case", "world", "expected"),
     [
@@ -89,6 +90,7 @@ def test_a_checkpoint_is_named_for_what_it_is():
     assert note.details["open_ranges"] == [{"kind": "checkpoint", "name": "torch.save"}]
 
 
+@pytest.mark.slow_except("exit-", "size-")
 @pytest.mark.parametrize(
     ("case", "expected"),
     [
@@ -106,6 +108,7 @@ def test_those_that_fail_because_of_another_are_not_blamed(case, expected):
     assert gist(stops()) == [expected]
 
 
+@pytest.mark.slow
 def test_a_launcher_tells_which_signal_killed_its_rank():
     unreported(*torchrun(2), PROGRAMS / "stops.py", "SIGKILL", 2, status=1)
 
@@ -116,6 +119,7 @@ def test_a_launcher_tells_which_signal_killed_its_rank():
     assert "died first, killed by SIGKILL" in death.summary
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 def test_a_healthy_job_that_is_ended_from_outside_has_no_fault(number):
     with gone_wrong("healthy", 3) as job:

@@ -4,9 +4,9 @@ import json
 
 import pytest
 from simulation import Fault
+from support.commands import printed
 from support.pages import MARKUP, cells, shown, simulated_with_names
 from support.runs import column
-from support.tables import printed
 from support.verdicts import simulated
 
 

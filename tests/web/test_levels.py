@@ -16,6 +16,8 @@ from ranktape.analysis.timeline import timeline as timelines
 from ranktape.analysis.timeline.catalog import Group
 from ranktape.analysis.timeline.places import find_places
 
+pytestmark = pytest.mark.quick
+
 
 def nested(chance, start, end, depth=0):
     while depth < 4 and (length := int((end - start) * chance.random() ** 3 / 2)) > 50:

@@ -119,6 +119,7 @@ def test_charts_follow_the_theme(page):
     assert shades() != light
 
 
+@pytest.mark.slow
 def test_a_served_page_links_each_cell_to_its_step(browser, page, slow):
     with browser.new_context() as context:
         content = slow.with_suffix(".html").read_text()
@@ -195,6 +196,7 @@ def long_run(ranks, steps, late, samples, names):
     return write_tables(Path("run.ranktape"), processes, tables, most_parts=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ranks", "steps", "samples"), [(1024, 6, 120), (2, 100_000, 500_000)])
 def test_the_size_is_bounded_and_the_worst_is_kept(ranks, steps, samples):
     late = (ranks * 7 // 10, steps * 7 // 10 + 1)
@@ -216,6 +218,7 @@ def test_the_size_is_bounded_and_the_worst_is_kept(ranks, steps, samples):
     assert "Each cell is the worst of" in path.read_text()
 
 
+@pytest.mark.slow
 def test_a_job_without_a_gpu_drills_down_by_cpu_time(browser):
     script = """if True:
         import torch
@@ -239,6 +242,7 @@ def test_a_job_without_a_gpu_drills_down_by_cpu_time(browser):
     )
 
 
+@pytest.mark.slow
 def test_the_title_stays_text(browser):
     name = f"{MARKUP.replace('/', '')}.json"
 

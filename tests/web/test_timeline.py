@@ -59,6 +59,7 @@ def assert_the_culprit_loads_while_the_others_wait(timeline):
         assert timeline.tip(rank, loading[len(loading) // 2], 0.7).endswith("all_reduce (waiting)")
 
 
+@pytest.mark.slow
 def test_one_click_from_the_reports_verdict_shows_the_wait(browser, slow_loader):
     with opened(browser, slow_loader / "report.html") as page:
         page.wait_for_selector(".timeline", state="attached")
@@ -149,6 +150,7 @@ def test_a_zoomed_selection_sums_as_sql_does_and_its_link_leads_back(
         assert view_of(again) == [closer_start, closer_end]
 
 
+@pytest.mark.slow
 def test_the_keyboard_alone_goes_from_a_kernel_to_its_launch_and_names_stay_text(browser):
     path = small_export(
         f"{MARKUP.replace('/', '')}.sqlite",
@@ -179,6 +181,7 @@ def test_the_keyboard_alone_goes_from_a_kernel_to_its_launch_and_names_stay_text
         assert not page.locator("img").count()
 
 
+@pytest.mark.slow
 def test_the_links_of_a_large_job_keep_its_rank_in_view(browser):
     _, path = simulated(ranks=64, steps=3)
     with viewing(path) as address, opened(browser, address + "#t=0,1e9") as page:
@@ -204,6 +207,7 @@ def test_an_empty_run_says_so(browser):
         assert page.inner_text(".tl-notice") == "No event was recorded. The report says why."
 
 
+@pytest.mark.slow
 def test_a_running_job_can_be_refreshed(browser):
     Path("job.py").write_text(
         "import nvtx, sys\nfor line in sys.stdin:\n"

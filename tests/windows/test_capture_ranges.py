@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.captures import corpus
-from support.commands import ROOT, forked, profile, run
+from support.commands import ROOT, forked, profile, run, unreported
 from support.runs import codes, column, rows
 
 THREE_RANGES = (
@@ -27,6 +27,7 @@ def names():
     return " ".join(column("select name from ranges order by start_ns"))
 
 
+@pytest.mark.slow_except("stop-shutdown", "repeat-go")
 @pytest.mark.parametrize(
     ("end", "expected"),
     [
@@ -40,7 +41,7 @@ def names():
 )
 def test_each_end_of_an_nvtx_range_lets_the_job_finish(emit, end, expected):
     job = [emit, *THREE_RANGES.split(), "sleep", 300, "exit", 4]
-    profile("-c", "nvtx", "-p", "go", f"--capture-range-end={end}", *job, status=4)
+    unreported("-c", "nvtx", "-p", "go", f"--capture-range-end={end}", *job, status=4)
 
     assert names() == expected
     assert codes() == set()
@@ -48,7 +49,7 @@ def test_each_end_of_an_nvtx_range_lets_the_job_finish(emit, end, expected):
 
 def test_kill_acts_at_the_shutdown(emit):
     flags = ["-c", "nvtx", "-p", "go", "--kill", "sigkill"]
-    profile(*flags, emit, *THREE_RANGES.split(), "pause", status=-signal.SIGKILL)
+    unreported(*flags, emit, *THREE_RANGES.split(), "pause", status=-signal.SIGKILL)
 
     assert names() == "go 1"
 
@@ -63,7 +64,7 @@ def test_a_window_that_never_opened_lists_the_ranges_seen(emit):
 
 def test_python_opens_and_closes_windows():
     flags = ["-c", "cudaProfilerApi", "--capture-range-end", "repeat"]
-    profile(*flags, sys.executable, "-c", STEERED)
+    unreported(*flags, sys.executable, "-c", STEERED)
 
     assert names() == "b call d call"
 
@@ -92,7 +93,7 @@ def test_steps_are_the_same_on_every_rank():
 
 
 def test_steps_may_be_marked_by_a_range(emit):
-    profile("--steps", "1:2", "-p", "go", emit, *THREE_RANGES.split())
+    unreported("--steps", "1:2", "-p", "go", emit, *THREE_RANGES.split())
 
     assert [name for name in names().split() if name.isdigit()] == ["2"]
 

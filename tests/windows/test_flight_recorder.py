@@ -11,6 +11,7 @@ from support.runs import codes, column, rows, size_on_disk, value
 from ranktape.record.limits import default_cap
 
 
+@pytest.mark.slow
 def test_100_million_ranges_stay_under_the_cap_and_the_newest_outlive_sigkill(emit):
     script = ["push", "epoch", "ranges", 99_700_000, "numbered", 300_000, "pid", "pause"]
     with profiling("--max-size", "64M", emit, *script) as job:
@@ -29,6 +30,7 @@ def test_100_million_ranges_stay_under_the_cap_and_the_newest_outlive_sigkill(em
     assert "oldest_dropped" in codes()
 
 
+@pytest.mark.slow
 def test_the_cap_holds_for_many_processes_in_turn(emit):
     script = f"for i in $(seq 11); do {emit} ranges 100000 mark $i sleep 400; done"
     script += f"; sleep 3; {emit} ranges 100000 mark 12 sleep 400"  # room is made by polling
@@ -53,6 +55,7 @@ def test_keep_has_the_last_seconds_and_reuses_the_space_before_them(emit):
     assert "newest_kept" in codes()
 
 
+@pytest.mark.slow
 def test_a_killed_ranks_full_tape_stays_while_its_peer_lives(emit):
     ranks = f"{emit} sleep 300 ranges 2000000 mark died raise 9 & "
     ranks += f"{emit} ranges 1 sleep 2000 ranges 2000000 sleep 2000 mark lived"

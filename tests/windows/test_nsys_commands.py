@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.commands import RANKTAPE, profile, ranktape, run, started
+from support.commands import RANKTAPE, profile, ranktape, run, started, unreported
 from support.gpu import machine
 from support.peers import peer
 from support.runs import column
@@ -53,6 +53,7 @@ def kernels():
     return column("select name from kernels order by start_ns", output)
 
 
+@pytest.mark.slow_except("megatron", "ray", "mlperf-stats")
 @pytest.mark.parametrize("flags", PUBLIC.values(), ids=PUBLIC)
 def test_public_commands_record_the_job(flags):
     script = "init launch before 100 sync profiler_start push tritonbench_range "
@@ -64,6 +65,7 @@ def test_public_commands_record_the_job(flags):
     assert kernels() == (["inside"] if has_window else ["before", "inside", "after"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", DELAYED.values(), ids=DELAYED)
 def test_public_commands_with_a_delay_record_the_job(flags):
     flags = re.sub(r"--delay \d+", "--delay 2", flags)
@@ -150,6 +152,6 @@ def test_a_mistake_is_refused_before_the_job_starts(flags, advice):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_command_file_as_an_editor_saves_it(emit, encoding):
     Path("flags").write_bytes("# ours\r\n-c nvtx\r\n\r\n-p 'a b'\r\n-o other".encode(encoding))
-    profile("--command-file", "flags", emit, "mark", "early", "push", "a b", "pop")
+    unreported("--command-file", "flags", emit, "mark", "early", "push", "a b", "pop")
 
     assert column("select name from ranges") == ["a b"]

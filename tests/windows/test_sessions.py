@@ -4,6 +4,7 @@ import signal
 import sys
 from pathlib import Path
 
+import pytest
 from support.commands import PROGRAMS, RANKTAPE, ranktape, run, started, wait_until
 from support.runs import codes, column, rows
 
@@ -94,6 +95,7 @@ def test_a_folder_of_sessions_that_others_can_write_to_is_refused(emit):
     assert column("select name from ranges") == ["m"]
 
 
+@pytest.mark.slow
 def test_all_reaches_every_node_and_names_the_silent_one(emit):
     def node(rank):
         env = {
@@ -119,6 +121,7 @@ def test_all_reaches_every_node_and_names_the_silent_one(emit):
         assert rows("select rank, name from ranges order by 1") == [(0, "inside"), (1, "inside")]
 
 
+@pytest.mark.slow
 def test_stop_can_keep_just_the_last_seconds(emit):
     script = ["pid", "await", "mark", "old", "sleep", 4000, "mark", "new", "pid", "await"]
     with launched(emit, *script) as job:

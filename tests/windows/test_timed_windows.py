@@ -4,7 +4,16 @@ import sys
 import time
 from pathlib import Path
 
-from support.commands import PROGRAMS, RANKTAPE, profile, profiling, ranktape, started, wait_until
+from support.commands import (
+    PROGRAMS,
+    RANKTAPE,
+    profile,
+    profiling,
+    ranktape,
+    started,
+    unreported,
+    wait_until,
+)
 from support.peers import require_namespaces
 from support.runs import codes, column, rows, value
 
@@ -49,7 +58,7 @@ def test_as_pid_1_sigterm_is_passed_on_after_the_window():
 
 
 def test_kill_ends_the_job_with_the_window():
-    profile("-d", 1, "--kill", "sigterm", *TICKS, 100, status=-signal.SIGTERM)
+    unreported("-d", 1, "--kill", "sigterm", *TICKS, 100, status=-signal.SIGTERM)
 
     assert rows("select signal from processes") == [(signal.SIGTERM,)]
 
