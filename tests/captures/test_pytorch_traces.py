@@ -14,7 +14,7 @@ from support.runs import codes, column, rows, value
 
 from ranktape import RanktapeError
 from ranktape.importers.capture import files
-from ranktape.importers.kineto import stream
+from ranktape.importers.kineto import parsing, stream
 from ranktape.importers.kineto.names import short_name
 
 FILE = "trace.json"
@@ -270,7 +270,7 @@ def test_damage_is_said_before_the_verdict():
 
 
 def test_each_event_keeps_its_own_fields_on_several_threads(monkeypatch):
-    monkeypatch.setattr(stream, "_EVENTS_PER_BATCH", 64)
+    monkeypatch.setattr(parsing, "_EVENTS_PER_BATCH", 64)
     kernels = [event("kernel", str(it), 1000 + it, 1, correlation=it) for it in range(20_000)]
     write_trace(FILE, kernels)
 

@@ -92,7 +92,8 @@ def test_broken_syntax_costs_only_the_events_beside_it(monkeypatch):
         for start, end in zip(starts[-4:0:-5], starts[-3:0:-5], strict=True):
             text = text[:start] + change_bytes(chance, text[start:end], SYNTAX)[0] + text[end:]
         Path("trace").write_bytes(chance.choice((bytes, gzip.compress))(text))
-        read = [it for pieces in EventStream(Path("trace"), sink) for it in pieces.to_pylist()]
+        blocks = EventStream(Path("trace"), sink)
+        read = [piece for block in blocks for piece in block["piece"].to_pylist()]
 
         kept = {"".join(it.split()) for it in read}
         lost = [

@@ -1,11 +1,14 @@
-"""Gives PyTorch's names for kernels, dtypes and arguments the forms that our tables use."""
+"""Gives PyTorch's kernel names, dtypes, arguments and numbers the forms that our tables use."""
 
 import json
 import re
+from typing import Any
 
+from ranktape.importers.capture.facts import whole_number
+from ranktape.runformat.identity import LARGEST_WORLD
 from ranktape.util.kernel_names import short_name
 
-__all__ = ["arguments", "dtypes", "short_name"]
+__all__ = ["arguments", "dtypes", "short_name", "stated_number"]
 
 _DTYPES = {
     "float": "float32",
@@ -30,12 +33,21 @@ _SCALAR = r"(?:True|False|0|-?[1-9][0-9]{0,18})"
 _PLAIN = re.compile(rf"{_SCALAR}|\[(?:{_SCALAR}(?:, ?{_SCALAR})*)?\]")
 
 
+def stated_number(value: Any, below: int = LARGEST_WORLD) -> int | None:
+    """A trace may write a whole number as text, or with a decimal point."""
+    if isinstance(value, str) and value.strip().isdecimal() and len(value) < 20:
+        value = int(value)
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return whole_number(value, below)
+
+
 def dtypes(input_types: str) -> str | None:
     """JSON to JSON. An argument that is no tensor, such as `Scalar`, becomes null."""
     types = json.loads(input_types)
     if not isinstance(types, list):
         return None
-    names = (str(it) for it in types)
+    names = map(str, types)
     return json.dumps(
         [
             _DTYPES.get(name, name[5:].lower() if name.startswith("c10::") else None)
@@ -50,5 +62,5 @@ def arguments(concrete_inputs: str) -> str | None:
     values = json.loads(concrete_inputs)
     if not isinstance(values, list):
         return None
-    plain = (it if _PLAIN.fullmatch(it) else "null" for it in map(str, values))
+    plain = (value if _PLAIN.fullmatch(value) else "null" for value in map(str, values))
     return "[" + ",".join(plain).lower().replace(" ", "") + "]"

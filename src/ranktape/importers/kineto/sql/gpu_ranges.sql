@@ -9,4 +9,3 @@ select
         else replace(name, ' Sync', ' sync')
     end as name
 from placed
-where kind in ('sync', 'gpu_annotation')

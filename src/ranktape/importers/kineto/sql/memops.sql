@@ -6,7 +6,6 @@ with taken_apart as (
         ) end as direction,
         string_split(regexp_extract(name, '\((.*)\)', 1), ' -> ') as memories
     from placed
-    where kind in ('memcpy', 'memset')
 )
 select
     process_id, start_ns, end_ns, bytes, device, context, stream, correlation as correlation_id,

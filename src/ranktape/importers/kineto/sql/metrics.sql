@@ -2,7 +2,6 @@
 with readings as (
     select *, unnest(json_keys(payload)) as key, unnest(json_extract_string(payload, '$.*')) as reading
     from placed
-    where kind in ('memory', 'counter')
 )
 select
     process_id,

@@ -37,7 +37,7 @@ def as_json(event: Any) -> str:
 
 
 def decode_event(text: str, at: int) -> tuple[Any, int, bool]:
-    """The event, or None if nothing can be made of it; its end; and whether it was mended."""
+    """The event, or None if nothing can be made of it; its end; and whether it was repaired."""
     for decoder in (_STRICT, _LENIENT):
         try:
             return *decoder.raw_decode(text, at), decoder is _LENIENT
@@ -48,21 +48,25 @@ def decode_event(text: str, at: int) -> tuple[Any, int, bool]:
             break
     closing = _END_OF_EVENTS.search(text, at)
     end = closing.start(1) if closing else len(text)
-    return _mended(text[at:end]), end, True
+    return _repaired(text[at:end]), end, True
 
 
-def _mended(text: str) -> dict[str, Any] | None:
+def _repaired(text: str) -> dict[str, Any] | None:
     name = _NAME.search(text)
     if name:
         text = text[: name.start(1)] + text[name.end(1) :]
     try:
-        event = _LENIENT.raw_decode(_ESCAPE.sub(lambda it: it[0] if it[1] else "\\\\", text))[0]
+        event = _LENIENT.raw_decode(_ESCAPE.sub(_as_escape, text))[0]
     except (ValueError, RecursionError):
         fields, _, arguments = text.partition('"args"')
         event = {**_plain_fields(fields), "args": _plain_fields(arguments)}
     if not isinstance(event, dict) or "ph" not in event:
         return None
     return {**event, "name": _unescaped(name[1])} if name else event
+
+
+def _as_escape(backslash: re.Match[str]) -> str:
+    return backslash[0] if backslash[1] else "\\\\"
 
 
 def _unescaped(name: str) -> str:
