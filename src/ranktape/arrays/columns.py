@@ -7,6 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ranktape.arrays.grouping import runs_of
+
 
 def replace_column(table: pa.Table, name: str, values: pa.Array) -> pa.Table:
     return table.set_column(table.schema.get_field_index(name), table.schema.field(name), values)
@@ -36,3 +38,10 @@ def as_utf8(texts: pa.Array) -> tuple[pa.Array, NDArray[np.bool_]]:
         raw = texts.to_pylist()
         repaired = pa.array([text.decode(errors="backslashreplace") for text in raw], pa.string())
         return repaired, pc.not_equal(repaired.cast(pa.binary()), texts).to_numpy(False)
+
+
+def split_by_process(rows: pa.Table) -> dict[int, pa.Table]:
+    """Each process's rows, in their order."""
+    rows = rows.sort_by("process_id")
+    owners = rows["process_id"].to_numpy()
+    return {int(owners[own.start]): rows[own] for own in runs_of(owners)}

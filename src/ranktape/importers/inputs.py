@@ -21,19 +21,16 @@ from ranktape.jobs.overview import overview_tables
 from ranktape.parallel import Workers
 from ranktape.runformat.naming import is_url
 from ranktape.runformat.part import Part
-from ranktape.store import database
 from ranktape.store.cache import Lease, cache_folder, entry_of, make_private_folder
 from ranktape.store.folders import find_parts, replaced_names
 from ranktape.store.layout import Origin, TableFile
 from ranktape.store.run import Run
-from ranktape.store.schema import COLLECTIVES
+from ranktape.store.summaries import fallback_home
 from ranktape.util.errors import RanktapeError
 from ranktape.util.progress import Progress
 from ranktape.util.scratch import temporary_folder
 
 if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
-
     from ranktape.jobs.contents import PartContents
 
 
@@ -103,7 +100,7 @@ class InputSet:
         )
 
     def open(self, job: Job | None, lease: Lease | None = None) -> Run:
-        """None opens empty tables."""
+        """The job's events, to which the model is yet to be added. None opens empty tables."""
         job = job or Job()
         if job not in self._captured:
             assign_attempts(job)
@@ -133,25 +130,8 @@ class InputSet:
             for process in samplers
             if process.recorded.samples != "gpu"
         }
-        has_clocks = len({process.part for process in job.processes}) > 1 and any(
-            file.table == COLLECTIVES.name for file in files
-        )
-        connection = database.connect(
-            tables,
-            files,
-            Path(self._scratch.name),
-            of_hosts,
-            _align if has_clocks else None,
-            **self._workers.resources.query_settings,
-        )
-        return Run(connection, self._scratch, Origin(files, self._mirrors), self._workers, lease)
-
-
-def _align(processes: database.Rows, connection: "DuckDBPyConnection") -> database.Rows:
-    # Imported late: a job with one clock opens without NumPy.
-    from ranktape.model.collectives.align import aligned
-
-    return aligned(processes, lambda query: connection.sql(query).to_arrow_table())
+        origin = Origin(files, tables, host_samplers=of_hosts, mirrors=self._mirrors)
+        return Run(origin, self._scratch, self._workers, lease)
 
 
 def _load_parts(
@@ -194,7 +174,7 @@ def open_inputs(
     downloads = {path for path in fetched if isinstance(path, Path)}
     folders = {file.path.parent for file in loaded.files} | downloads
     entries = set(filter(None, map(entry_of, folders)))
-    lease.cover(entries)
+    lease.cover(entries | {fallback_home(file.home) for file in loaded.files if file.home})
     evict(has_grown=bool(downloads) or any(_is_new(entry, began_s) for entry in entries))
     return loaded.open(_choose(loaded.jobs, job), lease)
 

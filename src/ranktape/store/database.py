@@ -6,14 +6,14 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
 from ranktape.store import schema
-from ranktape.store.layout import TableFile
+from ranktape.store.layout import Origin, Rows, TableFile
 from ranktape.store.range_totals import LANDMARKS, TALLIES, tallied_files
 from ranktape.util.queries import load_query
 
@@ -39,37 +39,19 @@ def connect_empty(scratch: Path, **settings: str) -> duckdb.DuckDBPyConnection:
     return connection
 
 
-Rows = list[dict[str, Any]]
-
-
-def connect(
-    small_tables: dict[str, Rows],
-    files: list[TableFile],
-    scratch: Path,
-    host_samplers: Mapping[int, str] | None = None,
-    align: Callable[[Rows, duckdb.DuckDBPyConnection], Rows] | None = None,
-    **settings: str,
-) -> duckdb.DuckDBPyConnection:
-    """`host_samplers` gives the part of each. They are no rows of `processes`.
-
-    `align` may query the tables, and returns the rows of `processes` with their clocks fitted.
-    """
+def connect(origin: Origin, scratch: Path, **settings: str) -> duckdb.DuckDBPyConnection:
     connection = connect_empty(scratch, **settings)
     # Or each slice of a long job would parse the footers of all its row groups again.
     connection.execute("set parquet_metadata_cache = true")
     for table in schema.TABLES:
-        if not table.per_process:
-            connection.execute(_filled(table, small_tables[table.name]))
-    processes = small_tables[schema.PROCESSES.name]
-    sources = _sources(processes, files, scratch, host_samplers)
-    _create_views(connection, sources, processes)
-    if align:
-        fitted = align(processes, connection)
-        connection.execute(_filled(schema.PROCESSES, fitted))
-        if _shift(fitted, "") != _shift(processes, ""):
-            _create_views(connection, sources, fitted)
-        processes = fitted
-    create_tally_macros(connection, files, scratch, processes)
+        if table.name in origin.small_tables:
+            connection.execute(_filled(table, origin.small_tables[table.name]))
+    for table, rows in _sources(origin, scratch):
+        query = with_rank_and_clock(table, rows, origin.processes)
+        connection.execute(f"create view {table.name} as {query}")
+    create_tally_macros(connection, origin.files, scratch, origin.processes)
+    if schema.EVENT_COUNTS in origin.views:
+        connection.execute(load_query("store", "rank_processes"))
     return connection
 
 
@@ -88,30 +70,17 @@ def create_tally_macros(
     connection.execute(load_query("store", "tallied", **queries))
 
 
-def connect_events(
-    processes: Rows, files: list[TableFile], scratch: Path, **settings: str
-) -> duckdb.DuckDBPyConnection:
-    """Only the tables that need nothing of other processes."""
-    connection = connect_empty(scratch, **settings)
-    connection.execute("set parquet_metadata_cache = true")
-    connection.execute(_filled(schema.PROCESSES, processes))
-    sources = [(table, stored_rows(table, files, scratch)) for table in NARROWED_TABLES]
-    _create_views(connection, sources, processes)
-    return connection
-
-
-def _sources(
-    processes: Rows, files: list[TableFile], scratch: Path, host_samplers: Mapping[int, str] | None
-) -> list[tuple[schema.Table, str]]:
+def _sources(origin: Origin, scratch: Path) -> list[tuple[schema.Table, str]]:
     # These need what other parts hold, so they are completed now. Each may query an earlier one.
-    completed = [schema.METRICS] if any(row["role"] == "sampler" for row in processes) else []
-    if any(file.table == schema.PROCESS_GROUPS.name for file in files):
+    completed = []
+    if any(row["role"] == "sampler" for row in origin.processes):
+        completed.append(schema.METRICS)
+    if any(file.table == schema.PROCESS_GROUPS.name for file in origin.files):
         completed += [schema.PROCESS_GROUPS, schema.COLLECTIVES]
-    sources = []
-    for table in [
-        table for table in schema.TABLES if table.per_process and table not in completed
-    ] + completed:
-        rows = stored_rows(table, files, scratch)
+    plain = [view for view in origin.views if view not in completed]
+    host_samplers, sources = origin.host_samplers, []
+    for table in plain + [view for view in completed if view in origin.views]:
+        rows = stored_rows(table, origin.files, scratch)
         if host_samplers and table in (schema.METRICS, schema.SAMPLES):
             pairs = ", ".join(
                 f"({int(key)}, {_text_literal(it)})" for key, it in host_samplers.items()
@@ -170,18 +139,8 @@ def with_rank_and_clock(
         value = f'rows."{column.name}"'
         shift = _shift(processes, value) if column.name in TIME_COLUMNS else ""
         columns.append(f'{value}{shift} as "{column.name}"')
-    if table is schema.STEPS:
-        condition += " and p.role = 'main'"
     source = f"({rows}) as rows join processes as p using (process_id)"
     return f"select {', '.join(columns)} from {source} where {condition}"
-
-
-def _create_views(
-    connection: duckdb.DuckDBPyConnection, sources: list[tuple[schema.Table, str]], processes: Rows
-) -> None:
-    for table, rows in sources:
-        query = with_rank_and_clock(table, rows, processes)
-        connection.execute(f"create or replace view {table.name} as {query}")
 
 
 def path_literal(path: Path, scratch: Path) -> str:

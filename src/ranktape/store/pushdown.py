@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING
 
 from ranktape.store import database, schema
+from ranktape.store.layout import Rows
 from ranktape.store.run import Run
 from ranktape.util.times import NEVER
 
@@ -55,16 +56,12 @@ def narrowed(
     return _on_own_files(run, query, [clock], roughly, between("", first, last))
 
 
-def _clocks(run: Run, process_ids: Collection[int]) -> database.Rows:
-    return run.sql(
-        "select process_id, start_ns, clock_offset_ns, clock_drift_ppm from processes "
-        f"where {of_processes(process_ids)}"
-    ).to_pylist()
+def _clocks(run: Run, process_ids: Collection[int]) -> Rows:
+    wanted = set(process_ids)
+    return [row for row in run.origin.processes if row["process_id"] in wanted]
 
 
-def _on_own_files(
-    run: Run, query: str, clocks: database.Rows, as_stored: str, as_placed: str
-) -> str:
+def _on_own_files(run: Run, query: str, clocks: Rows, as_stored: str, as_placed: str) -> str:
     owners = {clock["process_id"] for clock in clocks}
     files = [
         file

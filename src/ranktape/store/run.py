@@ -1,9 +1,9 @@
 """An opened run, and the results of queries on it."""
 
 import importlib
-import re
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import duckdb
 
 from ranktape.parallel import Workers
+from ranktape.store import database
 from ranktape.store.cache import Lease
-from ranktape.store.layout import Origin
+from ranktape.store.layout import Origin, on_own_clocks
 from ranktape.store.preview import MAX_ROWS, rows_html
-from ranktape.store.schema import DERIVED_TABLES, OPERATOR_TABLES, TABLES, Table
-from ranktape.store.summaries import Summaries, digest, fingerprint
+from ranktape.store.schema import DERIVED_TABLES, OPERATOR_TABLES, TABLES
+from ranktape.store.summaries import Summaries, digest
 from ranktape.util.errors import RanktapeError
 from ranktape.util.scratch import Scratch
 
@@ -24,9 +25,25 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _FRUGAL_MB, _FRUGAL_MB_PER_THREAD = 320, 64
-_FILES = re.compile(r"read_parquet\(\[(?:'[^']*+'(?:, )?)++\]")
+# The columns of `processes` that a job's summaries depend on.
+_PLACING = (
+    "process_id",
+    "rank",
+    "attempt",
+    "role",
+    "part",
+    "host",
+    "start_ns",
+    "end_ns",
+    "clock_offset_ns",
+)
 
 Made = TypeVar("Made")
+Parameters = Sequence[Any] | Mapping[str, Any] | None
+
+
+class QueryLacksRoom(RanktapeError):
+    """A query ran out of memory, or of disk space to spill to."""
 
 
 @contextmanager
@@ -38,12 +55,13 @@ def _explained() -> Iterator[None]:
         raise RanktapeError(f"the query failed: {error}\nThe tables are {tables}.") from None
     except duckdb.OutOfMemoryException as error:
         cause = str(error).partition("\n")[0]
-        raise RanktapeError(
+        raise QueryLacksRoom(
             f"the query failed: {cause}\nGive a larger --memory-limit, or free space in TMPDIR."
         ) from None
     except (duckdb.Error, UnicodeEncodeError) as error:
         advice = "\nIf the run was copied, copy it again." if ".parquet" in str(error) else ""
-        raise RanktapeError(f"the query failed: {error}{advice}") from None
+        kind = QueryLacksRoom if isinstance(error, duckdb.IOException) else RanktapeError
+        raise kind(f"the query failed: {error}{advice}") from None
 
 
 def _optional(library: str) -> ModuleType:
@@ -62,63 +80,84 @@ def _rows_of(relation: duckdb.DuckDBPyRelation | None) -> Iterator[tuple[Any, ..
 
 
 class Run:
-    """One job's tables, as they were when it was opened. Made by `ranktape.open`."""
+    """One job's tables. They never change: another clock or other steps make another `Run`."""
 
     def __init__(
         self,
-        connection: duckdb.DuckDBPyConnection,
+        origin: Origin,
         scratch: Scratch,
-        origin: Origin | None = None,
         workers: Workers | None = None,
         lease: Lease | None = None,
+        *,
+        settings: Mapping[str, str] | None = None,
+        lender: "Run | None" = None,
     ) -> None:
-        self.origin, self.workers = origin or Origin(), workers or Workers()
-        self._connection = connection
+        """`settings` are DuckDB's. A `lender` keeps the folder and the lease, and closes this too."""
+        self.origin, self.workers = origin, workers or Workers()
         self._scratch = scratch  # holds the tables of processes that are still running
-        self._lease = lease
-        self._underived: dict[str, Callable[[Run], None]] = {}  # by a pattern for their names
-        self._summarise: Callable[[Run], str] | None = None
-        self._summary: str | None = None
-        self._is_closed = False
+        self._lease, self._lender = lease, lender
+        self._settings = self.workers.resources.query_settings if settings is None else settings
+        self._borrowers: weakref.WeakSet[Run] = weakref.WeakSet()
+        self.is_closed = False
 
-    def sql(
-        self, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None = None
-    ) -> "Result":
-        """Runs a DuckDB query. `parameters` fill its `?` or `$name` places."""
-        if isinstance(parameters, str) or not isinstance(parameters, Sequence | Mapping | None):
-            raise RanktapeError("parameters must be a list or a dict, even if there is only one.")
-        words = _FILES.sub("", query)  # a folder may have a table's name
-        for names in [it for it in self._underived if re.search(it, words, re.IGNORECASE)]:
-            derive = self._underived.pop(names)
-            try:
-                derive(self)
-            except BaseException:
-                self._underived[names] = derive  # or the next query would find them empty
-                raise
-        with _explained():
-            return Result(self, self._connection.sql(query, params=parameters))
+    @cached_property
+    def _connection(self) -> duckdb.DuckDBPyConnection:
+        if self.is_closed:
+            raise RanktapeError("the run is closed. Open it again.")
+        return database.connect(self.origin, self.scratch, **self._settings)
 
     @cached_property
     def summaries(self) -> Summaries:
-        """Those of the whole job, as it is on this clock and with these steps."""
-        # A process that is still running has nothing stored, and the others never change.
-        files = sorted(
-            (file.table, fingerprint(file.path), sorted(file.superseded))
-            for file in self.origin.files
+        """Those of the whole job. They depend on its events, and on which process is which rank."""
+        events = self.origin.event_files
+        key = digest(
+            sorted(map(self.origin.fingerprint, events)),
+            sorted([ascii([row.get(name) for name in _PLACING]) for row in self.origin.processes]),
         )
-        key = digest(files, self.sql("from processes order by all").fetchall())
-        return Summaries.of_files(self.origin.files, f"job-{key}", self.scratch)
+        return Summaries.of_files(events, f"job-{key}", self.scratch)
+
+    @cached_property
+    def model_key(self) -> str:
+        """Tells apart the runs of one job that have other steps, clocks or diagnostics."""
+        derived = [self.origin.fingerprint(file) for file in self.origin.files if file.is_derived]
+        return digest(sorted(derived), self.origin.small_tables)
+
+    def replaced(self, origin: Origin) -> "Run":
+        """A run with those tables, which takes over this one's folder and lease."""
+        run = Run(origin, self._scratch, self.workers, self._lease, settings=self._settings)
+        if "summaries" in vars(self):
+            run.summaries = self.summaries
+        self._disconnect()
+        with run.connection():  # now, while relative paths mean what they did
+            return run
+
+    def borrowed(self, origin: Origin) -> "Run":
+        """A run of the same job with those tables, which lasts no longer than this one."""
+        run = Run(origin, self._scratch, self.workers, settings=self._settings, lender=self)
+        run.summaries = self.summaries
+        self._borrowers.add(run)
+        return run
+
+    def on_own_clocks(self) -> AbstractContextManager["Run"]:
+        """This job with times as they are stored, which is how summaries keep them."""
+        processes = self.origin.processes
+        if not any(row["clock_offset_ns"] or row["clock_drift_ppm"] for row in processes):
+            return nullcontext(self)
+        return self.borrowed(self.origin.with_processes(on_own_clocks(processes)))
+
+    def sql(self, query: str, parameters: Parameters = None) -> "Result":
+        """Runs a DuckDB query. `parameters` fill its `?` or `$name` places."""
+        with _explained():
+            return Result(self, self._connection.sql(query, params=parameters))
 
     def stored(self, name: str, key: object, compute: Callable[[], Made]) -> Made:
         """What `compute` makes of the events, from the first command that asked for it.
 
         `key` has, as plain values, all that it depends on beside the job's tables and our code.
         """
-        return self.summaries.get(f"{name}-{digest(key)}", compute)
+        return self.summaries.get(f"{name}-{digest(self.model_key, key)}", compute)
 
-    def stored_sql(
-        self, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None = None
-    ) -> list[dict[str, Any]]:
+    def stored_sql(self, query: str, parameters: Parameters = None) -> list[dict[str, Any]]:
         """The rows of a query that reads many events and gives few rows."""
         return self.stored(
             "query", (query, parameters), lambda: self.sql(query, parameters).to_pylist()
@@ -134,21 +173,6 @@ class Run:
     def scratch(self) -> Path:
         """A folder that lasts until the run is closed."""
         return Path(self._scratch.name)
-
-    def derive_on_demand(
-        self, derive: Callable[["Run"], None] | None, tables: Sequence[Table] = DERIVED_TABLES
-    ) -> None:
-        """`derive` fills the tables before the first query that names one. None calls it off."""
-        names = "|".join(rf"\b{table.name}\b" for table in tables)
-        if derive is None:
-            self._underived.pop(names, None)
-            return
-        for table in tables:
-            columns = ", ".join(
-                f'null::{column.type} as "{column.name}"' for column in table.columns
-            )
-            self._connection.execute(f"create view {table.name} as select {columns} where false")
-        self._underived[names] = derive
 
     def add_table(self, name: str, rows: object) -> None:
         """Lets queries read anything that offers an Arrow stream."""
@@ -168,8 +192,8 @@ class Run:
         self.limit_memory(frugal)
         try:
             return work()
-        except RanktapeError as error:
-            if not re.search("Out of Memory|No space left", str(error)) or (most and most < frugal):
+        except QueryLacksRoom:
+            if most and most < frugal:
                 raise
         self.limit_memory(None)
         return work()
@@ -179,35 +203,19 @@ class Run:
         sizes = [it for it in (size_bytes, self.workers.resources.query_bytes) if it]
         self.sql(f"set memory_limit = '{min(sizes)}B'" if sizes else "reset memory_limit")
 
-    def summarise_with(self, summarise: Callable[["Run"], str]) -> None:
-        """`summarise` gives HTML. It is called once, when a notebook first shows the run."""
-        self._summarise = summarise
-
-    def _repr_html_(self) -> str | None:
-        if self._summary is None and self._summarise and not self._is_closed:
-            self._summary = self._summarise(self)
-        return self._summary
-
-    def __repr__(self) -> str:
-        if self._is_closed:
-            return "<ranktape run, closed>"
-        [(command, *counts)] = self.sql(
-            """select (select any_value(command) from jobs where selected),
-                   (select count(distinct rank) from processes), (select count(*) from ranges),
-                   (select count(*) from kernels), (select count(*) from collectives)"""
-        )
-        nouns = ("rank", "range", "kernel", "collective")
-        sizes = (
-            f"{it:,} {noun}{'s' if it != 1 else ''}" for it, noun in zip(counts, nouns, strict=True)
-        )
-        return f"<ranktape run{f' of {command!r}' if command else ''}: {', '.join(sizes)}>"
+    def _disconnect(self) -> None:
+        self.is_closed = True
+        for borrower in list(self._borrowers):
+            borrower.close()
+        if "_connection" in vars(self):
+            self._connection.close()
 
     def close(self) -> None:
-        self._is_closed = True
-        self._connection.close()
-        self._scratch.cleanup()
-        if self._lease:
-            self._lease.release()
+        self._disconnect()
+        if self._lender is None:
+            self._scratch.cleanup()
+            if self._lease:
+                self._lease.release()
 
     def __enter__(self) -> "Run":
         return self

@@ -16,12 +16,12 @@ from ranktape.store.layout import DRAFT_PREFIX, MANIFEST, TableFile, is_intact
 from ranktape.store.process import ChildEnd, Recorded
 from ranktape.store.range_totals import LANDMARKS, TALLIES
 from ranktape.store.salvage import is_consistent, read_checked
-from ranktape.store.schema import TABLES, Table
+from ranktape.store.schema import STORED_FOR_THE_MODEL, TABLES, Table
 from ranktape.store.staging import StagingDir
 from ranktape.util.errors import RanktapeError
 from ranktape.util.scratch import remove_abandoned
 
-FORMAT_VERSION = 2  # in which a table may have several files
+FORMAT_VERSION = 3  # 2 gave a table several files; 3 has events only, and no steps or collectives
 
 _PROCESSES = "recorded_processes"
 _PROCESS_TYPES = {
@@ -87,7 +87,11 @@ class Segment:
 def columns_of(file_stem: str) -> pa.Schema | None:
     """None for a table that only a newer release knows."""
     name = file_stem.partition(".")[0]
-    known = (table.arrow for table in (*TABLES, TALLIES, LANDMARKS) if table.name == name)
+    known = (
+        table.arrow
+        for table in (*TABLES, *STORED_FOR_THE_MODEL, TALLIES, LANDMARKS)
+        if table.name == name
+    )
     return _PROCESS_SCHEMA if name == _PROCESSES else next(known, None)
 
 
@@ -184,8 +188,9 @@ class SegmentWriter(TableWriter):
         rows = [asdict(process) for process in processes]
         self._draft.write(_PROCESSES, pa.Table.from_pylist(rows, _PROCESS_SCHEMA))
         stored_sources = {name: asdict(source) for name, source in sources.items()}
-        version = FORMAT_VERSION if self._further else 1  # so that older readers can still open it
-        return self._draft.publish(f"{number:06}", {"version": version, "sources": stored_sources})
+        return self._draft.publish(
+            f"{number:06}", {"version": FORMAT_VERSION, "sources": stored_sources}
+        )
 
     def close(self) -> None:
         self._draft.close()

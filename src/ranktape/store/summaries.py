@@ -26,7 +26,6 @@ Summary = TypeVar("Summary")
 FOLDER = "summaries"
 
 _PACKAGES = ("analysis", "arrays", "model", "store", "util")  # whose code makes summaries
-_FOOTER_BYTES = 16 << 10
 _UNUSED_LIFETIME_S = 7 * 86_400  # until then, another version or command may be reading it
 
 
@@ -35,15 +34,9 @@ def digest(*values: object) -> str:
     return hashlib.sha256(ascii(values).encode()).hexdigest()[:24]
 
 
-def fingerprint(file: Path) -> str:
-    """The same for a copy or a link. A Parquet footer has each page's size and range of times."""
-    try:
-        with file.open("rb", buffering=0) as content:
-            size = content.seek(0, os.SEEK_END)
-            content.seek(max(size - _FOOTER_BYTES, 0))
-            return f"{size}-{hashlib.sha256(content.read()).hexdigest()[:24]}"
-    except OSError as error:
-        raise RanktapeError(f"cannot read {file}: {error.strerror}. Open the run again.") from None
+def fallback_home(home: Path) -> Path:
+    """The entry of the cache that keeps the summaries of a part that cannot be written."""
+    return cache_folder() / FOLDER / digest(os.fspath(home))
 
 
 class Summaries:
@@ -52,7 +45,7 @@ class Summaries:
     def __init__(self, home: Path | None, scope: str, scratch: Path, persists: bool = True) -> None:
         """`home` is the part or the cache entry that has the events."""
         name = Path(FOLDER, code_version(*_PACKAGES), scope)
-        homes = [home, cache_folder() / FOLDER / digest(os.fspath(home))] if home else []
+        homes = [home, fallback_home(home)] if home else []
         self._readable = [*(folder / name for folder in homes), scratch / name]
         self._writable = self._readable if persists else self._readable[-1:]
 

@@ -12,8 +12,6 @@ import pyarrow.compute as pc
 
 from ranktape.arrays.columns import for_each_distinct, replace_column
 from ranktape.importers.capture.facts import Activity, CapturedProcess, CaptureFacts
-from ranktape.model.collectives.inferred import host_collectives, kernel_collectives
-from ranktape.model.steps.markers import marked_steps
 from ranktape.store import database, schema
 from ranktape.store.arrow_types import NAME
 from ranktape.store.layout import TableFile
@@ -213,20 +211,8 @@ class Sink:
             schema.COVERAGE,
             [{"process_id": key, "start_ns": start_ns, "end_ns": end_ns} for key, end_ns in spans],
         )
-        self._derive_training()
         notes = sorted(self._notes.items(), key=lambda note: note[0][:2])
         self.facts.notes = [(code, detail, count, it) for (code, detail, it), count in notes]
-
-    def _derive_training(self) -> None:
-        empty = database.stored_rows(schema.COVERAGE, [], self.scratch)
-        self.sql.execute(f"create view coverage as {empty}")  # a capture is one window
-        collectives = pa.concat_tables([kernel_collectives(self.sql), host_collectives(self.sql)])
-        for table, rows in (
-            (schema.COLLECTIVES, collectives),
-            (schema.STEPS, marked_steps(self.sql)),
-        ):
-            if rows.num_rows:
-                self._draft.write(table.name, rows)
 
     def close(self) -> None:
         self.sql.close()

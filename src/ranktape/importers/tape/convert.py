@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict
 
 import numpy as np
 import pyarrow as pa
@@ -18,12 +19,12 @@ from ranktape.importers.tape.files import TapeFile
 from ranktape.importers.tape.gpu_work import gpu_tables
 from ranktape.importers.tape.joins import complete_deferred, joining
 from ranktape.importers.tape.keeping import keep_newest
+from ranktape.importers.tape.loop_ranges import loop_ranges_of, step_sources
 from ranktape.importers.tape.partial_segments import PartialSegment, PartialSegments, Tally
 from ranktape.importers.tape.pieces import Pieces
 from ranktape.importers.tape.range_totals import write_tallies
 from ranktape.importers.tape.slots import Slots
 from ranktape.importers.tape.stacks import stack_tables
-from ranktape.model.steps.loop_ranges import LoopRanges
 from ranktape.runformat.tape_format import Role
 from ranktape.store import schema
 from ranktape.store.process import Recorded
@@ -73,7 +74,7 @@ class Conversion:
         self._pieces = Pieces()
         self._joined: list[pa.Table] = []
         self._threads: list[pa.Table] = []
-        self._outline = LoopRanges()
+        self._loop_ranges = [schema.LOOP_RANGES.arrow.empty_table()]
         self._has_nccl = False
         self._ranges_written = 0
 
@@ -128,7 +129,7 @@ class Conversion:
             tape.process.last_seen_ns = max(tape.process.last_seen_ns, last.tally.last_seen_ns)
             self._has_nccl |= last.tally.has_nccl
             self._threads.append(last.carried["threads"])
-            self._outline.resume(tape.process.process_id, last.carried)
+            self._loop_ranges.append(last.carried["loop_ranges"])
         if last:
             self._pieces.resume(last.carried["waiting"])
         return done
@@ -146,7 +147,7 @@ class Conversion:
         write_tallies(self._writer, self._ranges_written)
         carried = {"waiting": self._pieces.waiting, "threads": pa.concat_tables(self._threads)}
         tally = Tally(sequences, dict(tape.problems), tape.process.last_seen_ns, self._has_nccl)
-        return PartialSegment(tally, carried | self._outline.so_far())
+        return PartialSegment(tally, carried | {"loop_ranges": pa.concat_tables(self._loop_ranges)})
 
     def add(self, slots: Slots) -> None:
         batch = Batch(slots)
@@ -167,7 +168,7 @@ class Conversion:
     ) -> None:
         """Parquet is encoded on another thread while the next batch is decoded."""
         rows = self._within_horizons(rows)
-        self._outline.add(rows)
+        self._loop_ranges.append(loop_ranges_of(rows))
         self._has_nccl = self._has_nccl or any(
             "NCCL" in chunk.dictionary.to_pylist() for chunk in rows["domain"].chunks
         )
@@ -225,24 +226,18 @@ class Conversion:
             if not (tape := self._by_id[row["values"]]).windows.is_partial:
                 tape.problems["range_end_without_start"] += row["counts"]
 
-        partial = {
-            key: tape.windows for key, tape in self._by_id.items() if tape.windows.is_partial
-        }
-        collectives, steps = self._outline.tables(
-            {key: windows.stretches() for key, windows in partial.items()}
-        )
+        loop_ranges = pa.concat_tables(self._loop_ranges)
+        self._writer.write(schema.LOOP_RANGES, loop_ranges)
+        for process_id, source in step_sources(loop_ranges).items():
+            self._by_id[process_id].process.step_source = source
         if self._has_nccl or any(
             tape.process.cupti_version or tape.devices for tape in self.distinct
         ):
             with joining(self._writer.finished_files(), self._by_id) as joins:
                 joins.note_launches()
                 joins.note_faults()
-                collectives = joins.with_nccl(collectives)
+                self._writer.write(schema.COMMUNICATORS, joins.own_communicators())
                 self._writer.write(schema.DEVICES, joins.used_devices())
-        self._writer.write(schema.COLLECTIVES, collectives)
-        self._writer.write(schema.STEPS, steps)
-        for row in steps.group_by(["process_id", "source"]).aggregate([]).to_pylist():
-            self._by_id[row["process_id"]].process.step_source = row["source"]
         self._write_threads()
         self._write_small_tables()
         for tape in self.distinct:
@@ -286,7 +281,7 @@ class Conversion:
             self._writer.write(schema.THREADS, pa.table(columns))
 
     def _write_small_tables(self) -> None:
-        groups, coverage = [], []
+        groups, coverage, windows = [], [], []
         for process_id, tape in self._by_id.items():
             groups += [
                 {
@@ -302,7 +297,16 @@ class Conversion:
                 {"process_id": process_id, "start_ns": start_ns, "end_ns": end_ns}
                 for start_ns, end_ns in covered_intervals(tape)
             ]
-        for table, rows in ((schema.PROCESS_GROUPS, groups), (schema.COVERAGE, coverage)):
+            if tape.windows.is_partial:
+                windows += [
+                    {"process_id": process_id, **asdict(stretch)}
+                    for stretch in tape.windows.stretches()
+                ]
+        for table, rows in (
+            (schema.PROCESS_GROUPS, groups),
+            (schema.COVERAGE, coverage),
+            (schema.WINDOWS, windows),
+        ):
             self._writer.write(table, pa.Table.from_pylist(rows, table.arrow))
 
 

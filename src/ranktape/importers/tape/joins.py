@@ -5,11 +5,9 @@ from collections.abc import Iterator
 
 import duckdb
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ranktape.importers.tape.deferred import DEFERRED, GPU_WORK
 from ranktape.importers.tape.facts import Group, Tape
-from ranktape.model.collectives.inferred import kernel_collectives
 from ranktape.store import database, schema
 from ranktape.store.layout import TableFile
 from ranktape.store.segments import TableWriter
@@ -19,18 +17,8 @@ from ranktape.util.scratch import temporary_folder
 
 _MEMORY_LIMIT = "512MB"  # past it, the joins spill to the disk
 _ROWS_PER_GROUP = 1 << 16
-_FROM_GPU = ["communicator", "gpu_start_ns", "correlation_id", "group_peer"]
 # Launches that go unanswered for longer than this were not merely still in the queue.
 _LONGEST_QUEUE_NS = 60 * 10**9
-_SETUP = """
-    create macro communicator_in(payload) as
-        printf('%016x', nullif(try_cast(payload ->> 'NCCL communicator ID' as ubigint), 0));
-    create table nccl_ranges as
-        select process_id, tid, range_id, name, start_ns, end_ns,
-            if(json_valid(payload), payload, null) as payload,
-            if(json_valid(end_payload), end_payload, null) as end_payload
-        from ranges where kind = 'nvtx' and domain = 'NCCL' and style = 'pushpop';
-"""
 
 
 def _query(name: str, **values: str) -> str:
@@ -108,9 +96,8 @@ class Joins:
         ).fetchall()
         return short_name(name)
 
-    def with_nccl(self, collectives: pa.Table) -> pa.Table:
-        """Also adds, to each tape's groups, the communicators that PyTorch does not know."""
-        self._sql.register("pytorch_collectives", collectives.drop_columns(_FROM_GPU))
+    def own_communicators(self) -> pa.Table:
+        """Rows of `communicators`. Each also becomes a group of its tape."""
         kept = [
             (key, communicator)
             for key, tape in self._tapes.items()
@@ -121,24 +108,19 @@ class Joins:
             "facts": pa.array([it[1] for it in kept], pa.string()),
         }
         self._sql.register("kept_communicators", pa.table(columns))
-        self._sql.execute(f"{_SETUP} create table communicators as {_query('communicators')}")
-        rows = self._sql.sql(_query("nccl_collectives")).to_arrow_table()
-        rows = rows.select(schema.COLLECTIVES.arrow.names).cast(schema.COLLECTIVES.arrow)
-
-        known = {
-            (process_id, f"nccl:{communicator}"): (size, group_rank)
-            for process_id, communicator, size, group_rank, _ in self._sql.sql(
-                "from communicators"
-            ).fetchall()
-        }
-        own = rows.filter(pc.match_substring_regex(rows["group_name"], "^nccl(:|$)"))
-        for row in own.group_by(["process_id", "group_name"]).aggregate([]).to_pylist():
-            tape, name = self._tapes[row["process_id"]], row["group_name"]
-            size, group_rank = known.get((row["process_id"], name), (None, None))
-            tape.groups.append(Group(name, size, None, group_rank))
-            if name == "nccl":
+        self._sql.execute(load_query("store", "nccl_ranges"))
+        rows = self._sql.sql(
+            f"""from ({_query("own_communicators")})
+                left join ({_query("communicators")}) using (process_id, communicator)
+                order by all"""
+        ).to_arrow_table()
+        for row in rows.to_pylist():
+            tape, communicator = self._tapes[row["process_id"]], row["communicator"]
+            name = f"nccl:{communicator}" if communicator else "nccl"
+            tape.groups.append(Group(name, row["size"], None, row["group_rank"]))
+            if not communicator:
                 tape.process.note("nccl_communicator_unknown")
-        return pa.concat_tables([rows, kernel_collectives(self._sql, "graph_node_id is not null")])
+        return rows.select(schema.COMMUNICATORS.arrow.names).cast(schema.COMMUNICATORS.arrow)
 
 
 @contextlib.contextmanager
@@ -147,7 +129,7 @@ def joining(files: list[TableFile], tapes: dict[int, Tape]) -> Iterator[Joins]:
         temporary_folder() as scratch,
         database.connect_empty(scratch, memory_limit=_MEMORY_LIMIT, threads="2") as sql,
     ):
-        for table in (*schema.TABLES, *DEFERRED.values()):
+        for table in (*schema.TABLES, schema.LOOP_RANGES, *DEFERRED.values()):
             if table.per_process:
                 rows = database.stored_rows(table, files, scratch)
                 sql.execute(f"create view {table.name} as {rows}")

@@ -18,7 +18,7 @@ from ranktape.runformat.part import Part
 from ranktape.store.checksums import are_all_sound, read_manifest
 from ranktape.store.staging import StagingDir
 
-_VERSION = 1  # one of another is converted again
+_VERSION = 2  # one of another is converted again
 
 
 @dataclass

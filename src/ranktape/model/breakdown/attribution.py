@@ -1,4 +1,4 @@
-"""Paints a strand core by core, and keeps only its steps' times and its pieces."""
+"""Attributes a track's time slice by slice, and keeps only its steps' times and its pieces."""
 
 from collections.abc import Iterable
 
@@ -6,18 +6,10 @@ import numpy as np
 
 from ranktape.arrays.grouping import IntArray
 from ranktape.arrays.intervals import Intervals
+from ranktape.arrays.layers import Layer, attribute_time, cuts_of
 from ranktape.model.breakdown.time_slices import TimeSlice
-from ranktape.model.breakdown.tracks import (
-    CATEGORIES,
-    FIXED,
-    Durations,
-    Layer,
-    Steps,
-    TimeCategory,
-    TrackTimes,
-    attribute_time,
-    cuts_of,
-)
+from ranktape.model.breakdown.tracks import CATEGORIES, FIXED, Durations, TimeCategory, TrackTimes
+from ranktape.model.steps.steps import Steps
 from ranktape.util.times import NEVER
 
 
@@ -34,30 +26,30 @@ class TimeAttributor:
         self._pieces: list[Durations] = []
 
     def cut(self, *times: IntArray) -> None:
-        """None may be in a core that is already painted."""
+        """No time may be in a slice that is already attributed."""
         self._due += times
 
     def attribute(self, time_slice: TimeSlice, layers: Iterable[Layer]) -> None:
         due, edges = np.concatenate(self._due), np.array([time_slice.start_ns, time_slice.end_ns])
         self._due = [due[due >= time_slice.end_ns]]
         cuts = cuts_of(due[time_slice.holds(due)], edges[np.abs(edges) < NEVER])
-        painted = attribute_time(cuts, layers, self._default)
+        between = attribute_time(cuts, layers, self._default, CATEGORIES)
 
-        so_far = np.cumsum(np.vstack((self._so_far, painted)), axis=0)
+        so_far = np.cumsum(np.vstack((self._so_far, between)), axis=0)
         own = time_slice.holds(self._bounds)
         self._at_bounds[own] = so_far[cuts.searchsorted(self._bounds[own])]
         self._so_far = so_far[-1].copy()
         columns = (
-            painted[:, : TimeCategory.STARVED],
-            painted[:, TimeCategory.STARVED : TimeCategory.HELD].sum(axis=1),
-            painted[:, TimeCategory.HELD],
-            painted[:, TimeCategory.IN_CALL :].sum(axis=1),
+            between[:, : TimeCategory.STARVED],
+            between[:, TimeCategory.STARVED : TimeCategory.HELD].sum(axis=1),
+            between[:, TimeCategory.HELD],
+            between[:, TimeCategory.IN_CALL :].sum(axis=1),
         )
         self._cuts.append(cuts[:-1])
         self._pieces.append(np.column_stack(columns).astype(np.float32))
 
     def timing(self, calls: IntArray, *times: IntArray) -> TrackTimes:
-        """It is cut only at the steps, the calls and these times. Other pieces are joined."""
+        """The track is cut only at the steps, the calls and these times. Other pieces are joined."""
         cuts = cuts_of(self._bounds, calls, *times)
         places = np.concatenate(self._cuts).searchsorted(cuts)
         pieces = np.concatenate([*self._pieces, np.zeros((1, FIXED + 1), np.float32)])

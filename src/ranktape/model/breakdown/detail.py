@@ -11,16 +11,14 @@ MIN_STEPS = 16
 _CUTS_IN_A_STEP = 50  # beside those at its calls
 
 
-def detailed_steps(steps_by_process: list[int], calls: int) -> int | None:
-    """None if all may keep their detail."""
-    cuts = _CUTS_IN_A_STEP * sum(steps_by_process) + calls
-    if cuts <= MAX_CUTS:
-        return None
-    return max(max(steps_by_process, default=0) * MAX_CUTS // cuts, MIN_STEPS)
+def detailed_steps(steps: int, calls: int, ranks: int) -> int | None:
+    """How many of one rank's steps keep their detail. None if all may."""
+    cuts = (_CUTS_IN_A_STEP * steps + calls) * ranks
+    return None if cuts <= MAX_CUTS else max(steps * MAX_CUTS // cuts, MIN_STEPS)
 
 
-def with_detail_of(track: RankTrack, steps: int) -> RankTrack:
-    if len(track.steps) <= steps:
+def with_detail_of(track: RankTrack, steps: int | None) -> RankTrack:
+    if steps is None or len(track.steps) <= steps:
         return track
     first = (len(track.steps) - steps) // 2
     places = range(first, first + steps)

@@ -1,8 +1,10 @@
-"""Reads what a survey needs: small processes together, and a large one a slice at a time."""
+"""Reads what a breakdown needs: small processes together, and a large one a slice at a time."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import itertools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
@@ -11,25 +13,42 @@ from ranktape.arrays.intervals import NOTHING, Intervals
 from ranktape.model.breakdown import time_slices
 from ranktape.model.breakdown.gpu_work import Work, work_by_device
 from ranktape.model.breakdown.launch_edges import ThreadCalls, thread_calls
+from ranktape.model.breakdown.partial import PartialSummary
 from ranktape.model.breakdown.time_slices import PaddedSlice, TimeSlice
-from ranktape.model.breakdown.tracks import Steps
+from ranktape.model.collectives.calls import Calls
 from ranktape.model.steps.phases import (
+    PhaseRanges,
     by_process,
     host_phases,
-    host_phases_in_slices,
     read_phase_ranges,
 )
+from ranktape.model.steps.steps import Steps
 from ranktape.store.pushdown import narrowed, of_processes
 from ranktape.store.run import Run
-from ranktape.util.queries import Row, load_query
+from ranktape.store.time_slices import ALL_TIME
+from ranktape.util.queries import load_query
+
+Row = dict[str, Any]
 
 _SHORTEST_EXCUSE_NS = 200_000
 
 
 @dataclass(frozen=True)
+class ProcessTask:
+    """What a worker is told of a process beside its events. Times are on the process's clock."""
+
+    process_id: int
+    size: Row  # its row of `rank_processes`, without the ranges that `partial` covers
+    steps: Steps | None
+    calls: Calls
+    detailed: int | None  # how many steps keep their detail; None for all
+    partial: tuple[PartialSummary, ...] = ()  # of the files that need not be read
+
+
+@dataclass(frozen=True)
 class SliceEvents:
     time_slice: TimeSlice
-    work: dict[int, Work]  # by device: what starts in the core, and some of what follows
+    work: dict[int, Work]  # by device: what starts in the slice, and some of what follows
     calls: ThreadCalls  # those that start in it
 
 
@@ -40,49 +59,53 @@ class ProcessEvents:
     slices: Iterable[SliceEvents]  # in order, and as often as is wished; none without GPU work
 
 
-def read_events(run: Run, batch: list[Row], steps: Mapping[int, Steps]) -> Iterator[ProcessEvents]:
-    if time_slices.load_of(batch[0]) > time_slices.LOAD_PER_BATCH:
-        yield _in_slices(run, batch[0], steps)
+def read_events(run: Run, batch: list[ProcessTask]) -> Iterator[ProcessEvents]:
+    if time_slices.load_of(batch[0].size) > time_slices.LOAD_PER_BATCH:
+        yield _in_slices(run, batch[0])
         return
 
     def ask(query: str) -> pa.Table:
         return run.sql(query).to_arrow()
 
-    owners = [row["process_id"] for row in batch]
-    work = by_process(as_arrays(ask(_query("gpu_work", owners))))
+    owners = [process.process_id for process in batch]
+    has_work = any(process.size["kernels"] for process in batch)
+    work = by_process(as_arrays(ask(_query("gpu_work", owners)))) if has_work else {}
     calls = by_process(as_arrays(ask(_query("cuda_calls", owners)))) if work else {}
-    ranges = read_phase_ranges(ask, _phase_condition(owners, steps))
+    ranges = read_phase_ranges(ask, _phase_condition(batch))
     pa.default_memory_pool().release_unused()
-    for owner in owners:
-        slices = [_slice(TimeSlice(), work[owner], calls.get(owner))] if owner in work else []
-        yield ProcessEvents(owner, host_phases(ranges.get(owner), *_loop(steps.get(owner))), slices)
+    for owner, process in zip(owners, batch, strict=True):
+        slices = [_slice(ALL_TIME, work[owner], calls.get(owner))] if owner in work else []
+        yield ProcessEvents(owner, _phases(process, [(ranges.get(owner), ALL_TIME)]), slices)
 
 
-def _in_slices(run: Run, process: Row, steps: Mapping[int, Steps]) -> ProcessEvents:
-    owner, readings = process["process_id"], time_slices.plan_slices(run, process)
-    condition = _phase_condition([owner], steps)
-    ranges = (
-        (
-            read_phase_ranges(partial(_ask, run, owner, padded.time_slice, True), condition).get(
-                owner
-            ),
-            padded.time_slice.start_ns,
-            padded.time_slice.end_ns,
-        )
-        for padded in readings
-    )
-    phases = host_phases_in_slices(ranges, *_loop(steps.get(owner)))
-    return ProcessEvents(owner, phases, _Slices(run, owner, readings if process["kernels"] else []))
+def _in_slices(run: Run, process: ProcessTask) -> ProcessEvents:
+    owner, planned = process.process_id, time_slices.plan_slices(run, process.size)
+    condition = _phase_condition([process])
+
+    def read(time: TimeSlice) -> tuple[PhaseRanges | None, TimeSlice]:
+        return read_phase_ranges(partial(_ask, run, owner, time, True), condition).get(owner), time
+
+    phases = _phases(process, (read(padded.time_slice) for padded in planned))
+    slices = _Slices(run, owner, planned if process.size["kernels"] else [])
+    return ProcessEvents(owner, phases, slices)
+
+
+def _phases(
+    process: ProcessTask, slices: Iterable[tuple[PhaseRanges | None, TimeSlice]]
+) -> dict[str, Intervals]:
+    stored = [(summary.phases, ALL_TIME) for summary in process.partial]
+    tid, steps = (process.steps.tid, process.steps.spans) if process.steps else (None, NOTHING)
+    return host_phases(itertools.chain(stored, slices), tid, steps)
 
 
 @dataclass(frozen=True)
 class _Slices:
     run: Run
     owner: int
-    readings: list[PaddedSlice]
+    planned: list[PaddedSlice]
 
     def __iter__(self) -> Iterator[SliceEvents]:
-        for padded in self.readings:
+        for padded in self.planned:
             yield _slice(
                 padded.time_slice,
                 self._read("gpu_work", padded.work),
@@ -110,14 +133,11 @@ def _slice(time_slice: TimeSlice, work: Row, calls: Row | None) -> SliceEvents:
     return SliceEvents(time_slice, devices, thread_calls(work, calls, time_slice))
 
 
-def _loop(steps: Steps | None) -> tuple[int | None, Intervals]:
-    return (steps.tid, steps.spans) if steps else (None, NOTHING)
-
-
-def _phase_condition(owners: list[int], steps: Mapping[int, Steps]) -> str:
+def _phase_condition(batch: list[ProcessTask]) -> str:
     """Without steps, ranges only explain gaps, so the many short ones are left unread."""
-    condition, stepping = of_processes(owners), [owner for owner in owners if owner in steps]
-    if len(stepping) < len(owners):
+    condition = of_processes(process.process_id for process in batch)
+    stepping = [process.process_id for process in batch if process.steps]
+    if len(stepping) < len(batch):
         is_long = f"end_ns - start_ns > {_SHORTEST_EXCUSE_NS}"
         condition += f" and ({is_long} or {of_processes(stepping)})"
     return condition

@@ -7,8 +7,8 @@ import numpy as np
 from ranktape.arrays.grouping import IntArray, nearest
 from ranktape.arrays.intervals import NOTHING, Intervals, joined, union
 from ranktape.model.breakdown.gpu_work import Kind, Work, joined_work
-from ranktape.model.breakdown.tracks import Steps
 from ranktape.model.collectives.calls import Calls
+from ranktape.model.steps.steps import Steps
 from ranktape.util.times import NEVER
 
 _EARLY_START_NS = 100_000  # by which a kernel may seem to start before the one that it awaits ends

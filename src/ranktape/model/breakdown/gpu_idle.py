@@ -38,7 +38,7 @@ class IdleBreakdown:
 
 @dataclass(frozen=True)
 class _Gaps:
-    """Those that begin in a core."""
+    """Those that begin in a slice."""
 
     spans: Intervals
     late: Intervals  # the part of each for which the host is to blame
@@ -48,7 +48,7 @@ class _Gaps:
 
 @dataclass(frozen=True)
 class _Waits:
-    """Those that begin in a core, in order."""
+    """Those that begin in a slice, in order."""
 
     starts: IntArray
     ns: IntArray  # while the GPU worked

@@ -1,4 +1,4 @@
-"""One GPU during one core, with as much of the work around it as makes the core's times exact."""
+"""One GPU during one slice, with as much of the work around it as makes the slice's times exact."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -7,28 +7,28 @@ from functools import cached_property
 import numpy as np
 
 from ranktape.arrays.grouping import IntArray
+from ranktape.arrays.layers import Layer
 from ranktape.model.breakdown.events import SliceEvents
 from ranktape.model.breakdown.gpu_first_pass import GpuFirstPass
 from ranktape.model.breakdown.gpu_work import Kind, Work, joined_work
 from ranktape.model.breakdown.launch_edges import CudaApiStats, CudaCalls
 from ranktape.model.breakdown.time_slices import TimeSlice
-from ranktape.model.breakdown.tracks import Layer
 
 
 @dataclass(frozen=True)
 class GpuSlice:
     time_slice: TimeSlice
-    work: Work  # never empty. Before the core it has holes.
-    calls: CudaCalls  # those that start in the core
-    earlier: int  # items that started before the core
+    work: Work  # never empty. Before the slice it has holes.
+    calls: CudaCalls  # those that start in the slice
+    earlier: int  # items that started before the slice
 
     @cached_property
     def own(self) -> slice:
-        """Of the work: what starts in the core."""
+        """Of the work: what starts in the slice."""
         return self.time_slice.within(self.work.spans.starts)
 
     def started_by(self, times: IntArray) -> IntArray:
-        """How many of all the GPU's items. The times are not before the core."""
+        """How many of all the GPU's items. The times are not before the slice."""
         return self.work.spans.starts.searchsorted(times) + int(self.earlier - self.own.start)
 
     def near(self, layers: Iterable[Layer]) -> list[Layer]:
@@ -40,7 +40,7 @@ class GpuSlice:
 
     @cached_property
     def last_to_end(self) -> IntArray:
-        """Of all that has started by the core's end, and of its compute."""
+        """Of all that has started by the slice's end, and of its compute."""
         ends = self.work.spans.ends[: self.own.stop]
         every = np.arange(len(ends))
         kinds = (every, every[self.work.kinds[every] == Kind.COMPUTE])

@@ -23,7 +23,7 @@ class GpuTime:
 
 
 class GpuTimeCounter:
-    """Sums each core's share of the outline's windows."""
+    """Sums each slice's share of the outline's windows."""
 
     def __init__(self, first_pass: GpuFirstPass) -> None:
         self._first_pass = first_pass

@@ -1,4 +1,4 @@
-"""The lanes of GPUs. A host's ranges time only the launching, and may be a step ahead.
+"""The tracks of GPUs. A host's ranges time only the launching, and may be a step ahead.
 
 So a kernel is in the phase that launched it, and a gap in the phase that kept the host meanwhile.
 """
@@ -8,17 +8,19 @@ from collections.abc import Iterator
 import numpy as np
 
 from ranktape.arrays.grouping import IntArray
-from ranktape.arrays.intervals import Intervals
+from ranktape.arrays.intervals import NOTHING, Intervals, union
+from ranktape.arrays.layers import Layer, categories_at
 from ranktape.model.breakdown import tracks
 from ranktape.model.breakdown.attribution import TimeAttributor
 from ranktape.model.breakdown.gpu_first_pass import GpuFirstPass
 from ranktape.model.breakdown.gpu_slices import GpuSlice
+from ranktape.model.breakdown.gpu_waits import GpuSummary
 from ranktape.model.breakdown.gpu_work import QUEUE_GAP_NS, Kind
 from ranktape.model.breakdown.launch_edges import CudaApiStats
 from ranktape.model.breakdown.launching_thread import HostTrackBuilder
-from ranktape.model.breakdown.tracks import RankTrack, Steps, TimeCategory
+from ranktape.model.breakdown.tracks import RankTrack, TimeCategory
 from ranktape.model.collectives.calls import Calls
-from ranktape.model.collectives.waits import MatchedCollectives
+from ranktape.model.steps.steps import Steps
 from ranktape.util.times import NEVER
 
 
@@ -27,28 +29,29 @@ class GpuTrackBuilder:
         self,
         steps: Steps,
         phases: dict[str, Intervals],
-        matches: MatchedCollectives,
-        calls: slice,
+        calls: Calls,
         first_pass: GpuFirstPass,
         api_stats: CudaApiStats,
     ) -> None:
-        """`calls` are those of the outline."""
+        """`calls` are those that `first_pass` followed."""
         self._steps, self._phases, self._calls, self._first_pass = steps, phases, calls, first_pass
-        self._own = own = matches.calls[calls]
         self._blocked, self._called = first_pass.blocked_in_calls(), first_pass.launch_times()
-        self._ahead, self._ready = _queued_behind(own), own.start_ns.copy()
-        waits = [*tracks.blocked_layers(matches, calls, self._blocked)]
-        waits.append((TimeCategory.IN_CALL, first_pass.blocked_in_kernels()))
-        self._waits = [(label, spans.merged()) for label, spans in waits]
+        self._ahead, self._ready = _queued_behind(calls), calls.start_ns.copy()
+        self._any_blocked, self._exposed = self._blocked.merged(), [NOTHING]
+        # Which of it is waiting depends on the other ranks: see gpu_waits.py.
+        self._waits = [
+            (TimeCategory.TRANSFER, self._any_blocked),
+            (TimeCategory.IN_CALL, first_pass.blocked_in_kernels().merged()),
+        ]
 
         unexplained = (
             TimeCategory.STARVED + tracks.OTHER if first_pass.has_launches else TimeCategory.HELD
         )
         self._attributor = TimeAttributor(first_pass.steps, steps, unexplained)
-        self._attributor.cut(own.end_ns, own.start_ns[self._ahead < 0])
+        self._attributor.cut(calls.end_ns, calls.start_ns[self._ahead < 0])
         self._host_track = None
         if first_pass.has_launches and steps.tid is not None:
-            self._host_track = HostTrackBuilder(steps, phases, own, first_pass, api_stats)
+            self._host_track = HostTrackBuilder(steps, phases, calls, first_pass, api_stats)
 
     def add(self, view: GpuSlice) -> None:
         time_slice, work, start_ns = view.time_slice, view.work, self._first_pass.start_ns
@@ -59,39 +62,42 @@ class GpuTrackBuilder:
         self._attributor.cut(self._ready[queued])
         if self._host_track:
             self._attributor.cut(*self._host_track.add(view))
-        if (
-            time_slice.end_ns < NEVER
-        ):  # a later call may find that the GPU has been done since one of these
+        if time_slice.end_ns < NEVER:
+            # A later call may find that the GPU has been done since one of these.
             self._attributor.cut(np.append(work.spans.ends[view.last_to_end], start_ns))
         self._attributor.attribute(time_slice, self._layers(view))
+        blocked = time_slice.clip(self._any_blocked.near(time_slice.start_ns, time_slice.end_ns))
+        hiding = work.compute[blocked.covered_within(work.compute) > 0]
+        self._exposed.append(blocked.without(hiding))
 
-    def make(self, process_id: int, rank: int | None) -> RankTrack:
+    def make(self, process_id: int) -> GpuSummary:
         host_track = self._host_track.make() if self._host_track else None
         links = (host_track.launches.ends, host_track.waits.starts) if host_track else ()
-        timing = self._attributor.timing(self._ready, self._own.end_ns, *links)
+        timing = self._attributor.timing(self._ready, self._calls.end_ns, *links)
         if host_track:
             timing.pieces[:, tracks.STARVED] = 0  # a replay has the host make the gaps again
-        return RankTrack(
+        track = RankTrack(
             process_id,
-            rank,
+            None,
             self._first_pass.device,
             self._steps,
             timing,
-            self._calls,
+            slice(0, len(self._calls)),
             self._blocked,
             self._ahead,
             host_track,
         )
+        return GpuSummary(track, union(*self._exposed))
 
-    def _layers(self, view: GpuSlice) -> Iterator[tracks.Layer]:
+    def _layers(self, view: GpuSlice) -> Iterator[Layer]:
         work, phases = view.work, tracks.phase_layers(self._phases, TimeCategory.BUSY)
         middles = work.spans.starts + (work.spans.ends - work.spans.starts) // 2
         launched = work.launches.starts if self._first_pass.has_launches else middles
-        labels = tracks.categories_at(launched, phases, TimeCategory.BUSY + tracks.OTHER)
+        categories = categories_at(launched, phases, TimeCategory.BUSY + tracks.OTHER)
 
-        def by_phase(kind: Kind) -> Iterator[tracks.Layer]:
-            for label in np.unique(labels[work.kinds == kind]):
-                yield label, work.spans[(work.kinds == kind) & (labels == label)]
+        def by_phase(kind: Kind) -> Iterator[Layer]:
+            for category in np.unique(categories[work.kinds == kind]):
+                yield category, work.spans[(work.kinds == kind) & (categories == category)]
 
         yield from by_phase(Kind.COMPUTE)
         yield from view.near(self._waits)

@@ -1,4 +1,4 @@
-"""Times one process's GPUs: a first reading outlines them, and a second adds up the slices."""
+"""Times one process's GPUs: a first pass finds what no slice knows alone, and a second adds up."""
 
 from dataclasses import dataclass, field
 
@@ -9,30 +9,29 @@ from ranktape.model.breakdown.gpu_idle import IdleCounter
 from ranktape.model.breakdown.gpu_slices import gpu_slices
 from ranktape.model.breakdown.gpu_time import GpuTime, GpuTimeCounter
 from ranktape.model.breakdown.gpu_tracks import GpuTrackBuilder
+from ranktape.model.breakdown.gpu_waits import GpuSummary
 from ranktape.model.breakdown.launch_edges import CudaApiCounter, CudaApiStats
-from ranktape.model.breakdown.tracks import NO_CALLS, RankTrack, Steps
+from ranktape.model.breakdown.tracks import NO_CALLS
 from ranktape.model.collectives.calls import Calls
-from ranktape.model.collectives.waits import MatchedCollectives
+from ranktape.model.steps.steps import Steps
 
-_MIN_SHARE_OF_A_LANE = 0.1  # of the busiest GPU of the same process
+_MIN_SHARE_OF_A_TRACK = 0.1  # of the busiest GPU of the same process
 
 
 @dataclass(frozen=True)
 class Gpus:
     times: list[GpuTime] = field(default_factory=list)
-    tracks: list[RankTrack] = field(default_factory=list)
+    tracks: list[GpuSummary] = field(default_factory=list)
     busy_in_fetches_ns: int = 0  # the most of any
 
 
 def break_down_gpus(
     source: ProcessEvents,
-    rank: int | None,
     steps: Steps | None,
-    matches: MatchedCollectives,
-    calls: slice,
+    calls: Calls,
     fetches: Intervals,
 ) -> Gpus:
-    first_passes, api_stats = _first_passes(source, steps, matches.calls[calls])
+    first_passes, api_stats = _first_passes(source, steps, calls)
     if not first_passes:
         return Gpus()
     idle_gaps = {
@@ -50,14 +49,12 @@ def break_down_gpus(
     makers = {}
     working = _working(first_passes)
     if len(working) > 1:  # which of a process's GPUs made a call is not known
-        calls = NO_CALLS
+        calls = calls[NO_CALLS]
         for gpu_first_pass in working:
             gpu_first_pass.forget_calls()
     if steps:
         makers = {
-            first_pass.device: GpuTrackBuilder(
-                steps, source.phases, matches, calls, first_pass, api_stats
-            )
+            first_pass.device: GpuTrackBuilder(steps, source.phases, calls, first_pass, api_stats)
             for first_pass in working
         }
 
@@ -79,7 +76,7 @@ def break_down_gpus(
             counter.result(owner, numbers, idle_gaps[device].result())
             for device, counter in breakdowns.items()
         ],
-        [builder.make(owner, rank) for builder in makers.values()],
+        [builder.make(owner) for builder in makers.values()],
         max(busy_ns.values()),
     )
 
@@ -96,10 +93,10 @@ def _first_passes(
                 if device not in first_passes:
                     first_passes[device] = GpuFirstPass(device, steps, calls)
                 first_passes[device].add(own)
-    return [first_passes[first_pass] for first_pass in sorted(first_passes)], tally.api_stats()
+    return [first_passes[device] for device in sorted(first_passes)], tally.api_stats()
 
 
 def _working(first_passes: list[GpuFirstPass]) -> list[GpuFirstPass]:
     """The GPUs that take part in the loop, unlike one that was only touched."""
-    least_ns = _MIN_SHARE_OF_A_LANE * max(first_pass.in_steps_ns for first_pass in first_passes)
+    least_ns = _MIN_SHARE_OF_A_TRACK * max(first_pass.in_steps_ns for first_pass in first_passes)
     return [first_pass for first_pass in first_passes if first_pass.in_steps_ns > least_ns]

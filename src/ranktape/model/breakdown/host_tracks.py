@@ -1,100 +1,91 @@
-"""The lanes of ranks that use no GPU."""
+"""The tracks of ranks that use no GPU."""
 
-from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
-from ranktape.arrays.grouping import IntArray, as_arrays, groups_of
+from ranktape.arrays.grouping import IntArray
 from ranktape.arrays.intervals import NOTHING, Intervals, union
 from ranktape.model.breakdown import tracks
 from ranktape.model.breakdown.attribution import TimeAttributor
-from ranktape.model.breakdown.time_slices import TimeSlice
-from ranktape.model.breakdown.tracks import RankTrack, Steps, TimeCategory
+from ranktape.model.breakdown.host_activity import SHORTEST_WAIT_NS
+from ranktape.model.breakdown.tracks import RankTrack, TimeCategory
 from ranktape.model.collectives.calls import POINT_TO_POINT, Calls
 from ranktape.model.collectives.waits import MatchedCollectives
-from ranktape.store.run import Run
-from ranktape.util.queries import load_query
+from ranktape.model.job_clock import JobClock
+from ranktape.model.steps.steps import Steps
+from ranktape.store.time_slices import ALL_TIME
 from ranktape.util.times import NEVER
 
-_SHORTEST_WAIT_NS = 50_000  # a shorter pause is Python at work
-_LATEST_STAMP_NS = 30_000_000
+_LATEST_STAMP_NS = 30_000_000  # by which gloo may stamp a collective's end after waking the loop
 _SCHEDULER_NS = 6_000_000  # how long a busy scheduler may take to run a thread whose wait is over
 _OVERRIDING = 4  # so many of the marked phases outrank a wait
 
 
-def read_activity(
-    run: Run, steps: Mapping[int, Steps], called: Mapping[int, IntArray]
-) -> dict[int, Intervals]:
-    """When each loop that called collectives was seen to be at work. The ranges stream past."""
-    if not called:
-        return {}
-    found: dict[int, list[Intervals]] = {it: [] for it in called}
-    threads = ", ".join(f"({it}, {steps[it].tid or 0})" for it in called)
-    query = load_query("model.breakdown", "activity", threads=threads)
-    for batch in run.sql(query).arrow_batches(250_000):
-        rows = as_arrays(batch)
-        for own in groups_of(rows["process_id"]):
-            owner, starts, ends = (
-                rows["process_id"][own[0]],
-                rows["start_ns"][own],
-                rows["end_ns"][own],
-            )
-            makes_call = called[owner].searchsorted(starts) < called[owner].searchsorted(ends)
-            is_work = rows["is_work"][own] & ~makes_call
-            signs = np.concatenate((starts[~is_work], ends[~is_work]))
-            work = Intervals(starts, ends)[is_work]
-            found[owner].append(union(work, Intervals(signs, signs), bridging_ns=_SHORTEST_WAIT_NS))
-    return {it: union(*parts, bridging_ns=_SHORTEST_WAIT_NS) for it, parts in found.items()}
+@dataclass(frozen=True)
+class HostSummary:
+    """What a loop's thread did, on its own clock."""
+
+    phases: dict[str, Intervals]
+    blocked: Intervals = NOTHING  # (calls,): the silence up to each call's end
+    waking: Intervals = NOTHING  # the short silences after that
+    # Longer silences just before a call's end, shortest first, and the index of each one's call.
+    # One was the real wait if the last rank had come by its end, which only the match can tell.
+    early_waits: Intervals = NOTHING
+    early_calls: IntArray = NOTHING.starts
 
 
-def _blocked(calls: Calls, latest_ns: IntArray, activity: Intervals) -> tuple[Intervals, Intervals]:
-    """For each call, the silence up to its end. Also the silence after that."""
+def summarise_host(phases: dict[str, Intervals], calls: Calls, activity: Intervals) -> HostSummary:
+    if not len(calls):
+        return HostSummary(phases)
     silences = Intervals(np.append(-1, activity.ends), np.append(activity.starts, NEVER))
     places = np.searchsorted(silences.starts, calls.end_ns) - 1
-    around, ends = silences[places], calls.end_ns.copy()
+    around, ends = silences[places], calls.end_ns
     is_silent = around.ends >= ends
     starts = np.where(is_silent, around.starts.clip(calls.start_ns), ends)
     starts = np.where(calls.enqueued_ns >= ends, calls.start_ns, starts)
     waking = Intervals(ends, around.ends)[is_silent & (around.ends - ends < _SCHEDULER_NS)]
 
-    # gloo wakes the loop before it stamps the end, and may then lose its core to the loop.
+    # gloo wakes the loop before it stamps the end, and may then lose its slice to the loop.
     order = np.argsort(ends)
     unexplained = silences[np.setdiff1d(np.arange(1, len(silences) - 1), places[is_silent])]
     owners = order[np.searchsorted(ends[order], unexplained.ends).clip(max=len(ends) - 1)]
     woken = Intervals(unexplained.starts.clip(calls.start_ns[owners]), unexplained.ends)
     lengths, lateness = woken.ends - woken.starts, ends[owners] - woken.ends
-    fits = (latest_ns[owners] <= woken.ends) & (lateness >= 0) & (lateness < _LATEST_STAMP_NS)
-    fits &= lengths > np.maximum((ends - starts)[owners], 4 * _SHORTEST_WAIT_NS)
+    fits = (lateness >= 0) & (lateness < _LATEST_STAMP_NS)
+    fits &= lengths > np.maximum((ends - starts)[owners], 4 * SHORTEST_WAIT_NS)
     fits &= ~calls.are(POINT_TO_POINT)[owners]  # the loop itself stamps those
-    chosen = np.flatnonzero(fits)[np.argsort(lengths[fits])]  # so that the longest is put last
-    starts[owners[chosen]] = woken.starts[chosen]
-    ends[owners[chosen]] = woken.ends[chosen]
-    return Intervals(starts, ends), waking
+    chosen = np.flatnonzero(fits)[np.argsort(lengths[fits])]
+    return HostSummary(phases, Intervals(starts, ends), waking, woken[chosen], owners[chosen])
 
 
 def host_track(
-    process_id: int,
-    rank: int | None,
-    steps: Steps,
-    phases: dict[str, Intervals],
-    matches: MatchedCollectives,
-    calls: slice,
-    activity: Intervals,
+    process_id: int, summary: HostSummary, steps: Steps, clock: JobClock, own: MatchedCollectives
 ) -> RankTrack:
-    own = matches.calls[calls]
-    blocked, waking = (
-        _blocked(own, matches.latest_ns[calls], activity) if len(own) else (NOTHING, NOTHING)
+    """`steps` and the process's `own` calls are on the job's clock."""
+    calls, blocked, early = (
+        own.calls,
+        clock.spans(summary.blocked),
+        clock.spans(summary.early_waits),
     )
+    was_wait = own.latest_ns[summary.early_calls] <= early.ends
+    blocked.starts[summary.early_calls[was_wait]] = early.starts[was_wait]  # the longest wins
+    blocked.ends[summary.early_calls[was_wait]] = early.ends[was_wait]
 
-    def layers() -> Iterator[tracks.Layer]:
-        marked = tracks.phase_layers(phases, TimeCategory.BUSY)
-        yield from marked[:_OVERRIDING]
-        yield from tracks.blocked_layers(matches, calls, blocked)
-        yield TimeCategory.IN_CALL, union(Intervals(own.start_ns, own.enqueued_ns), waking)
-        yield from marked[_OVERRIDING:]
-
+    phases = {phase: clock.spans(spans) for phase, spans in summary.phases.items()}
+    marked = tracks.phase_layers(phases, TimeCategory.BUSY)
+    calling = union(Intervals(calls.start_ns, calls.enqueued_ns), clock.spans(summary.waking))
+    layers = [
+        *marked[:_OVERRIDING],
+        *tracks.blocked_layers(own, blocked),
+        (TimeCategory.IN_CALL, calling),
+        *marked[_OVERRIDING:],
+    ]
     attributor = TimeAttributor(steps.spans, steps, TimeCategory.BUSY + tracks.OTHER)
-    attributor.cut(own.start_ns, blocked.ends)
-    attributor.attribute(TimeSlice(), layers())
-    timing = attributor.timing(own.start_ns, blocked.ends)
-    return RankTrack(process_id, rank, None, steps, timing, calls, blocked, np.full(len(own), -1))
+    attributor.cut(calls.start_ns, blocked.ends)
+    attributor.attribute(ALL_TIME, layers)
+    timing = attributor.timing(calls.start_ns, blocked.ends)
+    count = len(calls)
+    return RankTrack(
+        process_id, None, None, steps, timing, slice(0, count), blocked, np.full(count, -1)
+    )

@@ -1,28 +1,32 @@
-"""Reads one attempt of a job into lanes. Workers read the events, and only their sums meet here."""
+"""Joins the processes' summaries of one attempt. Workers read the events; only summaries meet."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
-from ranktape.arrays.grouping import as_arrays, runs_of
-from ranktape.arrays.intervals import Intervals
-from ranktape.model.breakdown import time_slices
+from ranktape.arrays.grouping import runs_of
+from ranktape.model.breakdown import tasks, time_slices
 from ranktape.model.breakdown.dataloader_wait import DataloaderWait
-from ranktape.model.breakdown.detail import detailed_steps
+from ranktape.model.breakdown.detail import detailed_steps, with_detail_of
+from ranktape.model.breakdown.events import ProcessTask
 from ranktape.model.breakdown.gpu_memory import fill_memory_peaks
 from ranktape.model.breakdown.gpu_time import GpuTime
-from ranktape.model.breakdown.tasks import BreakdownResult, BreakdownTask, run_task
-from ranktape.model.breakdown.tracks import NO_CALLS, RankTrack, Steps
-from ranktape.model.collectives.align import clock_of
-from ranktape.model.collectives.calls import read_calls
-from ranktape.model.collectives.waits import MatchedCollectives, match_collectives
-from ranktape.model.steps.phases import by_process, phase_query
-from ranktape.store.pushdown import needs_only_landmarks
+from ranktape.model.breakdown.gpu_waits import gpu_track, moved_gpu_time
+from ranktape.model.breakdown.host_tracks import host_track
+from ranktape.model.breakdown.partial import partial_summaries
+from ranktape.model.breakdown.tasks import BreakdownTask, ProcessBreakdown, run_task
+from ranktape.model.breakdown.tracks import NO_CALLS, RankTrack
+from ranktape.model.collectives.calls import Calls
+from ranktape.model.collectives.job import job_matches, matched_collectives
+from ranktape.model.collectives.waits import MatchedCollectives
+from ranktape.model.job_clock import JobClock, clock_of
+from ranktape.model.steps.steps import Steps, read_steps
+from ranktape.store.layout import TableFile
 from ranktape.store.run import Run
 from ranktape.store.subsets import Subsets
-from ranktape.util.queries import Row, load_query
+
+Row = dict[str, Any]
 
 _LOAD_IN_A_SECOND = 400_000
 
@@ -30,11 +34,12 @@ _LOAD_IN_A_SECOND = 400_000
 @dataclass
 class JobBreakdown:
     attempt: int
-    processes: dict[int, Row]  # those that stand for ranks, in order of rank
+    processes: dict[int, Row]  # the rows of `rank_processes`, in order of rank
     matches: MatchedCollectives
     tracks: list[RankTrack] = field(default_factory=list)
     gpus: list[GpuTime] = field(default_factory=list)
     dataloader_wait: dict[int, DataloaderWait] = field(default_factory=dict)  # by process
+    totals: list[Row] = field(default_factory=list)  # by name; the report leaves them for its page
 
     @property
     def clock_error_ns(self) -> int | None:
@@ -46,89 +51,111 @@ class JobBreakdown:
 
 
 def compute_breakdown(run: Run, attempt: int) -> JobBreakdown:
-    def ask(query: str) -> pa.Table:
-        return run.sql(query).to_arrow()
+    processes = _rank_processes(run, attempt)
+    joined = run.stored("breakdown", attempt, lambda: _join(run, attempt, processes))
+    return JobBreakdown(attempt, processes, matched_collectives(run, attempt), *joined)
 
-    rows = time_slices.sized_processes(
-        run, f"attempt = {int(attempt)} and (role = 'main' or kernels > 0)"
-    )
-    processes = {row["process_id"]: row for row in rows}
-    error_ns = max((row["clock_error_ns"] or 0 for row in rows), default=0)
-    breakdown = JobBreakdown(
-        attempt, processes, match_collectives(read_calls(ask, attempt), error_ns)
-    )
-    owners = breakdown.matches.calls.process_id
-    calls = {int(owners[run.start]): run for run in runs_of(owners)}
-    for found in _run_tasks(run, breakdown, _read_steps(run, attempt), calls):
-        breakdown.gpus += found.gpus
-        breakdown.dataloader_wait |= found.dataloader_wait
-        breakdown.tracks += [
-            replace(
-                rank_track,
-                calls=NO_CALLS if rank_track.calls == NO_CALLS else calls[rank_track.process_id],
+
+def summarise_ranks(run: Run) -> None:
+    """Stores what a later `compute_breakdown` needs of these processes, in any job they are of."""
+    for (attempt,) in run.sql("select distinct attempt from processes").fetchall():
+        for _ in _summaries(run, _process_tasks(run, _rank_processes(run, attempt))):
+            pass
+
+
+def _rank_processes(run: Run, attempt: int) -> dict[int, Row]:
+    rows = time_slices.sized_processes(run, f"attempt = {int(attempt)}")
+    return {row["process_id"]: row for row in rows}
+
+
+def _rows_by_process(calls: Calls) -> dict[int, slice]:
+    return {int(calls.process_id[own.start]): own for own in runs_of(calls.process_id)}
+
+
+def _process_tasks(run: Run, processes: dict[int, Row]) -> dict[int, ProcessTask]:
+    with run.on_own_clocks() as own:
+        steps = read_steps(own)
+    calls = job_matches(run).calls
+    rows, found = _rows_by_process(calls), {}
+    for owner, process in processes.items():
+        if process["kernels"] or owner in steps:
+            own_calls = calls[rows.get(owner, NO_CALLS)]
+            # A node that sees only its own ranks comes to the same number.
+            ranks = max(process["world_size"] or 0, len(processes))
+            count = len(steps[owner].numbers) if owner in steps else 0
+            detailed = detailed_steps(count, len(own_calls), ranks)
+            found[owner] = ProcessTask(owner, process, steps.get(owner), own_calls, detailed)
+    return found
+
+
+def _join(
+    run: Run, attempt: int, processes: dict[int, Row]
+) -> tuple[list[RankTrack], list[GpuTime], dict[int, DataloaderWait]]:
+    wanted, matches = _process_tasks(run, processes), matched_collectives(run, attempt)
+    rows = _rows_by_process(matches.calls)
+    tracks: dict[int, list[RankTrack]] = {owner: [] for owner in wanted}
+    gpus: dict[int, list[GpuTime]] = {owner: [] for owner in wanted}
+    waits = {}
+    for owner, summary in _summaries(run, wanted):
+        clock, calls = JobClock.of(processes[owner]), rows.get(owner, NO_CALLS)
+        gpus[owner] = [moved_gpu_time(gpu, clock) for gpu in summary.gpu_times]
+        if summary.dataloader_wait:
+            waits[owner] = summary.dataloader_wait
+        for track in _tracks(wanted[owner], summary, clock, matches[calls]):
+            own_calls = NO_CALLS if track.calls == NO_CALLS else calls
+            tracks[owner].append(replace(track, rank=processes[owner]["rank"], calls=own_calls))
+    times = [gpu for own in gpus.values() for gpu in own]
+    fill_memory_peaks(run, times)
+    in_order = {owner: waits[owner] for owner in wanted if owner in waits}
+    return [track for own in tracks.values() for track in own], times, in_order
+
+
+def _tracks(
+    process: ProcessTask, summary: ProcessBreakdown, clock: JobClock, own: MatchedCollectives
+) -> list[RankTrack]:
+    if process.steps is None:
+        return []
+    steps = replace(process.steps, spans=clock.spans(process.steps.spans))
+    if summary.host is None:
+        return [gpu_track(gpu, steps, clock, own) for gpu in summary.gpu_tracks]
+    track = host_track(process.process_id, summary.host, steps, clock, own)
+    return [with_detail_of(track, process.detailed)]
+
+
+def _summaries(run: Run, wanted: dict[int, ProcessTask]) -> Iterator[tuple[int, ProcessBreakdown]]:
+    subsets = Subsets(run)
+
+    def compute(missing: list[int]) -> Iterator[dict[int, ProcessBreakdown]]:
+        summarised: set[TableFile] = set()
+        left = []
+        for process in (wanted[owner] for owner in missing):
+            has_gpu = process.size["kernels"]
+            done = {} if has_gpu else partial_summaries(subsets, process.process_id)
+            summarised.update(done)
+            ranges = process.size["ranges"] - sum(summary.ranges for summary in done.values())
+            size = process.size | {"ranges": ranges}
+            left.append(replace(process, size=size, partial=tuple(done.values())))
+        by_id = {process.process_id: process for process in left}
+        sizes = [process.size for process in left]
+        batches = [[row["process_id"] for row in rows] for rows in time_slices.batches_of(sizes)]
+        work = (
+            BreakdownTask(
+                subsets.subset(owners, tasks.TABLES, summarised), [by_id[key] for key in owners]
             )
-            for rank_track in found.tracks
-        ]
-    fill_memory_peaks(run, breakdown.gpus)
-    order = {process_id: place for place, process_id in enumerate(processes)}
-    breakdown.tracks.sort(key=lambda track: order[track.process_id])
-    return breakdown
-
-
-def _run_tasks(
-    run: Run, breakdown: JobBreakdown, steps: dict[int, Steps], calls: dict[int, slice]
-) -> Iterator[BreakdownResult]:
-    rows = [
-        row for row in breakdown.processes.values() if row["kernels"] or row["process_id"] in steps
-    ]
-    if not rows:
-        return iter(())
-    is_outlined = _has_only_phases(run, breakdown, rows)
-    if is_outlined:
-        counted = run.sql("select process_id, count(*) from landmarks() group by all")
-        sizes: dict[int, int] = dict(counted)
-        rows = [row | {"ranges": sizes.get(row["process_id"], 0)} for row in rows]
-    batches, sharing = list(time_slices.batches_of(rows)), Subsets(run, only_landmarks=is_outlined)
-    detailed = detailed_steps(
-        [len(each.numbers) for each in steps.values()], len(breakdown.matches.calls)
-    )
-
-    def task_of(batch: list[Row]) -> BreakdownTask:
-        owners = [row["process_id"] for row in batch]
-        return BreakdownTask(
-            sharing.share(owners),
-            batch,
-            {owner: steps[owner] for owner in owners if owner in steps},
-            {owner: breakdown.matches[calls.get(owner, NO_CALLS)] for owner in owners},
-            detailed,
+            for owners in batches
         )
+        loads = list(map(time_slices.load_of, sizes))
+        here = partial(run_task, threads=run.workers.resources.threads)
+        are_brief = max(loads) <= time_slices.LOAD_PER_BATCH
+        seconds = sum(loads) / _LOAD_IN_A_SECOND
+        return run.workers.map(run_task, work, len(batches), seconds, here, are_brief)
 
-    def here(task: BreakdownTask) -> BreakdownResult:
-        return run_task(task, run.workers.resources.threads)
-
-    seconds = sum(map(time_slices.load_of, rows)) / _LOAD_IN_A_SECOND
-    are_brief = max(map(time_slices.load_of, rows)) <= time_slices.LOAD_PER_BATCH
-    tasks = map(task_of, batches)
-    return run.workers.map(run_task, tasks, len(batches), seconds, here, are_brief)
-
-
-def _has_only_phases(run: Run, breakdown: JobBreakdown, rows: list[Row]) -> bool:
-    """With no GPU and no collective, a lane is made of its phases, which may all be landmarks."""
-    if len(breakdown.matches.calls) or any(row["kernels"] for row in rows):
-        return False
-    return needs_only_landmarks(lambda it: run.sql(it).to_arrow(), phase_query("true"))
+    keys = {owner: (_key_of(process.steps), process.detailed) for owner, process in wanted.items()}
+    return subsets.stored("breakdown", keys, compute)
 
 
-def _read_steps(run: Run, attempt: int) -> dict[int, Steps]:
-    rows = run.sql(load_query("model.breakdown", "steps", attempt=int(attempt))).to_arrow()
-    return {
-        process_id: Steps(
-            own["step"],
-            Intervals(own["start_ns"], own["end_ns"]),
-            int(own["tid"][0]) if own["tid"][0] >= 0 else None,
-            np.diff(own["opened_ns"], prepend=-1) != 0,
-            str(own["source"][0]),
-            str(own["name"][0]),
-        )
-        for process_id, own in by_process(as_arrays(rows)).items()
-    }
+def _key_of(steps: Steps | None) -> object:
+    if steps is None:
+        return None
+    arrays = (steps.numbers, steps.spans.starts, steps.spans.ends, steps.follows_break)
+    return steps.tid, steps.source, steps.mark, [array.tobytes() for array in arrays]

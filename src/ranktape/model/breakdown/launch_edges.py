@@ -10,7 +10,7 @@ from ranktape.arrays.intervals import NOTHING, Intervals
 from ranktape.model.breakdown.time_slices import TimeSlice
 
 _LINKS_IN_A_STEP, _MIN_LINKS_IN_A_STEP = 100, 10
-_LINKS_IN_A_LANE = 250_000
+_LINKS_IN_A_TRACK = 250_000
 _USUAL_CALL_NS = 15_000
 
 
@@ -104,7 +104,7 @@ def thread_calls(
 
 def link_spacing_ns(steps: Intervals) -> int:
     """A long job has fewer links in a step, since all are kept for the replay."""
-    links = min(max(_LINKS_IN_A_LANE // len(steps), _MIN_LINKS_IN_A_STEP), _LINKS_IN_A_STEP)
+    links = min(max(_LINKS_IN_A_TRACK // len(steps), _MIN_LINKS_IN_A_STEP), _LINKS_IN_A_STEP)
     return max(int(np.median(steps.ends - steps.starts) / links), 1)
 
 

@@ -1,4 +1,4 @@
-"""The strand of a GPU's host, and the links between the two."""
+"""The track of a GPU's host, and the links between the two."""
 
 import numpy as np
 
@@ -10,8 +10,9 @@ from ranktape.model.breakdown.gpu_first_pass import GpuFirstPass
 from ranktape.model.breakdown.gpu_slices import GpuSlice
 from ranktape.model.breakdown.gpu_work import Kind
 from ranktape.model.breakdown.launch_edges import CudaApiStats, link_spacing_ns, thinned
-from ranktape.model.breakdown.tracks import HostTrack, Steps, TimeCategory
+from ranktape.model.breakdown.tracks import HostTrack, TimeCategory
 from ranktape.model.collectives.calls import Calls
+from ranktape.model.steps.steps import Steps
 
 
 class HostTrackBuilder:
@@ -38,10 +39,10 @@ class HostTrackBuilder:
         self._attributor.cut(self._called)
         self._launches: list[Intervals] = []
         self._waits: list[Intervals] = []
-        self._waiting = self._calling = NOTHING  # what lasts into the next core
+        self._waiting = self._calling = NOTHING  # what lasts into the next slice
 
     def add(self, view: GpuSlice) -> tuple[IntArray, IntArray]:
-        """Returns where the GPU's strand must be cut."""
+        """Returns where the GPU's track must be cut."""
         time_slice, work = view.time_slice, view.work
         # The host waits to synchronise or at a full queue, until a time of the GPU's frees it.
         spans = view.calls.spans[view.calls.may_have_waited]

@@ -1,4 +1,4 @@
-"""The steps that all lanes have, side by side, with the warm-up set apart."""
+"""The steps that all tracks have, side by side, with the warm-up set apart."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
@@ -9,37 +9,33 @@ from ranktape.arrays.grouping import BoolArray, FloatArray, IntArray, nearest
 from ranktape.model.breakdown.job import JobBreakdown
 from ranktape.model.breakdown.tracks import Durations, RankTrack, TimeCategory
 from ranktape.model.collectives.waits import MatchedCollectives
-
-_ENDING_WITH_THE_WORK = ("optimizer", "backward", "data", "forward", "tensorflow")
-_NUMBERED_BY_THE_JOB = (*_ENDING_WITH_THE_WORK, "profiler")
-_MIN_FOR_A_WARM_UP = 3
-_STILL_WARMING = 1.5
+from ranktape.model.steps.warm_up import MIN_STEPS, count_warm_up
 
 
 @dataclass(frozen=True)
 class StepMatrix:
     tracks: list[RankTrack]
-    numbers: IntArray  # of the steps, as the first lane counts them
-    places: IntArray  # by lane and step: in that lane's own steps
+    numbers: IntArray  # (steps,): as the first track counts them
+    places: IntArray  # (tracks, steps): indexes into each track's own steps
     warm_up: int  # how many steps came before these
     warm_up_ns: float
 
     @cached_property
     def times(self) -> Durations:
-        """By lane, step and label."""
+        """Time by category, shape (tracks, steps, CATEGORIES)."""
         return np.stack(
             [track.timing.times[own] for track, own in zip(self.tracks, self.places, strict=True)]
         )
 
     @cached_property
     def step_ns(self) -> FloatArray:
-        """For each step, the mean over the lanes."""
+        """For each step, the mean over the tracks."""
         lengths: FloatArray = self.times.sum(axis=2, dtype=np.float64).mean(axis=0)
         return lengths
 
     @cached_property
     def between(self) -> Durations:
-        """By lane, step and kind of pause: what came between the step and the one before."""
+        """What came between each step and the one before, shape (tracks, steps, PAUSES)."""
         pairs = zip(self.tracks, self.places, strict=True)
         times = np.stack([track.timing.before[own] for track, own in pairs])
         saving = times[:, :, TimeCategory.PAUSE]
@@ -47,7 +43,7 @@ class StepMatrix:
 
     @property
     def pauses(self) -> Durations:
-        """By lane, step and kind of pause: within the step, or just before it."""
+        """Pauses within each step or just before it, shape (tracks, steps, PAUSES)."""
         return self.times[:, :, TimeCategory.PAUSE :] + self.between
 
     @property
@@ -72,15 +68,15 @@ class StepMatrix:
         """The steps in which no rank evaluated, saved or waited for that, if enough are left."""
         is_inside = self.times[:, :, TimeCategory.PAUSE :].sum(axis=(0, 2)) > 0
         is_paused = is_inside | (self.between.sum(axis=(0, 2)) > 0)
-        if self.tracks[0].marked.source not in _ENDING_WITH_THE_WORK:
+        if not self.tracks[0].marked.capabilities.ends_with_work:
             is_paused[1:] |= is_inside[:-1]
-        if (~is_paused).sum() < _MIN_FOR_A_WARM_UP:
+        if (~is_paused).sum() < MIN_STEPS:
             return self
         return self.of_steps(~is_paused)
 
     @property
     def is_detailed(self) -> BoolArray:
-        """For each step, whether all lanes have its cuts."""
+        """For each step, whether all tracks have its cuts."""
         is_detailed = np.ones(len(self.numbers), bool)
         for track, places in zip(self.tracks, self.places, strict=True):
             if track.detailed:
@@ -92,45 +88,36 @@ class StepMatrix:
 
     @property
     def is_guessed(self) -> bool:
-        return self.tracks[0].marked.source in ("pattern", "kernel")
+        return self.tracks[0].marked.capabilities.is_guess
 
     @property
     def is_opaque(self) -> bool:
-        """Each step is one call of TensorFlow's, and no phase or wait in it was recorded."""
-        return self.tracks[0].marked.source == "tensorflow" and not self.on_gpu
+        """Each step is one call, as TensorFlow's are, and no phase or wait in it was recorded."""
+        return not self.tracks[0].marked.capabilities.has_phases and not self.on_gpu
 
     def ranks(self, chosen: BoolArray | IntArray) -> list[int]:
         tracks = (self.tracks[it] for it in np.arange(len(self.tracks))[chosen])
         return sorted({track.rank for track in tracks if track.rank is not None})
 
     def calls_of(self, index: int, matches: MatchedCollectives) -> IntArray:
-        """The rows of one lane's calls in these steps."""
+        """The rows of one track's calls in these steps."""
         track, places = self.tracks[index], self.places[index]
         bounds = track.steps.starts[places[0]], track.steps.ends[places[-1]]
         first, last = np.searchsorted(matches.calls.start_ns[track.calls], bounds)
         return np.arange(track.calls.start + first, track.calls.start + last)
 
 
-def _warm_up_steps(numbers: IntArray, own_ns: FloatArray, source: str) -> int:
-    """A job's first step, and those right after it in which most ranks still work far longer."""
-    if len(numbers) < _MIN_FOR_A_WARM_UP:
-        return 0
-    is_long = own_ns > _STILL_WARMING * np.median(own_ns[len(own_ns) // 2 :])
-    is_long[0] |= numbers[0] == 0 or source == "range"  # which lacks what came before its range
-    return int(np.argmin(np.append(is_long[: (len(numbers) + 1) // 2], False)))
-
-
 def align_steps(breakdown: JobBreakdown) -> StepMatrix | None:
-    """A lane with far fewer steps than the others, as an evaluator has, is left out."""
+    """A track with far fewer steps than the others, as an evaluator has, is left out."""
     tracks = [
         track for track in breakdown.tracks if np.median(track.steps.ends - track.steps.starts) > 0
     ]
     if not tracks:
         return None
     usual = np.median([len(track.steps) for track in tracks])
-    # TensorFlow's are all training steps, and of asynchronous workers the slowest makes the fewest.
-    is_training = tracks[0].marked.source == "tensorflow"
-    fewest = min(usual / 4, _MIN_FOR_A_WARM_UP + 1) if is_training else usual / 4
+    # Steps that are single calls all train, and the slowest asynchronous worker makes the fewest.
+    is_training = not tracks[0].marked.capabilities.has_phases
+    fewest = min(usual / 4, MIN_STEPS + 1) if is_training else usual / 4
     tracks = [track for track in tracks if len(track.steps) >= fewest]
     is_on_one_clock = breakdown.clock_error_ns is not None and breakdown.matches.depends.any()
     numbers = [
@@ -145,7 +132,7 @@ def align_steps(breakdown: JobBreakdown) -> StepMatrix | None:
     own_ns = np.sort(every.times[:, :, : TimeCategory.WAITING].sum(axis=2), axis=0)[
         (len(tracks) - 1) // 2
     ]
-    first = _warm_up_steps(shared, own_ns, tracks[0].marked.source)
+    first = count_warm_up(shared, own_ns, tracks[0].marked.capabilities)
     matrix = StepMatrix(
         tracks, shared[first:], places[:, first:], first, every.step_ns[:first].sum()
     )
@@ -154,7 +141,7 @@ def align_steps(breakdown: JobBreakdown) -> StepMatrix | None:
 
 def _shift(track: RankTrack, first: RankTrack) -> int:
     """Recordings that began apart count their steps apart."""
-    if track.marked.source in _NUMBERED_BY_THE_JOB and len(track.steps) == len(first.steps):
+    if track.marked.capabilities.is_numbered and len(track.steps) == len(first.steps):
         return 0
     partners = nearest(first.steps.ends, track.steps.ends)
     shifts, counts = np.unique(

@@ -34,7 +34,7 @@ class PaddedSlice:
 
 def sized_processes(run: Run, condition: str) -> list[Row]:
     """In order of rank, with what `load_of` counts."""
-    return run.sql(load_query("model.breakdown", "workers", condition=condition)).to_pylist()
+    return run.sql(f"from rank_processes where {condition} order by rank, host, pid").to_pylist()
 
 
 def load_of(counts: Row) -> Any:

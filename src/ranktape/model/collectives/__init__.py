@@ -1,1 +1,1 @@
-"""What needs all the ranks at once: matching their collectives, and fitting their clocks."""
+"""Finds calls of collectives, matches them across ranks, and fits the clocks by them."""

@@ -47,7 +47,6 @@ class Calls:
         return np.where(self.are(("all_to_all", *POINT_TO_POINT)), NAMES.index("send"), self.name)
 
 
-def read_calls(ask: QueryFn, attempt: int | None = None) -> Calls:
-    condition = "true" if attempt is None else f"attempt = {int(attempt)}"
-    query = load_query("model.collectives", "calls", names=list(NAMES), condition=condition)
+def read_calls(ask: QueryFn) -> Calls:
+    query = load_query("model.collectives", "calls", names=list(NAMES))
     return Calls(**as_arrays(ask(query)))

@@ -18,7 +18,7 @@ def _filled(column: pa.ChunkedArray, default: int) -> Times:
 
 
 def find_collectives(rows: pa.Table) -> pa.Table:
-    """`rows` are one process's outline."""
+    """`rows` are one process's loop ranges."""
     calls = rows.filter(pc.equal(rows["kind"], "collective"))
     executions = rows.filter(pc.equal(rows["kind"], "backend"))
     enqueued_ns = _filled(calls["end_ns"], NEVER)

@@ -14,7 +14,6 @@ from ranktape.arrays.grouping import (
     numbered,
 )
 from ranktape.model.collectives.calls import NAMES, Calls
-from ranktape.model.collectives.matching import match
 
 _MIN_TOLERANCE_NS = 20_000
 
@@ -66,8 +65,7 @@ class MatchedCollectives:
         return np.where(self.depends & (calls.bytes > 0), factor * calls.bytes, np.nan)
 
 
-def match_collectives(calls: Calls, clock_error_ns: int) -> MatchedCollectives:
-    collective = match(calls)
+def split_waits(calls: Calls, collective: IntArray, clock_error_ns: int) -> MatchedCollectives:
     is_matched = collective >= 0
     own = numbered(np.where(is_matched, collective, -1 - np.arange(len(calls))))
     tolerance_ns = _MIN_TOLERANCE_NS + 2 * clock_error_ns

@@ -1,49 +1,88 @@
-"""Completes the `steps` table with those that a name or a pattern gives."""
+"""Finds steps. Each strategy gives rows of `step_bounds`, and the first that finds any wins."""
 
+from collections.abc import Callable, Mapping
+
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from ranktape.arrays.columns import split_by_process
+from ranktape.arrays.grouping import as_arrays
+from ranktape.arrays.intervals import Intervals, Stretch
 from ranktape.model.steps.markers import marked_steps
-from ranktape.store.pushdown import of_processes
+from ranktape.model.steps.phases import by_process
+from ranktape.model.steps.step_calls import steps_from_calls
+from ranktape.model.steps.steps import NO_STEPS, step_rows
+from ranktape.model.steps.training_loop import steps_from_loop
 from ranktape.store.run import Run
-from ranktape.store.schema import STEPS
+from ranktape.store.schema import STEP_BOUNDS
 from ranktape.util.queries import load_query
+
+# Each takes one process's loop ranges in order of start, and its windows if it had any.
+LOOP_STRATEGIES: tuple[Callable[[pa.Table, list[Stretch]], pa.Table], ...] = (
+    steps_from_calls,
+    steps_from_loop,
+)
 
 _GRAPH_LAUNCH = "cudaGraphLaunch"
 
 
-def mark_steps(run: Run, name: str) -> None:
-    """Each range of that name ends a step, in place of whatever else marked them."""
-    mains = [it for (it,) in run.sql("select process_id from processes where role = 'main'")]
-    _replace(run, mains, name, "false")
+def find_process_steps(run: Run, loops: Mapping[int, pa.Table]) -> dict[int, pa.Table]:
+    """The steps that each process shows by itself. `loops` has the processes' loop ranges."""
+    # Segments 1 and 2 lack the values that steps are found from, so the steps in them are kept.
+    kept = run.sql(f"select {', '.join(STEP_BOUNDS.arrow.names)} from steps order by start_ns")
+    found = split_by_process(kept.to_arrow().cast(STEP_BOUNDS.arrow))
+    windows: dict[int, list[Stretch]] = {}
+    query = "select process_id, start_ns, end_ns, whole_after_ns from windows order by start_ns"
+    for owner, *window in run.sql(query):
+        windows.setdefault(owner, []).append(Stretch(*window))
+    for owner in loops.keys() - found.keys():
+        for strategy in LOOP_STRATEGIES:
+            if (steps := strategy(loops[owner], windows.get(owner, []))).num_rows:
+                found[owner] = steps
+                break
+
+    if replaying := _replaying(run, found):
+        found |= split_by_process(marked_steps(run, replaying, _GRAPH_LAUNCH))
+    captured = [row["process_id"] for row in run.origin.processes if row["format"] != "tape"]
+    return split_by_process(marked_steps(run, captured)) | found
 
 
-def find_more_steps(run: Run) -> None:
-    """A capture's were sought when it was read. A run stores only those that PyTorch marks."""
-    found = run.sql(load_query("model.steps", "unmarked")).fetchall()
-    if replaying := [it for it, _, replays in found if replays]:
-        _replace(run, replaying, _GRAPH_LAUNCH, f"not {of_processes(replaying)}")
-    elif found and not any(steps for _, steps, _ in found):
-        _replace(run, [it for it, _, _ in found], None, "true")
-
-
-def _replace(run: Run, process_ids: list[int], name: str | None, kept: str) -> None:
-    with run.connection() as sql:
-        found = marked_steps(sql, of_processes(process_ids), name)
-    if found.num_rows:
-        replace_steps(run, found, kept)
-
-
-def replace_steps(run: Run, found: pa.Table, kept: str) -> None:
-    """`kept` is a condition on the earlier ones."""
-    with run.connection() as sql:
-        sql.register("found_steps", found)
-        sql.execute(load_query("model.steps", "more_steps", kept=kept))
-        sql.unregister("found_steps")
-
-
-def keep_steps(run: Run, first: int, last: int) -> None:
-    """By their place in each process, from 0."""
-    place = "row_number() over (partition by process_id order by end_ns) - 1"
-    replace_steps(
-        run, STEPS.arrow.empty_table(), f"true qualify {place} between {first} and {last}"
+def _replaying(run: Run, found: Mapping[int, pa.Table]) -> list[int]:
+    if not found or not any(file.table in ("kernels", "gpu_ranges") for file in run.origin.files):
+        return []
+    stepped = ", ".join(
+        f"({owner}, {steps.num_rows}, {pc.max(steps['end_ns']).as_py()})"
+        for owner, steps in found.items()
     )
+    return [
+        owner for (owner,) in run.sql(load_query("model.steps", "graph_replays", stepped=stepped))
+    ]
+
+
+def find_job_steps(run: Run, own: Mapping[int, pa.Table], step_range: str | None) -> pa.Table:
+    """The ranks' steps. `own` is of `find_process_steps`, and `step_range` overrules it."""
+    mains = [row for row in run.origin.processes if row["role"] == "main"]
+    if step_range is not None:
+        named = marked_steps(run, [row["process_id"] for row in mains], step_range)
+        if named.num_rows:
+            return named
+    found = [own[row["process_id"]] for row in mains if row["process_id"] in own]
+    # Beside ranks that train, one with no steps is a parameter server or an evaluator.
+    recorded = [row["process_id"] for row in mains if row["format"] == "tape"]
+    if own.keys().isdisjoint(recorded):
+        found.append(marked_steps(run, recorded))
+    return pa.concat_tables([NO_STEPS, *found])
+
+
+def steps_ending_at(ranges: pa.Table, name: str) -> pa.Table:
+    """DLProf's iterations: each ends where one of these ranges does. They are in order of end."""
+    tables = [NO_STEPS]
+    for owner, own in by_process(as_arrays(ranges)).items():
+        # Under autocast an operator holds another of its name.
+        later_starts = np.minimum.accumulate(own["start_ns"][:0:-1])[::-1]
+        ends = own["end_ns"][own["start_ns"] < np.append(later_starts, own["end_ns"][-1] + 1)]
+        spans = Intervals(np.append(own["start_ns"].min(), ends[:-1]), ends)
+        tid, numbers = int(own["tid"][0]), np.arange(len(ends))
+        tables.append(step_rows(owner, tid, name, "range", numbers, spans))
+    return pa.concat_tables(tables)

@@ -1,15 +1,13 @@
 """Which phase a host was in, at any time."""
 
-import itertools
 from collections.abc import Iterable
 
 import numpy as np
 
-from ranktape.arrays.grouping import BoolArray, IntArray, QueryFn, as_arrays, runs_of
+from ranktape.arrays.grouping import BoolArray, IntArray, QueryFn, as_arrays, groups_of, runs_of
 from ranktape.arrays.intervals import NOTHING, Intervals, union
-from ranktape.store.pushdown import of_processes
+from ranktape.store.time_slices import ALL_TIME, TimeSlice
 from ranktape.util.queries import load_query
-from ranktape.util.times import NEVER
 
 # Where two overlap, the earlier one here gets the time.
 MARKED = (
@@ -21,7 +19,9 @@ _NOT_FORWARD = ("data", "backward", "optimizer", "checkpoint")
 _PHASE_GAP_NS = 1_000_000
 _MIN_EVALUATED = 3  # at the end of an epoch, a loader is called twice more
 
-PhaseRanges = dict[str, IntArray]
+_COLUMNS = ("tid", "phase", "start_ns", "end_ns")
+
+PhaseRanges = dict[str, IntArray]  # those columns; `phase` is an index into MARKED
 
 
 def phase_query(condition: str) -> str:
@@ -41,32 +41,26 @@ def by_process(rows: dict[str, IntArray]) -> dict[int, dict[str, IntArray]]:
 
 
 def host_phases(
-    ranges: PhaseRanges | None, tid: int | None, steps: Intervals
+    slices: Iterable[tuple[PhaseRanges | None, TimeSlice]], tid: int | None, steps: Intervals
 ) -> dict[str, Intervals]:
-    """`tid` runs the loop."""
-    return _completed(_marked(ranges, tid, steps), steps)
-
-
-def host_phases_in_slices(
-    slices: Iterable[tuple[PhaseRanges | None, int, int]], tid: int | None, steps: Intervals
-) -> dict[str, Intervals]:
-    """Each slice has the ranges that reach into a stretch of time, and then its bounds."""
-    parts = [_compacted(_marked(ranges, tid, steps), *bounds) for ranges, *bounds in slices]
+    """Each slice has the ranges that reach into its time. The thread `tid` runs the loop."""
+    parts = [_compacted(_marked(ranges, tid, steps), time) for ranges, time in slices]
     return _completed({phase: union(*(part[phase] for part in parts)) for phase in MARKED}, steps)
 
 
-def read_long_phases(
-    ask: QueryFn, process_id: int, tid: int | None, steps: Intervals, slices: int
-) -> dict[str, Intervals]:
-    """Reads a process whose ranges are too many to hold, in so many equal stretches of its loop."""
-    first, span = int(steps.starts[0]), int(steps.ends[-1] - steps.starts[0])
-    bounds = [-NEVER, *(first + span * it // slices for it in range(1, slices)), NEVER]
-
-    def read(start_ns: int, end_ns: int) -> tuple[PhaseRanges | None, int, int]:
-        condition = f"{of_processes([process_id])} and end_ns >= {start_ns} and start_ns < {end_ns}"
-        return read_phase_ranges(ask, condition).get(process_id), start_ns, end_ns
-
-    return host_phases_in_slices(itertools.starmap(read, itertools.pairwise(bounds)), tid, steps)
+def compact_ranges(ranges: PhaseRanges) -> PhaseRanges:
+    """The same phases in a few rows for each step, before the steps or their thread are known."""
+    many = [MARKED.index("operator"), MARKED.index("backward")]
+    few = {name: ranges[name][~np.isin(ranges["phase"], many)] for name in _COLUMNS}
+    parts = [list(few.values())]
+    for rows in groups_of(ranges["tid"]):
+        own = {name: ranges[name][rows] for name in _COLUMNS}
+        phases = _compacted(_marked(own, None, NOTHING), ALL_TIME)
+        for index in many:
+            spans = phases[MARKED[index]]
+            alike = (np.full(len(spans), value) for value in (own["tid"][0], index))
+            parts.append([*alike, spans.starts, spans.ends])
+    return dict(zip(_COLUMNS, map(np.concatenate, zip(*parts, strict=True)), strict=True))
 
 
 def _marked(ranges: PhaseRanges | None, tid: int | None, steps: Intervals) -> dict[str, Intervals]:
@@ -85,11 +79,11 @@ def _marked(ranges: PhaseRanges | None, tid: int | None, steps: Intervals) -> di
     return phases
 
 
-def _compacted(phases: dict[str, Intervals], start_ns: int, end_ns: int) -> dict[str, Intervals]:
+def _compacted(phases: dict[str, Intervals], time: TimeSlice) -> dict[str, Intervals]:
     """Joins operators, and autograd's nodes, wherever no moment's phase changes by it."""
 
     def is_inside(own: Intervals) -> BoolArray:
-        return (own.starts > start_ns) & (own.ends < end_ns)
+        return (own.starts > time.start_ns) & (own.ends < time.end_ns)
 
     def bridged(own: Intervals, obstacles: Intervals) -> Intervals:
         inner = own[is_inside(own)]

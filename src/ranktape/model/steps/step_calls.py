@@ -5,14 +5,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ranktape.arrays.intervals import Stretch
-from ranktape.store.schema import PHASES, STEPS
+from ranktape.model.steps.steps import NO_STEPS
+from ranktape.store.schema import STEP_BOUNDS
 
 
-def steps_from_calls(rows: pa.Table, stretches: list[Stretch]) -> pa.Table | None:
-    """`rows` are one process's outline, in order of start. A call's result is its step's number."""
+def steps_from_calls(rows: pa.Table, stretches: list[Stretch]) -> pa.Table:
+    """`rows` are one process's loop ranges, in order of start. A call's result is its step's number."""
     calls = rows.filter(pc.and_(pc.equal(rows["kind"], "step"), pc.is_valid(rows["result"])))
     if not calls.num_rows:
-        return None
+        return NO_STEPS
     calls = calls.sort_by("result")
     numbers, called, ends = (calls[it].to_numpy() for it in ("result", "start_ns", "end_ns"))
     ended_before = np.concatenate((called[:1], ends[:-1]))
@@ -36,11 +37,9 @@ def steps_from_calls(rows: pa.Table, stretches: list[Stretch]) -> pa.Table | Non
     starts = np.minimum(starts, ends)
     columns = {
         **{name: calls[name] for name in ("process_id", "tid", "name")},
-        **{f"{phase}_ns": pa.nulls(len(ends), pa.int64()) for phase in PHASES},
         "step": numbers,
         "start_ns": starts,
         "end_ns": ends,
         "source": pa.repeat("tensorflow", len(ends)),
-        "other_ns": ends - starts,
     }
-    return pa.table(columns, schema=STEPS.arrow)
+    return pa.table(columns, schema=STEP_BOUNDS.arrow)

@@ -1,4 +1,4 @@
-"""Finds one process's steps, and splits each into phases. docs/report.md gives the rules."""
+"""Finds steps from PyTorch's optimizer, backward and forward. docs/report.md gives the rules."""
 
 from dataclasses import dataclass
 
@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ranktape.arrays.intervals import NOTHING, Intervals, Times, union
-from ranktape.store.schema import STEPS
+from ranktape.arrays.columns import replace_column
+from ranktape.arrays.intervals import NOTHING, Intervals, Stretch, Times, union
+from ranktape.model.steps.steps import NO_STEPS, step_rows
 from ranktape.util.times import NEVER
 
 _MIN_FOR_A_HABIT = 3
@@ -152,60 +153,38 @@ def _loop_thread(rows: pa.Table) -> int | None:
     return None
 
 
-def _waits(idle: Intervals, loop: _Loop, calls: Times, completions: Times) -> Intervals:
-    """A forward or an update that a collective merely outlasts did not wait for it."""
-    bounds = np.sort(np.concatenate((calls, completions)))
-    own_work = union(loop.forwards, loop.updates)
-    is_undisturbed = np.searchsorted(bounds, own_work.starts) == np.searchsorted(
-        bounds, own_work.ends
-    )
-    return idle.without(own_work[is_undisturbed])
+def steps_from_loop(rows: pa.Table, windows: list[Stretch]) -> pa.Table:
+    """`rows` are one process's loop ranges, in order of start. No step spans two windows."""
+    if not windows:
+        return _steps_in(rows)
+    starts, found, count = rows["start_ns"].to_numpy(), [NO_STEPS], 0
+    for window in windows:
+        own = rows[slice(*np.searchsorted(starts, [window.start_ns, window.end_ns]))]
+        steps = _steps_in(own)
+        if window.whole_after_ns is None:
+            steps = steps.slice(1)
+        else:
+            steps = steps.filter(pc.greater(steps["end_ns"], window.whole_after_ns))
+        # An optimizer's range has the job's own number for the step.
+        numbers = np.arange(count, count + steps.num_rows)
+        updates = _of_kind(own, "optimizer").select(["start_ns", "seq"]).drop_null()
+        if updates.num_rows:
+            leading = np.searchsorted(updates["start_ns"].to_numpy(), steps["start_ns"].to_numpy())
+            numbers = updates["seq"].to_numpy()[leading.clip(max=updates.num_rows - 1)]
+        found.append(replace_column(steps, "step", pa.array(numbers)))
+        count += steps.num_rows
+    return pa.concat_tables(found)
 
 
-def find_steps(rows: pa.Table, collectives: pa.Table, idle: Intervals | None) -> pa.Table:
-    """`rows` are one process's outline, in order of start. `idle` is its time in collectives."""
+def _steps_in(rows: pa.Table) -> pa.Table:
     rows = rows.filter(pc.is_valid(rows["end_ns"]))
     tid = _loop_thread(rows)
     if tid is None:
-        return STEPS.arrow.empty_table()
+        return NO_STEPS
     loop = _read_loop(rows.filter(pc.equal(rows["tid"], tid)))
     source, ends = _step_ends(loop)
     if not source:
-        return STEPS.arrow.empty_table()
-    steps = Intervals(_step_starts(loop, ends, source in ("optimizer", "backward")), ends)
-
-    calls, completions = (collectives[it].drop_null().to_numpy() for it in ("start_ns", "end_ns"))
-    # Where phases overlap, the earlier one here gets the time: a closure's forward and backward
-    # run inside the optimizer's step, and a compiled region may be a compiled optimizer.
-    phases = (
-        ("gc_ns", _intervals(_of_kind(rows, "gc"))),
-        ("data_ns", loop.fetches),
-        ("collective_ns", _waits(idle or NOTHING, loop, calls, completions)),
-        ("backward_ns", loop.backwards),
-        ("forward_ns", loop.forwards),
-        ("optimizer_ns", loop.updates),
-        ("forward_ns", loop.compiled),
-    )
-    times: dict[str, Times] = {}
-    covered, counted = NOTHING, np.zeros(len(steps), np.int64)
-    for name, intervals in phases:
-        covered = union(covered, intervals)
-        added = covered.covered_within(steps) - counted
-        times[name] = times.get(name, 0) + added
-        counted = counted + added
-
-    count = len(steps)
-    columns = {
-        "process_id": pa.repeat(rows["process_id"][0], count),
-        "tid": pa.repeat(tid, count),
-        "name": pa.repeat("step", count),
-        "step": np.arange(count),
-        "start_ns": steps.starts,
-        "end_ns": steps.ends,
-        "source": pa.repeat(source, count),
-        **times,
-        "other_ns": steps.ends - steps.starts - counted,
-    }
-    if idle is None:
-        columns["collective_ns"] = pa.nulls(count, pa.int64())
-    return pa.table(columns, schema=STEPS.arrow)
+        return NO_STEPS
+    spans = Intervals(_step_starts(loop, ends, source in ("optimizer", "backward")), ends)
+    owner = rows["process_id"][0].as_py()
+    return step_rows(owner, tid, "step", source, np.arange(len(spans)), spans)

@@ -10,8 +10,16 @@ from ranktape.store.schema.host import (
     PROCESS_GROUPS,
     RANGES,
     SAMPLES,
+    STEP_BOUNDS,
     STEPS,
     THREADS,
+)
+from ranktape.store.schema.internal import (
+    COMMUNICATORS,
+    EVENT_COUNTS,
+    LOOP_RANGES,
+    STORED_FOR_THE_MODEL,
+    WINDOWS,
 )
 from ranktape.store.schema.job import DIAGNOSTICS, JOBS, PROCESSES, RANKS
 from ranktape.store.schema.operators import OPERATOR_TABLES
@@ -19,6 +27,12 @@ from ranktape.store.schema.operators import OPERATOR_TABLES
 TABLES = (
     *(RANKS, STEPS, RANGES, COLLECTIVES, PROCESSES, DIAGNOSTICS, PROCESS_GROUPS, THREADS),
     *(COVERAGE, JOBS, KERNELS, MEMOPS, GPU_RANGES, ALLOCATIONS, DEVICES, METRICS, SAMPLES),
+    STEP_BOUNDS,
+)
+# What analyses query. `steps` is made from their results, so they read `step_bounds`.
+MODEL_TABLES = (
+    *(table for table in TABLES if table.per_process and table is not STEPS),
+    EVENT_COUNTS,
 )
 
 __all__ = [
@@ -43,6 +57,13 @@ __all__ = [
     "SAMPLES",
     "STEPS",
     "TABLES",
+    "COMMUNICATORS",
+    "EVENT_COUNTS",
+    "LOOP_RANGES",
+    "STORED_FOR_THE_MODEL",
+    "WINDOWS",
+    "STEP_BOUNDS",
+    "MODEL_TABLES",
     "THREADS",
     "Table",
 ]

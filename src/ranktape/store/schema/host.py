@@ -115,9 +115,9 @@ COLLECTIVES = Table(
 
 PHASES = ("data", "forward", "backward", "optimizer", "collective", "gc", "other")
 
-STEPS = Table(
-    "steps",
-    "Each finished step of each rank, as its host saw it. The phases add up to the step",
+STEP_BOUNDS = Table(
+    "step_bounds",
+    "Each finished step of each rank, as its host saw it. Join it to `ranges` by time",
     (
         PROCESS,
         TID,
@@ -128,14 +128,22 @@ STEPS = Table(
         text(
             "source",
             "What marks the steps: `optimizer`, `backward`, `data`, `forward`, `profiler`, "
-            "`tensorflow` (whose phases are null, but for `other_ns`), "
-            "`range`, `pattern` (a range that repeats) or `kernel` (a kernel that does)",
+            "`tensorflow`, `range`, `pattern` (a range that repeats) or `kernel` (a kernel that does)",
         ),
+    ),
+)
+
+STEPS = Table(
+    "steps",
+    "Each finished step of each rank as the verdict times it: on its busiest GPU, if it has one. "
+    "The phases add up to the step, and are null where they were not recorded",
+    (
+        *STEP_BOUNDS.stored,
         integer("data_ns", "Waiting for a data loader"),
         integer("forward_ns", "In modules and compiled regions"),
         integer("backward_ns", "In the backward pass"),
         integer("optimizer_ns", "In optimizers"),
-        integer("collective_ns", "Idle while a collective was under way; null where unknown"),
+        integer("collective_ns", "Blocked in a collective"),
         integer("gc_ns", "In Python's garbage collector"),
         integer("other_ns", "The rest, such as the loss, logging and checkpoints"),
     ),

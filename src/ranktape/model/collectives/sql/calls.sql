@@ -25,5 +25,5 @@ select
 from collectives
 left join groups using (process_id, group_name)
 where timing <> 'enqueue' and end_ns >= coalesce(gpu_start_ns, start_ns)
-    and groups.size is distinct from 1 and $condition
+    and groups.size is distinct from 1
 order by process_id, coalesce(gpu_start_ns, start_ns), end_ns, seq

@@ -2,8 +2,10 @@
 -- Materialized, or DuckDB would try the slow test of a name on every range.
 with calls as materialized (
     from ranges
-    where kind in ('op', 'annotation', 'nvtx') and starts_with(name, 'gloo:')
+    where $condition and (
+        kind in ('op', 'annotation', 'nvtx') and starts_with(name, 'gloo:')
         or kind = 'mpi' and not starts_with(name, 'MPI_I') and not ends_with(name, '_init')
+    )
 )
 select
     process_id, tid, collective_named(name) as name,

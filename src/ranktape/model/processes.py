@@ -1,0 +1,130 @@
+"""The first summary of each process: its steps, its calls of collectives, and its size."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ranktape.arrays.columns import split_by_process
+from ranktape.model.collectives.finder import find_process_collectives
+from ranktape.model.steps.finder import find_job_steps, find_process_steps
+from ranktape.store import schema
+from ranktape.store.run import Run
+from ranktape.store.subsets import ProcessSubset, Subsets
+from ranktape.store.time_slices import batches_by_load
+from ranktape.util.queries import load_query
+
+BYTES_PER_BATCH = 8 << 20  # of Parquet; about a million events
+_BYTES_IN_A_SECOND = 16 << 20
+_ROWS_PER_GROUP = 1 << 16
+_INPUTS = (
+    *(schema.RANGES, schema.KERNELS, schema.MEMOPS, schema.GPU_RANGES, schema.COVERAGE),
+    *(schema.STEPS, *schema.STORED_FOR_THE_MODEL),
+)
+
+
+@dataclass(frozen=True)
+class ProcessSummary:
+    """Times are on the process's own clock."""
+
+    counts: dict[str, int]  # its row of `event_counts`
+    steps: pa.Table | None
+    collectives: pa.Table | None
+
+
+class DerivedTables:
+    """Writes a job's derived tables, from one pass over its processes' summaries."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._small: dict[int, ProcessSummary] | None = None
+
+    def write_collectives(self, file: BinaryIO) -> None:
+        with pq.ParquetWriter(file, schema.COLLECTIVES.arrow, compression="zstd") as writer:
+            for batch in batches_by_load(self._collectives(), len, _ROWS_PER_GROUP):
+                writer.write_table(pa.concat_tables(batch))
+
+    def write_counts(self, file: BinaryIO) -> None:
+        rows = [summary.counts for _, summary in sorted(self._summaries().items())]
+        write_table(pa.Table.from_pylist(rows, schema.EVENT_COUNTS.arrow), file)
+
+    def write_steps(self, step_range: str | None, file: BinaryIO) -> None:
+        found = {owner: own.steps for owner, own in self._summaries().items() if own.steps}
+        with self._run.on_own_clocks() as run:
+            write_table(run.frugally(lambda: find_job_steps(run, found, step_range)), file)
+
+    def _summaries(self) -> dict[int, ProcessSummary]:
+        """By process id, without the collectives, which may be millions."""
+        if self._small is None:
+            for _ in self._collectives():
+                pass
+        return self._small or {}
+
+    def _collectives(self) -> Iterator[pa.Table]:
+        small = {}
+        for owner, summary in summarise_processes(self._run):
+            small[owner] = ProcessSummary(summary.counts, summary.steps, None)
+            if summary.collectives:
+                yield summary.collectives
+        self._small = small
+
+
+def write_table(rows: pa.Table, file: BinaryIO) -> None:
+    pq.write_table(rows, file, compression="zstd")
+
+
+def summarise_processes(run: Run) -> Iterator[tuple[int, ProcessSummary]]:
+    subsets = Subsets(run)
+
+    def size_of(owners: list[int]) -> int:
+        files = {file.path for owner in owners for file in subsets.files[owner]}
+        return sum(path.stat().st_size for path in files)
+
+    def task_of(batch: list[list[int]]) -> tuple[ProcessSubset, set[int]]:
+        owners = [owner for segment in batch for owner in segment]
+        # Segments 1 and 2 lack the values that collectives are found from, so theirs are kept.
+        kept = {
+            owner
+            for owner in owners
+            if any(file.table == schema.COLLECTIVES.name for file in subsets.files[owner])
+        }
+        return subsets.subset(owners, _INPUTS), kept
+
+    def compute(missing: list[int]) -> Iterator[dict[int, ProcessSummary]]:
+        # A query for one process reads the files that it shares, so those go together.
+        segments: dict[Path | None, list[int]] = {}
+        for owner in missing:
+            folder = next((file.path.parent for file in subsets.files[owner]), None)
+            segments.setdefault(folder, []).append(owner)
+        batches = list(batches_by_load(segments.values(), size_of, BYTES_PER_BATCH))
+        here = partial(_summarise, threads=run.workers.resources.threads)
+        are_brief = max(map(size_of, segments.values())) <= BYTES_PER_BATCH
+        seconds = size_of(missing) / _BYTES_IN_A_SECOND
+        tasks = map(task_of, batches)
+        return run.workers.map(_summarise, tasks, len(batches), seconds, here, are_brief)
+
+    owners = [owner for owner, row in subsets.processes.items() if row["role"] != "sampler"]
+    return subsets.stored("steps", dict.fromkeys(owners), compute)
+
+
+def _summarise(task: tuple[ProcessSubset, set[int]], threads: int = 1) -> dict[int, ProcessSummary]:
+    subset, kept = task
+
+    def read(run: Run) -> dict[int, ProcessSummary]:
+        loops = split_by_process(run.sql("from loop_ranges order by start_ns, range_id").to_arrow())
+        steps = find_process_steps(run, loops)
+        are_all_kept = len(kept) == len(subset.processes)
+        collectives = {} if are_all_kept else find_process_collectives(run, loops)
+        summaries = {}
+        for counts in run.sql(load_query("model", "event_counts")).to_pylist():
+            owner = counts["process_id"]
+            called = None if owner in kept else collectives.get(owner)
+            summaries[owner] = ProcessSummary(counts, steps.get(owner), called)
+        return summaries
+
+    with subset.opened(threads) as run:
+        return run.frugally(lambda: read(run))
