@@ -9,11 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ranktape.importers.tape.chunks import ChunkIndex
 from ranktape.importers.tape.events import ROW_SCHEMA, STORED_COLUMNS
-from ranktape.importers.tape.facts import Tape
-from ranktape.importers.tape.joins import joining
-from ranktape.model.steps.loop_ranges import LoopRanges
+from ranktape.importers.tape.loop_ranges import loop_ranges_of, step_sources
 from ranktape.store import schema
 from ranktape.store.process import Recorded
 from ranktape.store.segments import SegmentWriter, Source
@@ -94,7 +91,7 @@ def _write_part(part: Path, processes: list[Recorded], rows: dict[schema.Table, 
             for first in range(0, stored.num_rows, _ROWS_PER_GROUP):
                 writer.write(table, stored.slice(first, _ROWS_PER_GROUP))
         if schema.RANGES in rows:
-            _derive(writer, processes, rows)
+            _add_model_inputs(writer, processes, rows[schema.RANGES])
         sources = {
             f"{it.pid}-{it.process_id:016x}": Source(it.process_id, 0, 0, False, True)
             for it in processes
@@ -102,20 +99,9 @@ def _write_part(part: Path, processes: list[Recorded], rows: dict[schema.Table, 
         writer.commit(0, sources, processes)
 
 
-def _derive(
-    writer: SegmentWriter, processes: list[Recorded], rows: dict[schema.Table, pa.Table]
-) -> None:
-    outline = LoopRanges()
-    outline.add(rows[schema.RANGES])
-    collectives, steps = outline.tables()
-    # The joins read only a tape's facts, so it needs no file, clock or windows.
-    tapes = {it.process_id: Tape(None, ChunkIndex(), it, None, None) for it in processes}
-    if schema.COLLECTIVES not in rows:
-        if schema.KERNELS in rows:
-            with joining(writer.finished_files(), tapes) as joins:
-                collectives = joins.with_nccl(collectives)
-        writer.write(schema.COLLECTIVES, collectives)
-    if schema.STEPS not in rows:
-        writer.write(schema.STEPS, steps)
-        for row in steps.group_by(["process_id", "source"]).aggregate([]).to_pylist():
-            tapes[row["process_id"]].process.step_source = row["source"]
+def _add_model_inputs(writer: SegmentWriter, processes: list[Recorded], ranges: pa.Table) -> None:
+    """What the conversion of a tape writes beside the events."""
+    writer.write(schema.LOOP_RANGES, loop_ranges := loop_ranges_of(ranges))
+    sources = step_sources(loop_ranges)
+    for process in processes:
+        process.step_source = sources.get(process.process_id, process.step_source)

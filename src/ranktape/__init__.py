@@ -10,7 +10,7 @@ from ranktape.steering import Range, start, stop
 from ranktape.util.errors import RanktapeError, RanktapeWarning
 
 if TYPE_CHECKING:
-    from ranktape.store.run import Run
+    from ranktape.app.user_run import UserRun
 
 # Not `range`, which would hide Python's.
 __all__ = ["RanktapeError", "RanktapeWarning", "open", "start", "stop"]
@@ -25,7 +25,7 @@ def open(
     memory_limit: int | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
-) -> Run:
+) -> UserRun:
     """Opens runs, nsys reports, PyTorch traces or folders of them as one set of tables.
 
     A run that is still being written, or was killed, opens like any other. Where the inputs hold
@@ -36,20 +36,12 @@ def open(
     Each kind of event that is dropped, damaged or unfinished gives a `RanktapeWarning`.
     """
     # Imported late, so that `ranktape profile` starts the job without loading Arrow or DuckDB.
-    from ranktape.app.opening import open_for_analysis
+    from ranktape.app.opening import open_for_queries
     from ranktape.parallel import Resources, Workers
     from ranktape.store.caveats import caveats_of
 
     resources = Resources(memory_limit, workers, scheduler)
-    run = open_for_analysis(inputs, job, step_range, workers=Workers(resources))
-    run.summarise_with(_summary_html)
+    run = open_for_queries(inputs, job, step_range, workers=Workers(resources))
     for caveat in caveats_of(run):
         warnings.warn(f"in {os.fspath(inputs[0])}: {caveat}", RanktapeWarning, stacklevel=2)
     return run
-
-
-def _summary_html(run: Run) -> str:
-    from ranktape.analysis.analysis import Analysis
-    from ranktape.render.web.notebook import summary_html
-
-    return summary_html(Analysis(run).report())

@@ -16,7 +16,6 @@ from ranktape.model.breakdown.job import JobBreakdown, compute_breakdown
 from ranktape.model.breakdown.step_matrix import StepMatrix, align_steps
 from ranktape.model.compute.rules import Rules, load_rules
 from ranktape.model.operators.sample import Sample, take_sample
-from ranktape.model.steps.finder import find_more_steps
 from ranktape.store.run import Made, Run
 from ranktape.util.errors import RanktapeError
 
@@ -41,7 +40,6 @@ class Analysis:
     @cached_property
     def breakdown(self) -> JobBreakdown:
         """Each rank's time by step and category, and the job's matched collectives."""
-        _frugally(self.run, lambda: find_more_steps(self.run))
         return _frugally(self.run, lambda: compute_breakdown(self.run, self.attempt))
 
     @cached_property

@@ -17,13 +17,23 @@ from ranktape.analysis.report import (
 from ranktape.arrays.grouping import IntArray, groups_of, numbered
 from ranktape.model.breakdown.job import JobBreakdown
 from ranktape.model.breakdown.step_matrix import StepMatrix
-from ranktape.model.breakdown.tracks import WORK, Durations, TimeCategory
-from ranktape.model.collectives.align import clock_of
+from ranktape.model.breakdown.tracks import WORK, Durations, RankTrack, TimeCategory
 from ranktape.model.collectives.calls import NAMES
 from ranktape.model.collectives.waits import MatchedCollectives
+from ranktape.model.job_clock import clock_of
+from ranktape.model.steps.sources import step_source
+from ranktape.model.steps.warm_up import count_warm_up
 from ranktape.store.run import Run
 from ranktape.store.schema import PHASES
 from ranktape.util.queries import Row, load_query
+
+_ONLY_IF_COMPARED = ("timed_on", "wait_ms", "transfer_ms", "entered_last")
+_NO_STEPS: Row = {
+    **dict.fromkeys((*_ONLY_IF_COMPARED, "step_ms", "between_ms")),
+    **dict.fromkeys(f"{phase}_ms" for phase in PHASES),
+    "is_on_gpu": False,
+    "timed_steps": 0,
+}
 
 
 def phase_columns(times: Durations) -> dict[str, Any]:
@@ -49,38 +59,46 @@ def phase_columns(times: Durations) -> dict[str, Any]:
 
 
 def rank_rows(run: Run, breakdown: JobBreakdown, matrix: StepMatrix | None) -> list[RankRow]:
-    means = _step_means(breakdown, matrix) if matrix else {}
-    rows = run.sql(load_query("analysis", "ranks"), {"attempt": breakdown.attempt}).to_pylist()
+    compared = dict(zip(map(id, matrix.tracks), matrix.places, strict=True)) if matrix else {}
+    means = {
+        owner: _mean_step(track, breakdown.matches, compared.get(id(track)))
+        for owner, track in breakdown.pace_setters.items()
+    }
+    rows = run.stored_sql(load_query("analysis", "ranks"), {"attempt": breakdown.attempt})
     return [_rank(row, means) for row in rows]
 
 
 def _rank(row: Row, means: dict[int, Row]) -> RankRow:
-    """A rank that is not compared keeps the times of its own steps, as its host saw them."""
-    own = means.get(row.pop("process_id"), {})
-    row = dict.fromkeys(("timed_on", "wait_ms", "transfer_ms", "entered_last")) | row | own
-    if row.pop("has_only_calls") and row["timed_on"] != "gpu":
+    row = _NO_STEPS | row | means.get(row["process_id"], {})
+    del row["process_id"]
+    if row.pop("has_only_calls") and not row["is_on_gpu"]:
         row |= dict.fromkeys(("collective_ms", "wait_ms", "transfer_ms"))
     phases = {phase: row.pop(f"{phase}_ms") for phase in PHASES}
-    if row["step_source"] == "tensorflow" and row["timed_on"] != "gpu":
+    if not row.pop("is_on_gpu") and not step_source(row["step_source"] or "").has_phases:
         phases = dict.fromkeys(PHASES) | {"other": row["step_ms"]}
         row |= dict.fromkeys(("wait_ms", "transfer_ms", "entered_last"))
-    return cast(RankRow, {**row, "timed_steps": row["timed_steps"] or 0, "phases_ms": phases})
+    return cast(RankRow, {**row, "phases_ms": phases})
 
 
-def _step_means(breakdown: JobBreakdown, matrix: StepMatrix) -> dict[int, Row]:
-    """The mean step of each process. Of its several GPUs, the busiest stands for it."""
-    means = matrix.times.mean(axis=1, dtype=np.float64) / 1e6
-    rows = {}
-    for index in np.argsort(means[:, : TimeCategory.STARVED].sum(axis=1)):
-        track, phases = matrix.tracks[index], phase_columns(means[index])
-        rows[track.process_id] = {
-            "timed_on": "host" if track.device is None else "gpu",
-            "timed_steps": len(matrix.numbers),
-            "step_ms": float(means[index].sum()),
-            "entered_last": int(breakdown.matches.is_last[track.calls].sum()),
-            **{f"{name}_ms": float(time) for name, time in phases.items()},
-        }
-    return rows
+def _mean_step(track: RankTrack, matches: MatchedCollectives, compared: IntArray | None) -> Row:
+    """Over the `compared` steps. A rank that is not compared has its own after the warm-up."""
+    steps, places = track.marked, compared
+    if places is None:
+        lengths_ns = track.timing.times[:, : TimeCategory.WAITING].sum(axis=1, dtype=np.float64)
+        warm_up = count_warm_up(steps.numbers, lengths_ns, steps.capabilities)
+        places = np.arange(warm_up, len(steps.numbers))
+    means = track.timing.times[places].mean(axis=0, dtype=np.float64) / 1e6
+    gaps_ns = (steps.spans.starts - np.roll(steps.spans.ends, 1)) * ~steps.follows_break
+    row = {
+        "is_on_gpu": track.device is not None,
+        "timed_on": "host" if track.device is None else "gpu",
+        "timed_steps": len(places),
+        "step_ms": float(means.sum()),
+        "between_ms": float(gaps_ns[places].mean() / 1e6),
+        "entered_last": int(matches.is_last[track.calls].sum()),
+        **{f"{name}_ms": float(time) for name, time in phase_columns(means).items()},
+    }
+    return row if compared is not None else row | dict.fromkeys(_ONLY_IF_COMPARED)
 
 
 def step_facts(matrix: StepMatrix) -> StepFacts:

@@ -1,4 +1,4 @@
-"""Fills the tables that compare ranks, for every attempt."""
+"""Fills `steps` and the other tables that need the ranks' summaries joined, for every attempt."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,30 +10,28 @@ from ranktape.analysis.summaries import phase_columns
 from ranktape.arrays.grouping import largest_by, numbered
 from ranktape.model.breakdown.job import JobBreakdown, compute_breakdown
 from ranktape.model.breakdown.step_matrix import align_steps
+from ranktape.model.breakdown.tracks import RankTrack
 from ranktape.model.collectives.calls import NAMES
-from ranktape.model.steps.finder import find_more_steps
 from ranktape.store.run import Run
-from ranktape.store.schema import derived
+from ranktape.store.schema import PHASES, STEPS, derived
 
 Columns = dict[str, Any]  # a single value stands for a column that is all alike
 
 
-def add_derived_tables(run: Run) -> None:
-    find_more_steps(run)
+def add_derived_tables(run: Run, target: Run) -> None:
+    """Analyses `run`, and makes the tables in the connection of `target`."""
     attempts = run.sql("select distinct attempt from processes order by attempt").fetchall()
     breakdowns = [compute_breakdown(run, attempt) for (attempt,) in attempts]
     for table, rows_of in (
+        (STEPS, _steps),
         (derived.STEP_TIMES, _step_times),
         (derived.COLLECTIVE_WAITS, _collective_waits),
         (derived.GPU_STEPS, _gpu_steps),
     ):
-        parts = [
-            _table(columns, table.arrow)
-            for breakdown in breakdowns
-            for columns in rows_of(breakdown)
-        ]
-        run.add_table("found_rows", pa.concat_tables([table.arrow.empty_table(), *parts]))
-        run.sql(
+        found = (columns for breakdown in breakdowns for columns in rows_of(breakdown))
+        parts = [table.arrow.empty_table(), *(_table(columns, table.arrow) for columns in found)]
+        target.add_table("found_rows", pa.concat_tables(parts))
+        target.sql(
             f"""create or replace table {table.name}_rows as
                 select p.rank, p.attempt, p.pid, found_rows.*
                 from found_rows join processes as p using (process_id)
@@ -55,25 +53,37 @@ def _table(columns: Columns, schema: pa.Schema) -> pa.Table:
     return pa.table([column(columns[it.name], it.type) for it in schema], schema=schema)
 
 
+def _times_of(track: RankTrack) -> Columns:
+    """The columns that `steps` and `step_times` share."""
+    lengths_ns = track.steps.ends - track.steps.starts
+    times: Columns = {
+        f"{name}_ns": time.astype(np.int64)
+        for name, time in phase_columns(track.timing.times).items()
+    }
+    times["other_ns"] += lengths_ns - sum(times[f"{phase}_ns"] for phase in PHASES)  # rounding
+    if track.device is None and not track.marked.capabilities.has_phases:
+        times = dict.fromkeys(times) | {"other_ns": lengths_ns}
+    return {
+        "process_id": track.process_id,
+        "step": track.marked.numbers,
+        "start_ns": track.steps.starts,
+        "end_ns": track.steps.ends,
+        **times,
+    }
+
+
+def _steps(breakdown: JobBreakdown) -> Iterator[Columns]:
+    for track in breakdown.pace_setters.values():
+        marked = track.marked
+        yield _times_of(track) | {"tid": marked.tid, "name": marked.mark, "source": marked.source}
+
+
 def _step_times(breakdown: JobBreakdown) -> Iterator[Columns]:
     matrix = align_steps(breakdown)
     timed = dict(zip(map(id, matrix.tracks), matrix.places, strict=True)) if matrix else {}
     for track in breakdown.tracks:
-        times = {
-            f"{name}_ns": it.astype(np.int64)
-            for name, it in phase_columns(track.timing.times).items()
-        }
-        counted = sum(it for name, it in times.items() if name not in ("wait_ns", "transfer_ns"))
-        times["other_ns"] = times["other_ns"] + track.steps.ends - track.steps.starts - counted
-        yield {
-            "process_id": track.process_id,
-            "device": track.device,
-            "step": track.marked.numbers,
-            "is_timed": np.isin(np.arange(len(track.steps)), timed.get(id(track), ())),
-            "start_ns": track.steps.starts,
-            "end_ns": track.steps.ends,
-            **times,
-        }
+        is_timed = np.isin(np.arange(len(track.steps)), timed.get(id(track), ()))
+        yield _times_of(track) | {"device": track.device, "is_timed": is_timed}
 
 
 def _collective_waits(breakdown: JobBreakdown) -> Iterator[Columns]:

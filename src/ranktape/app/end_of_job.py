@@ -65,6 +65,7 @@ def _report(recording: Recording, part: Part, prints: bool) -> None:
     from ranktape.app.overwriting import overwrite_with
     from ranktape.app.reporting import analyse
     from ranktape.importers.inputs import InputSet
+    from ranktape.model.opening import with_model
     from ranktape.parallel import Resources, Workers
     from ranktape.render.progress import ShownProgress
     from ranktape.render.report_text import write_report
@@ -77,7 +78,7 @@ def _report(recording: Recording, part: Part, prints: bool) -> None:
         job = loaded.job_of(part.path)
         if overwrite and job:
             overwrite = overwrite_with(loaded, job, part)
-        run = loaded.open(job)
+        run = with_model(loaded.open(job))
         analysis = analyse(run, progress)
     report = analysis.report()
     unsaid = [row for row in report["diagnostics"] if row["code"] not in recording.said]

@@ -12,6 +12,7 @@ from ranktape.compat.nsys.catalog import DEFAULT_REPORTS, REPORTS, parse_request
 from ranktape.compat.nsys.tables.style import parse_style
 from ranktape.importers.inputs import InputSet
 from ranktape.importers.nsys.formats import is_own_export
+from ranktape.model.opening import with_model
 from ranktape.render.files import replacing
 from ranktape.runformat.part import Part, list_parts
 from ranktape.store.run import Run
@@ -42,7 +43,7 @@ def export_job(part: Part, types: list[str], overwrite: bool, progress: Progress
     while targets and (ended := _ended_parts(part.run)) != exported:
         exported = ended
         loaded = InputSet(list_parts(part.run), progress)
-        with loaded.open(loaded.job_of(part.path)) as run:
+        with with_model(loaded.open(loaded.job_of(part.path))) as run:
             for type_, path in targets.items():
                 # The draft is in the run, so that a kill leaves nothing among the user's files.
                 with replacing(path, drafts=part.path) as draft:

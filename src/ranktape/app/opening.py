@@ -1,43 +1,53 @@
-"""Opens inputs with the tables that the verdict is made of, for queries."""
+"""Opens what the user names: converts it to events, and adds the model."""
 
 import os
 from collections.abc import Sequence
 
+from ranktape.app.user_run import UserRun
 from ranktape.importers.inputs import open_inputs
+from ranktape.model.opening import with_job_clock, with_model
 from ranktape.parallel import Workers
 from ranktape.store.run import Run
-from ranktape.store.schema import OPERATOR_TABLES
-from ranktape.util.errors import RanktapeError
+from ranktape.util.errors import NoSuchRange, RanktapeError
 from ranktape.util.progress import Progress
+
+Inputs = Sequence[str | os.PathLike[str]]
 
 
 def open_for_analysis(
-    inputs: Sequence[str | os.PathLike[str]],
+    inputs: Inputs,
     job: int | str | None = None,
     step_range: str | None = None,
     progress: Progress | None = None,
     workers: Workers | None = None,
 ) -> Run:
-    # The imports are late, since most queries need neither NumPy nor Arrow.
-    def derive(run: Run) -> None:
-        from ranktape.analysis.tables import add_derived_tables
+    events = open_inputs(inputs, job, progress, workers=workers)
+    try:
+        return with_model(events, step_range)
+    except NoSuchRange as error:
+        raise RanktapeError(f"in {os.fspath(inputs[0])}, {error}") from None
 
-        add_derived_tables(run)
 
-    def attribute(run: Run) -> None:
-        from ranktape.model.operators.tables import add_operator_tables
+def open_for_queries(
+    inputs: Inputs,
+    job: int | str | None = None,
+    step_range: str | None = None,
+    progress: Progress | None = None,
+    workers: Workers | None = None,
+) -> UserRun:
+    """With every documented table."""
+    run = open_for_analysis(inputs, job, step_range, progress, workers)
+    opened = UserRun.taking_over(run, run.origin)
+    opened.sql("from processes")  # connects now, while relative paths mean what they did
+    return opened
 
-        add_operator_tables(run)
 
-    run = open_inputs(inputs, job, progress, workers=workers)
-    run.derive_on_demand(derive)
-    run.derive_on_demand(attribute, OPERATOR_TABLES)
-    if step_range is not None:
-        from ranktape.model.steps.finder import mark_steps
-
-        try:
-            mark_steps(run, step_range)
-        except RanktapeError as error:
-            run.close()
-            raise RanktapeError(f"in {os.fspath(inputs[0])}, {error}") from None
-    return run
+def open_events(
+    inputs: Inputs,
+    job: int | str | None = None,
+    progress: Progress | None = None,
+    afresh: bool = False,
+    workers: Workers | None = None,
+) -> Run:
+    """For nsys's reports and files, which need neither steps nor collectives."""
+    return with_job_clock(open_inputs(inputs, job, progress, afresh, workers))

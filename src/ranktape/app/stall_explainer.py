@@ -32,12 +32,13 @@ def explain_stall(part_path: Path, run_name: str, still_s: float) -> Stall:
 def _look(parts: list[Part], part_path: Path, run_name: str) -> Stall:
     from ranktape.analysis.failures import find_failures
     from ranktape.importers.inputs import InputSet
+    from ranktape.model.opening import with_model
     from ranktape.util.progress import Progress
 
     loaded = InputSet(parts, Progress())
     if not (job := loaded.job_of(part_path)):
         return Stall.UNEXPLAINED
-    with loaded.open(job) as run:
+    with with_model(loaded.open(job)) as run:
         # A GPU's first buffer may still be out, so there may be no row in `devices` yet.
         [(attempt, gpus)] = run.sql(
             "select max(attempt), (select count(cupti_version) from processes) from ranks"

@@ -65,10 +65,10 @@ class Trial:
 
     @functools.cached_property
     def run(self) -> Run:
-        from ranktape.app.opening import open_for_analysis
+        from ranktape.app.opening import open_for_queries
 
         self.require_success()
-        return open_for_analysis([self.folder / RUN])
+        return open_for_queries([self.folder / RUN])
 
     @functools.cached_property
     def report(self) -> Mapping[str, Any]:

@@ -44,8 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from ranktape.app.opening import open_events, open_for_analysis
     from ranktape.importers.discovery import output_stem
-    from ranktape.importers.inputs import open_inputs
     from ranktape.render.progress import ShownProgress
 
     if options.output == "-":
@@ -67,7 +67,10 @@ def run(options: argparse.Namespace) -> int:
     if path.is_file() and not options.force_overwrite:
         raise RanktapeError(f"{path} exists. Replace it with -f true, or give -o another path.")
     with ShownProgress(sys.stderr) as progress:
-        opened = open_inputs(options.inputs, options.job, progress, workers=workers_from(options))
+        open_ = open_for_analysis if type_ == "perfetto" else open_events
+        opened = open_(
+            options.inputs, options.job, progress=progress, workers=workers_from(options)
+        )
     with opened:
         say_caveats(opened)
         export_to(path, type_, opened, options.lazy)

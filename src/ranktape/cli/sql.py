@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ranktape.app.opening import open_for_analysis
+    from ranktape.app.opening import open_for_queries
     from ranktape.render.progress import ShownProgress
     from ranktape.render.rows import WRITERS
 
@@ -37,7 +37,7 @@ def run(options: argparse.Namespace) -> int:
     with contextlib.ExitStack() as stack:
         with ShownProgress(sys.stderr) as progress:
             opened = stack.enter_context(
-                open_for_analysis(
+                open_for_queries(
                     options.inputs,
                     options.job,
                     options.step_range,

@@ -142,10 +142,10 @@ def _matched(
 def run_tables(
     options: argparse.Namespace, noun: str, kinds: tuple[Kind, ...], defaults: list[str]
 ) -> int:
+    from ranktape.app.opening import open_events
     from ranktape.app.stats_printer import Order, Printer
     from ranktape.compat.nsys.answers import Scope
     from ranktape.importers.discovery import output_stem
-    from ranktape.importers.inputs import open_inputs
     from ranktape.render.progress import ShownProgress
 
     requests = [
@@ -155,7 +155,7 @@ def run_tables(
     start_ns, end_ns = options.filter_time
     scope = Scope(options.per_rank, start_ns, end_ns, options.filter_nvtx)
     with ShownProgress(sys.stderr) as progress:
-        opened = open_inputs(
+        opened = open_events(
             options.inputs, options.job, progress, options.force_export, workers_from(options)
         )
     with opened:

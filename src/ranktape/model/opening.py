@@ -40,7 +40,7 @@ def with_model(events: Run, step_range: str | None = None) -> Run:
                 fitted = summaries.get("clocks", lambda: _fit_clocks(run))
             moved = [row | fitted.get(row["process_id"], {}) for row in origin.processes]
             origin = origin.with_processes(moved)
-        return events.replaced(origin)
+        return Run.taking_over(events, origin)
     except BaseException:
         events.close()
         raise
@@ -48,7 +48,7 @@ def with_model(events: Run, step_range: str | None = None) -> Run:
 
 def with_job_clock(events: Run) -> Run:
     """For a command that reads only events. A job on one clock then needs no model."""
-    return with_model(events) if _has_several_clocks(events) else events.replaced(events.origin)
+    return with_model(events) if _has_several_clocks(events) else events
 
 
 def with_steps(run: Run, key: object, find: "Callable[[Run], pa.Table]") -> Run:

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import duckdb
 
@@ -92,7 +92,7 @@ class Run:
         settings: Mapping[str, str] | None = None,
         lender: "Run | None" = None,
     ) -> None:
-        """`settings` are DuckDB's. A `lender` keeps the folder and the lease, and closes this too."""
+        """`settings` are DuckDB's. A `lender` keeps the folder and the lease."""
         self.origin, self.workers = origin, workers or Workers()
         self._scratch = scratch  # holds the tables of processes that are still running
         self._lease, self._lender = lease, lender
@@ -122,14 +122,13 @@ class Run:
         derived = [self.origin.fingerprint(file) for file in self.origin.files if file.is_derived]
         return digest(sorted(derived), self.origin.small_tables)
 
-    def replaced(self, origin: Origin) -> "Run":
-        """A run with those tables, which takes over this one's folder and lease."""
-        run = Run(origin, self._scratch, self.workers, self._lease, settings=self._settings)
-        if "summaries" in vars(self):
-            run.summaries = self.summaries
-        self._disconnect()
-        with run.connection():  # now, while relative paths mean what they did
-            return run
+    @classmethod
+    def taking_over(cls, other: "Run", origin: Origin) -> Self:
+        """A run of the same job with those tables. It gets the other's folder and lease."""
+        run = cls(origin, other._scratch, other.workers, other._lease, settings=other._settings)
+        run.summaries = other.summaries
+        other._disconnect()
+        return run
 
     def borrowed(self, origin: Origin) -> "Run":
         """A run of the same job with those tables, which lasts no longer than this one."""
@@ -217,7 +216,7 @@ class Run:
             if self._lease:
                 self._lease.release()
 
-    def __enter__(self) -> "Run":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

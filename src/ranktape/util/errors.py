@@ -4,3 +4,7 @@ class RanktapeError(Exception):
 
 class RanktapeWarning(UserWarning):
     """Events of an opened run are dropped, damaged or unfinished, or may be of several jobs."""
+
+
+class NoSuchRange(RanktapeError):
+    """The range that was to mark the steps is in no rank."""

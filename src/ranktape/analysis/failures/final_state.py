@@ -11,7 +11,11 @@ from ranktape.analysis.failures.thresholds import (
     SHUTDOWN_NS,
     USUAL_STEPS,
 )
+import numpy as np
+
 from ranktape.analysis.stored import stored_rows
+from ranktape.model.steps.sources import step_source
+from ranktape.model.steps.warm_up import count_warm_up
 from ranktape.store.run import Run
 from ranktape.util.queries import load_query
 
@@ -147,8 +151,17 @@ class FinalState:
 
     @cached_property
     def _pace_ns(self) -> tuple[int, int]:
-        [(usual_ns, longest_ns)] = self.query("pace" if self.has_steps else "pace_of_calls")
-        return int(usual_ns), int(longest_ns)
+        """The usual step after the warm-up, and the longest that the job got over."""
+        if not self.has_steps:
+            [(usual_ns, longest_ns)] = self.query("pace_of_calls")
+            return int(usual_ns), int(longest_ns)
+        numbers, lengths_ns, sources = map(np.array, zip(*self.query("pace"), strict=True))
+        warm_up = count_warm_up(numbers, lengths_ns, step_source(sources[0]))
+        # A job that stops after a step or two has too few for that rule.
+        timed_ns = lengths_ns[max(warm_up, 1) :]
+        if not len(timed_ns):
+            return 0, int(lengths_ns[0])
+        return int(np.median(timed_ns)), int(timed_ns.max())
 
     @cached_property
     def min_stall_ns(self) -> int:

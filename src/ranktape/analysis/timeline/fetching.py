@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 from ranktape.analysis.timeline import lanes
 from ranktape.analysis.timeline.catalog import Group
 from ranktape.arrays.grouping import IntArray, largest_by
-from ranktape.model.collectives.calls import NAMES, read_calls
-from ranktape.model.collectives.waits import MatchedCollectives, match_collectives
+from ranktape.model.collectives.calls import NAMES
+from ranktape.model.collectives.job import matched_collectives
+from ranktape.model.collectives.waits import MatchedCollectives
 from ranktape.model.steps.phases import MARKED, counts_as, phase_query
 from ranktape.store.pushdown import narrowed, of_processes
 from ranktape.store.run import Run
@@ -55,17 +56,11 @@ class Fetched:
 class Fetcher:
     def __init__(self, run: Run, lock: AbstractContextManager[Any]) -> None:
         self._run, self._lock = run, lock
-        self._exchanges: MatchedCollectives | None = None
 
     @property
     def exchanges(self) -> MatchedCollectives:
         with self._lock:
-            if self._exchanges is None:
-                [(error_ns,)] = self._run.sql(
-                    "select coalesce(max(clock_error_ns), 0) from processes"
-                )
-                self._exchanges = match_collectives(read_calls(self._ask), error_ns)
-            return self._exchanges
+            return matched_collectives(self._run, None)
 
     def fetch(
         self, process_ids: list[int], slices: list[TimeSlice], in_full: list[int] | None

@@ -14,7 +14,6 @@ from ranktape.analysis.timeline.fetching import Fetcher, timeline_query
 from ranktape.analysis.timeline.index import Index
 from ranktape.analysis.timeline.reading import Reader
 from ranktape.analysis.timeline.rows import Rows, concatenated, encoded, level_for
-from ranktape.model.steps.finder import find_more_steps
 from ranktape.store.run import Run
 from ranktape.store.time_slices import LOAD_PER_BATCH, TimeSlice, batches_by_load, slices_by_load
 from ranktape.util.errors import RanktapeError
@@ -59,7 +58,6 @@ class Timeline:
         self.fetcher, self._reader = Fetcher(run, self.lock), Reader(self.catalog, lasts)
         self._index = Index(Path(mkdtemp(dir=run.scratch), "rows"))
         self._indexed: set[int] = set()
-        self._lacks_steps = window is None  # a window comes from a report, which sought them
         self._rows_read: Counter[int] = Counter()
         self._threads = {
             (owner, tid): name
@@ -102,9 +100,6 @@ class Timeline:
     def indexing(self, process_ids: list[int], in_full: list[int] | None = None) -> Iterator[None]:
         """Pauses after each piece. What has been read can be drawn at once."""
         with self.lock:
-            if self._lacks_steps:
-                find_more_steps(self.run)
-                self._lacks_steps = False
             batches = list(self._batches(self.unread(process_ids)))
         for batch, slices in batches:
             for owner, rows in self._reader.read(self.fetcher.fetch(batch, slices, in_full)):

@@ -3,17 +3,16 @@
 import numpy as np
 import pyarrow as pa
 
-from ranktape.arrays.grouping import as_arrays
 from ranktape.arrays.intervals import NOTHING, Intervals
 from ranktape.model.compute.rules import Rules
+from ranktape.model.opening import with_steps
 from ranktape.model.operators.slices import Worker, operator_query
 from ranktape.model.operators.tables import attribute
 from ranktape.model.operators.turns import Turns, read_steps
-from ranktape.model.steps.finder import replace_steps
-from ranktape.model.steps.phases import by_process
+from ranktape.model.steps.finder import steps_ending_at
 from ranktape.store.pushdown import of_processes
 from ranktape.store.run import Run
-from ranktape.store.schema import STEPS
+from ranktape.util.code_version import code_version
 from ranktape.util.queries import load_query
 
 
@@ -21,33 +20,27 @@ def _condition(workers: list[Worker]) -> str:
     return of_processes(worker.process_id for worker in workers)
 
 
-def mark_key_op(run: Run, workers: list[Worker], key: str, rules: Rules | None) -> bool:
-    """Makes the `steps` table follow it. With `rules`, it may also be named as the reports do."""
-    query = load_query("compat.dlprof", "key_ranges", condition=_condition(workers))
-    found = run.sql(query, {"key": key}).to_arrow()
-    if rules and not found.num_rows:
-        attribute(run, workers, read_steps(run), rules, prefix="trial_")
-        found = run.sql(load_query("compat.dlprof", "key_calls"), {"key": key}).to_arrow()
-    tables = []
-    for process_id, own in by_process(as_arrays(found)).items():
-        # Under autocast an operator holds another of its name.
-        is_outer = own["start_ns"] < np.append(
-            np.minimum.accumulate(own["start_ns"][:0:-1])[::-1], own["end_ns"][-1] + 1
-        )
-        ends = own["end_ns"][is_outer]
-        alike = {
-            "process_id": process_id,
-            "tid": int(own["tid"][0]),
-            "name": key,
-            "source": "range",
-        }
-        columns = {it.name: pa.repeat(alike.get(it.name), len(ends)) for it in STEPS.arrow}
-        starts = np.append(own["start_ns"].min(), ends[:-1])
-        columns |= {"step": np.arange(len(ends)), "start_ns": starts, "end_ns": ends}
-        tables.append(pa.table(columns).cast(STEPS.arrow))
-    if tables:
-        replace_steps(run, pa.concat_tables(tables), "false")
-    return bool(tables)
+def with_key_op(run: Run, workers: list[Worker], key: str, rules: Rules | None) -> Run | None:
+    """The job with a step for each key op. With `rules`, it may be named as the reports do."""
+    condition = _condition(workers)
+
+    def find(own: Run) -> pa.Table:
+        query = load_query("compat.dlprof", "key_ranges", condition=condition)
+        found = own.sql(query, {"key": key}).to_arrow()
+        if rules and not found.num_rows:
+            attribute(own, workers, read_steps(own), rules, prefix="trial_")
+            found = own.sql(load_query("compat.dlprof", "key_calls"), {"key": key}).to_arrow()
+        return steps_ending_at(found, key)
+
+    keyed = with_steps(run, (key, condition, bool(rules), code_version("compat.dlprof")), find)
+    return keyed if keyed.sql("from step_bounds limit 1").fetchone() else None
+
+
+def with_iterations(run: Run, first: int, last: int) -> Run:
+    """The job with only those steps, counted from 0 in each process."""
+    place = "row_number() over (partition by process_id order by end_ns) - 1"
+    query = f"from step_bounds qualify {place} between {int(first)} and {int(last)}"
+    return with_steps(run, query, lambda own: own.sql(query).to_arrow())
 
 
 def lay_iterations(run: Run, workers: list[Worker]) -> dict[int, Turns]:

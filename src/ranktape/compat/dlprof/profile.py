@@ -8,19 +8,19 @@ import numpy as np
 
 from ranktape.analysis.analysis import Analysis
 from ranktape.arrays.intervals import Intervals
-from ranktape.compat.dlprof.iterations import lay_iterations, mark_key_op
+from ranktape.compat.dlprof.iterations import lay_iterations, with_iterations, with_key_op
 from ranktape.model.compute.rules import Rules
 from ranktape.model.operators import rates
 from ranktape.model.operators.slices import Worker, find_workers
 from ranktape.model.operators.tables import attribute
 from ranktape.model.operators.turns import Turns
-from ranktape.model.steps.finder import find_more_steps, keep_steps
+from ranktape.model.steps.sources import step_source
+from ranktape.model.steps.warm_up import count_warm_up
 from ranktape.store.run import Run
 from ranktape.util.errors import RanktapeError
 from ranktape.util.wording import as_runs, duration
 
 _USUAL_KEY_OP = "global_step"
-_SLOW_START = 3
 
 
 @dataclass(frozen=True)
@@ -33,17 +33,17 @@ class Request:
 
 
 class Profile:
-    """It makes the run's `steps` those of the chosen iterations."""
+    """`run` has the operator tables of all iterations, and `analysis` is of the chosen ones."""
 
     def __init__(self, run: Run, request: Request, rules: Rules, domain: str | None = None) -> None:
-        self.run, self.rules, self.request = run, rules, request
+        self.rules, self.request = rules, request
         _check_domains(run, request.domains)
         self.workers = _chosen_workers(run, request.ranks)
-        find_more_steps(run)
         key = request.key_op or _USUAL_KEY_OP
-        was_found = mark_key_op(run, self.workers, key, None if key == _USUAL_KEY_OP else rules)
-        self.lost_key_op = None if was_found else request.key_op
-        self.mark = run.sql("select source, name from steps limit 1").fetchone()
+        keyed = with_key_op(run, self.workers, key, None if key == _USUAL_KEY_OP else rules)
+        self.lost_key_op = None if keyed else request.key_op
+        self.run = run = keyed or run
+        self.mark = run.sql("select source, name from step_bounds limit 1").fetchone()
         self._iterations = lay_iterations(run, self.workers)
         self.attribute(domain)
 
@@ -58,8 +58,6 @@ class Profile:
                 f"there is no iteration {self.first}: the last is {self.total - 1}. "
                 "Give a lower --iter_start, or name the --key_op."
             )
-        if not self.is_whole and self.first < self.whole:
-            keep_steps(run, self.first, self.last)
 
     def attribute(self, domain: str | None) -> None:
         attribute(self.run, self.workers, self._iterations, self.rules, domain=domain)
@@ -104,12 +102,11 @@ class Profile:
         ]
         if not lengths:
             return None
-        first_ns, usual_ns = (
-            max(length[0] for length in lengths),
-            np.median(np.concatenate(lengths)),
-        )
-        if first_ns < _SLOW_START * usual_ns:
+        slowest = max(lengths, key=lambda length: length[0])
+        # Numbered from 1, iteration 0 is warm-up only if it is long.
+        if not count_warm_up(np.arange(1, len(slowest) + 1), slowest, step_source("optimizer")):
             return None
+        first_ns, usual_ns = slowest[0], np.median(np.concatenate(lengths))
         return (
             f"Iteration 0 holds the start-up, and takes {duration(first_ns)} where the others take "
             f"{duration(float(usual_ns))}."
@@ -121,7 +118,10 @@ class Profile:
 
     @cached_property
     def analysis(self) -> Analysis:
-        analysis = Analysis(self.run, rules=self.rules)
+        run = self.run
+        if not self.is_whole and self.first < self.whole:
+            run = with_iterations(run, self.first, self.last)
+        analysis = Analysis(run, rules=self.rules)
         if not self.is_whole:
             # The loader's waits are those of the whole loop.
             analysis.breakdown = replace(analysis.breakdown, dataloader_wait={})

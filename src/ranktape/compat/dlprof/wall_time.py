@@ -5,7 +5,8 @@ from collections import defaultdict
 import numpy as np
 
 from ranktape.arrays.grouping import FloatArray, as_arrays
-from ranktape.arrays.intervals import NOTHING, Intervals, union
+from ranktape.arrays.intervals import Intervals
+from ranktape.arrays.layers import attribute_time
 from ranktape.compat.dlprof.profile import Profile
 from ranktape.model.operators.slices import plan_batches
 from ranktape.model.steps.phases import MARKED, by_process, phase_query
@@ -57,9 +58,10 @@ def wall_times(profile: Profile) -> FloatArray:
 
 
 def _covered(rows: dict[str, np.ndarray], device: int, spans: Intervals) -> FloatArray:
-    every, covered, so_far = Intervals(rows["start_ns"], rows["end_ns"]), NOTHING, [0]
+    """The time of each share but the last within `spans`, which are merged."""
+    every, other = Intervals(rows["start_ns"], rows["end_ns"]), len(SHARES) - 1
     is_own = np.isin(rows["device"], (device, _HOST))
-    for layer in range(len(SHARES) - 1):
-        covered = union(covered, every[is_own & (rows["layer"] == layer)])
-        so_far.append(covered.covered_within(spans).sum())
-    return np.diff(so_far).astype(float)
+    layers = [(layer, every[is_own & (rows["layer"] == layer)]) for layer in range(other)]
+    bounds = np.column_stack((spans.starts, spans.ends)).ravel()
+    times: FloatArray = attribute_time(bounds, layers, other, len(SHARES))[::2, :other].sum(axis=0)
+    return times

@@ -49,7 +49,7 @@ class TimeAttributor:
         self._pieces.append(np.column_stack(columns).astype(np.float32))
 
     def timing(self, calls: IntArray, *times: IntArray) -> TrackTimes:
-        """The track is cut only at the steps, the calls and these times. Other pieces are joined."""
+        """Cuts the track only at the steps, the calls and these times, and joins the rest."""
         cuts = cuts_of(self._bounds, calls, *times)
         places = np.concatenate(self._cuts).searchsorted(cuts)
         pieces = np.concatenate([*self._pieces, np.zeros((1, FIXED + 1), np.float32)])

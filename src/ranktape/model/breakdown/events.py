@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import pyarrow as pa
 
@@ -26,9 +25,7 @@ from ranktape.model.steps.steps import Steps
 from ranktape.store.pushdown import narrowed, of_processes
 from ranktape.store.run import Run
 from ranktape.store.time_slices import ALL_TIME
-from ranktape.util.queries import load_query
-
-Row = dict[str, Any]
+from ranktape.util.queries import Row, load_query
 
 _SHORTEST_EXCUSE_NS = 200_000
 

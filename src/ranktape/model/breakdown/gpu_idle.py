@@ -9,12 +9,12 @@ from ranktape.arrays.intervals import NOTHING, Intervals, joined, union
 from ranktape.model.breakdown.gpu_first_pass import GpuFirstPass
 from ranktape.model.breakdown.gpu_slices import GpuSlice
 from ranktape.model.breakdown.gpu_work import QUEUE_GAP_NS, Kind
+from ranktape.model.steps import warm_up
 
 LONG_GAP_NS = 1_000_000  # no single operator takes so long to launch
 QUEUE = 1024  # launches by which a host may be ahead of its GPU
 
 _MIN_ALIKE = 3  # gaps: without steps, a rarer one may be a new part of the program
-_MIN_FOR_A_WARM_UP = 3
 _GAPS_KEPT = 200
 _OWN_REASONS = ("data", "gc", "checkpoint", "evaluation")
 
@@ -72,13 +72,13 @@ class IdleCounter:
 
     def wants_preview(self, from_ns: int) -> bool:
         steps = self._first_pass.steps
-        return not len(steps) or (len(steps) >= _MIN_FOR_A_WARM_UP and from_ns < steps.ends[1])
+        return not len(steps) or (len(steps) >= warm_up.MIN_STEPS and from_ns < steps.ends[1])
 
     def preview(self, view: GpuSlice) -> None:
         if not len(steps := self._first_pass.steps):
             every = np.append(self._largest_ns, self._gaps(view).could_fill_ns)
             self._largest_ns = np.sort(every)[-_MIN_ALIKE:]
-        elif len(steps) >= _MIN_FOR_A_WARM_UP:
+        elif len(steps) >= warm_up.MIN_STEPS:
             waits = self._waits(view)
             so_far = np.append(0, np.cumsum(waits.ns * waits.is_sync))
             by_ends = so_far[waits.starts.searchsorted(steps.ends[:2])]

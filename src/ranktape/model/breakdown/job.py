@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 from ranktape.arrays.grouping import runs_of
 from ranktape.model.breakdown import tasks, time_slices
@@ -16,7 +15,7 @@ from ranktape.model.breakdown.gpu_waits import gpu_track, moved_gpu_time
 from ranktape.model.breakdown.host_tracks import host_track
 from ranktape.model.breakdown.partial import partial_summaries
 from ranktape.model.breakdown.tasks import BreakdownTask, ProcessBreakdown, run_task
-from ranktape.model.breakdown.tracks import NO_CALLS, RankTrack
+from ranktape.model.breakdown.tracks import NO_CALLS, WORK, RankTrack
 from ranktape.model.collectives.calls import Calls
 from ranktape.model.collectives.job import job_matches, matched_collectives
 from ranktape.model.collectives.waits import MatchedCollectives
@@ -25,8 +24,7 @@ from ranktape.model.steps.steps import Steps, read_steps
 from ranktape.store.layout import TableFile
 from ranktape.store.run import Run
 from ranktape.store.subsets import Subsets
-
-Row = dict[str, Any]
+from ranktape.util.queries import Row
 
 _LOAD_IN_A_SECOND = 400_000
 
@@ -39,7 +37,12 @@ class JobBreakdown:
     tracks: list[RankTrack] = field(default_factory=list)
     gpus: list[GpuTime] = field(default_factory=list)
     dataloader_wait: dict[int, DataloaderWait] = field(default_factory=dict)  # by process
-    totals: list[Row] = field(default_factory=list)  # by name; the report leaves them for its page
+
+    @property
+    def pace_setters(self) -> dict[int, RankTrack]:
+        """A track for each process id. Of a process's several GPUs, the busiest stands for it."""
+        by_busy = sorted(self.tracks, key=lambda track: track.timing.times[:, : len(WORK)].sum())
+        return {track.process_id: track for track in by_busy}
 
     @property
     def clock_error_ns(self) -> int | None:

@@ -1,4 +1,4 @@
-"""Summarises each file of ranges that is converted while a job runs, so the end need not read it."""
+"""Summarises each file of ranges that is converted while a job runs, to spare its end that."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -56,7 +56,8 @@ def _on_landmarks_if_enough(run: Run, batch: list[ProcessTask]) -> tuple[Run, li
         return run, batch
     if not needs_only_landmarks(lambda query: run.sql(query).to_arrow(), phase_query("true")):
         return run, batch
-    counts = dict(run.sql("select process_id, count(*) from landmarks() group by all"))
+    counted = run.sql("select process_id, count(*) from landmarks() group by all")
+    counts: dict[int, int] = dict(counted)
     derived, files = tallied_files(run.origin.files)
     files += [replace(file, table="ranges") for file in derived if file.table == LANDMARKS.name]
     return run.borrowed(replace(run.origin, files=files)), [

@@ -14,7 +14,9 @@ from ranktape.model.job_clock import JobClock, clock_of
 from ranktape.store.layout import Rows
 from ranktape.store.run import Run
 
-_loaded: weakref.WeakKeyDictionary[Run, dict[int, MatchedCollectives]] = weakref.WeakKeyDictionary()
+_loaded: weakref.WeakKeyDictionary[Run, dict[int | None, MatchedCollectives]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 @dataclass(frozen=True)
@@ -32,16 +34,18 @@ def job_matches(run: Run) -> Matches:
     return run.summaries.get("matches", compute)
 
 
-def matched_collectives(run: Run, attempt: int) -> MatchedCollectives:
-    """One attempt's calls on the job's clock, each split into waiting and transferring."""
+def matched_collectives(run: Run, attempt: int | None) -> MatchedCollectives:
+    """The calls of one attempt, or of all, on the job's clock, split into wait and transfer."""
+    if not any(row["attempt"] for row in run.origin.processes):
+        attempt = None
     loaded = _loaded.setdefault(run, {})
     if attempt not in loaded:
         loaded[attempt] = _matched_collectives(run, attempt)
     return loaded[attempt]
 
 
-def _matched_collectives(run: Run, attempt: int) -> MatchedCollectives:
-    processes = [row for row in run.origin.processes if row["attempt"] == attempt]
+def _matched_collectives(run: Run, attempt: int | None) -> MatchedCollectives:
+    processes = [row for row in run.origin.processes if attempt in (row["attempt"], None)]
     matches = job_matches(run)
     calls, collective = matches.calls, matches.collective
     is_own = np.isin(calls.process_id, [row["process_id"] for row in processes])

@@ -13,11 +13,10 @@ from ranktape.model.operators.attribute import Job, Tracer
 from ranktape.model.operators.slices import Window, Worker
 from ranktape.model.operators.turns import Turns, read_steps
 from ranktape.model.operators.work import WorkNames
-from ranktape.model.steps.finder import find_more_steps
 from ranktape.store.database import path_literal
 from ranktape.store.pushdown import of_processes
 from ranktape.store.run import Run
-from ranktape.store.schema.operators import OP_CALLS, OP_KERNELS, OPERATOR_TABLES
+from ranktape.store.schema.operators import OP_CALLS, OP_KERNELS
 from ranktape.util.errors import RanktapeError
 
 _BY_NAME = ("kind", "name", "short_name", "tensor_cores")  # joined in by `name_key`
@@ -25,7 +24,6 @@ _SOUGHT_BY = ["process_id", "step", "start_ns", "end_ns"]
 
 
 def add_operator_tables(run: Run) -> None:
-    find_more_steps(run)
     attribute(run, slices.find_workers(run), read_steps(run), load_rules())
 
 
@@ -62,8 +60,6 @@ def attribute(
             f"cannot write to {run.scratch}: {error.strerror or error}. Set TMPDIR elsewhere."
         ) from None
     _create_views(run, job, folder, prefix)
-    if not prefix:
-        run.derive_on_demand(None, OPERATOR_TABLES)
 
 
 def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:

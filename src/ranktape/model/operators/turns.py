@@ -23,7 +23,7 @@ class Turns:
 
 def read_steps(run: Run) -> dict[int, Turns]:
     rows = run.sql(
-        """select process_id, step, start_ns, end_ns from steps where end_ns > start_ns
+        """select process_id, step, start_ns, end_ns from step_bounds where end_ns > start_ns
            order by process_id, end_ns"""
     )
     return {

@@ -15,7 +15,7 @@ from ranktape.model.steps.sources import step_source
 from ranktape.model.steps.steps import NO_STEPS, step_rows
 from ranktape.store.pushdown import needs_only_landmarks, of_processes, on_landmarks
 from ranktape.store.run import Run
-from ranktape.util.errors import RanktapeError
+from ranktape.util.errors import NoSuchRange
 from ranktape.util.queries import load_query
 
 _STEP_NAME = re.compile(
@@ -55,7 +55,7 @@ def marked_steps(run: Run, process_ids: Collection[int], name: str | None = None
             name, {candidate.name for candidate in names if candidate.calls > 1}, 5, 0
         )
         known = f" The nearest names are {', '.join(f'`{it}`' for it in near)}." if near else ""
-        raise RanktapeError(f"no range is called `{name}`, so it cannot mark the steps.{known}")
+        raise NoSuchRange(f"no range is called `{name}`, so it cannot mark the steps.{known}")
     return _steps_by(tried, run, condition) if tried else NO_STEPS
 
 

@@ -10,7 +10,7 @@ from ranktape.store.schema import STEP_BOUNDS
 
 
 def steps_from_calls(rows: pa.Table, stretches: list[Stretch]) -> pa.Table:
-    """`rows` are one process's loop ranges, in order of start. A call's result is its step's number."""
+    """`rows` are a process's loop ranges in order of start. A call's result numbers its step."""
     calls = rows.filter(pc.and_(pc.equal(rows["kind"], "step"), pc.is_valid(rows["result"])))
     if not calls.num_rows:
         return NO_STEPS

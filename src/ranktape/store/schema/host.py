@@ -128,7 +128,7 @@ STEP_BOUNDS = Table(
         text(
             "source",
             "What marks the steps: `optimizer`, `backward`, `data`, `forward`, `profiler`, "
-            "`tensorflow`, `range`, `pattern` (a range that repeats) or `kernel` (a kernel that does)",
+            "`tensorflow`, `range`, `pattern` (a range that repeats) or `kernel` (one that does)",
         ),
     ),
 )

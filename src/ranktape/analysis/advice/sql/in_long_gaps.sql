@@ -13,7 +13,7 @@ overlaps_of as (
     from hosts
     join long_gaps as gaps on hosts.start_ns < gaps.end_ns and hosts.end_ns > gaps.start_ns
     where ns > (hosts.end_ns - hosts.start_ns) / 2
-        and bare_name(name) not in (select bare_name(name) from steps where name is not null)
+        and bare_name(name) not in (select bare_name(name) from step_bounds where name is not null)
     qualify row_number() over (partition by gap order by ns desc, hosts.start_ns) = 1
 )
 select name, sum(ns) as total_ns

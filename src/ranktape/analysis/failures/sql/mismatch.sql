@@ -17,7 +17,7 @@ slots as materialized (
 differing as (
     select *,
         end_ns is not null and (
-            coalesce(end_ns < (select max(end_ns) from steps where attempt = $attempt), false)
+            coalesce(end_ns < (select max(end_ns) from step_bounds where attempt = $attempt), false)
             or seq + 64 < last_seq
         ) as was_survived
     from (select *, max(seq) over (partition by group_name) as last_seq from slots)

@@ -21,7 +21,7 @@ work as (
     )
     group by all
 ),
-stepped as (select process_id, max(step) as last_step, max(end_ns) as stepped_ns from steps group by all),
+stepped as (select process_id, max(step) as last_step, max(end_ns) as stepped_ns from step_bounds group by all),
 sampled as (select process_id, max(start_ns) as sampled_ns from samples where kind = 'python' group by all),
 -- A dead process that nobody has waited for is still measured, but has no memory.
 measured as (

@@ -63,7 +63,7 @@ entries as (
         if(count(end_ns) = count(*), max(end_ns), null) as end_ns,
         arg_min(gpu_start_ns is not null, seq) as is_on_gpu
     from calls join stops using (group_name, sender, receiver)
-    left join (select rank, max(end_ns) as stepped_ns from steps where attempt = $attempt group by all)
+    left join (select rank, max(end_ns) as stepped_ns from step_bounds where attempt = $attempt group by all)
         using (rank)
     where seq >= stop_seq and not coalesce(end_ns < stepped_ns, false)
     group by all

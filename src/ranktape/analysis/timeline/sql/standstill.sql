@@ -2,12 +2,12 @@
 select
     coalesce(
         (select min(start_ns) from collectives where attempt = $attempt and end_ns is null),
-        (select max(end_ns) from steps where attempt = $attempt),
+        (select max(end_ns) from step_bounds where attempt = $attempt),
         (select arg_max(start_ns, end_ns - start_ns) from collectives where attempt = $attempt),
         (select max(coalesce(end_ns, start_ns)) from processes where attempt = $attempt and role = 'main')
     ),
     coalesce(
-        (select median(end_ns - start_ns) from steps where attempt = $attempt),
+        (select median(end_ns - start_ns) from step_bounds where attempt = $attempt),
         (
             select 4 * (max(start_ns) - min(start_ns)) * count(distinct process_id) / count(*)
             from collectives where attempt = $attempt

@@ -3,6 +3,6 @@ select coalesce(min(start_ns), 0)
 from (
     select start_ns from processes union all select start_ns from ranges
     union all select start_ns from kernels union all select start_ns from memops
-    union all select start_ns from gpu_ranges union all select start_ns from steps
+    union all select start_ns from gpu_ranges union all select start_ns from step_bounds
     union all select start_ns from metrics
 )

@@ -48,7 +48,7 @@ everything as (
     union all by name
     select process_id, 'step' as category, concat('step ', step) as name, start_ns, end_ns,
         'Steps' as label
-    from steps where $condition
+    from step_bounds where $condition
 )
 select *, hash(process_id, label, tid) as track
 from (
