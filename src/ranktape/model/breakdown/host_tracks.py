@@ -1,6 +1,6 @@
 """The tracks of ranks that use no GPU."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class HostSummary:
     # Longer silences just before a call's end, shortest first, and the index of each one's call.
     # One was the real wait if the last rank had come by its end, which only the match can tell.
     early_waits: Intervals = NOTHING
-    early_calls: IntArray = NOTHING.starts
+    early_calls: IntArray = field(default_factory=lambda: NOTHING.starts)
 
 
 def summarise_host(phases: dict[str, Intervals], calls: Calls, activity: Intervals) -> HostSummary:
