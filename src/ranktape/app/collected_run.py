@@ -7,6 +7,7 @@ from pathlib import Path
 from ranktape.app.messages import say
 from ranktape.app.reporting import analyse, page_of
 from ranktape.importers.inputs import InputSet
+from ranktape.model.opening import with_model
 from ranktape.parallel import Resources, Workers
 from ranktape.render.files import replacing
 from ranktape.render.progress import ShownProgress
@@ -23,7 +24,7 @@ def report_collected(folder: Path, parts: list[Part]) -> None:
         jobs = [
             job for job in loaded.jobs if any(launch.part.path in own for launch in job.launches)
         ]
-        analysis = analyse(loaded.open(jobs[-1] if jobs else None), progress)
+        analysis = analyse(with_model(loaded.open(jobs[-1] if jobs else None)), progress)
     with analysis.run:
         write_report(analysis.report(), sys.stdout)
         sys.stdout.flush()

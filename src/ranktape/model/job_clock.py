@@ -1,12 +1,13 @@
 """Moves times from a process's own clock onto the job's, as the views of its tables do."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from ranktape.arrays.grouping import IntArray
 from ranktape.arrays.intervals import Intervals
+from ranktape.store.capabilities import Capability
+from ranktape.util.queries import Row
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class JobClock:
     start_ns: int  # on the job's clock, when the offset was just that
 
     @classmethod
-    def of(cls, process: dict[str, Any]) -> "JobClock":
+    def of(cls, process: Row) -> "JobClock":
         """`process` is a row of `processes`."""
         return cls(process["clock_offset_ns"], process["clock_drift_ppm"] or 0, process["start_ns"])
 
@@ -35,6 +36,11 @@ class JobClock:
         return Intervals(self.times(own.starts), self.times(own.ends))
 
 
-def clock_of(process: dict[str, Any]) -> str:
+def host_clock_of(process: Row) -> str | None:
+    """The host whose clock it read. A capture has an error of its own, whichever host it names."""
+    return process["host"] if Capability.HOST_CLOCK in process["capabilities"] else None
+
+
+def clock_of(process: Row) -> str:
     """Two containers of one name may be on different machines, so each part has its own clock."""
-    return f"{process['part']} {process['host'] if process['format'] == 'tape' else ''}"
+    return f"{process['part']} {host_clock_of(process) or ''}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ranktape.store.capabilities import Capability
 from ranktape.store.schema import MODEL_TABLES, PROCESSES, Table
 from ranktape.util.errors import RanktapeError
 
@@ -45,6 +46,22 @@ class Origin:
     @property
     def event_files(self) -> list[TableFile]:
         return [file for file in self.files if not file.is_derived]
+
+    @property
+    def hooked(self) -> list[int]:
+        """The processes whose steps and collectives ranktape's own hooks would have marked."""
+        rows = self.processes
+        return [row["process_id"] for row in rows if Capability.HOOKED in row["capabilities"]]
+
+    @property
+    def imported(self) -> list[int]:
+        """The processes with another profiler's events, alone or beside those of the hooks."""
+        homes: dict[int, set[Path | None]] = {owner: set() for owner in self.hooked}
+        for file in self.event_files:
+            for owner in homes.keys() & (file.owners or ()):
+                homes[owner].add(file.home)
+        owners = (row["process_id"] for row in self.processes)
+        return [owner for owner in owners if owner not in homes or len(homes[owner]) > 1]
 
     def with_processes(self, processes: Rows) -> "Origin":
         return replace(self, small_tables={**self.small_tables, PROCESSES.name: processes})

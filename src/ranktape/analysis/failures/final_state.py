@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ranktape.analysis.failures.thresholds import (
     LONGEST_STEPS,
     MIN_LIVE_STALL_NS,
@@ -11,8 +13,6 @@ from ranktape.analysis.failures.thresholds import (
     SHUTDOWN_NS,
     USUAL_STEPS,
 )
-import numpy as np
-
 from ranktape.analysis.stored import stored_rows
 from ranktape.model.steps.sources import step_source
 from ranktape.model.steps.warm_up import count_warm_up

@@ -11,27 +11,26 @@ from ranktape.store.run import Run
 from ranktape.store.schema import COLLECTIVES, COMMUNICATORS, KERNELS
 from ranktape.util.queries import load_query
 
+_NONE = COLLECTIVES.arrow.empty_table()
 _FROM_GPU = ["communicator", "gpu_start_ns", "correlation_id", "group_peer"]
 
 
 def find_process_collectives(run: Run, loops: Mapping[int, pa.Table]) -> dict[int, pa.Table]:
     """Rows of `collectives` by process id. `loops` has the processes' loop ranges."""
     tables = {file.table for file in run.origin.files}
-    recorded = [row["process_id"] for row in run.origin.processes if row["format"] == "tape"]
-    captured = [row["process_id"] for row in run.origin.processes if row["format"] != "tape"]
-    called = pa.concat_tables(
-        [COLLECTIVES.arrow.empty_table(), *map(find_collectives, loops.values())]
-    )
-    found = [called]
-    if recorded and not tables.isdisjoint((KERNELS.name, COMMUNICATORS.name)):
+    called = pa.concat_tables([_NONE, *map(find_collectives, loops.values())])
+    hooked = run.origin.hooked
+    if hooked and not tables.isdisjoint((KERNELS.name, COMMUNICATORS.name)):
         # No call is seen while a graph is replayed.
-        replayed = f"graph_node_id is not null and {of_processes(recorded)}"
-        found = [_with_nccl(run, called, recorded), _from_kernels(run, replayed)]
-    if captured and KERNELS.name in tables:
-        found.append(_from_kernels(run, of_processes(captured)))
-    if captured:
-        found.append(_rows(run, "host_collectives", condition=of_processes(captured)))
-    return split_by_process(pa.concat_tables(found))
+        replayed = f"graph_node_id is not null and {of_processes(hooked)}"
+        called = pa.concat_tables([_with_nccl(run, called, hooked), _from_kernels(run, replayed)])
+    found = split_by_process(called)
+    if imported := [owner for owner in run.origin.imported if owner not in found]:
+        condition = of_processes(imported)
+        on_gpus = _from_kernels(run, condition) if KERNELS.name in tables else _NONE
+        on_hosts = _rows(run, "host_collectives", condition=condition)
+        found |= split_by_process(pa.concat_tables([on_gpus, on_hosts]))
+    return found
 
 
 def _with_nccl(run: Run, called: pa.Table, process_ids: list[int]) -> pa.Table:

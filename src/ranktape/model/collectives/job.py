@@ -10,7 +10,7 @@ from ranktape.model.collectives.calls import Calls, read_calls
 from ranktape.model.collectives.clocks import fit_clocks
 from ranktape.model.collectives.matching import UNMATCHED, match
 from ranktape.model.collectives.waits import MatchedCollectives, split_waits
-from ranktape.model.job_clock import JobClock, clock_of
+from ranktape.model.job_clock import JobClock, clock_of, host_clock_of
 from ranktape.store.layout import Rows
 from ranktape.store.run import Run
 
@@ -77,10 +77,7 @@ def fitted_clocks(run: Run) -> dict[int, dict[str, int | float | None]]:
     """By process id, the columns of `processes` that put it on the clock of the lowest rank."""
     processes, matches = run.origin.processes, job_matches(run)
     by_rank = sorted(processes, key=lambda row: (row["rank"] is None, row["rank"], row["attempt"]))
-    # A capture has its own error, whichever host it names.
-    machine_of = {
-        clock_of(row): (row["format"] == "tape" and row["host"]) or row["part"] for row in by_rank
-    }
+    machine_of = {clock_of(row): host_clock_of(row) or row["part"] for row in by_rank}
     numbers = {clock: number for number, clock in enumerate(machine_of)}
     machines = np.unique(list(machine_of.values()), return_inverse=True)[1]
     ids, clocks = np.array(

@@ -44,8 +44,8 @@ def find_process_steps(run: Run, loops: Mapping[int, pa.Table]) -> dict[int, pa.
 
     if replaying := _replaying(run, found):
         found |= split_by_process(marked_steps(run, replaying, _GRAPH_LAUNCH))
-    captured = [row["process_id"] for row in run.origin.processes if row["format"] != "tape"]
-    return split_by_process(marked_steps(run, captured)) | found
+    unmarked = [owner for owner in run.origin.imported if owner not in found]
+    return found | split_by_process(marked_steps(run, unmarked))
 
 
 def _replaying(run: Run, found: Mapping[int, pa.Table]) -> list[int]:
@@ -62,16 +62,16 @@ def _replaying(run: Run, found: Mapping[int, pa.Table]) -> list[int]:
 
 def find_job_steps(run: Run, own: Mapping[int, pa.Table], step_range: str | None) -> pa.Table:
     """The ranks' steps. `own` is of `find_process_steps`, and `step_range` overrules it."""
-    mains = [row for row in run.origin.processes if row["role"] == "main"]
+    mains = [row["process_id"] for row in run.origin.processes if row["role"] == "main"]
     if step_range is not None:
-        named = marked_steps(run, [row["process_id"] for row in mains], step_range)
+        named = marked_steps(run, mains, step_range)
         if named.num_rows:
             return named
-    found = [own[row["process_id"]] for row in mains if row["process_id"] in own]
+    found = [own[owner] for owner in mains if owner in own]
     # Beside ranks that train, one with no steps is a parameter server or an evaluator.
-    recorded = [row["process_id"] for row in mains if row["format"] == "tape"]
+    recorded = set(mains).intersection(run.origin.hooked)
     if own.keys().isdisjoint(recorded):
-        found.append(marked_steps(run, recorded))
+        found.append(marked_steps(run, sorted(recorded)))
     return pa.concat_tables([NO_STEPS, *found])
 
 
