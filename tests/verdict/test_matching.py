@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ranktape.analysis.stragglers.dag import DependencyGraph
+from ranktape.analysis.stragglers.dag import DependencyGraph, topological_levels
 from ranktape.model.collectives.calls import Calls
 from ranktape.model.collectives.clocks import fit_clocks
 from ranktape.model.collectives.matching import match
@@ -57,6 +57,7 @@ def test_a_replay_survives_a_cycle():
     sources, targets = np.array([0, 1, 2, 2]), np.array([1, 2, 1, 3])
     starts = np.array([0, -np.inf, -np.inf, -np.inf])
 
-    times = DependencyGraph(sources, targets, np.arange(4.0)).times(starts, np.ones((4, 1)))
+    levels = topological_levels(sources, targets, np.arange(4.0))
+    times = DependencyGraph(sources, targets, levels).times(starts, np.ones(4))
 
-    assert times.ravel().tolist() == [0, 1, 2, 3]
+    assert times.tolist() == [0, 1, 2, 3]

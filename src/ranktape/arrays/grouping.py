@@ -51,7 +51,10 @@ def largest_by(groups: IntArray, values: NDArray[Any], count: int = 0) -> NDArra
 def medians_by(groups: IntArray, values: NDArray[Any], count: int = 0) -> NDArray[Any]:
     """The lower median, for groups numbered from 0. An empty one gets 0."""
     sizes = np.bincount(groups, minlength=count)
-    ordered = np.append(values[np.lexsort((values, groups))], 0)
+    # Two plain sorts are several times as fast as one `lexsort`.
+    by_value, size = np.argsort(values), max(len(values), 1)
+    keys = np.sort(groups[by_value].astype(np.int64) * size + np.arange(len(values)))
+    ordered = np.append(values[by_value[keys % size]], 0)
     return np.where(sizes > 0, ordered[np.cumsum(sizes) - sizes + (sizes - 1) // 2], 0)
 
 

@@ -1,53 +1,58 @@
-"""The longest paths through a graph, for several sets of weights."""
+"""The longest paths through a graph, for any weights."""
+
+from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ranktape.arrays.grouping import FloatArray, IntArray, runs_of
+
+Levels = NDArray[np.unsignedinteger]  # shape (nodes,)
 
 
 class DependencyGraph:
     """Nodes are taken by topological level, so the loops run for each level, not each node."""
 
-    def __init__(self, sources: IntArray, targets: IntArray, recorded: FloatArray) -> None:
-        """`recorded` has a time for each node. It decides where a cycle is broken."""
-        levels = _levels(sources, targets, recorded)
-        kept = np.flatnonzero(levels[sources] < levels[targets])
-        self._edges = kept[np.argsort(levels[targets[kept]], kind="stable")]
-        self._sources, self._targets = sources[self._edges], targets[self._edges]
-        self._levels = list(runs_of(levels[self._targets]))
+    def __init__(self, sources: IntArray, targets: IntArray, levels: Levels) -> None:
+        reached = levels[targets]
+        kept = np.flatnonzero(levels[sources] < reached)
+        self._edges = kept[np.argsort(reached[kept], kind="stable")]
+        sources, targets = sources[self._edges], targets[self._edges]
+        self._levels = [(own, sources[own], targets[own]) for own in runs_of(reached[self._edges])]
 
     def times(self, starts: FloatArray, weights: FloatArray) -> FloatArray:
-        """Each node's time, shape (nodes, scenarios).
-
-        `starts` has shape (nodes,), and `weights` has (edges, scenarios).
-        """
-        count, weights = weights.shape[1], weights[self._edges]
-        times = np.repeat(starts[:, None], count, axis=1)
-        # Flattened, since `at` is far slower on more dimensions.
-        cells, flat = self._targets[:, None] * count + np.arange(count), times.reshape(-1)
-        for level in self._levels:
-            arrivals = times[self._sources[level]] + weights[level]
-            np.maximum.at(flat, cells[level].ravel(), arrivals.ravel())
+        """Each node's time. `starts` has shape (nodes,), and `weights` has (edges,)."""
+        times, weights = starts.copy(), weights[self._edges]
+        for edges, sources, targets in self._levels:
+            np.maximum.at(times, targets, times[sources] + weights[edges])
         return times
 
 
-def _levels(sources: IntArray, targets: IntArray, recorded: FloatArray) -> IntArray:
+def topological_levels(sources: IntArray, targets: IntArray, recorded: FloatArray) -> Levels:
+    """Kahn's algorithm, a level at a time.
+
+    `recorded` has a time for each node, which decides where a cycle is broken.
+    """
     count = len(recorded)
     following = targets[np.argsort(sources, kind="stable")]
     degrees = np.bincount(sources, minlength=count)
-    firsts = np.cumsum(degrees) - degrees
+    stops, counting = np.cumsum(degrees), np.arange(len(sources))
     awaited = np.bincount(targets, minlength=count)
-    earliest_first = iter(np.argsort(recorded, kind="stable"))
+    earliest_first: Iterator[int] | None = None
     levels, ready = np.full(count, -1), np.flatnonzero(awaited == 0)
     level = done = 0
     while done < count:
         if not len(ready):  # calls were matched wrongly, or a clock is off
+            earliest_first = earliest_first or iter(np.argsort(recorded, kind="stable"))
             ready = np.array([next(node for node in earliest_first if levels[node] < 0)])
+            awaited[ready] = -1  # so it is never ready again
         levels[ready], level, done = level, level + 1, done + len(ready)
         own = degrees[ready]
-        reached = following[
-            np.arange(own.sum()) + np.repeat(firsts[ready] - own.cumsum() + own, own)
-        ]
+        edges = (stops[ready] - own.cumsum()).repeat(own)
+        reached = following[edges + counting[: len(edges)]]
         np.subtract.at(awaited, reached, 1)
-        ready = np.unique(reached[(awaited[reached] == 0) & (levels[reached] < 0)])
-    return levels
+        ready = reached[awaited[reached] == 0]
+        # Of a node that is reached several times, only the last write stays. Sorting is slower.
+        levels[ready] = places = counting[: len(ready)]
+        ready = ready[levels[ready] == places]
+    return levels.astype(np.min_scalar_type(level))  # 16 bits sort by radix

@@ -56,12 +56,13 @@ def _search(run: Run, breakdown: JobBreakdown, matrix: StepMatrix, peers: Peers)
         peers.has_calls and (breakdown.matches.collective >= 0).mean() >= thresholds.MIN_MATCHED
     )
     can_replay = can_replay and matrix.is_detailed.any()
-    replay = Replay(matrix, breakdown.matches, peers.roles) if can_replay else None
+    replay = Replay(run, matrix, breakdown.matches, peers.roles) if can_replay else None
+    facts = result.replay = _replay_facts(replay, peers) if replay else None
 
     def with_significant_cost(tried: list[Candidate]) -> list[tuple[Candidate, Cost]]:
         costs = (
-            _replayed(replay, job, tried)
-            if replay and tried
+            _replayed(replay, job, tried, facts["replayed_step_ms"] * 1e6)
+            if replay and facts and tried
             else [_unreplayed(job, candidate) for candidate in tried]
         )
         return [pair for pair in zip(tried, costs, strict=True) if _is_significant(*pair, matrix)]
@@ -79,11 +80,12 @@ def _search(run: Run, breakdown: JobBreakdown, matrix: StepMatrix, peers: Peers)
         result.findings.append(note or describe(job, candidate, cost, is_healthy))
     if not confirmed:
         result.findings += _lightly_loaded(matrix, search)
-    result.replay = _replay_facts(replay, peers) if replay else None
     return result
 
 
-def _replayed(replay: Replay, job: ComparedJob, candidates: list[Candidate]) -> list[Cost]:
+def _replayed(
+    replay: Replay, job: ComparedJob, candidates: list[Candidate], as_it_was: float
+) -> list[Cost]:
     """Each candidate's cost. Gains do not add up: of two slow ranks, one fix may save nothing."""
     peers = job.peers
     removals = [
@@ -92,15 +94,14 @@ def _replayed(replay: Replay, job: ComparedJob, candidates: list[Candidate]) -> 
     ]
     base = peers.unrecorded_waits
     repaired = base + sum(removals)
-    partial = (
-        [removed for own in removals for removed in (repaired - own, base + own)]
-        if len(removals) > 1
-        else []
-    )
-    as_it_was, healthy, *times = replay.step_ns(
-        list(map(Scenario, (base, repaired, *partial)))
-    ).tolist()
-    pairs = zip(times[::2], times[1::2], strict=True) if times else [(as_it_was, healthy)]
+    healthy = replay.step_ns(Scenario(repaired))
+    # The step with only that fault left, and with only that fault gone.
+    pairs = [(as_it_was, healthy)]
+    if len(removals) > 1:
+        pairs = [
+            (replay.step_ns(Scenario(repaired - own)), replay.step_ns(Scenario(base + own)))
+            for own in removals
+        ]
     costs = [
         Cost(
             alone - healthy, as_it_was - without, replay.recorded_step_ns, True, as_it_was - healthy
@@ -129,9 +130,8 @@ def _over_all_steps(
 
 
 def _replay_facts(replay: Replay, peers: Peers) -> ReplayFacts:
-    base = peers.unrecorded_waits
-    scenarios = [Scenario(base), Scenario(base + peers.over_mean(), evens=True)]
-    as_it_was, balanced = replay.step_ns(scenarios).tolist()
+    as_it_was = replay.step_ns(Scenario(peers.unrecorded_waits))
+    balanced = replay.step_ns(Scenario(peers.unrecorded_waits + peers.over_mean(), evens=True))
     return {
         "steps": int(replay.covers.sum()),
         "step_ms": replay.recorded_step_ns / 1e6,

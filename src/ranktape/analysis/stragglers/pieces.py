@@ -25,8 +25,11 @@ class Pieces:
         self.cuts: IntArray = np.concatenate(self._cuts)
         self.steps: IntArray = np.concatenate(steps)  # between two steps, the later one
         self.linked = np.delete(np.arange(len(self.cuts)), self._firsts[1:] - 1)
-        self._work = np.vstack(work)
-        self._lengths: FloatArray = self._work.sum(axis=1, dtype=np.float64)
+        by_kind = np.concatenate([own.T for own in work], axis=1)  # (kinds of work, pieces)
+        self._lengths: FloatArray = by_kind.sum(axis=0, dtype=np.float64)
+        # Most pieces have only one or two kinds, so each kind keeps just the pieces that have it.
+        having = (np.flatnonzero(own != 0) for own in by_kind[:FIXED])
+        self._work = [(pieces, by_kind[kind, pieces]) for kind, pieces in enumerate(having)]
 
         cells = np.repeat(np.arange(len(timings)), counts) * places.shape[1] + self.steps
         calls = np.concatenate(
@@ -52,14 +55,19 @@ class Pieces:
         self._alike = numbered(roles[self._cells], counts, numbers - firsts)
 
     def lengths_without(self, removed: Durations, evens: bool) -> FloatArray:
+        """Shape (pieces,), once `removed`, of shape (tracks, steps, kinds of work), is gone."""
         lengths, cells = self._lengths.copy(), self._cells
         by_cell = removed.reshape(-1, FIXED).astype(float)
         is_untouched = (np.count_nonzero(by_cell, axis=1) == 0)[cells]
         for kind in np.flatnonzero(by_cell.any(axis=0)):
-            work = np.bincount(self._slots, self._work[:, kind]).astype(float)
+            pieces, in_pieces = self._work[kind]
+            if not len(pieces):
+                continue
+            slots = self._slots[pieces]
+            work = np.bincount(slots, in_pieces, len(cells)).astype(float)
             wanted = by_cell[cells, kind]
             taken = self._evened(work, wanted) if evens else self._taken(work, wanted, is_untouched)
-            lengths -= self._work[:, kind] * _ratio(taken, work)[self._slots]
+            lengths[pieces] -= in_pieces * _ratio(taken, work)[slots]
         return lengths
 
     def _evened(self, work: FloatArray, wanted: FloatArray) -> FloatArray:
@@ -72,16 +80,20 @@ class Pieces:
         return np.asarray(work - left)
 
     def _taken(self, work: FloatArray, wanted: FloatArray, is_untouched: BoolArray) -> FloatArray:
-        """First from the slots that are longer than usual: a delay is seldom spread evenly."""
-        cells, alike = self._cells, self._alike
-        has_peer = np.bincount(alike, is_untouched)[alike] > 0
-        of_peers = medians_by(alike[is_untouched], work[is_untouched], len(alike))[alike]
-        is_used = (work > 0) & ~has_peer
-        of_step = medians_by(cells[is_used], work[is_used], cells.max() + 1)[cells]
-        surplus = (work - np.where(has_peer, of_peers, of_step)).clip(min=0)
-        taken: FloatArray = surplus * _ratio(wanted, np.bincount(cells, surplus)[cells]).clip(0, 1)
-        left, rest = wanted - np.bincount(cells, taken)[cells], work - taken
-        taken += rest * _ratio(left, np.bincount(cells, rest)[cells]).clip(max=1)
+        """What each slot loses: first those longer than usual, as a delay is seldom even."""
+        losing = np.flatnonzero((work > 0) & ~is_untouched)
+        cells, alike, count = self._cells[losing], self._alike[losing], self._alike.max() + 1
+        is_needed = np.bincount(alike, minlength=count) > 0
+        peers = np.flatnonzero(is_untouched & is_needed[self._alike])
+        has_peer = np.bincount(self._alike[peers], minlength=count)[alike] > 0
+        of_peers = medians_by(self._alike[peers], work[peers], count)[alike]
+        own, wanted = work[losing], wanted[losing]
+        of_step = medians_by(cells[~has_peer], own[~has_peer], self._cells[-1] + 1)[cells]
+        surplus = (own - np.where(has_peer, of_peers, of_step)).clip(min=0)
+        first = surplus * _ratio(wanted, np.bincount(cells, surplus)[cells]).clip(0, 1)
+        left, rest = wanted - np.bincount(cells, first)[cells], own - first
+        taken = np.zeros_like(work)
+        taken[losing] = first + rest * _ratio(left, np.bincount(cells, rest)[cells]).clip(max=1)
         return taken
 
 

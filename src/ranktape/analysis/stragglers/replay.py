@@ -5,20 +5,20 @@ before what it awaits. A collective begins when its last member arrives, and who
 it goes on after the transfer.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from ranktape.analysis.stragglers.dag import DependencyGraph
+from ranktape.analysis.stragglers.dag import DependencyGraph, topological_levels
 from ranktape.analysis.stragglers.pieces import Pieces
 from ranktape.arrays.grouping import FloatArray, IntArray, medians_by, numbered
 from ranktape.model.breakdown.step_matrix import StepMatrix
 from ranktape.model.breakdown.tracks import FIXED, Durations, RankTrack
 from ranktape.model.collectives.waits import MatchedCollectives
+from ranktape.store.run import Run
 
 _PIECES_IN_A_STRETCH, _MIN_STEPS_IN_A_STRETCH = 10_000, 8
-_WEIGHTS_PER_BATCH = 4_000_000
 _NONE = -1
 
 
@@ -47,7 +47,9 @@ class Replay:
     A long run is cut into stretches that are replayed side by side, each from its true start.
     """
 
-    def __init__(self, matrix: StepMatrix, matches: MatchedCollectives, roles: IntArray) -> None:
+    def __init__(
+        self, run: Run, matrix: StepMatrix, matches: MatchedCollectives, roles: IntArray
+    ) -> None:
         self.covers = matrix.is_detailed  # which of its steps are replayed
         matrix = matrix.of_steps(self.covers)
         tracks, self._steps = matrix.tracks, len(matrix.numbers)
@@ -70,7 +72,7 @@ class Replay:
         recorded = (pieces.cuts - pieces.cuts[0]).astype(float)
         self._lasts = np.stack(lasts[: len(tracks)])
         self._began = recorded[np.stack(firsts[: len(tracks)])].max(axis=0)
-        self.recorded_step_ns = float(self._step_ns(recorded[:, None])[0])
+        self.recorded_step_ns = self._step_ns(recorded)
 
         self._stretches = np.searchsorted(bounds, pieces.steps, "right") - 1
         collectives, met = self._collectives(tracks, matches)
@@ -81,7 +83,13 @@ class Replay:
             for index, track in enumerate(tracks)
             for own in self._edges_of(track, index, hosts.get(index), collectives, matches)
         ]
-        self._connect(edges, np.concatenate(firsts), np.append(recorded, met))
+        sources, targets, recorded = self._connect(
+            edges, np.concatenate(firsts), np.append(recorded, met)
+        )
+        # The nodes' order follows from the events alone, and takes longer to find than a replay.
+        key = [track.process_id for track in tracks], matrix.places.tobytes()
+        levels = run.stored("levels", key, lambda: topological_levels(sources, targets, recorded))
+        self._graph = DependencyGraph(sources, targets, levels)
         self._transfers = {key: np.append(ns, 0)[self._carried] for key, ns in transfers.items()}
 
     def _collectives(
@@ -123,7 +131,10 @@ class Replay:
             yield _Edges(at(host, host_track.launches.starts), at(index, host_track.launches.ends))
             yield _Edges(at(index, host_track.waits.starts), at(host, host_track.waits.ends))
 
-    def _connect(self, edges: list[_Edges], firsts: IntArray, recorded: FloatArray) -> None:
+    def _connect(
+        self, edges: list[_Edges], firsts: IntArray, recorded: FloatArray
+    ) -> tuple[IntArray, IntArray, FloatArray]:
+        """The graph's sources and targets, and when each node was recorded."""
         sources = np.concatenate([edge.sources for edge in edges])
         targets = np.concatenate([edge.targets for edge in edges])
         transfers = np.concatenate(
@@ -140,23 +151,16 @@ class Replay:
         is_kept = self._stretches[sources] == ending[targets]
         self._carried = transfers[is_kept]
         linked = self._pieces.linked
-        self._graph = DependencyGraph(
+        self._starts = np.append(np.full(len(recorded), -np.inf), recorded[firsts])
+        return (
             renamed[np.append(linked, sources[is_kept])],
             np.append(linked + 1, targets[is_kept]),
             np.append(recorded, recorded[firsts]),
         )
-        self._starts = np.append(np.full(len(recorded), -np.inf), recorded[firsts])
 
-    def step_ns(self, scenarios: Sequence[Scenario]) -> FloatArray:
-        """The mean time from one step to the next, shape (scenarios,)."""
-        edges = len(self._pieces.linked) + len(self._carried)
-        count = max(_WEIGHTS_PER_BATCH // max(edges, 1), 1)
-        batches = (scenarios[first : first + count] for first in range(0, len(scenarios), count))
-        return np.concatenate([self._replay_batch(batch) for batch in batches])
-
-    def _replay_batch(self, scenarios: Sequence[Scenario]) -> FloatArray:
-        weights = np.column_stack([self._weights(scenario) for scenario in scenarios])
-        return self._step_ns(self._graph.times(self._starts, weights))
+    def step_ns(self, scenario: Scenario) -> float:
+        """The mean time from one step to the next."""
+        return self._step_ns(self._graph.times(self._starts, self._weights(scenario)))
 
     def _weights(self, scenario: Scenario) -> FloatArray:
         by_track = scenario.removed[:, self.covers]
@@ -166,9 +170,8 @@ class Replay:
         lengths = self._pieces.lengths_without(removed, scenario.evens)
         return np.append(lengths[self._pieces.linked], self._transfers[scenario.evens])
 
-    def _step_ns(self, times: FloatArray) -> FloatArray:
-        totals: FloatArray = (times[self._lasts].max(axis=0) - self._began[:, None]).sum(axis=0)
-        return totals / self._steps
+    def _step_ns(self, times: FloatArray) -> float:
+        return float((times[self._lasts].max(axis=0) - self._began).sum() / self._steps)
 
 
 def _transfers(tracks: list[RankTrack], matches: MatchedCollectives) -> dict[bool, FloatArray]:
