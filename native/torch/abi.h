@@ -49,7 +49,8 @@ struct Argument {
     uint32_t tag;
 };
 
-// Found at run time by agent/operators.py, which declares the same fields. Offsets are in bytes.
+// Found at run time by agent/frameworks/pytorch/operators.py, which declares the same fields.
+// Offsets are in bytes.
 struct Layout {
     uint32_t record_sequence;
     uint32_t record_inputs;

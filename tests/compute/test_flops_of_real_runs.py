@@ -38,7 +38,7 @@ def test_a_pytorch_trace(expected):
 def test_only_the_arguments_are_lost_if_their_self_test_fails():
     """The job's own sitecustomize swaps two tags, as if a later PyTorch kept values otherwise."""
     Path("sitecustomize.py").write_text(
-        "from _ranktape_agent.operators import _SelfTest as it\n"
+        "from _ranktape_agent.frameworks.pytorch.operators import _SelfTest as it\n"
         "find = it._find_plain_tags\n"
         "def swapped(self, record):\n"
         "    find(self, record)\n"

@@ -17,7 +17,7 @@ from ranktape.record.recorder import find_recorder
 LOADER = b"/lib64/ld-linux-x86-64.so.2"
 JOB = """
 import ctypes, os, sys, time
-import mpi4py, _ranktape_agent.pytorch, _ranktape_agent.tensorflow
+import mpi4py, _ranktape_agent.frameworks.pytorch, _ranktape_agent.frameworks.tensorflow
 print(os.confstr("CS_GNU_LIBC_VERSION"), sys.version_info[:2])
 recorder = ctypes.CDLL(os.environ["RANKTAPE_RECORDER"])
 def nap():

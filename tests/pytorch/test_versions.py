@@ -85,7 +85,7 @@ def test_a_pytorch_that_cannot_be_bound_falls_back():
 def test_a_self_test_that_finds_the_wrong_layout_falls_back():
     """The job's own sitecustomize moves one offset, as a later PyTorch might."""
     Path("sitecustomize.py").write_text(
-        "import _ranktape_agent.operators as it; it._THREAD_OFFSET += 8"
+        "import _ranktape_agent.frameworks.pytorch.operators as it; it._THREAD_OFFSET += 8"
     )
     unreported(sys.executable, PROGRAMS / "loops.py", "plain", env={"PYTHONPATH": str(Path.cwd())})
 

@@ -9,8 +9,8 @@ import sys
 import time
 from typing import Any, Dict, Optional, Tuple
 
+from .import_hooks import after_import
 from .recorder import Recorder, stack_label
-from .startup import after_import
 
 SLOW_HZ = 1.0
 
@@ -100,7 +100,8 @@ class _Sampler:
         places: list[Any] = []
         while frame is not None and len(places) < _DEEPEST:
             code = frame.f_code
-            if frame.f_globals.get("__package__") != __package__:
+            package = frame.f_globals.get("__package__")
+            if type(package) is not str or not package.startswith(__package__):  # not the agent's
                 places.append(
                     (getattr(code, "co_qualname", code.co_name), code.co_filename, frame.f_lineno)
                 )

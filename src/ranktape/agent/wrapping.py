@@ -6,8 +6,10 @@ import sys
 import weakref
 from typing import Any, Callable, Dict
 
+from .registry import ADAPTERS
+
 # Those whose native code the hooks call.
-_LIBRARIES = ("builtins", "ctypes", "google", "numpy", "struct", "tensorflow", "torch")
+_LIBRARIES = ("builtins", "ctypes", "google", "numpy", "struct", *ADAPTERS)
 
 
 def replace(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:

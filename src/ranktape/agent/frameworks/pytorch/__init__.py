@@ -6,20 +6,18 @@ import sys
 import types
 from typing import Any, Iterator
 
-from . import children, collectives, modules, operators, phases, profiler, wrapping
-from . import recorder as recorder_module
-from .recorder import Recorder
-from .startup import after_import
-from .wrapping import raise_if_the_jobs, replace
+from ... import profiler, wrapping
+from ... import recorder as recorder_module
+from ...import_hooks import after_import
+from ...recorder import Recorder
+from ...wrapping import raise_if_the_jobs, replace
+from . import children, collectives, modules, operators, phases
 
 
-def attach(torch: Any, library: str, with_operators: bool) -> None:
-    recorder = Recorder(library)
-    if not recorder.start():
-        return
+def attach(torch: Any, recorder: Recorder, level: str) -> None:
     recorder.fact("pytorch", version=torch.__version__, python=platform.python_version())
     try:
-        operators.record_operators(torch, recorder, with_operators)
+        operators.record_operators(torch, recorder, level == "operators")
     except Exception as error:
         raise_if_the_jobs(error)
         recorder.diagnostic("pytorch_operators_unbound", f"PyTorch {torch.__version__}: {error}")

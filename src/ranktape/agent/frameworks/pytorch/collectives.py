@@ -3,8 +3,8 @@
 import itertools
 from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
-from .recorder import Recorder, label
-from .wrapping import raise_if_the_jobs, replace
+from ...recorder import Recorder, label
+from ...wrapping import raise_if_the_jobs, replace
 
 # Operator: its name in the tables, and the argument that holds this rank's share of the data.
 _OPERATORS = {

@@ -4,9 +4,9 @@ import itertools
 import sys
 from typing import Any, Callable
 
-from .recorder import Recorder
-from .startup import after_import
-from .wrapping import replace
+from ...import_hooks import after_import
+from ...recorder import Recorder
+from ...wrapping import replace
 
 _MAX_RECORDED = 1024  # a tape never lets go of a fact
 

@@ -2,9 +2,9 @@
 
 from typing import Any, Dict
 
+from ...recorder import Recorder, label
+from ...wrapping import forget_with, raise_if_the_jobs, replace
 from .phases import compiling_test
-from .recorder import Recorder, label
-from .wrapping import forget_with, raise_if_the_jobs, replace
 
 
 class _KnownModule:

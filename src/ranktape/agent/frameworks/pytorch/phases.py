@@ -7,9 +7,9 @@ import sys
 import threading
 from typing import Any, Callable, Dict, List, Set, Tuple
 
-from .recorder import Recorder, label
-from .startup import after_import
-from .wrapping import forget_with, replace
+from ...import_hooks import after_import
+from ...recorder import Recorder, label
+from ...wrapping import forget_with, replace
 
 
 def compiling_test(torch: Any) -> Callable[[], bool]:

@@ -5,10 +5,10 @@ import sys
 import threading
 from typing import Any, Callable, Dict, Hashable, NamedTuple, Optional, Set, Tuple
 
+from ...import_hooks import after_import
+from ...recorder import Recorder, label
+from ...wrapping import forget_with, raise_if_the_jobs, replace
 from . import graphs
-from .recorder import Recorder, label
-from .startup import after_import
-from .wrapping import forget_with, raise_if_the_jobs, replace
 
 _DOMAIN = "TensorFlow"
 _MAX_REMEMBERED = 1024  # sets of fetches, for each session
@@ -224,10 +224,7 @@ def _runs_on_tensorflow(callbacks: Any) -> bool:
     return backend is None or bool(backend.backend() == "tensorflow")
 
 
-def attach(tensorflow: Any, library: str) -> None:
-    recorder = Recorder(library)
-    if not recorder.start():
-        return
+def attach(tensorflow: Any, recorder: Recorder, _level: str) -> None:
     hooks = _Hooks(tensorflow, recorder)
     hooks.guarded("Session.run", hooks.follow_sessions)
     hooks.guarded("tf.function", hooks.follow_functions)

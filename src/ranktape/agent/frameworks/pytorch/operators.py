@@ -11,8 +11,8 @@ import struct
 import sys
 from typing import Any, Callable, Iterable, List
 
-from .recorder import Recorder
-from .wrapping import raise_if_the_jobs
+from ...recorder import Recorder
+from ...wrapping import raise_if_the_jobs
 
 _WORD = 8
 _ARGUMENT_WORDS = 2  # a c10::IValue: its object, then its tag

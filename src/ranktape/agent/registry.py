@@ -1,0 +1,17 @@
+"""The frameworks that the agent knows, by the names under which a job imports them."""
+
+# Those whose steps are recorded, each with its adapter in frameworks/.
+ADAPTERS = {
+    "torch": "pytorch",
+    "tensorflow": "tensorflow",
+}
+
+# A Python that imports none of these is some tool of the job's, and its stacks are not sampled.
+SAMPLED = (*ADAPTERS, "jax", "mxnet", "paddle", "cupy", "mpi4py", "nvtx")
+
+# Besides PyTorch's, the modules that start a CUPTI profiler, each with its hook in profiler.py.
+PROFILERS = {
+    "triton.profiler.profile": "share_with_proton",
+    "jax._src.profiler": "share_with_jax",
+    "tensorflow.python.profiler.profiler_v2": "share_with_tensorflow",
+}
