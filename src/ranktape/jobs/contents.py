@@ -12,7 +12,7 @@ import pyarrow as pa
 from ranktape.diagnostics import Diagnostic
 from ranktape.jobs.pods import add_container_ends
 from ranktape.jobs.ranks import ancestors, assign_ranks
-from ranktape.runformat.part import DROPPED_FILE, GPU_METRICS, Part, PartFacts
+from ranktape.runformat.part import DROPPED_FILE, GPU_METRICS, Part, PartEnd, PartFacts
 from ranktape.store.layout import TableFile
 from ranktape.store.process import Process, Recorded
 from ranktape.store.range_totals import LANDMARKS, TALLIES
@@ -140,8 +140,8 @@ def _add_supervisor_facts(contents: PartContents) -> None:
         return
     is_server = any((each.task or "").startswith("ps ") for each in contents.processes)
     # A parameter server takes no steps, so a window of them is not its own.
-    if part.end.unopened and not (is_server and part.end.unopened.startswith("counting ")):
-        contents.diagnostics.append(_unopened(part.end.unopened, contents.processes))
+    if part.end.unopened and not (is_server and part.end.awaited_steps):
+        contents.diagnostics.append(_unopened(part.end, contents.processes))
     if part.end.job_goes_on:
         for process in contents.processes + contents.samplers:
             process.was_left = process.recorded.exit_code is None
@@ -154,15 +154,15 @@ def _add_supervisor_facts(contents: PartContents) -> None:
             process.recorded.last_seen_ns = max(process.recorded.last_seen_ns, part.end.end_ns)
 
 
-def _unopened(cause: str, processes: list[Process]) -> Diagnostic:
+def _unopened(end: PartEnd, processes: list[Process]) -> Diagnostic:
     """Names come nearest first, since the usual cause is a slip in one."""
+    cause, wanted = end.unopened, end.awaited_range
     seen = sorted({name for process in processes for name in process.recorded.names_seen})
     if not seen:
         return Diagnostic(
             "window_never_opened",
-            cause + ("; no NVTX range was seen" if "`" in cause and "range" in cause else ""),
+            cause + ("; no NVTX range was seen" if wanted else ""),
         )
-    wanted = cause.partition("`")[2].rpartition("`")[0]
     seen.sort(key=lambda name: -difflib.SequenceMatcher(None, wanted, name).ratio())
     names = ", ".join(f"`{name}`" for name in seen[:_MAX_NAMES])
     more = f" and {len(seen) - _MAX_NAMES} more" if len(seen) > _MAX_NAMES else ""

@@ -14,7 +14,7 @@ from ranktape.record import copier
 from ranktape.record.filesystems import spool_root_for
 from ranktape.record.forked_call import Abandoned, Background, cause_of, run_bounded
 from ranktape.record.limits import default_cap, room_ppm, tapes_share
-from ranktape.record.metrics.request import Assignment, SamplerProcess
+from ranktape.record.metrics.sampler_process import Assignment, SamplerProcess
 from ranktape.record.output import create_run, prove_writable, refusing
 from ranktape.record.plan import Collecting
 from ranktape.record.rescue import HeldTapes, restored_facts

@@ -3,12 +3,18 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from ranktape.record.metrics.request import MetricsRequest
 from ranktape.util.errors import RanktapeError
 
 DEFAULT_OUTPUT = "report%n"
 LONGEST_RANGE_NAME, LONGEST_DOMAIN = 1023, 255
 INSTALMENT_BYTES = 32 << 20  # of a tape, which are converted while the job goes on
+HIGHEST_RATE_HZ = 10.0  # NVML's own values change no faster
+
+
+@dataclass(frozen=True)
+class MetricsRequest:
+    devices: tuple[str, ...]  # ("all",), ("cuda-visible",), or NVML's numbers and UUIDs
+    rate_hz: float = HIGHEST_RATE_HZ
 
 
 @dataclass(frozen=True)
@@ -24,8 +30,12 @@ class Trigger:
     steps: tuple[int, int] = (0, 0)
 
     @property
+    def full_range_name(self) -> str:
+        return self.range_name + (f"@{self.range_domain}" if self.range_domain else "")
+
+    @property
     def awaited(self) -> str:
-        name = self.range_name + (f"@{self.range_domain}" if self.range_domain else "")
+        name = self.full_range_name
         if self.kind == "steps":
             counted = f"ranges called `{name}`" if name else "PyTorch's or TensorFlow's steps"
             return f"counting {counted}, the job never reached step {self.steps[0]}, or was past it"

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ranktape.diagnostics import Diagnostic
-from ranktape.record.metrics.request import MetricsRequest
+from ranktape.record.plan import MetricsRequest
 from ranktape.runformat.part import GPU_METRICS
 from ranktape.util.errors import RanktapeError
 

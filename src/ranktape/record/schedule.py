@@ -1,9 +1,11 @@
 """Opens and closes one collection's windows by the clock, and tells when the last has ended."""
 
 import time
+from dataclasses import replace
 
 from ranktape.record.control import Control
 from ranktape.record.plan import Collecting, Trigger
+from ranktape.runformat.part import PartEnd
 
 # A rank that is behind the others may be just about to enter its own range.
 _SETTLING_S = 1.0
@@ -83,16 +85,25 @@ class Schedule:
             return "Launched"
         return "DelayedCollection" if self._is_waiting else "RangeCollection"
 
-    def unopened_because(self) -> str:
+    def explain_unopened(self, end: PartEnd) -> PartEnd:
+        """Adds to `end` why the window never opened, if it did not."""
+        options = self._options
         if self.has_opened:
-            return ""
-        if self._options.starts_later:
-            return "`ranktape start` was never given"
+            return end
+        if options.starts_later:
+            return replace(end, unopened="`ranktape start` was never given")
         if self._is_waiting:
-            lasted = time.monotonic() - self._began
-            due = self._options.delay_s
-            return f"it was due after {due:g} s, and the wait ended after {lasted:.1f} s"
-        return self._options.trigger.awaited if self._options.trigger else ""
+            lasted_s = time.monotonic() - self._began
+            cause = f"it was due after {options.delay_s:g} s, and the wait ended after"
+            return replace(end, unopened=f"{cause} {lasted_s:.1f} s")
+        if not (trigger := options.trigger):
+            return end
+        return replace(
+            end,
+            unopened=trigger.awaited,
+            awaited_steps=trigger.kind == "steps",
+            awaited_range="" if trigger.kind == "profiler_calls" else trigger.full_range_name,
+        )
 
     @property
     def shuts_down(self) -> bool:

@@ -307,11 +307,11 @@ class Session:
 
     def _end_collection(self, keep_s: float = 0) -> None:
         assert self.collection and self.control and self._schedule
-        unopened = self._schedule.unopened_because()
+        end = self._schedule.explain_unopened(PartEnd(0, 0, True, keep_ns=int(keep_s * 1e9)))
         self.control.close()
         self._end_follower()
         self._hold_new_tapes()
-        self.collection.end(PartEnd(time.time_ns(), 0, True, unopened, int(keep_s * 1e9)))
+        self.collection.end(replace(end, end_ns=time.time_ns()))
         self.collection, self._let_go_at = None, time.monotonic() + _LAST_RECORDS_S
 
     def _cancel(self) -> Background | None:
@@ -343,10 +343,12 @@ class Session:
         self._hold_new_tapes()
         recording, schedule = None, self._schedule
         if collection := self.collection:
-            unopened = schedule.unopened_because() if schedule and could_start else ""
             if self._stalls.fault:
                 collection.note("stall_watch_failed", self._stalls.fault)
-            collection.end(PartEnd(time.time_ns(), status, False, unopened), not at_once)
+            end = PartEnd(time.time_ns(), status)
+            if schedule and could_start:
+                end = schedule.explain_unopened(end)
+            collection.end(end, not at_once)
             recording = self._recording(collection, status, could_start)
             was_reported = bool(schedule and schedule.was_reported)
             recording = replace(recording, was_reported=was_reported, lost=collection.lost)

@@ -10,7 +10,7 @@ from ranktape.diagnostics import Diagnostic
 from ranktape.record.collection import Recording, Say
 from ranktape.record.job import ENDING_SIGNALS, Job, job_environment
 from ranktape.record.limits import limit_variables
-from ranktape.record.plan import Collecting, Plan
+from ranktape.record.plan import Plan
 from ranktape.record.process_tree import stat_fields
 from ranktape.record.recorder import (
     AGENT_FOLDER,
@@ -23,24 +23,8 @@ from ranktape.record.session import Conclude, ExplainStall, Session
 from ranktape.record.sessions import SESSION_VARIABLE
 from ranktape.runformat.identity import Identity, identify
 from ranktape.runformat.part import PartFacts
-from ranktape.util.errors import RanktapeError
 
-__all__ = ["ENDING_SIGNALS", "Recording", "is_awaited", "run_session", "supervise"]
-
-
-def supervise(
-    command: Sequence[str],
-    output: str,
-    sources: Sources,
-    extra_variables: Mapping[str, str],
-    say: Say,
-) -> Recording:
-    """Records a whole job. Returns when its first process ends; its orphans go on recording."""
-    plan = Plan(Collecting(output, gpu_metrics=sources.gpu_metrics))
-    _, recording = run_session(command, plan, sources, extra_variables, say)
-    if recording is None:
-        raise RanktapeError("the recording was stopped from outside, before the job ended.")
-    return recording
+__all__ = ["ENDING_SIGNALS", "Recording", "is_awaited", "run_session"]
 
 
 def run_session(

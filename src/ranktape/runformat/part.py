@@ -2,9 +2,10 @@
 
 import contextlib
 import os
+import re
 import socket
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,8 @@ class PartEnd:
     job_goes_on: bool = False  # the part was ended by `ranktape stop`, and has no status
     unopened: str = ""  # why its window never opened
     keep_ns: int = 0  # only so much before the end is wanted
+    awaited_steps: bool = False  # the window that never opened was one of steps
+    awaited_range: str = ""  # the NVTX range that was to open it, or to count its steps
 
 
 def part_name(token: str) -> str:
@@ -82,6 +85,15 @@ def _checked(kind: type[Any], values: dict[str, Any]) -> Any:
         elif not _is_possible(name, value):
             raise ValueError(f"{name} has an impossible value")
     return kind(**known)
+
+
+def _with_awaited(end: PartEnd) -> PartEnd:
+    """An end.json of 0.1.0 says what its window waited for only in these words."""
+    if end.awaited_steps or end.awaited_range:
+        return end
+    named = re.search("(?:ranges|range was) called `(.*)`", end.unopened, re.DOTALL)
+    is_of_steps = end.unopened.startswith("counting ")
+    return replace(end, awaited_steps=is_of_steps, awaited_range=named[1] if named else "")
 
 
 def _is_possible(name: str, value: object) -> bool:
@@ -128,7 +140,7 @@ class Part:
         end: PartEnd | None = self._read(self.path / END_FILE, PartEnd)
         if end is None and self.spool:
             end = self._read(self.spool / END_FILE, PartEnd)
-        return end
+        return end and _with_awaited(end)
 
     @cached_property
     def spool(self) -> Path | None:

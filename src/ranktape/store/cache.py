@@ -23,7 +23,7 @@ def cache_folder() -> Path:
     with contextlib.suppress(OSError):
         if folder.stat().st_uid != os.geteuid():
             folder = folder.with_name(f"ranktape-{os.geteuid()}")
-        if folder.stat().st_mode & 0o077:  # an earlier release made it
+        if folder.stat().st_mode & 0o077:  # as 0.1.0 left it; others could read the traces
             make_private(folder)
     return folder
 

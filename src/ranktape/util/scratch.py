@@ -23,7 +23,7 @@ if sys.platform != "win32":
     import fcntl
 
 _TEMPORARY_PREFIX = "ranktape-scratch."
-_ENDING = r"([0-9a-f]{8}\.)?[0-9a-f]{12}"  # earlier releases named no place
+_ENDING = r"[0-9a-f]{8}\.[0-9a-f]{12}"  # where it was made, and a random token
 _DRAFT_LIFETIME_S = 3600
 
 

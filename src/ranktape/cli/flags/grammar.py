@@ -15,18 +15,6 @@ from ranktape.cli.flags.words import split_words
 from ranktape.util import limits
 from ranktape.util.errors import RanktapeError
 
-# A prefix that was once unique goes on meaning these.
-_FIRST_FLAGS = (
-    "--output",
-    "--trace",
-    "--pytorch",
-    "--job-id",
-    "--force-overwrite",
-    "--env-var",
-    "--stats",
-    "--export",
-    "--finish-timeout",
-)
 _PASTED_DASHES = ("\u2010", "\u2011", "\u2013", "\u2014", "\u2212")  # as documents set them
 
 
@@ -202,9 +190,8 @@ class _Reader:
         matches = {
             flag for name, flag in self._known.items() if len(typed) > 2 and name.startswith(typed)
         }
-        first = {flag for flag in matches if flag.name in _FIRST_FLAGS}
-        if len(chosen := first if len(first) == 1 else matches) == 1:
-            return chosen.pop()
+        if len(matches) == 1:
+            return matches.pop()
         if matches:
             self._parser.error(
                 f"{typed} could be {', '.join(sorted(flag.name for flag in matches))}"

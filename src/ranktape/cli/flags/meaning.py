@@ -8,8 +8,7 @@ from dataclasses import replace
 
 from ranktape.cli.flags import values
 from ranktape.cli.flags.table import NOT_HONOURED
-from ranktape.record.metrics.request import MetricsRequest
-from ranktape.record.plan import Collecting, Plan, Trigger
+from ranktape.record.plan import Collecting, MetricsRequest, Plan, Trigger
 from ranktape.record.recorder import CudaOptions, Sources
 from ranktape.runformat.naming import OutputPattern
 

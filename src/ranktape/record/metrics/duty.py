@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 
 from ranktape.agent.recorder import Recorder, label, stack_label
-from ranktape.record.metrics.request import ASSIGNMENT_VARIABLE, Assignment
+from ranktape.record.metrics.sampler_process import ASSIGNMENT_VARIABLE, Assignment
 from ranktape.record.recorder import find_recorder
 
 

@@ -12,7 +12,8 @@ from ranktape.record.metrics.duty import Claims, begin_sampling
 from ranktape.record.metrics.gpus import Gpu, choose_gpus, list_gpus
 from ranktape.record.metrics.log import Failure, MetricsLog, explain
 from ranktape.record.metrics.probes import Probe
-from ranktape.record.metrics.request import HIGHEST_RATE_HZ, Assignment
+from ranktape.record.metrics.sampler_process import Assignment
+from ranktape.record.plan import HIGHEST_RATE_HZ
 
 _CLAIM_PERIOD_S = 1.0
 _FAILURES_BEFORE_GIVING_UP = 5

@@ -1,4 +1,4 @@
-"""What to sample and how often, and the supervisor's hold on a process that does it."""
+"""Starts and ends a sampler's process, and tells it what to sample."""
 
 import contextlib
 import json
@@ -11,16 +11,9 @@ from dataclasses import asdict, dataclass
 from ranktape.record.process_tree import start_helper
 from ranktape.startup import helper_variables
 
-HIGHEST_RATE_HZ = 10.0  # NVML's own values change no faster
 ASSIGNMENT_VARIABLE = "RANKTAPE_SAMPLER"
 
 _TIMEOUT_S = 2
-
-
-@dataclass(frozen=True)
-class MetricsRequest:
-    devices: tuple[str, ...]  # ("all",), ("cuda-visible",), or NVML's numbers and UUIDs
-    rate_hz: float = HIGHEST_RATE_HZ
 
 
 @dataclass(frozen=True)
