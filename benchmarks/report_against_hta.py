@@ -42,7 +42,7 @@ def main() -> int:
     share, peaks = peak / their_peak, (f"{it >> 20} MiB" for it in (peak, their_peak))
     verdicts = [
         timed("from cold", cold, 5),
-        timed("converted", warm, 30),
+        timed("converted", warm, 50),
         Verdict("peak memory", *peaks, f"{share:.2f} of it", "0.25", share <= 0.25),
     ]
     return show(f"{SPEC.ranks} traces, {size / 1e9:.2f} GB", "HTA", verdicts)

@@ -45,3 +45,8 @@ def split_by_process(rows: pa.Table) -> dict[int, pa.Table]:
     rows = rows.sort_by("process_id")
     owners = rows["process_id"].to_numpy()
     return {int(owners[own.start]): rows[own] for own in runs_of(owners)}
+
+
+def release_memory() -> None:
+    """Arrow keeps what it has freed, which NumPy and DuckDB cannot then use."""
+    pa.default_memory_pool().release_unused()

@@ -119,6 +119,7 @@ def answer(run: Run, request: Request, scope: Scope) -> Answer | None:
 def _nest(run: Run, report: str, sources: str) -> None:
     """Adds the table of containment.py that the report needs."""
     # Imported late: the other reports are done in less time than NumPy takes to load.
+    from ranktape.arrays.columns import release_memory
     from ranktape.compat.nsys import containment
 
     def spans(name: str, **fragments: str) -> containment.Spans:
@@ -138,7 +139,7 @@ def _nest(run: Run, report: str, sources: str) -> None:
         del ranges, launches
         # In DuckDB's hands it can go to the disk.
         run.sql("create or replace temp table family_tree as from nested; drop view nested")
-        containment.release_memory()
+        release_memory()
     else:
         ranges, launches = (
             spans("range_spans", columns="id"),

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ranktape.arrays.columns import release_memory
 from ranktape.arrays.grouping import IntArray
 from ranktape.arrays.keys import sum_by
 from ranktape.arrays.nesting import (
@@ -19,11 +20,6 @@ from ranktape.arrays.nesting import (
     shortest_parents,
 )
 from ranktape.util.times import NEVER
-
-
-def release_memory() -> None:
-    """Arrow keeps what it has freed, which NumPy and DuckDB cannot then use."""
-    pa.default_memory_pool().release_unused()
 
 
 class Spans(ThreadRanges):

@@ -31,7 +31,7 @@ class Spool:
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         """The rows in their order, as often as is asked. None may be appended afterwards."""
-        self.close()
+        self._files.close()
         if self._writer:
             with self._path.open("rb") as file:
                 yield from pa.ipc.open_stream(
@@ -45,4 +45,5 @@ class Spool:
         return self._held[0]
 
     def close(self) -> None:
+        self._held = []
         self._files.close()

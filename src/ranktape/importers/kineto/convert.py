@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ranktape.arrays.columns import for_each_distinct
+from ranktape.arrays.columns import for_each_distinct, release_memory
 from ranktape.importers.capture.sink import Sink
 from ranktape.importers.kineto import names
 from ranktape.importers.kineto.kinds import EventKind, kind_names
@@ -26,6 +26,8 @@ def convert_trace(path: Path, sink: Sink) -> None:
     with contextlib.closing(StagedEvents(sink)) as staged:
         for parsed in stream:
             staged.add(parsed)
+            del parsed  # or two blocks would be held at once
+        release_memory()
         unsupported = sum(
             count for (_, kind), count in staged.counts.items() if kind == EventKind.UNSUPPORTED
         )
@@ -37,6 +39,7 @@ def convert_trace(path: Path, sink: Sink) -> None:
             sink.write(
                 schema.METRICS, _by_query(schema.METRICS, events, placement.on_host(events), sink)
             )
+    release_memory()
     sink.sum_up()
     name_threads(staged, placement, sink)
     describe_job(stream, placement.main, devices, sink)

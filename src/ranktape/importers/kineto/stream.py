@@ -66,6 +66,7 @@ class EventStream:
             block = next(self._blocks, None)
             events, rest = self._parse_block(rest + (block or b""), is_last=block is None)
             yield events
+            del events
             if self._has_ended:
                 rest = self._skip_to_next_event(rest)
                 if rest is None:

@@ -7,6 +7,7 @@ from tempfile import mkdtemp
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ranktape.arrays.columns import release_memory
 from ranktape.model.compute.rules import Rules, load_rules
 from ranktape.model.operators import slices
 from ranktape.model.operators.attribute import Job, Tracer
@@ -83,4 +84,4 @@ def _create_views(run: Run, job: Job, folder: Path, prefix: str) -> None:
         )
         sql.unregister("found_nodes")
         sql.unregister("found_names")
-    pa.default_memory_pool().release_unused()
+    release_memory()
