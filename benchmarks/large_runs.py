@@ -27,8 +27,9 @@ Row = dict[str, Any]
 _BEGAN_NS = 1_790_000_000 * 10**9
 _MAIN, _AUTOGRAD = 4100, 4157
 _COMPUTE_STREAM, _NCCL_STREAM = 7, 20
-_LAYERS, _LAYERS_IN_A_BUCKET, _BUCKET_BYTES = 27, 7, 25 << 20
-_STEPS_IN_A_GROUP = 64  # about the rows that a batch of a tape gives
+LAYERS = 27  # about 2,400 events in a step
+_BUCKETS, _BUCKET_BYTES = 4, 25 << 20
+_EVENTS_IN_A_GROUP = 150_000  # about the rows that a batch of a tape gives
 _ALL_REDUCE = "ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevKernelArgsStorage<4096ul>)"
 _NORM = Operator(
     "aten::layer_norm",
@@ -115,12 +116,12 @@ def _backward(step: _Step, operator: Operator, number: int) -> None:
                 step.launch(operator.backward_kernel, operator.share * _NS_IN_A_SHARE * 1.1)
 
 
-def _lay_out() -> _Step:
+def _lay_out(layers: int) -> _Step:
     step, operators = _Step(), []
     with step.range("data", "DataLoader.next", 900_000):
         pass
     with step.range("module", "Transformer", detail="Transformer"):
-        for layer in range(_LAYERS):
+        for layer in range(layers):
             with step.range("module", path := f"Transformer.layers.{layer}", detail="Block"):
                 for name, class_name, operator in _BLOCK:
                     with step.range("module", f"{path}.{name}", detail=class_name):
@@ -131,7 +132,7 @@ def _lay_out() -> _Step:
         step.tid = _AUTOGRAD
         for number, operator in reversed(list(enumerate([*operators, LOSS]))):
             _backward(step, operator, number)
-            if number % (len(_BLOCK) * _LAYERS_IN_A_BUCKET) == 0 and operator is not LOSS:
+            if number % (len(_BLOCK) * -(-layers // _BUCKETS)) == 0 and operator is not LOSS:
                 with (
                     step.range("op", "c10d::allreduce_"),
                     step.range("collective", "all_reduce", 20_000, detail="nccl", domain="0"),
@@ -154,8 +155,8 @@ def _run_stream(ready: IntArray, lengths: IntArray) -> IntArray:
 
 
 class _Loop:
-    def __init__(self) -> None:
-        self.step = _lay_out()
+    def __init__(self, layers: int) -> None:
+        self.step = _lay_out(layers)
         self.now_ns = self.stepped_ns = _BEGAN_NS
         self._random = np.random.default_rng(0)
         self._ranges, self._work = (_columns(it) for it in (self.step.ranges, self.step.work))
@@ -286,15 +287,20 @@ def _small_tables(end_ns: int) -> dict[schema.Table, list[Row]]:
     }
 
 
-def write_large_run(path: Path, events: int) -> Path:
+def events_in_a_step(layers: int) -> int:
+    step = _lay_out(layers)
+    return len(step.ranges) + len(step.work)
+
+
+def write_large_run(path: Path, events: int, layers: int = LAYERS) -> Path:
     """`path` is the `NAME.ranktape` to make. `events` is rounded to whole steps."""
-    loop = _Loop()
-    count = max(round(events / (len(loop.step.ranges) + len(loop.step.work))), 1)
+    loop, count = _Loop(layers), max(round(events / events_in_a_step(layers)), 1)
+    in_a_group = max(_EVENTS_IN_A_GROUP // events_in_a_step(layers), 1)
     few: dict[schema.Table, list[pa.Table]] = {schema.COLLECTIVES: [], schema.STEPS: []}
     part = path / "parts" / "n0-000000000000"
     with contextlib.closing(SegmentWriter(part / "tables")) as writer:
-        for first in range(0, count, _STEPS_IN_A_GROUP):
-            steps = np.arange(first, min(first + _STEPS_IN_A_GROUP, count))
+        for first in range(0, count, in_a_group):
+            steps = np.arange(first, min(first + in_a_group, count))
             for table, rows in loop.tables(steps).items():
                 if table in few:
                     few[table].append(rows)

@@ -1,4 +1,4 @@
-"""Times each command on a long job of one rank, and on a tenth of it. Both runs are converted."""
+"""Times each command on a long job of one rank, and on a tenth of it. Both have only their events."""
 
 import argparse
 import json
@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from large_runs import write_large_run
 from stats_against_nsys import GIB, RANKTAPE
 from verdicts import Verdict, show
-from watching import add_folder_option, made_once, run_timed, working_folder
+from watching import add_folder_option, forget_summaries, made_once, run_timed, working_folder
 
 import ranktape
 
@@ -39,6 +39,7 @@ def commands(run: Path, out: Path) -> dict[str, list[object]]:
 
 
 def measure(name: str, run: Path) -> tuple[float, int]:
+    forget_summaries(run)
     with TemporaryDirectory(dir=run.parent) as folder:
         out = Path(folder)
         measured = run_timed([*RANKTAPE, *commands(run, out)[name]], out / "log")

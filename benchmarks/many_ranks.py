@@ -1,4 +1,4 @@
-"""Times `report` on a simulated job of 1,024 ranks and 100 million events, with one slow rank."""
+"""Times two reports on a simulated job of 1,024 ranks and 100 million events, one rank slow."""
 
 import argparse
 import json
@@ -8,7 +8,7 @@ from pathlib import Path
 from simulation import Fault, Spec, simulate, write_run_by_host
 from stats_against_nsys import GIB, RANKTAPE
 from verdicts import Verdict, show
-from watching import add_folder_option, made_once, run_timed, working_folder
+from watching import add_folder_option, forget_summaries, made_once, run_timed, working_folder
 
 import ranktape
 
@@ -27,16 +27,22 @@ def main() -> int:
         path, out = folder / f"ranks-{options.ranks}.ranktape", folder / "report.json"
         made_once(path, lambda draft: write_run_by_host(simulate(spec), draft))
         command = [*RANKTAPE, "report", path, "--memory-limit=2G", "--format=json", "-o", out]
-        seconds, peak = run_timed(command, folder / "log")
+        forget_summaries(path)
+        first_s, first_peak = run_timed(command, folder / "log")
+        first = json.loads(out.read_text())
+        second_s, second_peak = run_timed(command, folder / "log")
         report, events = json.loads(out.read_text()), count_events(path)
     found = [(it["ranks"], it["cause"]) for it in report["findings"]]
+    gain, times = first_s / second_s, (f"{seconds:.1f} s" for seconds in (second_s, first_s))
+    peaks = (f"{peak >> 20} MiB" for peak in (second_peak, first_peak))
     verdicts = [
         Verdict("culprit", str(found), "", "", f"{culprit}, data", found == [([culprit], "data")]),
-        Verdict("time", f"{seconds:.0f} s", "", f"{1e6 * seconds / events:.2f} µs each", "", True),
-        Verdict("peak memory", f"{peak >> 20} MiB", "", "", "2 GiB", peak < 2 * GIB),
+        Verdict("the same verdict", "", "", "", "", report["verdict"] == first["verdict"]),
+        Verdict("time", *times, f"{gain:.1f}x", "8x", gain >= 8),
+        Verdict("peak memory", *peaks, "", "2 GiB", max(first_peak, second_peak) < 2 * GIB),
     ]
     print(report["verdict"]["summary"])
-    return show(f"{options.ranks:,} ranks, {events:,} events", "", verdicts)
+    return show(f"{options.ranks:,} ranks, {events:,} events", "the first report", verdicts)
 
 
 def count_events(path: Path) -> int:

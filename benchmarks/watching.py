@@ -49,6 +49,12 @@ def made_once(path: Path, make: Callable[[Path], object]) -> None:
             Path(folder, path.name).rename(path)
 
 
+def forget_summaries(run: Path) -> None:
+    """The next command is then the run's first."""
+    for summaries in run.glob("parts/*/summaries"):
+        shutil.rmtree(summaries)
+
+
 def build_job(folder: Path, name: str = "nested_ranges", *flags: str) -> Path:
     include, program = str(files("nvidia.cu13") / "include"), folder / "job"
     source = HERE / f"{name}.c"

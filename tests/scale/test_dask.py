@@ -14,6 +14,7 @@ import pytest
 from simulation import Fault
 from support.commands import ROOT, ranktape, run, started, wait_until
 from support.peers import require_namespaces
+from support.runs import forget_summaries
 from support.storage import BUCKET, ObjectServer
 from support.verdicts import blamed, report_on, rounded, simulated
 
@@ -174,13 +175,14 @@ def test_a_worker_is_killed_half_way(dask, monkeypatch):
 
     _, path = simulated(ranks=16, ranks_per_host=4, steps=8, fault=Fault("gc", (11,)))
     ours = rounded(report_on(path))
+    forget_summaries()
     taken, real = [], cluster.Cluster.result
     monkeypatch.setattr(time_slices, "LOAD_PER_BATCH", 1)
     monkeypatch.setattr(cluster.Cluster, "result", result)
 
     theirs = report_on(path, scheduler=dask.address)
 
-    assert len(taken) == 16
+    assert len(taken) == 1 + 16  # the steps of all, and each rank's times
     assert blamed(theirs) == [("straggler", [11], "gc")]
     assert rounded(theirs) == ours
 

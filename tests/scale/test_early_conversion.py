@@ -1,8 +1,9 @@
-"""Converting a tape in instalments gives what converting it at once does."""
+"""Converting a tape in partial segments gives what converting it at once does."""
 
 import contextlib
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -13,6 +14,7 @@ from support.runs import codes, recording, rows, tapes, value
 from ranktape.importers.tape.files import find_tapes
 from ranktape.importers.tape.incremental import Follower
 from ranktape.importers.tape.partial_segments import PartialSegments
+from ranktape.model.breakdown.partial import summarise_ranges
 from ranktape.runformat.part import list_parts
 from ranktape.store.schema import TABLES
 
@@ -23,13 +25,15 @@ SPANNING = "start whole push outer ranges 40000 push inner numbered 9000 pop ran
 def catch_up(least_bytes=1):
     for part in list_parts(Path("run.ranktape").absolute()):
         for tape in find_tapes(part)[0]:
-            follower = Follower(PartialSegments(part), least_bytes)
+            follower = Follower(
+                PartialSegments(part), partial(summarise_ranges, part.path), least_bytes
+            )
             while follower.catch_up(tape):
                 pass
-    return instalments()
+    return partial_segments()
 
 
-def instalments():
+def partial_segments():
     return sorted(Path("run.ranktape").glob("parts/*/tables/.early/*/[0-9]*"))
 
 
@@ -107,7 +111,7 @@ def test_profile_converts_a_large_tape_on_idle_cores(emit):
         with contextlib.suppress(PermissionError):  # the other tests leave no core idle
             os.sched_setscheduler(child.pid, os.SCHED_OTHER, os.sched_param(0))
             os.setpriority(os.PRIO_PROCESS, child.pid, os.getpriority(os.PRIO_PROCESS, 0))
-        wait_until(instalments)
+        wait_until(partial_segments)
         job.communicate("\n")
 
     assert not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
@@ -117,7 +121,7 @@ def test_profile_converts_a_large_tape_on_idle_cores(emit):
 
 @pytest.mark.slow
 def test_a_run_of_format_2_opens_whole():
-    """It is format 1's `tapes`, converted in instalments and with tallies."""
+    """It is format 1's `tapes`, converted in partial segments and with tallies."""
     shutil.copytree(FIXTURES / "format-2" / "tables.ranktape", "run.ranktape")
     shutil.copytree(FIXTURES / "format-1" / "tapes.ranktape", "at-once.ranktape")
 

@@ -9,11 +9,12 @@ from pathlib import Path
 import pytest
 from simulation import Fault
 from support.commands import ROOT, ranktape, started, wait_for_death
-from support.runs import rows, tapes
+from support.runs import forget_summaries, rows, tapes
 from support.verdicts import blamed, report_on, rounded, simulated
 
 import ranktape as package
 from ranktape.importers import part
+from ranktape.model import processes
 from ranktape.model.breakdown import detail, time_slices
 from ranktape.parallel import Resources, Workers, mapping
 
@@ -24,7 +25,8 @@ POOL = {"workers": 2, "memory_limit": 2 * GIB}
 @pytest.fixture
 def small_lots(monkeypatch):
     monkeypatch.setattr(mapping, "_WORTH_A_POOL_S", 0)
-    monkeypatch.setattr(part, "_LOT_BYTES", 1)
+    monkeypatch.setattr(processes, "BYTES_PER_BATCH", 1)
+    monkeypatch.setattr(part, "_BATCH_BYTES", 1)
     monkeypatch.setattr(time_slices, "LOAD_PER_BATCH", 1000)
 
 
@@ -36,6 +38,7 @@ def test_a_pool_gives_the_same_report(small_lots, workers):
     pooled = report_on(path, **POOL | {"workers": workers})
 
     assert blamed(pooled) == [("straggler", [5], "data")]
+    forget_summaries()
     assert rounded(pooled) == rounded(report_on(path, workers=1))
 
 

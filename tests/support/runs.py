@@ -44,3 +44,9 @@ def recording(run="run", recorder=None):
         "RANKTAPE_OUTPUT": str(Path(f"{run}.ranktape").absolute()),
         "NVTX_INJECTION64_PATH": str(recorder or find_recorder()),
     }
+
+
+def forget_summaries(folder="."):
+    """So that the next reading of the runs and cached captures there starts from their events."""
+    for summaries in list(Path(folder).glob("**/summaries")):
+        shutil.rmtree(summaries)

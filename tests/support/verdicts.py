@@ -4,12 +4,11 @@ from pathlib import Path
 from simulation import Spec, simulate, write_kineto, write_run
 
 import ranktape
-from ranktape.analysis.analysis import Analysis
 
 
 def report_on(*inputs, **options):
     with ranktape.open(*inputs, **options) as run:
-        return Analysis(run).report()
+        return run.report()
 
 
 def simulated(name="run.ranktape", **spec):

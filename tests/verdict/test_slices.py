@@ -8,15 +8,16 @@ import pyarrow as pa
 import pytest
 from simulation import Fault, Noise
 from simulation.stored import rank_process, write_tables
+from support.runs import forget_summaries
 from support.verdicts import blamed, simulated
 
 import ranktape
 from ranktape.analysis.analysis import Analysis
+from ranktape.app.opening import open_for_analysis
 from ranktape.model.breakdown import gpu_memory, time_slices
-from ranktape.model.steps import markers
+from ranktape.model.operators import tables as operator_tables
 from ranktape.store import schema
 from ranktape.store.pushdown import narrowed, only_of
-from ranktape.store.schema import OPERATOR_TABLES
 
 TWO_CLOCKS = {"ranks": 2, "ranks_per_host": 1, "steps": 6}
 SLICES = 5
@@ -50,17 +51,19 @@ def checked_report(monkeypatch):
             return plans[-1]
 
         monkeypatch.setattr(time_slices, "plan_slices", plan_slices)
-        with ranktape.open(path) as run:
-            whole = (at_once := Analysis(run)).breakdown
-            assert not plans
-            load = min(map(time_slices.load_of, whole.processes.values()))
-            monkeypatch.setattr(time_slices, "LOAD_PER_BATCH", load / SLICES)
-            monkeypatch.setattr(gpu_memory, "LEVELS_PER_BATCH", 3)
+        with open_for_analysis([path]) as run:
+            whole, wanted = (at_once := Analysis(run)).breakdown, at_once.report()
+        assert not plans
+        forget_summaries()
+        load = min(map(time_slices.load_of, whole.processes.values()))
+        monkeypatch.setattr(time_slices, "LOAD_PER_BATCH", load / SLICES)
+        monkeypatch.setattr(gpu_memory, "LEVELS_PER_BATCH", 3)
+        with open_for_analysis([path]) as run:
             sliced = (in_slices := Analysis(run)).breakdown
             assert len(plans) == len(whole.tracks)
             assert min(map(len, plans)) >= SLICES
             assert_same(sliced, whole)
-            assert_same(report := in_slices.report(), at_once.report())
+            assert_same(report := in_slices.report(), wanted)
             return report
 
     return check
@@ -115,7 +118,8 @@ def test_the_phases_of_steps_that_a_name_marks(monkeypatch):
             return run.sql("from steps order by step").to_pylist()
 
     whole = steps()
-    monkeypatch.setattr(markers, "RANGES_PER_BATCH", 60)
+    forget_summaries()
+    monkeypatch.setattr(time_slices, "LOAD_PER_BATCH", 200)
 
     assert steps() == whole
     assert all(it["backward_ns"] > 0 for it in whole[1:])
@@ -143,7 +147,7 @@ def test_a_query_on_some_processes_opens_no_other_hosts_files():
     with ranktape.open(path) as run:
         [(owners,)] = run.sql("select list(process_id) from processes where rank >= 2")
         wanted = run.sql("from kernels where rank >= 2 order by all").fetchall()
-        others = [it for it in run.origin.files if it.owners.isdisjoint(owners)]
+        others = [it for it in run.origin.event_files if it.owners.isdisjoint(owners)]
         for file in others:
             file.path.unlink()
 
@@ -151,18 +155,15 @@ def test_a_query_on_some_processes_opens_no_other_hosts_files():
         assert run.sql(only_of(run, "from kernels order by all", owners)).fetchall() == wanted != []
 
 
-def test_a_folder_with_a_tables_name_does_not_have_that_table_made():
+def test_neither_a_comment_nor_a_folders_name_has_a_table_made(monkeypatch):
     _, path = simulated("op_calls.ranktape", ranks=2)
     made = []
+    monkeypatch.setattr(operator_tables, "add_operator_tables", made.append)
 
     with ranktape.open(path) as run:
-        run.derive_on_demand(None, OPERATOR_TABLES)
-        for table in OPERATOR_TABLES:
-            run.sql(f"drop view {table.name}")
-        run.derive_on_demand(made.append, OPERATOR_TABLES)
-        [(owners,)] = run.sql("select list(process_id) from processes")
+        [(owners,)] = run.sql("select list(process_id) from processes -- é op_calls")
 
         assert run.sql(only_of(run, "from kernels", owners)).fetchone()
         assert not made
-        run.sql("from op_calls")
+        run.sql("select 'é' from OP_CALLS")
         assert made

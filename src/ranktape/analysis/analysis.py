@@ -40,7 +40,7 @@ class Analysis:
     @cached_property
     def breakdown(self) -> JobBreakdown:
         """Each rank's time by step and category, and the job's matched collectives."""
-        return _frugally(self.run, lambda: compute_breakdown(self.run, self.attempt))
+        return _with_spill_limit(self.run, lambda: compute_breakdown(self.run, self.attempt))
 
     @cached_property
     def matrix(self) -> StepMatrix | None:
@@ -111,7 +111,7 @@ class Analysis:
 
     @cached_property
     def _report(self) -> Report:
-        return _frugally(self.run, self._gather)
+        return _with_spill_limit(self.run, self._gather)
 
     def _gather(self) -> Report:
         run, attempt, breakdown, matrix = self.run, self.attempt, self.breakdown, self.matrix
@@ -139,10 +139,10 @@ def _first(compute: Compute | None, top: int) -> Compute | None:
     return {**compute, "operators": compute["operators"][:top]} if compute else None
 
 
-def _frugally(run: Run, work: Callable[[], Made]) -> Made:
+def _with_spill_limit(run: Run, work: Callable[[], Made]) -> Made:
     """The run's own limit comes back afterwards, for whatever its owner asks next."""
     [(limit,)] = run.sql("select current_setting('memory_limit')")
     try:
-        return run.frugally(work)
+        return run.with_spill_limit(work)
     finally:
         run.sql(f"set memory_limit = '{limit}'")

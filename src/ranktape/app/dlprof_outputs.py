@@ -147,11 +147,11 @@ class Outputs:
                 WRITERS[format_](MAKERS[report](profile), out)
 
         if files:
-            profile.run.frugally(lambda: prepare(profile))
+            profile.run.with_spill_limit(lambda: prepare(profile))
         for (report, format_), path in files.items():
             progress.begin(f"Writing {path.name}", 0)
             with self._attempt(path):
-                profile.run.frugally(functools.partial(write, report, format_, path))
+                profile.run.with_spill_limit(functools.partial(write, report, format_, path))
 
     def _write_events(self, profile: "Profile") -> None:
         from ranktape.analysis.curves import step_curves

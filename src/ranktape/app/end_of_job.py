@@ -22,6 +22,8 @@ from ranktape.util.scratch import temporary_folder
 if TYPE_CHECKING:
     from ranktape.analysis.analysis import Analysis
 
+_WORTH_SUMMARISING_BYTES = 16 << 20  # of tapes; less takes the reporter no longer than our start
+
 
 class TraceLost(RanktapeError):
     pass
@@ -57,8 +59,21 @@ def _convert(part: Part) -> None:
     is_quiet = part.facts and part.facts.identity.rank and is_one_of_many(part.facts.identity)
     with ShownProgress(sys.stderr) as shown, temporary_folder() as scratch:
         progress = Progress() if is_quiet else shown
-        progress.begin("Converting tapes", unconverted_bytes(part))
+        progress.begin("Converting tapes", size := unconverted_bytes(part))
         load_part(part, scratch, progress, live=False)
+    if size >= _WORTH_SUMMARISING_BYTES and not unconverted_bytes(part):
+        _summarise(part)
+
+
+def _summarise(part: Part) -> None:
+    """Spares the reporter this rank's events. Whatever fails here, it meets again and explains."""
+    from ranktape.importers.inputs import InputSet
+    from ranktape.model.opening import store_process_summaries
+    from ranktape.util.progress import Progress
+
+    with contextlib.suppress(OSError, RanktapeError):
+        loaded = InputSet([part], Progress())
+        store_process_summaries(loaded.open(loaded.job_of(part.path)))
 
 
 def _report(recording: Recording, part: Part, prints: bool) -> None:

@@ -25,8 +25,8 @@ def write_export(path: Path, type_: str, run: "Run", progress: Progress, lazy: b
     if type_ == "sqlite":
         from ranktape.compat.nsys.sqlite.export import write_sqlite
 
-        run.frugally(lambda: write_sqlite(run, path, lazy))
+        run.with_spill_limit(lambda: write_sqlite(run, path, lazy))
     else:
         from ranktape.render.perfetto.export import write_perfetto
 
-        run.frugally(lambda: write_perfetto(run, path))
+        run.with_spill_limit(lambda: write_perfetto(run, path))

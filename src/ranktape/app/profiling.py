@@ -1,6 +1,7 @@
 """Runs a job under the recorder, and decides what is said and made when it stalls or ends."""
 
 import contextlib
+import functools
 import os
 import shlex
 import signal
@@ -68,9 +69,12 @@ def _follow(recording: Recording) -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     if goes_on():
         from ranktape.importers.tape.incremental import follow
+        from ranktape.model.breakdown.partial import summarise_ranges
 
-        with contextlib.suppress(OSError):  # the end of the job meets it again, and says so
-            follow(Part(recording.part), goes_on)
+        # The end of the job meets any failure again, and says so.
+        with contextlib.suppress(OSError, RanktapeError):
+            summarise = functools.partial(summarise_ranges, recording.part)
+            follow(Part(recording.part), goes_on, summarise)
 
 
 def _is_reporter() -> bool:

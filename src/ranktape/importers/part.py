@@ -21,7 +21,7 @@ from ranktape.store.segments import Segment, SegmentWriter, list_segments
 from ranktape.util.errors import RanktapeError
 from ranktape.util.progress import Progress
 
-_LOT_BYTES = 64 << 20
+_BATCH_BYTES = 64 << 20
 _BYTES_IN_A_SECOND = 80 << 20
 
 
@@ -48,34 +48,34 @@ class _TapeBatch:
 
 def convert_in_parallel(parts: list[Part], progress: Progress, workers: Workers) -> None:
     """Does ahead of `load_part` what others can. That then finds out whatever went wrong."""
-    lots = [lot for part in parts for lot in _lots_of(part)]
-    seconds = sum(tape_batch.size for tape_batch in lots) / _BYTES_IN_A_SECOND
-    if workers.would_share(len(lots), seconds):
-        for size in workers.map(_convert_lot, lots, len(lots), seconds, here=lambda _: 0):
+    batches = [batch for part in parts for batch in _batches_of(part)]
+    seconds = sum(tape_batch.size for tape_batch in batches) / _BYTES_IN_A_SECOND
+    if workers.would_share(len(batches), seconds):
+        for size in workers.map(_convert_batch, batches, len(batches), seconds, here=lambda _: 0):
             progress.advance(size)
 
 
-def _lots_of(part: Part) -> list[_TapeBatch]:
+def _batches_of(part: Part) -> list[_TapeBatch]:
     try:
         tapes, _ = find_tapes(part)
         listed = [list_segments(folder) for folder in _table_folders(part)]
     except OSError:
         return []
-    lots: list[_TapeBatch] = []
+    batches: list[_TapeBatch] = []
     for tape in _outstanding(tapes, [segment for found, _, _ in listed for segment in found]):
         if not tape.alive:
-            if not lots or lots[-1].size >= _LOT_BYTES:
-                lots.append(_TapeBatch(part.path.absolute(), [], listed[0][2] + len(lots)))
-            lots[-1].tapes.append(replace(tape, path=tape.path.absolute()))
-    return lots
+            if not batches or batches[-1].size >= _BATCH_BYTES:
+                batches.append(_TapeBatch(part.path.absolute(), [], listed[0][2] + len(batches)))
+            batches[-1].tapes.append(replace(tape, path=tape.path.absolute()))
+    return batches
 
 
-def _convert_lot(lot: _TapeBatch) -> int:
-    if not lot.part.is_dir():
-        raise OutOfReach(f"a worker cannot read {lot.part}")
+def _convert_batch(batch: _TapeBatch) -> int:
+    if not batch.part.is_dir():
+        raise OutOfReach(f"a worker cannot read {batch.part}")
     with contextlib.suppress(OSError, TapeVanished):
-        _convert(Part(lot.part), lot.tapes, lot.part / "tables", lot.number, Progress())
-        return lot.size
+        _convert(Part(batch.part), batch.tapes, batch.part / "tables", batch.number, Progress())
+        return batch.size
     return 0
 
 

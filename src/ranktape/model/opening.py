@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from ranktape.store.run import Run
 from ranktape.store.schema import COLLECTIVES, EVENT_COUNTS, STEP_BOUNDS
-from ranktape.store.summaries import digest
+from ranktape.store.summaries import Summaries, digest
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -65,6 +65,15 @@ def with_steps(run: Run, key: object, find: "Callable[[Run], pa.Table]") -> Run:
     name = f"steps-{digest(run.model_key, key)}"
     steps = run.summaries.file(name, lambda file: write_table(found(), file))
     return run.borrowed(run.origin.with_derived(STEP_BOUNDS, steps))
+
+
+def store_process_summaries(events: Run) -> None:
+    """For a node that has only some of the job's ranks. It closes `events`."""
+    from ranktape.model.breakdown.job import summarise_ranks
+
+    events.summaries = Summaries(None, "job", events.scratch)  # of no use to the whole job
+    with with_model(events) as run:
+        summarise_ranks(run)
 
 
 def _has_several_clocks(run: Run) -> bool:

@@ -55,7 +55,7 @@ class DerivedTables:
     def write_steps(self, step_range: str | None, file: BinaryIO) -> None:
         found = {owner: own.steps for owner, own in self._summaries().items() if own.steps}
         with self._run.on_own_clocks() as run:
-            write_table(run.frugally(lambda: find_job_steps(run, found, step_range)), file)
+            write_table(run.with_spill_limit(lambda: find_job_steps(run, found, step_range)), file)
 
     def _summaries(self) -> dict[int, ProcessSummary]:
         """By process id, without the collectives, which may be millions."""
@@ -127,4 +127,4 @@ def _summarise(task: tuple[ProcessSubset, set[int]], threads: int = 1) -> dict[i
         return summaries
 
     with subset.opened(threads) as run:
-        return run.frugally(lambda: read(run))
+        return run.with_spill_limit(lambda: read(run))

@@ -7,7 +7,7 @@ from ranktape.util.errors import RanktapeError
 
 DEFAULT_OUTPUT = "report%n"
 LONGEST_RANGE_NAME, LONGEST_DOMAIN = 1023, 255
-INSTALMENT_BYTES = 32 << 20  # of a tape, which are converted while the job goes on
+PARTIAL_SEGMENT_BYTES = 32 << 20  # of a tape, which are converted while the job goes on
 HIGHEST_RATE_HZ = 10.0  # NVML's own values change no faster
 
 

@@ -16,7 +16,7 @@ from ranktape.record.collection import Collection, Recording, Say
 from ranktape.record.control import Control
 from ranktape.record.forked_call import Background
 from ranktape.record.job import ENDING_SIGNALS
-from ranktape.record.plan import DEFAULT_OUTPUT, INSTALMENT_BYTES, Collecting, Plan
+from ranktape.record.plan import DEFAULT_OUTPUT, PARTIAL_SEGMENT_BYTES, Collecting, Plan
 from ranktape.record.recorder import has_gpu_driver
 from ranktape.record.rescue import Inbox
 from ranktape.record.room import MIN_BYTES
@@ -210,7 +210,7 @@ class Session:
                 self.mailbox.facts.shared_folder = str(run)
 
     def _start_follower(self, collection: Collection) -> None:
-        is_large = self.control and self.control.page.used_bytes >= INSTALMENT_BYTES
+        is_large = self.control and self.control.page.used_bytes >= PARTIAL_SEGMENT_BYTES
         if self._follow and is_large and not self._follower and not collection.options.keep_s:
             with contextlib.suppress(OSError):
                 self._follower = Background(partial(self._follow, self._recording(collection)))

@@ -24,7 +24,7 @@ from ranktape.util.scratch import Scratch
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_FRUGAL_MB, _FRUGAL_MB_PER_THREAD = 320, 64
+_SPILL_LIMIT_MB, _SPILL_LIMIT_MB_PER_THREAD = 320, 64
 # The columns of `processes` that a job's summaries depend on.
 _PLACING = (
     "process_id",
@@ -183,16 +183,16 @@ class Run:
             relation = self._connection.sql(query)
         return dict(zip(relation.columns, map(str, relation.types), strict=True))
 
-    def frugally(self, work: Callable[[], Made]) -> Made:
+    def with_spill_limit(self, work: Callable[[], Made]) -> Made:
         """Has large queries spill to the disk. Some cannot, and are then given the memory."""
         [(threads,)] = self.sql("select current_setting('threads')")
         most = self.workers.resources.query_bytes
-        frugal = (_FRUGAL_MB + threads * _FRUGAL_MB_PER_THREAD) * 10**6
-        self.limit_memory(frugal)
+        limit = (_SPILL_LIMIT_MB + threads * _SPILL_LIMIT_MB_PER_THREAD) * 10**6
+        self.limit_memory(limit)
         try:
             return work()
         except QueryLacksRoom:
-            if most and most < frugal:
+            if most and most < limit:
                 raise
         self.limit_memory(None)
         return work()

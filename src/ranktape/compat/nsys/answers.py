@@ -98,7 +98,7 @@ def answer(run: Run, request: Request, scope: Scope) -> Answer | None:
         range_id="0" if kind.name == "nvtx_kern_sum" else _range_id(run),
     )
     if uses_nvtx and not is_nvtx_summary:
-        run.frugally(lambda: _nest(run, kind.name, sources))
+        run.with_spill_limit(lambda: _nest(run, kind.name, sources))
     query = _query(kind.name, sources=sources, id_mask=ID_MASK, **request.numbers)
     if kind.counted_as:
         # A range is labelled after grouping, which takes a quarter off the time.

@@ -20,7 +20,7 @@ from ranktape.importers.tape.gpu_work import gpu_tables
 from ranktape.importers.tape.joins import complete_deferred, joining
 from ranktape.importers.tape.keeping import keep_newest
 from ranktape.importers.tape.loop_ranges import loop_ranges_of, step_sources
-from ranktape.importers.tape.partial_segments import PartialSegment, PartialSegments, Tally
+from ranktape.importers.tape.partial_segments import ChunkFacts, PartialSegment, PartialSegments
 from ranktape.importers.tape.pieces import Pieces
 from ranktape.importers.tape.range_totals import write_tallies
 from ranktape.importers.tape.slots import Slots
@@ -44,11 +44,11 @@ def convert_tapes(
     files: list[TapeFile],
     writer: TableWriter,
     progress: Progress,
-    instalments: PartialSegments | None = None,
+    partial_segments: PartialSegments | None = None,
 ) -> tuple[dict[str, Source], list[Recorded]]:
     with ThreadPoolExecutor(max_workers=1) as background:
         conversion = Conversion(writer, background)
-        for chunks in conversion.batches(files, progress, instalments):
+        for chunks in conversion.batches(files, progress, partial_segments):
             conversion.add(Slots(chunks))
         conversion.finish()
     tapes = conversion.tapes
@@ -83,7 +83,7 @@ class Conversion:
         return list(self._by_id.values())
 
     def batches(
-        self, files: list[TapeFile], progress: Progress, instalments: PartialSegments | None
+        self, files: list[TapeFile], progress: Progress, partial_segments: PartialSegments | None
     ) -> Iterator[list[tuple[Tape, Chunk]]]:
         chunks: list[tuple[Tape, Chunk]] = []
         size = 0
@@ -99,8 +99,8 @@ class Conversion:
                 if self._by_id.setdefault(tape.process.process_id, tape) is not tape:
                     tape.index = ChunkIndex()  # a second copy, under another name
                 unreported, done = source.size, set()
-                if instalments and tape.index.chunks and not tape.windows.horizon_ns:
-                    done = self._take_over(tape, instalments.read(source))
+                if partial_segments and tape.index.chunks and not tape.windows.horizon_ns:
+                    done = self._adopt(tape, partial_segments.read(source))
                 for chunk in tape.read(file, Role.EVENTS, done):
                     chunks.append((tape, chunk))
                     size += chunk.header.size
@@ -114,40 +114,44 @@ class Conversion:
         if chunks:
             yield chunks
 
-    def _take_over(self, tape: Tape, instalments: Iterable[PartialSegment]) -> set[int]:
+    def _adopt(self, tape: Tape, partial_segments: Iterable[PartialSegment]) -> set[int]:
         """Returns the sequence numbers of the chunks that they hold."""
         done: set[int] = set()
         last = None
         self._await_writing()
-        for last in instalments:
+        for last in partial_segments:
             try:
                 self._writer.adopt(last.tables)
             except FileNotFoundError:
                 raise TapeVanished from None
-            done.update(last.tally.sequences)
-            tape.problems.update(last.tally.problems)
-            tape.process.last_seen_ns = max(tape.process.last_seen_ns, last.tally.last_seen_ns)
-            self._has_nccl |= last.tally.has_nccl
+            done.update(last.chunks.sequences)
+            tape.problems.update(last.chunks.problems)
+            tape.process.last_seen_ns = max(tape.process.last_seen_ns, last.chunks.last_seen_ns)
+            self._has_nccl |= last.chunks.has_nccl
             self._threads.append(last.carried["threads"])
             self._loop_ranges.append(last.carried["loop_ranges"])
         if last:
             self._pieces.resume(last.carried["waiting"])
         return done
 
-    def go_on_from(self, tape: Tape, waiting: pa.Table) -> None:
-        """Begins an instalment."""
+    def begin_partial(self, tape: Tape, waiting: pa.Table) -> None:
+        """Begins a partial segment."""
         self._by_id[tape.process.process_id] = tape
         self._pieces.resume(waiting)
 
-    def pause(self, tape: Tape, sequences: list[int]) -> PartialSegment:
-        """Ends one."""
+    def end_partial(self, tape: Tape, sequences: list[int]) -> PartialSegment:
+        """Writes what is left of a partial segment, and gives what the next one needs."""
         if self._joined:
             self._write_joined()
         self._await_writing()
         write_tallies(self._writer, self._ranges_written)
         carried = {"waiting": self._pieces.waiting, "threads": pa.concat_tables(self._threads)}
-        tally = Tally(sequences, dict(tape.problems), tape.process.last_seen_ns, self._has_nccl)
-        return PartialSegment(tally, carried | {"loop_ranges": pa.concat_tables(self._loop_ranges)})
+        chunks = ChunkFacts(
+            sequences, dict(tape.problems), tape.process.last_seen_ns, self._has_nccl
+        )
+        return PartialSegment(
+            chunks, carried | {"loop_ranges": pa.concat_tables(self._loop_ranges)}
+        )
 
     def add(self, slots: Slots) -> None:
         batch = Batch(slots)

@@ -22,7 +22,7 @@ _VERSION = 2  # one of another is converted again
 
 
 @dataclass
-class Tally:
+class ChunkFacts:
     sequences: list[int]  # of its chunks
     problems: dict[str, int]
     last_seen_ns: int
@@ -31,7 +31,7 @@ class Tally:
 
 @dataclass
 class PartialSegment:
-    tally: Tally
+    chunks: ChunkFacts
     carried: dict[str, pa.Table]  # what the end of the conversion needs of it
     tables: dict[str, Path] = field(default_factory=dict)
 
@@ -49,10 +49,10 @@ class PartialSegments:
                 if manifest["version"] != _VERSION or not are_all_sound(folder, manifest):
                     return
                 carried = {it: _read(folder / f"{it}.arrow") for it in manifest["carried"]}
-                tally = Tally(**manifest["tally"])
+                chunks = ChunkFacts(**manifest["tally"])
             except (OSError, ValueError, KeyError, TypeError, AttributeError, pa.ArrowException):
                 return
-            yield PartialSegment(tally, carried, tables)
+            yield PartialSegment(chunks, carried, tables)
 
     def _folders(self, tape: TapeFile) -> Iterator[Path]:
         number = 0
@@ -63,12 +63,13 @@ class PartialSegments:
     def begin(self, tape: TapeFile) -> StagingDir:
         return StagingDir(self._root / tape.name)
 
-    def add(self, draft: StagingDir, number: int, instalment: PartialSegment) -> None:
-        for name, rows in instalment.carried.items():
+    def add(self, draft: StagingDir, number: int, segment: PartialSegment) -> Path:
+        for name, rows in segment.carried.items():
             with (draft.path / f"{name}.arrow").open("xb") as file:
                 feather.write_feather(rows, file, "zstd")
-        facts = {"tally": asdict(instalment.tally), "carried": list(instalment.carried)}
+        facts = {"tally": asdict(segment.chunks), "carried": list(segment.carried)}
         draft.publish(f"{number:06}", {"version": _VERSION, **facts})
+        return draft.path.with_name(f"{number:06}")
 
     def remove(self, tape_name: str) -> None:
         shutil.rmtree(self._root / tape_name, ignore_errors=True)

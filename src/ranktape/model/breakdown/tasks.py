@@ -45,7 +45,9 @@ class ProcessBreakdown:
 
 def run_task(task: BreakdownTask, threads: int = 1) -> dict[int, ProcessBreakdown]:
     with task.subset.opened(threads) as run:
-        found = run.frugally(lambda: _summarise(*_on_landmarks_if_enough(run, task.processes)))
+        found = run.with_spill_limit(
+            lambda: _summarise(*_on_landmarks_if_enough(run, task.processes))
+        )
     pa.default_memory_pool().release_unused()
     return found
 

@@ -52,7 +52,7 @@ def _rows(run: Run, line: str, query: str) -> Iterator[str] | None:
         first = next(rows, None)
         return None if first is None else itertools.chain([first], rows)
 
-    return run.frugally(start)
+    return run.with_spill_limit(start)
 
 
 def _separated_row(cells: list[Cells], separator: str, on_terminal: bool) -> str:
@@ -97,7 +97,7 @@ def _aligned(run: Run, answer: Answer, cells: list[Cells], style: Style) -> Iter
         for index, each in shown.items()
     ]
     store = f"create or replace temp table cells as select {', '.join(texts)} from ({answer.query})"
-    run.frugally(lambda: run.sql(store))
+    run.with_spill_limit(lambda: run.sql(store))
     [longest] = run.sql("select max(length(columns(*))) from cells")
     if longest[0] is None:
         return None
