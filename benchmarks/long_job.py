@@ -1,4 +1,4 @@
-"""Times each command on a long job of one rank, and on a tenth of it. Both have only their events."""
+"""Times each command on a long job of one rank, and on a tenth of it, from their events."""
 
 import argparse
 import json

@@ -35,7 +35,7 @@ _LONGEST = (
 # These only compute, so a busy machine cannot change what they find.
 _UNTIMED = (
     *("captures/", "compute/", "export/", "operators/", "output/", "stats/", "store/"),
-    *("faults/", "fuzz/", "golden/"),
+    *("faults/", "fuzz/", "golden/", "model/"),
     *("gpu/test_replay", "verdict/test_published", "verdict/test_simulated_jobs"),
 )
 

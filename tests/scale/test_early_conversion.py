@@ -14,6 +14,7 @@ from support.runs import codes, recording, rows, tapes, value
 from ranktape.importers.tape.files import find_tapes
 from ranktape.importers.tape.incremental import Follower
 from ranktape.importers.tape.partial_segments import PartialSegments
+from ranktape.model.breakdown import job
 from ranktape.model.breakdown.partial import summarise_ranges
 from ranktape.runformat.part import list_parts
 from ranktape.store.schema import TABLES
@@ -127,3 +128,19 @@ def test_a_run_of_format_2_opens_whole():
 
     assert rows("select count(*), count(end_ns) from ranges") == [(1634, 1634)]
     assert everything("run") == everything("at-once")
+
+
+def test_the_end_reads_no_file_of_ranges_that_was_summarised_while_the_job_ran(monkeypatch):
+    for name in ("run", "at-once"):
+        shutil.copytree(FIXTURES / "format-1" / "tapes.ranktape", f"{name}.ranktape")
+    wanted, read = rows("from step_times order by all", "at-once"), []
+
+    def run_task(task, real=job.run_task, **options):
+        read.extend(file.path.name for file in task.subset.sizes if file.table == "ranges")
+        return real(task, **options)
+
+    monkeypatch.setattr(job, "run_task", run_task)
+
+    assert len(catch_up()) > 2
+    assert rows("from step_times order by all") == wanted
+    assert read == ["ranges.parquet"] * 2
