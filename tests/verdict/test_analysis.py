@@ -1,6 +1,7 @@
 """One analysis is behind every output."""
 
 import json
+import re
 import types
 import typing
 from collections.abc import Mapping
@@ -19,7 +20,9 @@ from ranktape.analysis.page.contents import gather_contents
 from ranktape.analysis.report import Report
 from ranktape.app.opening import open_for_analysis
 from ranktape.cli.main import main
+from ranktape.store.run import Run
 
+SCAN = r"(from|join) (ranges|kernels|memops|metrics|samples|collectives|tallied_ranges|read_parq)"
 TOY_DETECTOR = """
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.kinds import FindingKind, Tone
@@ -159,3 +162,24 @@ def test_a_new_kind_of_finding_shows_in_every_output(monkeypatch, capsys):
     [place] = [place for place in shown["places"] if place["id"] == shown["links"]["findings"][0]]
     assert place["ranks"] == [1]
     assert place["title"].startswith(f"A typical slow step (no. {report['steps']['first'] + 2},")
+
+
+def test_a_second_report_and_page_read_no_events(monkeypatch):
+    path, queries = simulated(fault=Fault("data", (2,)), gpu_metrics=True, ranks_per_host=2)[1], []
+
+    def sql(run, query, parameters=None, real=Run.sql):
+        queries.append(re.sub(r"--.*", "", query))
+        return real(run, query, parameters)
+
+    def page_and_scans():
+        queries.clear()
+        with open_for_analysis([path]) as run:
+            page = gather_contents(Analysis(run))
+        return page, [query for query in queries if re.search(SCAN, query)]
+
+    monkeypatch.setattr(Run, "sql", sql)
+    (first, first_scans), (second, second_scans) = page_and_scans(), page_and_scans()
+
+    assert first_scans
+    assert second_scans == []
+    assert second == first

@@ -134,7 +134,7 @@ def test_a_narrowed_query_keeps_just_the_rows_of_its_time_on_a_moved_clock(overl
         [(owner,)] = run.sql("select process_id from processes where clock_drift_ppm <> 0")
         own = f"from ranges where process_id = {owner}"
         [([first, last],)] = run.sql(f"select quantile_disc(start_ns, [0.4, 0.7]) {own}")
-        found = run.sql(narrowed(run, query, owner, first, last, overlapping)).fetchall()
+        found = run.sql(narrowed(run, query, [owner], first, last, overlapping)).fetchall()
         since = f"{'end_ns' if overlapping else 'start_ns'} >= {first}"
         wanted = run.sql(f"select range_id {own} and {since} and start_ns < {last} order by all")
 

@@ -11,7 +11,7 @@ from support.verdicts import simulated
 import ranktape
 from ranktape.analysis.analysis import Analysis
 from ranktape.analysis.findings import Finding
-from ranktape.analysis.timeline import index, lanes
+from ranktape.analysis.timeline import index, subtracks
 from ranktape.analysis.timeline import timeline as timelines
 from ranktape.analysis.timeline.catalog import Group
 from ranktape.analysis.timeline.places import find_places
@@ -45,7 +45,7 @@ def test_any_window_has_what_the_tables_have(seed, monkeypatch):
 
         def drawn(*window):
             rows = timeline.rows({owner: None}, *window)
-            return rows[np.isin(rows["lane"] >> 8, [it.number for it in tracks])]
+            return rows[np.isin(rows["subtrack"] >> 8, [it.number for it in tracks])]
 
         events = ranges + kernels
         for pixels in (1, 30, 1000):
@@ -60,7 +60,7 @@ def test_any_window_has_what_the_tables_have(seed, monkeypatch):
             rows = drawn(start, end, 10**9)
             touching = [it for it in events if it["start"] <= end and it["end"] >= start]
             assert sorted(rows["end"] - timeline.origin_ns) == sorted(it["end"] for it in touching)
-            follows = rows["lane"][1:] == rows["lane"][:-1]
+            follows = rows["subtrack"][1:] == rows["subtrack"][:-1]
             assert (rows["start"][1:] >= rows["end"][:-1])[follows].all()
         assert [it.depths for it in tracks] == [5, 2]
 
@@ -71,7 +71,7 @@ def test_a_frame_goes_on_only_while_its_callers_do():
     names = np.array([ord(frame) for stack in stacks for frame in stack])
     starts = np.repeat(np.arange(5), [len(it) for it in stacks])
 
-    is_first, ends = lanes.flames(np.zeros_like(names), depths, names, starts, starts + 1)
+    is_first, ends = subtracks.flames(np.zeros_like(names), depths, names, starts, starts + 1)
 
     runs = zip(map(chr, names[is_first]), starts[is_first], ends, strict=True)
     assert list(runs) == [("a", 0, 2), ("b", 0, 2), ("c", 2, 5), ("b", 2, 3), ("b", 4, 5)]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from ranktape.store import database, schema
 from ranktape.store.layout import Rows
 from ranktape.store.run import Run
+from ranktape.util.queries import Row
 from ranktape.util.times import NEVER
 
 if TYPE_CHECKING:
@@ -32,16 +33,21 @@ def only_of(run: Run, query: str, process_ids: Collection[int]) -> str:
 
 
 def narrowed(
-    run: Run, query: str, process_id: int, first_ns: int, last_ns: int, overlapping: bool = False
+    run: Run,
+    query: str,
+    process_ids: Collection[int],
+    first_ns: int,
+    last_ns: int,
+    overlapping: bool = False,
 ) -> str:
-    """Like `only_of`, for one process's rows with `first_ns <= start_ns < last_ns`.
+    """Like `only_of`, for the rows with `first_ns <= start_ns < last_ns`.
 
     `overlapping` adds those still under way.
     """
-    [clock] = _clocks(run, [process_id])
-    drift = (clock["clock_drift_ppm"] or 0) / 1e6
+    clocks = _clocks(run, process_ids)
 
-    def stored(time_ns: int, side: int) -> int:
+    def stored(clock: Row, time_ns: int, side: int) -> int:
+        drift = (clock["clock_drift_ppm"] or 0) / 1e6
         since_ns = time_ns - (clock["start_ns"] or 0)
         unmoved_ns = time_ns - clock["clock_offset_ns"] - round(since_ns * drift / (1 + drift))
         return int(max(-NEVER, min(unmoved_ns + side * _ROUNDING_NS, NEVER)))
@@ -52,8 +58,10 @@ def narrowed(
         return f"{since} and {start} < {last}"
 
     first, last = int(first_ns), int(last_ns)
-    roughly = between("rows.", stored(first, -1), stored(last, 1))
-    return _on_own_files(run, query, [clock], roughly, between("", first, last))
+    earliest = min((stored(clock, first, -1) for clock in clocks), default=first)
+    latest = max((stored(clock, last, 1) for clock in clocks), default=last)
+    roughly = between("rows.", earliest, latest)
+    return _on_own_files(run, query, clocks, roughly, between("", first, last))
 
 
 def _clocks(run: Run, process_ids: Collection[int]) -> Rows:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ranktape.analysis.timeline import lanes
+from ranktape.analysis.timeline import subtracks
 from ranktape.analysis.timeline.catalog import Group
 from ranktape.arrays.grouping import IntArray, largest_by
 from ranktape.model.collectives.calls import NAMES
@@ -96,12 +96,11 @@ class Fetcher:
         categories = [phase if phase in _COLOURED else "other" for phase in _PHASES]
 
         source = f"from ranges where {condition}"
-        if len(process_ids) == 1:
-            with self._lock:
-                events, source = (
-                    narrowed(self._run, it, process_ids[0], start_ns, end_ns, is_first)
-                    for it in (events, source)
-                )
+        with self._lock:
+            events, source = (
+                narrowed(self._run, query, process_ids, start_ns, end_ns, is_first)
+                for query in (events, source)
+            )
 
         def ask(name: str, also: str = "true", **more: object) -> pa.Table:
             return self._ask(timeline_query(name, condition=f"{condition} and {also}", **more))
@@ -116,7 +115,7 @@ class Fetcher:
             ask(
                 "phases", source=source, phase_ranges=ranges, labels=_PHASES, categories=categories
             ),
-            ask("samples", detailed, deepest=lanes.DEEPEST),
+            ask("samples", detailed, deepest=subtracks.DEEPEST),
             ask("metrics", detailed),
             end_ns,
         )

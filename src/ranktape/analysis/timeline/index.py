@@ -14,7 +14,7 @@ from ranktape.analysis.timeline.rows import (
     ROW,
     Rows,
     concatenated,
-    in_lanes,
+    in_subtracks,
     merged,
 )
 
@@ -49,7 +49,7 @@ class Index:
         order = np.argsort(rows["start"], kind="stable")
         for own in np.array_split(order, len(rows) // _CHUNK_ROWS + 1) if len(rows) else ():
             first, last = rows["start"][own[[0, -1]]].tolist()
-            chunk = rows.take(own[np.argsort(rows["lane"][own], kind="stable")])
+            chunk = rows.take(own[np.argsort(rows["subtrack"][own], kind="stable")])
             is_long = chunk["end"] - chunk["start"] > last - first
             self._long[process_id] = concatenated(
                 [self._long.get(process_id, NO_ROWS), chunk[is_long]]
@@ -89,5 +89,6 @@ class Index:
         rows = np.frombuffer(b"".join(pieces), ROW)
         is_seen = (rows["start"] <= end_ns) & (rows["end"] >= start_ns)
         return merged(
-            in_lanes(rows.compress(is_seen & np.isin(rows["lane"] >> DEPTH_BITS, tracks))), level
+            in_subtracks(rows.compress(is_seen & np.isin(rows["subtrack"] >> DEPTH_BITS, tracks))),
+            level,
         )

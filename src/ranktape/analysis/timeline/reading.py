@@ -1,4 +1,4 @@
-"""Turns what was fetched into rows, each in its lane."""
+"""Turns what was fetched into rows, each in its subtrack."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ranktape.analysis.timeline import lanes
+from ranktape.analysis.timeline import subtracks
 from ranktape.analysis.timeline.catalog import Catalog, TrackKey
 from ranktape.analysis.timeline.fetching import Fetched
 from ranktape.analysis.timeline.rows import DEPTH_BITS, ROW, Rows, concatenated
@@ -43,14 +43,14 @@ class Reader:
 
     def _phases(self, table: pa.Table) -> tuple[IntArray, Rows]:
         owners, rows = self._as_rows(table)
-        order = np.lexsort((rows["start"], rows["lane"]))
-        firsts, rows = lanes.joined(rows.take(order), _UNDRAWN_GAP_NS)
+        order = np.lexsort((rows["start"], rows["subtrack"]))
+        firsts, rows = subtracks.joined(rows.take(order), _UNDRAWN_GAP_NS)
         return owners[order[firsts]], rows
 
     def _samples(self, table: pa.Table) -> tuple[IntArray, Rows]:
         owners, rows = self._as_rows(table)
-        tracks, depths = np.divmod(rows["lane"].astype(np.int64), 1 << DEPTH_BITS)
-        is_first, ends = lanes.flames(tracks, depths, rows["name"], rows["start"], rows["end"])
+        tracks, depths = np.divmod(rows["subtrack"].astype(np.int64), 1 << DEPTH_BITS)
+        is_first, ends = subtracks.flames(tracks, depths, rows["name"], rows["start"], rows["end"])
         rows = rows[is_first]
         rows["end"] = ends
         rows["total"] = rows["peak"] = ends - rows["start"]
@@ -60,11 +60,11 @@ class Reader:
         """A value holds until the next."""
         owners, rows = self._as_rows(table)
         rows["total"] = rows["peak"] = table["value"].to_numpy().clip(-1e30, 1e30)
-        order = np.lexsort((rows["start"], rows["lane"]))
-        has_next = rows["lane"][order[1:]] == rows["lane"][order[:-1]]
+        order = np.lexsort((rows["start"], rows["subtrack"]))
+        has_next = rows["subtrack"][order[1:]] == rows["subtrack"][order[:-1]]
         rows["end"][order[:-1][has_next]] = rows["start"][order[1:][has_next]]
-        for row in distinct(rows["lane"])[0]:
-            track = self._catalog.tracks[rows["lane"][row] >> DEPTH_BITS]
+        for row in distinct(rows["subtrack"])[0]:
+            track = self._catalog.tracks[rows["subtrack"][row] >> DEPTH_BITS]
             track.label, track.unit = (table[it][row].as_py() or "" for it in ("name", "unit"))
         return owners, rows
 
@@ -82,7 +82,7 @@ class Reader:
         for group in np.flatnonzero(np.bincount(groups[is_telling])).tolist():
             self._catalog.tracks[tracks[group]].is_minor = False
         rows = np.empty(len(table), ROW)
-        rows["lane"] = np.array(tracks, np.int64)[groups] << DEPTH_BITS | numbers("depth")
+        rows["subtrack"] = np.array(tracks, np.int64)[groups] << DEPTH_BITS | numbers("depth")
         rows["name"] = self._name_numbers(table)
         rows["link"], rows["start"], rows["end"] = map(
             numbers, ("correlation_id", "start_ns", "end_ns")
@@ -112,7 +112,7 @@ class Reader:
         return found
 
     def _measure(self, rows: Rows) -> None:
-        tracks, depths = np.divmod(rows["lane"].astype(np.int64), 1 << DEPTH_BITS)
+        tracks, depths = np.divmod(rows["subtrack"].astype(np.int64), 1 << DEPTH_BITS)
         counts = np.bincount(tracks)
         deepest, peaks = largest_by(tracks, depths), largest_by(tracks, rows["peak"].copy())
         for number in np.flatnonzero(counts).tolist():
@@ -128,9 +128,11 @@ def _together(pieces: Iterable[tuple[IntArray, Rows]]) -> tuple[IntArray, Rows]:
 
 
 def _stack(rows: Rows, still_open: IntArray, cut_ns: int) -> IntArray:
-    """Sets the rows' depths. Gives the lane, start and end of what is open at the cut."""
-    every = np.hstack((still_open, [rows[it].astype(np.int64) for it in ("lane", "start", "end")]))
+    """Sets the rows' depths. Gives the subtrack, start and end of what is open at the cut."""
+    every = np.hstack(
+        (still_open, [rows[it].astype(np.int64) for it in ("subtrack", "start", "end")])
+    )
     depths = drawn_depths(*every)[still_open.shape[1] :]
-    rows["lane"] |= depths.clip(max=lanes.DEEPEST - 1).astype(np.uint32)
+    rows["subtrack"] |= depths.clip(max=subtracks.DEEPEST - 1).astype(np.uint32)
     kept: IntArray = every[:, every[2] > cut_ns]
     return kept

@@ -14,7 +14,7 @@ ROW = np.dtype(
     [
         ("start", "i8"),
         ("end", "i8"),
-        ("lane", "u4"),  # a track's number, and then the depth within it
+        ("subtrack", "u4"),  # a track's number, and then the depth within it
         ("name", "u4"),  # of the longest event
         ("count", "u4"),  # 0 for one that never ended
         ("link", "u4"),  # a correlation id
@@ -30,18 +30,18 @@ def concatenated(pieces: Iterable[Rows]) -> Rows:
     return np.concatenate([it.view(np.uint8) for it in (NO_ROWS, *pieces)]).view(ROW)
 
 
-def in_lanes(rows: Rows) -> Rows:
-    return rows.take(np.lexsort((rows["start"], rows["lane"])))
+def in_subtracks(rows: Rows) -> Rows:
+    return rows.take(np.lexsort((rows["start"], rows["subtrack"])))
 
 
 def merged(rows: Rows, level: int) -> Rows:
-    """Joins the rows, `in_lanes`, that are under 2**level ns and start in one such stretch."""
+    """Joins the rows, `in_subtracks`, that are under 2**level ns and start in one such stretch."""
     if len(rows) < 2:
         return rows
-    starts, lanes = rows["start"].copy(), rows["lane"]
+    starts, subtracks = rows["start"].copy(), rows["subtrack"]
     is_short, stretches = rows["end"] - starts < 1 << level, starts >> level
     follows = is_short[1:] & is_short[:-1] & (stretches[1:] == stretches[:-1])
-    is_first = np.append(True, ~follows | (lanes[1:] != lanes[:-1]))
+    is_first = np.append(True, ~follows | (subtracks[1:] != subtracks[:-1]))
     firsts = np.flatnonzero(is_first)
     if len(firsts) == len(rows):
         return rows
@@ -70,7 +70,7 @@ def encoded(rows: Rows, names: NDArray[Any], origin_ns: int) -> dict[str, str]:
         "start": (rows["start"] - origin_ns).astype("<f8"),
         "length": (rows["end"] - rows["start"]).astype("<f8"),
         "name": names.astype("<u4"),
-        **{it: rows[it].astype("<u4") for it in ("lane", "count", "link")},
+        **{it: rows[it].astype("<u4") for it in ("subtrack", "count", "link")},
         **{it: rows[it].astype("<f4") for it in ("total", "peak")},
     }
     return {name: base64.b64encode(it.tobytes()).decode() for name, it in columns.items()}

@@ -14,6 +14,7 @@ from ranktape.analysis.timeline.fetching import Fetcher, timeline_query
 from ranktape.analysis.timeline.index import Index
 from ranktape.analysis.timeline.reading import Reader
 from ranktape.analysis.timeline.rows import Rows, concatenated, encoded, level_for
+from ranktape.store.pushdown import narrowed
 from ranktape.store.run import Run
 from ranktape.store.time_slices import LOAD_PER_BATCH, TimeSlice, batches_by_load, slices_by_load
 from ranktape.util.errors import RanktapeError
@@ -34,7 +35,7 @@ class Timeline:
         self._window = TimeSlice(*window or ())
         self._within = self._window.condition(overlapping=True)
         query = timeline_query("sizes", loads=timeline_query("loads"), condition=self._within)
-        sizes = run.sql(query).fetchall()
+        sizes = run.sql(self._in_window(query) if window else query).fetchall()
         self.sizes: dict[int, int] = {process_id: load for process_id, load, _, _ in sizes}
         self.processes = [
             row
@@ -68,14 +69,18 @@ class Timeline:
     def close(self) -> None:
         self._index.close()
 
+    def _in_window(self, query: str) -> str:
+        """The query, made to skip the stored rows outside the window, whatever their clock."""
+        everyone = [row["process_id"] for row in self.run.origin.processes]
+        return narrowed(self.run, query, everyone, self._window.start_ns, self._window.end_ns, True)
+
     def count_names(self) -> int:
         """Roughly, of the process whose ranges have the most."""
-        [(count,)] = self.run.sql(
-            f"""select coalesce(max(names), 0) from (
+        query = f"""select coalesce(max(names), 0) from (
                     select approx_count_distinct(without_arguments(name)) as names
                     from ranges where {self._within} and end_ns is not null group by process_id
                 )"""
-        )
+        [(count,)] = self.run.sql(self._in_window(query))
         return int(count)
 
     def outline(self) -> Row:

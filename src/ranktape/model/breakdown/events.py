@@ -114,7 +114,9 @@ class _Slices:
 
 
 def _ask(run: Run, owner: int, time: TimeSlice, overlapping: bool, query: str) -> pa.Table:
-    return run.sql(narrowed(run, query, owner, time.start_ns, time.end_ns, overlapping)).to_arrow()
+    return run.sql(
+        narrowed(run, query, [owner], time.start_ns, time.end_ns, overlapping)
+    ).to_arrow()
 
 
 def _query(name: str, owners: list[int]) -> str:

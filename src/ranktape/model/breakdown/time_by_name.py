@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ranktape.arrays.grouping import IntArray
 from ranktape.model.breakdown.step_matrix import StepMatrix
-from ranktape.store.pushdown import of_processes, only_of
+from ranktape.store.pushdown import narrowed
 from ranktape.store.run import Run
 from ranktape.util.queries import load_query
 
@@ -51,14 +51,17 @@ def time_by_name(
                 windows.append(pa.table({**columns, "step": own, **times}))
     every = pa.concat_tables(windows)
     owners = [matrix.tracks[step].process_id for step in steps]
-    condition = of_processes(owners) + _near(every)
+    starts, ends = every["start_ns"].to_numpy(), every["end_ns"].to_numpy()
     costs: dict[int, dict[Name, NameTime]] = {index: {} for index in steps}
-    query = load_query("model.breakdown", "time_by_name", condition=condition)
+    if not len(starts):
+        return costs
+    first_ns, last_ns = starts.min(), ends.max()
+    query = load_query("model.breakdown", "time_by_name", condition=_near(starts, ends))
 
     def read() -> list[tuple[Any, ...]]:
         run.add_table("step_windows", every)
         try:
-            return run.sql(only_of(run, query, owners)).fetchall()
+            return run.sql(narrowed(run, query, owners, first_ns, last_ns + 1)).fetchall()
         finally:
             run.sql("drop view step_windows")
 
@@ -68,17 +71,14 @@ def time_by_name(
     return costs
 
 
-def _near(windows: pa.Table) -> str:
+def _near(starts: IntArray, ends: IntArray) -> str:
     """A coarse filter, since the query sorts all that passes it and the job may be far longer."""
-    starts, ends = (windows[it].to_numpy() for it in ("start_ns", "end_ns"))
-    if not len(starts):
-        return ""
     shift = int((ends - starts).mean()).bit_length()
     spans = zip((starts >> shift).tolist(), (ends >> shift).tolist(), strict=True)
-    bins = ", ".join(map(str, {it for first, last in spans for it in range(first, last + 1)}))
-    return (
-        f" and start_ns between {starts.min()} and {ends.max()} and start_ns >> {shift} in ({bins})"
+    bins = ", ".join(
+        map(str, {number for first, last in spans for number in range(first, last + 1)})
     )
+    return f"start_ns >> {shift} in ({bins})"
 
 
 def noun(kind: str) -> str:

@@ -85,7 +85,7 @@ def read_slices(
         within = time_slice.condition(overlapping=not index)
         query = operator_query("host_rows", condition=f"{batch.condition} and {within}")
         if len(owners) == 1:
-            query = narrowed(run, query, owners[0], start_ns, end_ns, not index)
+            query = narrowed(run, query, owners[:1], start_ns, end_ns, not index)
         else:
             query = only_of(run, query, owners)
         ranges = run.sql(query, {"domain": domain}).to_arrow()

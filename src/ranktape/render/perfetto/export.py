@@ -68,7 +68,7 @@ def _queries_for_slices(run: Run) -> Iterator[str]:
             yield narrowed(
                 run,
                 query(owners, padded.time_slice),
-                owners[0],
+                owners[:1],
                 padded.work.start_ns,
                 padded.work.end_ns,
             )

@@ -1,6 +1,6 @@
 // From a launch to its kernels, and from the last rank of a collective to those that waited.
 
-import { laneOf } from "ranktape/timeline/layout.js";
+import { subtrackOf } from "ranktape/timeline/layout.js";
 
 /** @import { Band } from "ranktape/timeline/layout.js" */
 /** @import { Picture } from "ranktape/timeline/picture.js" */
@@ -32,7 +32,7 @@ export function arrowsFor(picture, bands, view, selected) {
   };
   /** @param {Drawn} it @param {number} time */
   const point = ({ band, row }, time = picture.starts[row]) => {
-    const [top, height] = laneOf(band, picture.depth(row));
+    const [top, height] = subtrackOf(band, picture.depth(row));
     return { time, y: top + height / 2 };
   };
   const isCollective = (/** @type {Band} */ band) => band.track.group === "collectives";

@@ -2,7 +2,7 @@
 
 import { duration } from "ranktape/format.js";
 import { arrowsFor, paintArrow } from "ranktape/timeline/arrows.js";
-import { laneOf } from "ranktape/timeline/layout.js";
+import { subtrackOf } from "ranktape/timeline/layout.js";
 import { FONT, Painter } from "ranktape/timeline/painter.js";
 import { paintRuler, RULER, ticksOf } from "ranktape/timeline/ruler.js";
 
@@ -79,7 +79,7 @@ function paintSelection(widget, painter, lines) {
   const found = widget.drawnSelection();
   if (found) {
     const [left, right] = painter.sides(found.row);
-    const [top, height] = laneOf(found.band, picture.depth(found.row));
+    const [top, height] = subtrackOf(found.band, picture.depth(found.row));
     context.lineWidth = 2;
     context.strokeRect(left, top, Math.max(right - left, 1), height - 1);
   }

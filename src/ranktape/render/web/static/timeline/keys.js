@@ -1,7 +1,7 @@
 // Perfetto's keys, and the arrows for those without a mouse.
 
 import { element } from "ranktape/dom.js";
-import { laneOf } from "ranktape/timeline/layout.js";
+import { subtrackOf } from "ranktape/timeline/layout.js";
 import { isDrawn } from "ranktape/timeline/painter.js";
 import { areaBetween } from "ranktape/timeline/picking.js";
 
@@ -86,19 +86,19 @@ export function followKeys(widget, listener) {
 /** @param {Widget} widget @param {number} direction */
 function moveAlong(widget, direction) {
   const found = widget.drawnSelection();
-  const { lanes } = widget.loader.picture;
-  if (found && lanes[found.row + direction] === lanes[found.row]) {
+  const { subtracks } = widget.loader.picture;
+  if (found && subtracks[found.row + direction] === subtracks[found.row]) {
     widget.pick({ band: found.band, row: found.row + direction });
   } else widget.view.pan((direction * widget.view.width) / 4);
 }
 
-/** To the nearest lane that has an event at the same time. @param {Widget} widget @param {number} direction */
+/** To the nearest subtrack that has an event at the same time. @param {Widget} widget @param {number} direction */
 function moveDown(widget, direction) {
   const { view, selected, loader } = widget;
   const { picture } = loader;
   const found = widget.drawnSelection();
   const from = found
-    ? laneOf(found.band, picture.depth(found.row))[0]
+    ? subtrackOf(found.band, picture.depth(found.row))[0]
     : widget.scroller.scrollTop - 1;
   const around = selected ?? view;
   const time = (Math.max(around.start, view.start) + Math.min(around.end, view.end)) / 2;
@@ -114,7 +114,7 @@ function moveDown(widget, direction) {
         .map((row) => ({
           band,
           row,
-          gap: direction * (laneOf(band, picture.depth(row))[0] - from),
+          gap: direction * (subtrackOf(band, picture.depth(row))[0] - from),
         })),
     )
     .filter(({ gap }) => gap > 0);

@@ -2,7 +2,7 @@
 
 /** @import { Process, Track } from "ranktape/timeline/types.js" */
 
-export const LANE = 16;
+export const SUBTRACK = 16;
 const STRIPE = 15;
 const FOLDED = 17;
 const COMPACT = 4;
@@ -65,7 +65,7 @@ export function layOut(processes, tracks, open, isCompact) {
     add({ kind: "process", label, process, ...fold(process.id, own, top, isOpen ? 0 : usual) });
     for (const track of isOpen ? own.filter(hasOwnLine) : []) {
       const shown = open.has(idOf(process.id, track.key)) ? track.depths : shallow(track);
-      const height = track.group === "metric" ? METRIC : shown * LANE;
+      const height = track.group === "metric" ? METRIC : shown * SUBTRACK;
       const band = { process: process.id, track, top: top + 2, height, isFlat: false };
       add({ kind: "track", label: track.label, process, height: height + 5, bands: [band] });
     }
@@ -116,6 +116,6 @@ function fold(process, tracks, top, fixedHeight) {
 }
 
 /** The top of a row, and its height. @param {Band} band @param {number} depth */
-export function laneOf(band, depth) {
-  return band.isFlat ? [band.top, band.height] : [band.top + depth * LANE, LANE];
+export function subtrackOf(band, depth) {
+  return band.isFlat ? [band.top, band.height] : [band.top + depth * SUBTRACK, SUBTRACK];
 }

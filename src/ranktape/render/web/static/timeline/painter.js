@@ -1,5 +1,5 @@
 import { number } from "ranktape/format.js";
-import { LANE, laneOf } from "ranktape/timeline/layout.js";
+import { SUBTRACK, subtrackOf } from "ranktape/timeline/layout.js";
 
 /** @import { Band } from "ranktape/timeline/layout.js" */
 /** @import { Palette } from "ranktape/timeline/palette.js" */
@@ -50,7 +50,7 @@ export class Painter {
     for (let row = first; row < last; row++) {
       const [left, right] = this.sides(row);
       if (right < left || !isDrawn(picture, band, row)) continue;
-      const [top, height] = laneOf(band, picture.depth(row));
+      const [top, height] = subtrackOf(band, picture.depth(row));
       const name = picture.nameNumbers[row];
       const { fill, ink } = this.colours[name];
       // Events that are thinner than a pixel are as strong as they are dense.
@@ -115,7 +115,7 @@ export class Painter {
  * @param {Picture} picture @param {Band} band @param {number} row
  */
 export function isDrawn(picture, band, row) {
-  if (!band.isFlat) return picture.depth(row) * LANE < band.height;
+  if (!band.isFlat) return picture.depth(row) * SUBTRACK < band.height;
   if (band.track.group === "thread") return picture.depth(row) < 2;
   if (band.track.group !== "stream" || picture.category(row) !== "communication") return true;
   return !picture.tracks[band.process].some(({ group }) => group === "collectives");

@@ -1,6 +1,6 @@
 // What lies at a point of the timeline, or within a rectangle.
 
-import { laneOf } from "ranktape/timeline/layout.js";
+import { subtrackOf } from "ranktape/timeline/layout.js";
 import { isDrawn } from "ranktape/timeline/painter.js";
 
 /** @import { Area, Tracks } from "ranktape/timeline/types.js" */
@@ -20,7 +20,7 @@ export function hit({ loader, lines, view }, x, y) {
       const row = picture
         .rowsOf(band.track, (it) => picture.starts[it] <= last && picture.end(it) >= first)
         .findLast((it) => {
-          const [top, height] = laneOf(band, picture.depth(it));
+          const [top, height] = subtrackOf(band, picture.depth(it));
           return (
             band.track.group === "metric" ||
             (y >= top && y < top + height && isDrawn(picture, band, it))

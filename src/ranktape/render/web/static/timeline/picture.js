@@ -18,15 +18,15 @@ export class Picture {
     this.starts = new Float64Array(bytes("start"));
     this.lengths = new Float64Array(bytes("length"));
     this.nameNumbers = new Uint32Array(bytes("name"));
-    this.lanes = new Uint32Array(bytes("lane"));
+    this.subtracks = new Uint32Array(bytes("subtrack"));
     /** 0 for an event that never ended; over 1 for several that are drawn as one. */
     this.counts = new Uint32Array(bytes("count"));
     this.links = new Uint32Array(bytes("link"));
     this.totals = new Float32Array(bytes("total"));
     this.peaks = new Float32Array(bytes("peak"));
-    for (let row = 0, first = 0; row < this.lanes.length; row++) {
-      const track = this.lanes[row] >>> DEPTH_BITS;
-      if (row + 1 === this.lanes.length || this.lanes[row + 1] >>> DEPTH_BITS !== track) {
+    for (let row = 0, first = 0; row < this.subtracks.length; row++) {
+      const track = this.subtracks[row] >>> DEPTH_BITS;
+      if (row + 1 === this.subtracks.length || this.subtracks[row + 1] >>> DEPTH_BITS !== track) {
         this.#bounds.set(track, [first, row + 1]);
         first = row + 1;
       }
@@ -53,7 +53,7 @@ export class Picture {
 
   /** @param {number} row */
   depth(row) {
-    return this.lanes[row] & ((1 << DEPTH_BITS) - 1);
+    return this.subtracks[row] & ((1 << DEPTH_BITS) - 1);
   }
 
   /** @param {number} row */

@@ -1,13 +1,13 @@
 import { element } from "ranktape/dom.js";
 import { duration } from "ranktape/format.js";
 import { onThemeChange } from "ranktape/theme.js";
+import { paintCanvas } from "ranktape/timeline/canvas.js";
 import { Labels } from "ranktape/timeline/labels.js";
-import { idOf, laneOf, layOut, nameOf } from "ranktape/timeline/layout.js";
+import { idOf, layOut, nameOf, subtrackOf } from "ranktape/timeline/layout.js";
 import { Loader } from "ranktape/timeline/loader.js";
 import { Palette } from "ranktape/timeline/palette.js";
 import { Panel } from "ranktape/timeline/panel.js";
 import { followPointer } from "ranktape/timeline/pointer.js";
-import { paintCanvas } from "ranktape/timeline/canvas.js";
 import { fillToolbar } from "ranktape/timeline/toolbar.js";
 import { Viewport } from "ranktape/timeline/viewport.js";
 
@@ -268,7 +268,9 @@ export class Widget extends EventTarget {
     if (!line) return;
     const found = this.drawnSelection();
     const isInLine = found && line.bands.includes(found.band);
-    const top = isInLine ? laneOf(found.band, this.loader.picture.depth(found.row))[0] : line.top;
+    const top = isInLine
+      ? subtrackOf(found.band, this.loader.picture.depth(found.row))[0]
+      : line.top;
     const { scrollTop, clientHeight } = this.scroller;
     if (top < scrollTop || top + 20 > scrollTop + clientHeight)
       this.scroller.scrollTop = top - clientHeight / 3;

@@ -29,9 +29,9 @@ def flames(
 
 
 def joined(rows: Rows, bridging_ns: int) -> tuple[IntArray, Rows]:
-    """Joins those of a lane that overlap or nearly touch. Also gives each one's first row."""
+    """Joins those of a subtrack that overlap or nearly touch. Also gives each one's first row."""
     is_first = np.ones(len(rows), bool)
-    for own in runs_of(rows["lane"]):
+    for own in runs_of(rows["subtrack"]):
         reach = np.maximum.accumulate(rows["end"][own])
         is_first[own][1:] = rows["start"][own][1:] > reach[:-1] + bridging_ns
     firsts = np.flatnonzero(is_first)
