@@ -14,7 +14,7 @@ from ranktape.record.broadcast import Member
 from ranktape.record.control import Control
 from ranktape.record.room import Room, bytes_on_disk, watch_while_written
 from ranktape.runformat.files import is_held
-from ranktape.runformat.part import DROPPED_FILE, INSTALMENTS_FOLDER
+from ranktape.runformat.part import DROPPED_FILE, PARTIAL_SEGMENTS_FOLDER
 from ranktape.runformat.tape_format import COPY_SUFFIX, HEADER_BYTES, TAPE_SUFFIX, parse_header
 
 WAKE_SIGNAL = signal.SIGUSR1
@@ -46,7 +46,7 @@ def serve(member: Member, control: Control, first: tuple[Path, Path | None]) -> 
         spool_room.tick(page.room_ppm if spool else 0)
         gave_back = room.tick(page.room_ppm if part and not spool else 0)
         if part and gave_back:  # partial segments hold the events that were just dropped
-            shutil.rmtree(part / INSTALMENTS_FOLDER, ignore_errors=True)
+            shutil.rmtree(part / PARTIAL_SEGMENTS_FOLDER, ignore_errors=True)
         most = min(page.most_bytes, room.share_bytes or page.most_bytes)
         # Far from the cap, the recorders' own count will do.
         filled = page.used_bytes / most if most else 0

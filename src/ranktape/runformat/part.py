@@ -20,7 +20,7 @@ LOCK_FILE = "supervisor.lock"
 SPOOL_FILE = "spool.json"
 SETTLED_FILE = "settled"
 DROPPED_FILE = "dropped"  # a byte for each tape that the size cap deleted
-INSTALMENTS_FOLDER = "tables/.early"  # what was converted of live tapes
+PARTIAL_SEGMENTS_FOLDER = "tables/.early"  # what was converted of live tapes
 CONTAINERS_FILE = "containers.json"  # how a pod's containers ended
 WAITING_FILE = "waiting"  # a pod's part that is not to be copied until its window opens
 # In a copy of a live part: the first is renewed while it is kept up, and the second if it is not.

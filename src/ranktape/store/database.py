@@ -15,10 +15,11 @@ import duckdb
 from ranktape.store import schema
 from ranktape.store.layout import Origin, Rows, TableFile
 from ranktape.store.range_totals import LANDMARKS, TALLIES, tallied_files
-from ranktape.util.queries import load_query
+from ranktape.util.queries import load_definitions, load_query
 
 _READ_OPTIONS = "union_by_name = true, hive_partitioning = false"  # a folder may be "lr=0.1"
 TIME_COLUMNS = ("start_ns", "end_ns", "enqueued_ns", "gpu_start_ns")
+_WORDS = re.compile(r"'[^']*+'|--.*|(\w+)")  # outside text and comments
 NARROWED_TABLES = (schema.RANGES, schema.KERNELS, schema.MEMOPS, schema.GPU_RANGES)
 
 
@@ -35,51 +36,76 @@ def connect_empty(scratch: Path, **settings: str) -> duckdb.DuckDBPyConnection:
         }
     )
     connection.execute("set enable_progress_bar = false")
-    connection.execute(load_query("store", "macros"))
     return connection
 
 
-def connect(origin: Origin, scratch: Path, **settings: str) -> duckdb.DuckDBPyConnection:
-    connection = connect_empty(scratch, **settings)
-    # Or each slice of a long job would parse the footers of all its row groups again.
-    connection.execute("set parquet_metadata_cache = true")
+class Database:
+    """A connection that creates each table, view and macro when a query first names it.
+
+    Creating a view reads the footers of all its files, and most commands need few of them.
+    """
+
+    def __init__(self, origin: Origin, scratch: Path, **settings: str) -> None:
+        self.connection = connect_empty(scratch, **settings)
+        # Or each slice of a long job would parse the footers of all its row groups again.
+        self.connection.execute("set parquet_metadata_cache = true")
+        self._undefined = _definitions(origin, scratch)
+
+    def define_for(self, query: str) -> None:
+        if self._undefined:
+            for name in dict.fromkeys(_WORDS.findall(query)):
+                self._define(name)
+
+    def define_all(self) -> None:
+        for name in list(self._undefined):
+            self._define(name)
+
+    def _define(self, name: str) -> None:
+        if statement := self._undefined.pop(name, None):
+            try:
+                self.define_for(statement)
+                self.connection.execute(statement)
+            except BaseException:
+                self._undefined[name] = statement
+                raise
+
+
+def _definitions(origin: Origin, scratch: Path) -> dict[str, str]:
+    """By name, the statement that creates each thing that queries may read."""
+    found = load_definitions("store", "macros")
     for table in schema.TABLES:
         if table.name in origin.small_tables:
-            connection.execute(_filled(table, origin.small_tables[table.name]))
+            found[table.name] = _filled(table, origin.small_tables[table.name])
     for table, rows in _sources(origin, scratch):
         query = with_rank_and_clock(table, rows, origin.processes)
-        connection.execute(f"create view {table.name} as {query}")
-    create_tally_macros(connection, origin.files, scratch, origin.processes)
+        found[table.name] = f"create view {table.name} as {query}"
     if schema.EVENT_COUNTS in origin.views:
-        connection.execute(load_query("store", "rank_processes"))
-    return connection
+        found |= load_definitions("store", "rank_processes")
+    return found | total_macros(origin.files, scratch, origin.processes)
 
 
-def create_tally_macros(
-    connection: duckdb.DuckDBPyConnection, files: list[TableFile], scratch: Path, processes: Rows
-) -> None:
+def total_macros(files: list[TableFile], scratch: Path, processes: Rows) -> dict[str, str]:
+    """The statements that create the macros of range_totals.py."""
     derived, plain = tallied_files(files)
     if not derived:
-        connection.execute(load_query("store", "untallied"))
-        return
+        return load_definitions("store", "untallied")
     sources = {"tallies": TALLIES, "landmarks": LANDMARKS, "plain": schema.RANGES}
     queries = {
         name: with_rank_and_clock(table, stored_rows(table, derived + plain, scratch), processes)
         for name, table in sources.items()
     }
-    connection.execute(load_query("store", "tallied", **queries))
+    return load_definitions("store", "tallied", **queries)
 
 
 def _sources(origin: Origin, scratch: Path) -> list[tuple[schema.Table, str]]:
-    # These need what other parts hold, so they are completed now. Each may query an earlier one.
+    # These need what other parts hold, so they are completed now.
     completed = []
     if any(row["role"] == "sampler" for row in origin.processes):
         completed.append(schema.METRICS)
     if any(file.table == schema.PROCESS_GROUPS.name for file in origin.files):
         completed += [schema.PROCESS_GROUPS, schema.COLLECTIVES]
-    plain = [view for view in origin.views if view not in completed]
     host_samplers, sources = origin.host_samplers, []
-    for table in plain + [view for view in completed if view in origin.views]:
+    for table in origin.views:
         rows = stored_rows(table, origin.files, scratch)
         if host_samplers and table in (schema.METRICS, schema.SAMPLES):
             pairs = ", ".join(

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import duckdb
 
 from ranktape.parallel import Workers
-from ranktape.store import database
 from ranktape.store.cache import Lease
+from ranktape.store.database import Database
 from ranktape.store.layout import Origin, on_own_clocks
 from ranktape.store.preview import MAX_ROWS, rows_html
 from ranktape.store.schema import DERIVED_TABLES, OPERATOR_TABLES, TABLES
@@ -101,10 +101,10 @@ class Run:
         self.is_closed = False
 
     @cached_property
-    def _connection(self) -> duckdb.DuckDBPyConnection:
+    def _database(self) -> Database:
         if self.is_closed:
             raise RanktapeError("the run is closed. Open it again.")
-        return database.connect(self.origin, self.scratch, **self._settings)
+        return Database(self.origin, self.scratch, **self._settings)
 
     @cached_property
     def summaries(self) -> Summaries:
@@ -147,7 +147,8 @@ class Run:
     def sql(self, query: str, parameters: Parameters = None) -> "Result":
         """Runs a DuckDB query. `parameters` fill its `?` or `$name` places."""
         with _explained():
-            return Result(self, self._connection.sql(query, params=parameters))
+            self._database.define_for(query)
+            return Result(self, self._database.connection.sql(query, params=parameters))
 
     def stored(self, name: str, key: object, compute: Callable[[], Made]) -> Made:
         """What `compute` makes of the events, from the first command that asked for it.
@@ -164,9 +165,10 @@ class Run:
 
     @contextmanager
     def connection(self) -> Iterator[duckdb.DuckDBPyConnection]:
-        """For the package's own use."""
+        """DuckDB's own connection, with every table created."""
         with _explained():
-            yield self._connection
+            self._database.define_all()
+            yield self._database.connection
 
     @property
     def scratch(self) -> Path:
@@ -176,11 +178,12 @@ class Run:
     def add_table(self, name: str, rows: object) -> None:
         """Lets queries read anything that offers an Arrow stream."""
         with _explained():
-            self._connection.register(name, rows)
+            self._database.connection.register(name, rows)
 
     def column_types(self, query: str) -> dict[str, str]:
         with _explained():
-            relation = self._connection.sql(query)
+            self._database.define_for(query)
+            relation = self._database.connection.sql(query)
         return dict(zip(relation.columns, map(str, relation.types), strict=True))
 
     def with_spill_limit(self, work: Callable[[], Made]) -> Made:
@@ -206,8 +209,8 @@ class Run:
         self.is_closed = True
         for borrower in list(self._borrowers):
             borrower.close()
-        if "_connection" in vars(self):
-            self._connection.close()
+        if "_database" in vars(self):
+            self._database.connection.close()
 
     def close(self) -> None:
         self._disconnect()

@@ -172,7 +172,6 @@ class Sink:
         for table in _EVENT_TABLES:
             rows = database.stored_rows(table, files, self.scratch)
             self.sql.execute(f"create or replace view {table.name} as {rows}")
-        database.create_tally_macros(self.sql, files, self.scratch, [])
         by_id = {process.process_id: process for process in self._processes.values()}
         for process_id, *found in self._query("activity"):
             process = by_id[process_id]
