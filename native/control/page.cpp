@@ -64,7 +64,7 @@ Attachment attach_control() {
     }
     private_page.state = 1;
     private_page.most_bytes = uint64_t(settings().most_bytes);
-    private_page.room_ppm = uint64_t(settings().room_ppm);
+    private_page.space_share_ppm = uint64_t(settings().space_share_ppm);
     private_page.keep_ns = settings().keep_ms * 1000000;
     return path ? Attachment::unreachable : Attachment::none_given;
 }

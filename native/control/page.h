@@ -34,7 +34,8 @@ struct ControlPage {
     uint64_t most_bytes;
     uint64_t used_bytes;
     int64_t keep_ns;
-    uint64_t room_ppm;  // their most, of the space that they and the job share. 0 is no bound.
+    uint64_t
+        space_share_ppm;  // their most, of the space that they and the job share. 0 is no bound.
     uint32_t writers;
 
     // Where tapes go. At 0 the variables say; later an empty `part` means nowhere.

@@ -37,7 +37,7 @@ const void* token_of(CallbackDomain domain, const CallbackData& call) {
 // The runtime does its work through the driver, under the same id. That is one call.
 bool is_inside_runtime(const Recording& log, CallbackDomain domain, const CallbackData& call) {
     return domain == CallbackDomain::driver &&
-           log->innermost_token(kCudaLane) == token_of(CallbackDomain::runtime, call);
+           log->innermost_token(kCudaStack) == token_of(CallbackDomain::runtime, call);
 }
 
 void enter(CallbackDomain domain, const Function& function, const CallbackData& call) {
@@ -65,7 +65,7 @@ void enter(CallbackDomain domain, const Function& function, const CallbackData& 
     if (kernel) hash = hash_bytes(hash, kernel, strlen(kernel));
     Values values;
     values.add(ValueType::correlation, widen_correlation(call.correlation));
-    log->push(kCudaLane, make_label(hash, describe), values, token_of(domain, call));
+    log->push(kCudaStack, make_label(hash, describe), values, token_of(domain, call));
 }
 
 void leave(CallbackDomain domain, const CallbackData& call, uint32_t result) {
@@ -73,7 +73,7 @@ void leave(CallbackDomain domain, const CallbackData& call, uint32_t result) {
     if (!log || is_inside_runtime(log, domain, call)) return;
     Values values;
     if (result) values.add(ValueType::result, result);
-    log->pop(kCudaLane, &values, token_of(domain, call));
+    log->pop(kCudaStack, &values, token_of(domain, call));
 }
 
 // Only the driver's calls count as captures, or the runtime's would count twice.
@@ -127,7 +127,7 @@ void name_functions(CallbackDomain domain, Function* functions) {
         if (cupti.cuptiGetCallbackName(domain, id, &symbol) != kSuccess || !symbol) continue;
         if (is_chatty(symbol) && !settings().cuda_all_calls) continue;
         if (!functions[id].symbol) {
-            functions[id] = {symbol, salted(hash_string(symbol), kCudaLane), role_of(symbol)};
+            functions[id] = {symbol, salted(hash_string(symbol), kCudaStack), role_of(symbol)};
         }
         if (subscriber && functions[id].role >= Role::begin_capture) {
             cupti.cuptiEnableCallback(1, subscriber, domain, id);

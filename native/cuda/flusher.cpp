@@ -21,7 +21,7 @@ namespace ranktape::cuda::flusher {
 namespace {
 
 constexpr int64_t kMs = 1000000;
-constexpr int64_t kPatienceMs = 3000;  // for an errand during which CUPTI gives no sign of life
+constexpr int64_t kTimeoutMs = 3000;  // for a request during which CUPTI gives no sign of life
 constexpr int64_t kLongestDrainNs = 5000000000;
 constexpr long kDrainPollNs = 2000000;
 constexpr int64_t kLongestAwaitMs = 500;
@@ -31,9 +31,9 @@ constexpr int64_t kIdlePollMs = 10;
 
 __thread bool on_flusher;
 bool started, active, abandoned;
-Mutex one_errand;
-void (*errand)();
-uint32_t errands_given, errands_done;
+Mutex one_request;
+void (*request)();
+uint32_t requests_given, requests_done;
 uint32_t flushes_done;
 uint32_t rounds;  // odd while the periodic work is under way
 uint32_t forks;   // under way
@@ -99,12 +99,12 @@ void* keep_flushing(void*) {
     for (Schedule schedule;;) {
         // Outside a window it has only the last buffers to collect, and looks out for the next.
         const bool is_idle = !window::current() && !has_buffers_out();
-        const bool is_time = timed_out_on(errands_given, errands_done,
+        const bool is_time = timed_out_on(requests_given, requests_done,
                                           kMs * (is_idle ? kIdlePollMs : settings().cuda_flush_ms));
         if (load(abandoned)) return nullptr;
-        if (load(errands_given) != errands_done) {
-            errand();
-            count_up(errands_done);
+        if (load(requests_given) != requests_done) {
+            request();
+            count_up(requests_done);
         } else if (is_time && load(active)) {
             // A call into CUDA could invalidate a capture, or leave a lock held in a fork's child.
             // Those who begin one announce it first, and then wait for this round to end.
@@ -143,22 +143,22 @@ bool is_abandoned() { return load(abandoned); }
 
 bool run(void (*wanted)()) {
     if (!load(started) || load(abandoned) || on_flusher) return false;
-    Locked locked(one_errand);
+    Locked locked(one_request);
     if (load(abandoned)) return false;
     const int job_errno = errno;
-    const uint32_t before = load(errands_done);
-    errand = wanted;
-    count_up(errands_given);
+    const uint32_t before = load(requests_done);
+    request = wanted;
+    count_up(requests_given);
     uint64_t seen = signs_of_life();
     int64_t waited_ms = 0;
-    while (load(errands_done) == before && waited_ms < kPatienceMs && !load(abandoned)) {
-        if (timed_out_on(errands_done, before, kMs * kPollMs)) waited_ms += kPollMs;
+    while (load(requests_done) == before && waited_ms < kTimeoutMs && !load(abandoned)) {
+        if (timed_out_on(requests_done, before, kMs * kPollMs)) waited_ms += kPollMs;
         if (const uint64_t now = signs_of_life(); now != seen) {
             seen = now;
             waited_ms = 0;
         }
     }
-    const bool done = load(errands_done) != before;
+    const bool done = load(requests_done) != before;
     if (!done && !load(abandoned)) {
         abandon();
         tape::write_diagnostic("cupti_flush_stuck");

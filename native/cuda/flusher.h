@@ -1,5 +1,5 @@
 // The thread that asks CUPTI for its buffers. A flush may block for ever, so the job's threads
-// never flush: they hand errands to this one, and wait only so long.
+// never flush: they hand requests to this one, and wait only so long.
 #pragma once
 
 #include "base/attributes.h"
@@ -13,12 +13,12 @@ void set_active(bool active);
 void abandon();
 bool is_abandoned();
 
-// Runs `errand` on the thread. False if it is abandoned, or did not finish in time.
-bool run(void (*errand)());
+// Runs `request` on the thread. False if it is abandoned, or did not finish in time.
+bool run(void (*request)());
 
-// For errands. A forced flush also brings the work that has not ended, which never comes again.
+// For requests. A forced flush also brings the work that has not ended, which never comes again.
 void flush(bool forced);
-// For errands. Gives the queued work some seconds to end, and forces a flush only of what has not.
+// For requests. Gives the queued work some seconds to end, and forces a flush only of what has not.
 void drain();
 
 // For the job's threads.

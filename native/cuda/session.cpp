@@ -35,10 +35,10 @@ bool was_lent;  // perhaps before CUDA started
 bool try_to_switch() { return !__atomic_exchange_n(&is_switching, true, __ATOMIC_ACQUIRE); }
 void end_switch() { __atomic_store_n(&is_switching, false, __ATOMIC_RELEASE); }
 
-template <void (*kErrand)()>
+template <void (*kRequest)()>
 void switching() {
     while (!try_to_switch()) sched_yield();
-    kErrand();
+    kRequest();
     end_switch();
 }
 

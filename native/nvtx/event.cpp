@@ -105,7 +105,7 @@ void Event::describe(const void* source, Text& text) {
 
 bool Event::triggers() const {
     if (!window::watches_nvtx()) return false;
-    const uint64_t hash = salted(name_hash_, domain_.lane);
+    const uint64_t hash = salted(name_hash_, domain_.stack_id);
     return !triggers::is_dismissed(hash) &&
            triggers::on_range(domain_.name ? domain_.name->text : "", name_, hash);
 }
@@ -114,7 +114,7 @@ namespace {
 
 // The range that holds the window open: the one that this thread pushed, or any thread started.
 __thread struct {
-    uint32_t lane;
+    uint32_t stack_id;
     int depth;
 } pushed_trigger;
 uint64_t started_trigger;
@@ -129,13 +129,13 @@ int record_push(const Event& event) {
     Recording log;
     if (!log) return NVTX_NO_PUSH_POP_TRACKING;
     if (event.problem()) log->count_problem(event.problem());
-    return log->push(event.lane(), event.label(), event.values());
+    return log->push(event.stack_id(), event.label(), event.values());
 }
 
 int record_pop(const Domain& domain, const Values* values) {
     Recording log;
     if (!log) return NVTX_NO_PUSH_POP_TRACKING;
-    const int depth = log->pop(domain.lane, values);
+    const int depth = log->pop(domain.stack_id, values);
     // In a window, it may have been pushed before.
     if (depth < 0 && !window::is_partial()) log->count_problem("nvtx_pop_without_push");
     return depth;
@@ -147,7 +147,7 @@ int push(const Event& event) {
     if (!event.is_wanted()) return NVTX_NO_PUSH_POP_TRACKING;
     const bool triggers = event.triggers();
     const int depth = record_push(event);
-    if (triggers) pushed_trigger = {event.lane(), depth};
+    if (triggers) pushed_trigger = {event.stack_id(), depth};
     return depth;
 }
 
@@ -155,7 +155,7 @@ int pop(const Domain& domain, const Values* values) {
     if (!domain.kind) return NVTX_NO_PUSH_POP_TRACKING;
     if (values && values->json && domain.is_nccl) keep_communicator(*values->json);
     const int depth = record_pop(domain, values);
-    if (window::watches_nvtx() && pushed_trigger.lane == domain.lane &&
+    if (window::watches_nvtx() && pushed_trigger.stack_id == domain.stack_id &&
         pushed_trigger.depth == depth) {
         pushed_trigger = {};
         triggers::on_range_end();

@@ -19,11 +19,11 @@ class Event {
     bool is_wanted() const { return domain_.kind; }
     // Whether it begins this process's capture range.
     bool triggers() const;
-    uint32_t lane() const { return domain_.lane; }
+    uint32_t stack_id() const { return domain_.stack_id; }
     const Values& values() const { return values_; }
     const char* problem() const { return problem_; }
     Label label() const {
-        uint64_t hash = salted(name_hash_, domain_.lane);
+        uint64_t hash = salted(name_hash_, domain_.stack_id);
         if (category_ || has_color_) hash = hash_style(hash);
         return {hash, describe, this};
     }

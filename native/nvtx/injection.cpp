@@ -41,7 +41,7 @@ RANKTAPE_HOT RANKTAPE_APART int push_now(const Domain& domain, Message message) 
 RANKTAPE_HOT RANKTAPE_APART int pop_now(const Domain& domain) { return pop(domain); }
 
 bool is_dismissed(const Domain& domain, const char* name) {
-    return name && triggers::is_dismissed(salted(hash_string(name), domain.lane));
+    return name && triggers::is_dismissed(salted(hash_string(name), domain.stack_id));
 }
 
 bool is_dismissed(const Domain&, const wchar_t*) { return false; }
@@ -52,7 +52,7 @@ bool is_dismissed(const Domain& domain, Attributes event) {
         return is_dismissed(domain, event->message.ascii);
     const auto* name = reinterpret_cast<const String*>(event->message.registered);
     return event->messageType == NVTX_MESSAGE_TYPE_REGISTERED && name &&
-           triggers::is_dismissed(salted(name->hash, domain.lane));
+           triggers::is_dismissed(salted(name->hash, domain.stack_id));
 }
 
 // Outside a window, these few instructions are all that a range costs.

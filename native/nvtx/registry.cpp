@@ -110,7 +110,7 @@ Domain* intern_domain(const char* name) {
     domain->name = string;
     domain->is_nccl = !strcmp(string->text, "NCCL");
     domain->kind = kind_of_domain(string->text);
-    domain->lane = (domains ? domains->lane : default_domain.lane) + 1;
+    domain->stack_id = (domains ? domains->stack_id : default_domain.stack_id) + 1;
     publish(domains, domain);
     return domain;
 }

@@ -25,7 +25,7 @@ struct Schema;
 struct Domain {
     Domain* next = nullptr;
     const String* name = nullptr;  // null for the default domain
-    uint32_t lane = kFirstNvtxLane;
+    uint32_t stack_id = kFirstNvtxStack;
     const char* kind = "nvtx";  // of its ranges; null if -t leaves the domain out
     bool is_nccl = false;
     Category* categories = nullptr;

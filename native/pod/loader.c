@@ -1,7 +1,7 @@
 // Preloaded into each process of an injected container, where it sets the recorder's variables.
 // A pod's spec could only replace the image's values; from here they are seen, and kept.
 //
-// kube/pod/variables.py writes its orders, each a letter, a text and a zero byte:
+// kube/pod/variables.py writes its directives, each a letter, a text and a zero byte:
 //   - PATTERN      the rule that follows leaves out command lines that match
 //   + PATTERN      a rule: processes whose command line matches are recorded, with their children
 //   = NAME=VALUE   set it
@@ -17,16 +17,16 @@
 
 extern char** environ;
 
-static const char kOrders[] = "/ranktape/tools/variables";
+static const char kDirectivesFile[] = "/ranktape/tools/variables";
 static const char kSeen[] = "/ranktape/data/seen";
 
 // Never freed: the environment points into it.
-static char orders[1 << 16];
-static const char* orders_end;
+static char directives[1 << 16];
+static const char* directives_end;
 
-static char* next_order(char* order) {
-    order += strlen(order) + 1;
-    return order < orders_end ? order : NULL;
+static char* next_directive(char* directive) {
+    directive += strlen(directive) + 1;
+    return directive < directives_end ? directive : NULL;
 }
 
 // Not getenv and setenv: bash has its own, which must not be called before its main.
@@ -48,17 +48,17 @@ static int matches(const char* pattern, const char* line) {
 }
 
 static int is_chosen(char** arguments) {
-    if (orders[0] != '+' && orders[0] != '-') return 1;
+    if (directives[0] != '+' && directives[0] != '-') return 1;
     char line[4096] = "";
     for (char** word = arguments; *word; ++word) {
         if (word != arguments) strncat(line, " ", sizeof line - strlen(line) - 1);
         strncat(line, *word, sizeof line - strlen(line) - 1);
     }
     int is_left_out = 0;
-    for (char* order = orders; order; order = next_order(order)) {
-        if (*order == '-') is_left_out = is_left_out || matches(order + 1, line);
-        if (*order != '+') continue;
-        if (!is_left_out && matches(order + 1, line)) return 1;
+    for (char* directive = directives; directive; directive = next_directive(directive)) {
+        if (*directive == '-') is_left_out = is_left_out || matches(directive + 1, line);
+        if (*directive != '+') continue;
+        if (!is_left_out && matches(directive + 1, line)) return 1;
         is_left_out = 0;
     }
     return 0;
@@ -75,19 +75,19 @@ static char* put_first(char* assignment, char* entry) {
 static void set_variables(void) {
     size_t count = 0, room = 1;
     while (environ[count]) ++count;
-    for (char* order = orders; order; order = next_order(order)) ++room;
+    for (char* directive = directives; directive; directive = next_directive(directive)) ++room;
     char** larger = calloc(count + room, sizeof *larger);
     if (!larger) return;
     for (size_t i = 0; i < count; ++i) larger[i] = environ[i];
     environ = larger;
-    for (char* order = orders; order; order = next_order(order)) {
-        if (*order != '=' && *order != '?' && *order != '<') continue;
-        char** entry = entry_like(order + 1);
+    for (char* directive = directives; directive; directive = next_directive(directive)) {
+        if (*directive != '=' && *directive != '?' && *directive != '<') continue;
+        char** entry = entry_like(directive + 1);
         const char* own = value_in(*entry);
-        if (*order == '<') {
-            *entry = put_first(order + 1, *entry);
-        } else if (*order == '=' || !*own || !strcmp(own, "none")) {
-            *entry = order + 1;
+        if (*directive == '<') {
+            *entry = put_first(directive + 1, *entry);
+        } else if (*directive == '=' || !*own || !strcmp(own, "none")) {
+            *entry = directive + 1;
         }
     }
 }
@@ -103,18 +103,18 @@ static void tell_sidecar(void) {
     close(fd);
 }
 
-static int read_orders(void) {
-    const int fd = open(kOrders, O_RDONLY | O_CLOEXEC);
+static int read_directives(void) {
+    const int fd = open(kDirectivesFile, O_RDONLY | O_CLOEXEC);
     if (fd < 0) return 0;
-    const ssize_t size = read(fd, orders, sizeof orders - 1);
+    const ssize_t size = read(fd, directives, sizeof directives - 1);
     close(fd);
-    orders_end = orders + (size > 0 ? size : 0);
+    directives_end = directives + (size > 0 ? size : 0);
     return size > 0;
 }
 
 __attribute__((constructor)) static void load(int count, char** arguments) {
     const int job_errno = errno;
-    if (count > 0 && environ && read_orders()) {
+    if (count > 0 && environ && read_directives()) {
         const char* output = value_in(*entry_like("RANKTAPE_OUTPUT="));
         // Below a `ranktape profile` of the job's own, that one has the say.
         if (*output ? !strncmp(output, "/ranktape/data/", 15) : is_chosen(arguments)) {

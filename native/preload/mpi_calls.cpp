@@ -24,7 +24,7 @@ uint64_t ranktape_enter_mpi(const MpiCall* call) {
     const auto describe_call = [call](Text& text) {
         add_kind_and_name(text, "mpi", call->function).next_field().add(call->family);
     };
-    if (call->function) log->push(kMpiLane, make_label(hash, describe_call), Values(), call);
+    if (call->function) log->push(kMpiStack, make_label(hash, describe_call), Values(), call);
     if (!call->collective) return 0;
 
     const auto describe_collective = [call](Text& text) {
@@ -38,7 +38,7 @@ uint64_t ranktape_enter_mpi(const MpiCall* call) {
     if (call->peer >= 0) values.add(ValueType::peer, uint64_t(call->peer));
     const uint64_t group_hash =
         hash_word(hash_word(hash, hash_string(call->collective)), hash_string(call->group));
-    log->push(kCollectiveLane, make_label(group_hash, describe_collective), values, call);
+    log->push(kCollectiveStack, make_label(group_hash, describe_collective), values, call);
     if (!call->returns_at_once) return 0;
 
     const uint64_t id = __atomic_add_fetch(&last_backend_id, 2, __ATOMIC_RELAXED);
@@ -46,7 +46,7 @@ uint64_t ranktape_enter_mpi(const MpiCall* call) {
     request.add(ValueType::backend_id, id);
     bracket.add(ValueType::backend_id_before, id - 1);
     bracket.add(ValueType::backend_id_after, id + 1);
-    log->pop(kCollectiveLane, &bracket, call);
+    log->pop(kCollectiveStack, &bracket, call);
     const auto describe_request = [call](Text& text) {
         add_kind_and_name(text, "backend", call->function);
     };
@@ -56,6 +56,6 @@ uint64_t ranktape_enter_mpi(const MpiCall* call) {
 void ranktape_leave_mpi(const MpiCall* call) {
     Recording log;
     if (!log) return;
-    if (call->collective && !call->returns_at_once) log->pop(kCollectiveLane, nullptr, call);
-    log->pop(kMpiLane, nullptr, call);
+    if (call->collective && !call->returns_at_once) log->pop(kCollectiveStack, nullptr, call);
+    log->pop(kMpiStack, nullptr, call);
 }

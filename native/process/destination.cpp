@@ -69,10 +69,10 @@ bool is_served(const char* folder) {
 // A fork that runs no atfork handlers and, with no exit signal, sends the job no SIGCHLD.
 long quiet_fork() { return syscall(SYS_clone, 0L, 0L, 0L, 0L, 0L); }
 
-void start_copier(uint64_t room_ppm) {
+void start_copier(uint64_t space_share_ppm) {
     if (!copier_python || !copier_script) return;
     char isolated[] = "-I", share[24];
-    snprintf(share, sizeof share, "%llu", static_cast<unsigned long long>(room_ppm));
+    snprintf(share, sizeof share, "%llu", static_cast<unsigned long long>(space_share_ppm));
     char* const arguments[] = {copier_python, isolated, copier_script, spool,
                                part_folder,   share,    nullptr};
     const long middle = quiet_fork();
@@ -135,14 +135,14 @@ int make_tape_folder(char* path, size_t capacity) {
     return *spool ? make_private_folder(path) : make_folders(path);
 }
 
-void ensure_copier(uint64_t room_ppm) {
-    if (*spool && !is_served(spool)) start_copier(room_ppm);
+void ensure_copier(uint64_t space_share_ppm) {
+    if (*spool && !is_served(spool)) start_copier(space_share_ppm);
 }
 
-void ensure_room_watch(uint64_t room_ppm) {
+void ensure_reclaimer(uint64_t space_share_ppm) {
     char tapes[PATH_MAX];
     if (!*spool && !make_tape_folder(tapes, sizeof tapes) && !is_served(tapes))
-        start_copier(room_ppm);
+        start_copier(space_share_ppm);
 }
 
 void send_to_supervisor(const char* tape) {

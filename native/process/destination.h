@@ -18,9 +18,9 @@ bool has_spool();
 int make_tape_folder(char* path, size_t capacity);
 
 // When tapes go to a spool, starts the process that copies them out, unless one is running.
-void ensure_copier(uint64_t room_ppm);
-// Where there is no copier, starts a process that gives room back as a copier would.
-void ensure_room_watch(uint64_t room_ppm);
+void ensure_copier(uint64_t space_share_ppm);
+// Where there is no copier, starts a process that gives space back as a copier would.
+void ensure_reclaimer(uint64_t space_share_ppm);
 
 // The supervisor holds the tape open, in case the job removes its folder. This never waits.
 void send_to_supervisor(const char* tape);

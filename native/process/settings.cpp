@@ -55,7 +55,7 @@ void read_settings() {
     read_number("RANKTAPE_CUDA_STALL_MS", 0, current.cuda_stall_ms);
     read_number("RANKTAPE_OSRT_NS", 0, current.osrt_threshold_ns);
     read_number("RANKTAPE_KEEP_MS", 0, current.keep_ms);
-    read_number("RANKTAPE_ROOM_PPM", 0, current.room_ppm);
+    read_number("RANKTAPE_ROOM_PPM", 0, current.space_share_ppm);
     read_number("RANKTAPE_MOST_KIB", 0, current.most_bytes);
     current.most_bytes *= 1024;
     current.only_domains = copy_of_variable("RANKTAPE_ONLY_DOMAINS");

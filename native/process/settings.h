@@ -23,7 +23,7 @@ struct Settings {
     int64_t osrt_threshold_ns = 1000;
     // Where there is no supervisor to say.
     int64_t most_bytes = 0;
-    int64_t room_ppm = 0;
+    int64_t space_share_ppm = 0;
     int64_t keep_ms = 0;
     // NVTX domains, each with a line feed before and after it.
     const char* only_domains = nullptr;

@@ -25,7 +25,7 @@ bool may_grow(uint32_t bytes, uint64_t tape_bytes, uint64_t most) {
 }  // namespace
 
 uint64_t Ring::most_bytes(int fd) {
-    const uint64_t most = control->most_bytes, ppm = control->room_ppm;
+    const uint64_t most = control->most_bytes, ppm = control->space_share_ppm;
     struct statfs disk;
     if (!ppm || fstatfs(fd, &disk) < 0 || !disk.f_blocks) return most;
     const double room = double(disk.f_bavail) * double(disk.f_bsize) + double(used_bytes());

@@ -24,7 +24,7 @@ class Ring {
     void add(const Entry& entry);
     void clear() { first_ = end_ = 0; }
 
-    // The cap, or less while the disk of `fd` is short of room.
+    // The cap, or less while the disk of `fd` is short of space.
     static uint64_t most_bytes(int fd);
     static bool has_room_for(uint32_t bytes);
     static void count(int64_t bytes);

@@ -35,7 +35,7 @@ Chunk first_chunk;  // stays mapped, for the extent and to keep the file's lock
 Chunk facts;
 Ring ring;
 Ring emptied;  // chunks whose room was given back to the job
-bool has_room_watch = false;
+bool has_reclaimer = false;
 bool has_waited = false;
 uint32_t tapes_closed = 0;
 uint64_t tape_id = 0;
@@ -144,7 +144,7 @@ int open_tape() {
     add_fact(facts, process.data(), process.size());
     add_clock(clock_origin());
     if (int error = file.publish()) return error;
-    ensure_copier(control->room_ppm);
+    ensure_copier(control->space_share_ppm);
     if (is_supervised()) send_to_supervisor(file.path());
     return 0;
 }
@@ -207,10 +207,10 @@ Ring::Advice advise(uint32_t size, uint32_t least) {
 }
 
 int grow_by_chunk(Chunk& chunk, uint32_t size) {
-    if (!is_supervised() && control->room_ppm && file.size() > kWorthWatchingBytes &&
-        !has_room_watch) {
-        has_room_watch = true;
-        ensure_room_watch(control->room_ppm);
+    if (!is_supervised() && control->space_share_ppm && file.size() > kWorthWatchingBytes &&
+        !has_reclaimer) {
+        has_reclaimer = true;
+        ensure_reclaimer(control->space_share_ppm);
     }
     if (size != kMaxChunkBytes || !emptied.oldest())
         return append_chunk(chunk, ChunkRole::events, size);
@@ -227,7 +227,7 @@ void let_go_of_file() {
     file.abandon();
     ring.clear();
     emptied.clear();
-    has_room_watch = false;
+    has_reclaimer = false;
     has_waited = false;
 }
 

@@ -91,7 +91,7 @@ int TapeFile::write_zeros(uint64_t offset, uint32_t size) {
     return 0;
 }
 
-// The wait is bounded, since the holder may have been stopped.
+// The wait has a timeout, since the holder may have been stopped.
 bool TapeFile::try_lock_chunks() {
     for (int tries = 0; tries < kLockTries; ++tries) {
         if (flock(fd_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return true;

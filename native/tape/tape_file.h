@@ -20,7 +20,7 @@ class TapeFile {
     int reopen_if_closed();
     // Allocates `size` more bytes, so that a store into their mapping cannot raise SIGBUS.
     int reserve(uint32_t size);
-    // Another process may empty a sealed chunk, to give its room back to the job. It holds this
+    // Another process may empty a sealed chunk, to give its space back to the job. It holds this
     // lock meanwhile, as the writer must while it reuses one.
     bool try_lock_chunks();
     void unlock_chunks();

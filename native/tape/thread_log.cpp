@@ -66,9 +66,10 @@ inline void ThreadLog::finish(const Values& values, uint64_t now) {
     tape::pair_clocks_if_due(now);
 }
 
-int ThreadLog::push(uint32_t lane, const Label& label, const Values& values, const void* token) {
-    if (!grow(lanes_, lane_count_, lane + 1)) return -1;
-    Stack& stack = lanes_[lane];
+int ThreadLog::push(uint32_t stack_id, const Label& label, const Values& values,
+                    const void* token) {
+    if (!grow(stacks_, stack_count_, stack_id + 1)) return -1;
+    Stack& stack = stacks_[stack_id];
     const uint32_t depth = stack.depth;
     if (depth == kMaxDepth || stack.unrecorded || !grow(stack.ranges, stack.capacity, depth + 1)) {
         count_problem("nesting_too_deep");
@@ -88,10 +89,10 @@ int ThreadLog::push(uint32_t lane, const Label& label, const Values& values, con
     return int(depth);
 }
 
-int ThreadLog::pop(uint32_t lane, const Values* values, const void* token) {
+int ThreadLog::pop(uint32_t stack_id, const Values* values, const void* token) {
     const uint64_t now = ticks();
-    if (lane >= lane_count_) return -1;
-    Stack& stack = lanes_[lane];
+    if (stack_id >= stack_count_) return -1;
+    Stack& stack = stacks_[stack_id];
     if (stack.unrecorded) return int(stack.depth + --stack.unrecorded);
     uint32_t above = stack.depth;
     while (above && stack.ranges[above - 1].token != token) --above;
@@ -113,9 +114,9 @@ int ThreadLog::pop(uint32_t lane, const Values* values, const void* token) {
     return int(depth);
 }
 
-const void* ThreadLog::innermost_token(uint32_t lane) const {
-    if (lane >= lane_count_ || !lanes_[lane].depth) return nullptr;
-    return lanes_[lane].ranges[lanes_[lane].depth - 1].token;
+const void* ThreadLog::innermost_token(uint32_t stack_id) const {
+    if (stack_id >= stack_count_ || !stacks_[stack_id].depth) return nullptr;
+    return stacks_[stack_id].ranges[stacks_[stack_id].depth - 1].token;
 }
 
 uint64_t ThreadLog::start(const Label& label, const Values& values) {
@@ -246,7 +247,7 @@ void ThreadLog::announce_thread() {
 }
 
 void ThreadLog::save_open_labels() {
-    for (Stack* stack = lanes_; stack < lanes_ + lane_count_; ++stack) {
+    for (Stack* stack = stacks_; stack < stacks_ + stack_count_; ++stack) {
         for (OpenRange* range = stack->ranges; range < stack->ranges + stack->depth; ++range) {
             if (!range->slot || range->saved_label) continue;
             range->saved_size = uint32_t(chunk_.label_size(range->slot));
@@ -277,7 +278,7 @@ void ThreadLog::end_restated(OpenRange range, uint32_t depth, uint64_t now) {
 // Ranges beyond the budget are restated only when they end: a job that never pops would
 // otherwise fill every chunk with them.
 void ThreadLog::restate_open_ranges(size_t budget) {
-    for (Stack* stack = lanes_; stack < lanes_ + lane_count_; ++stack) {
+    for (Stack* stack = stacks_; stack < stacks_ + stack_count_; ++stack) {
         for (uint32_t depth = 0; depth < stack->depth; ++depth) {
             OpenRange& range = stack->ranges[depth];
             range.slot = 0;
@@ -289,7 +290,7 @@ void ThreadLog::restate_open_ranges(size_t budget) {
 }
 
 void ThreadLog::forget_open_ranges(bool keep_depths) {
-    for (Stack* stack = lanes_; stack < lanes_ + lane_count_; ++stack) {
+    for (Stack* stack = stacks_; stack < stacks_ + stack_count_; ++stack) {
         for (OpenRange* range = stack->ranges; range < stack->ranges + stack->depth; ++range) {
             release(range->saved_label);
             *range = unrecorded(range->token);

@@ -6,14 +6,14 @@
 
 namespace ranktape {
 
-// Ranges nest within a lane, and lanes are independent. Each NVTX domain has its own.
-enum Lane : uint32_t {
-    kOperatorLane,
-    kModuleLane,
-    kCollectiveLane,
-    kCudaLane,
-    kMpiLane,
-    kFirstNvtxLane
+// Ranges nest within a stack, and stacks are independent. Each NVTX domain has its own.
+enum RangeStack : uint32_t {
+    kOperatorStack,
+    kModuleStack,
+    kCollectiveStack,
+    kCudaStack,
+    kMpiStack,
+    kFirstNvtxStack
 };
 
 // What belongs to one event only, and so not to its label.
@@ -50,11 +50,12 @@ class ThreadLog {
   public:
     static constexpr uint32_t kMaxDepth = 1 << 20;
 
-    // Both return the range's depth in its lane; `pop` returns -1 if nothing was open.
+    // Both return the range's depth in its stack; `pop` returns -1 if nothing was open.
     // `token` names a range that may end out of order.
-    int push(uint32_t lane, const Label& label, const Values& values, const void* token = nullptr);
-    int pop(uint32_t lane, const Values* values = nullptr, const void* token = nullptr);
-    const void* innermost_token(uint32_t lane) const;
+    int push(uint32_t stack_id, const Label& label, const Values& values,
+             const void* token = nullptr);
+    int pop(uint32_t stack_id, const Values* values = nullptr, const void* token = nullptr);
+    const void* innermost_token(uint32_t stack_id) const;
 
     // A range that any thread may end. Its id is 0 if it was not recorded.
     uint64_t start(const Label& label, const Values& values);
@@ -122,8 +123,8 @@ class ThreadLog {
     uint32_t tape_generation_ = 0;
     uint64_t retry_at_ = 0;  // in ticks, after there was no chunk to be had
     uint64_t dropped_while_busy_ = 0;
-    Stack* lanes_ = nullptr;
-    uint32_t lane_count_ = 0;
+    Stack* stacks_ = nullptr;
+    uint32_t stack_count_ = 0;
     Text scratch_{kMaxLabelBytes};
     ThreadLog* next_ = nullptr;
     ThreadLog* next_idle_ = nullptr;

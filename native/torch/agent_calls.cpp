@@ -44,11 +44,11 @@ RANKTAPE_EXPORT void ranktape_sample(const char* metric, double value) {
 
 RANKTAPE_EXPORT void ranktape_push_module(const char* label) {
     torch::follow_window();
-    if (Recording log; log) log->push(kModuleLane, AgentLabel(label), Values());
+    if (Recording log; log) log->push(kModuleStack, AgentLabel(label), Values());
 }
 
 RANKTAPE_EXPORT void ranktape_pop_module() {
-    if (Recording log; log) log->pop(kModuleLane);
+    if (Recording log; log) log->pop(kModuleStack);
 }
 
 RANKTAPE_EXPORT uint64_t ranktape_start_range(const char* label) {
@@ -96,7 +96,7 @@ RANKTAPE_EXPORT uint64_t ranktape_enter_collective(const char* label, uint64_t s
     values.add(ValueType::sequence, sequence);
     values.add(ValueType::bytes, bytes);
     if (peer >= 0) values.add(ValueType::peer, uint64_t(peer));
-    if (Recording log; log) log->push(kCollectiveLane, AgentLabel(label), values);
+    if (Recording log; log) log->push(kCollectiveStack, AgentLabel(label), values);
     return torch::next_backend_id();
 }
 
@@ -106,5 +106,5 @@ RANKTAPE_EXPORT void ranktape_leave_collective(uint64_t backend_id_at_entry) {
         values.add(ValueType::backend_id_before, backend_id_at_entry);
         values.add(ValueType::backend_id_after, torch::next_backend_id());
     }
-    if (Recording log; log) log->pop(kCollectiveLane, &values);
+    if (Recording log; log) log->pop(kCollectiveStack, &values);
 }

@@ -68,12 +68,12 @@ RANKTAPE_HOT OwnedContext start_operator(const RecordFunction& record) {
     }
     uint64_t hash = inputs.hash(hash_string(name) + kIsBackward);
     if (with_arguments) hash = inputs.hash_arguments(hash);
-    log->push(kOperatorLane, make_label(hash, describe), values, &record);
+    log->push(kOperatorStack, make_label(hash, describe), values, &record);
     return {nullptr};
 }
 
 RANKTAPE_HOT void end_operator(const RecordFunction& record, Context*) {
-    if (Recording log; log) log->pop(kOperatorLane, nullptr, &record);
+    if (Recording log; log) log->pop(kOperatorStack, nullptr, &record);
 }
 
 // Annotations need not nest, and a backend's may end on another thread.

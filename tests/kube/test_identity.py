@@ -7,7 +7,7 @@ import pytest
 from support.commands import run, started
 from support.runs import recording, rows
 
-from ranktape.kube.place import place_of
+from ranktape.kube.pod_identity import identify_pod
 
 pytestmark = pytest.mark.quick
 
@@ -38,7 +38,7 @@ def kubeflow(operator):
     ],
 )
 def test_each_controllers_labels_give_the_job_and_the_index(labels, expected):
-    place = place_of("pod", labels, "owner")
+    place = identify_pod("pod", labels, "owner")
 
     assert (place.key("n"), place.index, place.group) == expected
 

@@ -17,7 +17,7 @@ from ranktape.cli.kube_flags import read_flags
 from ranktape.kube.destination import expanded, search_for
 from ranktape.kube.injection import inject
 from ranktape.kube.objects import MALFORMED
-from ranktape.kube.patterns import orders_for
+from ranktape.kube.patterns import directives_for
 from ranktape.kube.pods import Pod
 from ranktape.kube.quantities import amount
 from ranktape.kube.settings import from_values
@@ -194,7 +194,7 @@ def test_a_service_meshs_proxy_is_not_taken_for_the_job():
     meshed = pod("a")
     meshed["spec"]["containers"].insert(0, {"name": "linkerd-proxy", "image": "b"})
 
-    assert Pod(injected(meshed)).orders.containers == ["main"]
+    assert Pod(injected(meshed)).config.containers == ["main"]
 
 
 def test_the_containers_with_gpus_are_recorded_unless_others_are_named():
@@ -269,7 +269,7 @@ def test_the_output_decides_which_volume_the_sidecar_gets(annotations, output, v
     result = Pod(injected(mounted))
 
     mounts = {it["mountPath"]: it["name"] for it in result.sidecar["volumeMounts"]}
-    assert (result.orders.output, mounts.get("/ranktape/output")) == (output, volume)
+    assert (result.config.output, mounts.get("/ranktape/output")) == (output, volume)
     volumes = {it["name"] for it in result.raw["spec"]["volumes"]}
     assert set(mounts.values()) - {"from-template"} <= volumes
     assert "from-template" not in volumes
@@ -295,7 +295,7 @@ def test_a_sidecar_that_uploads_to_s3_gets_the_jobs_aws_role(output, is_shared):
 
 def test_nvidias_values_and_name_patterns():
     values = yaml.safe_load((EXAMPLES / "nvidia-values.yaml").read_text())
-    orders = Pod(injected(pod("a"), **values)).orders
+    config = Pod(injected(pod("a"), **values)).config
     known = {
         "PROCESS_NAME": "p",
         "POD_FULLNAME": "n_a",
@@ -304,12 +304,12 @@ def test_nvidias_values_and_name_patterns():
         "UID": "f",
     }
 
-    assert orders.processes == [values["profile"]["injectionMatch"]]
-    assert expanded(orders.output, known) == "/ranktape/output/auto_p_n_a_c_1_f.ranktape"
-    assert search_for(orders.output, "j", "n") == ("/ranktape/output", "auto_*_*_*_*_*.ranktape")
+    assert config.processes == [values["profile"]["injectionMatch"]]
+    assert expanded(config.output, known) == "/ranktape/output/auto_p_n_a_c_1_f.ranktape"
+    assert search_for(config.output, "j", "n") == ("/ranktape/output", "auto_*_*_*_*_*.ranktape")
     newer = {"nsightToolConfig": {"nsightToolArgs": "-d 5"}, "injectionIncludePatterns": ["a", "b"]}
-    orders = Pod(injected(pod("a"), **newer)).orders
-    assert (orders.flags, orders.processes) == ("-d 5", ["a", "b"])
+    config = Pod(injected(pod("a"), **newer)).config
+    assert (config.flags, config.processes) == ("-d 5", ["a", "b"])
 
 
 LINES = ["python3 train.py --n 12", "/bin/sh -c x", "nsys", "torchrun a-b.py", "cat x]", "a<b"]
@@ -332,7 +332,7 @@ def test_a_pattern_means_to_posix_what_it_means_to_python(pattern):
         )
         return set(found.stdout.splitlines())
 
-    *left_out, wanted = (matched(it[1:]) for it in orders_for(pattern))
+    *left_out, wanted = (matched(it[1:]) for it in directives_for(pattern))
 
     assert wanted.difference(*left_out) == {it for it in LINES if re.search(pattern, it)} != set()
 

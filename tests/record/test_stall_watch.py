@@ -10,7 +10,7 @@ pytestmark = pytest.mark.quick
 # The supervisor as `profile` runs it, around a job that makes one step and then waits for a look.
 SUPERVISOR = """if True:
     import os, sys
-    from ranktape.record.plan import Collecting, Plan
+    from ranktape.record.plan import CollectionOptions, Plan
     from ranktape.record.recorder import Sources
     from ranktape.record.supervisor import run_session
 
@@ -18,7 +18,7 @@ SUPERVISOR = """if True:
         {fault}
 
     job = [sys.executable, "-c", sys.argv[1]]
-    plan = Plan(Collecting("run"), stall_after_s=0.01)
+    plan = Plan(CollectionOptions("run"), stall_after_s=0.01)
     run_session(job, plan, Sources(), {{}}, print, None, explain)
 """
 JOB = """if True:

@@ -33,7 +33,7 @@ class _Loan:
                 self._reclaim()
 
     def end(self, stop: Callable[[], Any], session: object = None) -> Any:
-        """None ends them all."""
+        """Ends one profiler session, or with None all of them."""
         try:
             return stop()
         finally:

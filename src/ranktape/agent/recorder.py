@@ -57,7 +57,7 @@ class Recorder:
         self._fact = self.function("fact", None, text, ctypes.c_size_t)
 
     def function(self, name: str, result: Any, *arguments: Any) -> Any:
-        """Without `arguments`, ctypes skips its checks, and bytes pass as a pointer."""
+        """A native function. Without `arguments` ctypes checks none, and bytes are a pointer."""
         function = self._library["ranktape_" + name]
         function.restype = result
         if arguments:
@@ -69,7 +69,7 @@ class Recorder:
         return ctypes.CFUNCTYPE(None, *arguments)(("ranktape_" + name, self._library))
 
     def gate(self) -> Any:
-        """Its `value` is odd while a window is open, and is far cheaper than a call."""
+        """A shared counter whose `value` is odd while a window is open; cheaper than a call."""
         return ctypes.c_uint32.from_address(self.function("gate", ctypes.c_void_p)())
 
     def fact(self, subject: str, **values: object) -> None:

@@ -24,7 +24,7 @@ _sampler: "Optional[_Sampler]" = None
 
 
 def sample_stacks(library: str, rate_hz: float) -> None:
-    """Once in a process. A child of multiprocessing, such as a loader's worker, begins anew."""
+    """Starts the sampler once in a process, and again in each child of multiprocessing."""
     global _sampler
     recorder = Recorder(library)
     if _sampler is not None or not recorder.start():
@@ -56,7 +56,7 @@ def _hide_from_fork(recorder: Recorder) -> None:
 
 
 class _Sampler:
-    """It runs on a thread of the recorder's, where no signal's handler does."""
+    """Takes the samples, on a native thread where no signal handler runs."""
 
     def __init__(self, recorder: Recorder, rate_hz: float) -> None:
         self._recorder, self._rate_hz = recorder, rate_hz

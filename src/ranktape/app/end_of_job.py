@@ -13,7 +13,7 @@ from ranktape.record import copier
 from ranktape.record.collection import Recording
 from ranktape.record.forked_call import cause_of
 from ranktape.record.limits import SHARE_OF_FREE_SPACE
-from ranktape.record.plan import Collecting
+from ranktape.record.plan import CollectionOptions
 from ranktape.runformat.naming import PAGE_FILE
 from ranktape.runformat.part import Part, list_parts
 from ranktape.util.errors import RanktapeError
@@ -115,7 +115,7 @@ def _report(recording: Recording, part: Part, prints: bool) -> None:
         _write_page(part, recording.options, analysis)
 
 
-def _write_page(part: Part, options: Collecting, analysis: "Analysis") -> None:
+def _write_page(part: Part, options: CollectionOptions, analysis: "Analysis") -> None:
     """The page comes last, and no failure of its own may cost anything else."""
     path, cap_bytes = part.run / PAGE_FILE, options.most_bytes
     with contextlib.suppress(OSError):

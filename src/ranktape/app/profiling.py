@@ -13,7 +13,7 @@ from ranktape.app.reporter_election import ReporterRole, is_one_of_many
 from ranktape.record import copier
 from ranktape.record.collection import Recording
 from ranktape.record.detaching import detach
-from ranktape.record.forked_call import Abandoned, cause_of, run_bounded
+from ranktape.record.forked_call import Abandoned, call_with_timeout, cause_of
 from ranktape.record.job import ENDING_SIGNALS, exit_like
 from ranktape.record.plan import Plan
 from ranktape.record.recorder import Sources
@@ -37,7 +37,7 @@ def supervise(
     )
     if recording and not recording.could_start:
         with contextlib.suppress(Abandoned, OSError):
-            run_bounded(lambda: discard(recording), plan.finish_timeout_s)
+            call_with_timeout(lambda: discard(recording), plan.finish_timeout_s)
     elif recording and _conclude(recording, plan.finish_timeout_s):
         return job_status, recording.part.parents[1]
     return job_status, None
@@ -115,7 +115,7 @@ def _conclude(recording: Recording, timeout_s: float) -> bool:
             say(f"the trace is kept{where}. If no report follows, run: {next_command}")
         os._exit(exit_like(recording.status))  # Python's own exit would take as long as all else
     try:
-        role = run_bounded(
+        role = call_with_timeout(
             lambda: finish(recording, timeout_s),
             timeout_s,
             keep_stderr=True,
@@ -152,5 +152,5 @@ def _empty_spool(recording: Recording, timeout_s: float) -> bool:
     if not (spool := recording.spool):
         return True
     with contextlib.suppress(Abandoned, OSError):
-        return run_bounded(lambda: copier.flush(spool, recording.part), timeout_s)
+        return call_with_timeout(lambda: copier.flush(spool, recording.part), timeout_s)
     return False

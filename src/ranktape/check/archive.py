@@ -78,7 +78,7 @@ class Archive:
             self._checks.setdefault(folder, []).append(attempt.check)
 
     def _priority(self, piece: _Piece) -> tuple[bool, ...]:
-        """One that takes most of the room comes last, or it would push out all the others."""
+        """The sort key. A huge piece comes last, or it would push out all the others."""
         has_failed = any(check.status == "failed" for check in self._checks[piece.folder])
         is_huge = len(piece.member or b"") > _HUGE_BYTES
         return piece.kind != "output", is_huge, not has_failed, piece.kind == "traces"

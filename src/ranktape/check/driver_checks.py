@@ -125,8 +125,8 @@ def _metrics(runner: Runner) -> tuple[dict[str, float], str, str]:
         """select name, max(value) from metrics join processes using (process_id)
            where role = 'main' and device is not null group by name"""
     ).fetchall()
-    trouble = trial.trouble()
-    return dict(peaks), trouble.message if trouble else "", trial.answer["uuid"]
+    problem = trial.problem()
+    return dict(peaks), problem.message if problem else "", trial.answer["uuid"]
 
 
 def _is_split(runner: Runner) -> bool:
@@ -134,19 +134,19 @@ def _is_split(runner: Runner) -> bool:
 
 
 def metrics(runner: Runner) -> Outcome:
-    peaks, trouble, _ = _metrics(runner)
+    peaks, problem, _ = _metrics(runner)
     passed = peaks.get("Memory Used", 0) > 0 and (peaks.get("GPU Busy", 0) > 0 or _is_split(runner))
     summary = f"{len(peaks)} metrics were filed under the job's GPU"
-    return Outcome(passed, f"{summary}. {trouble}" if trouble else summary, dict(peaks))
+    return Outcome(passed, f"{summary}. {problem}" if problem else summary, dict(peaks))
 
 
 def unprivileged_activity(runner: Runner) -> Outcome:
     if os.geteuid() == 0:
         return Outcome(None, "Run as a user other than root, beside DCGM if the site has it")
-    peaks, trouble, _ = _metrics(runner)
+    peaks, problem, _ = _metrics(runner)
     if "SMs Active" in peaks:
         return Outcome(peaks["SMs Active"] > 0, f"SMs Active reached {peaks['SMs Active']:.1f}%")
-    return Outcome(False, trouble) if trouble else Outcome(None, "It needs GPM or DCGM")
+    return Outcome(False, problem) if problem else Outcome(None, "It needs GPM or DCGM")
 
 
 def mig(runner: Runner) -> Outcome:

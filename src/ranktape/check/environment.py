@@ -55,8 +55,8 @@ class Environment:
         )
 
 
-def survey_gpus() -> dict[str, Any]:
-    """See survey.py. A `failure` is a diagnostic's code and detail."""
+def probe_gpus() -> dict[str, Any]:
+    """What nvml_probe.py prints. A `failure` is a diagnostic's code and detail."""
     try:
         with tried(
             Job([sys.executable, "-P", "-m", "ranktape.check.nvml_probe"]), _QUICK_S
@@ -72,7 +72,7 @@ def check_environment(python: str, output: Path) -> Environment:
         recorder = find_recorder()
     except RanktapeError as error:
         return Environment([Check("Recorder", "failed", str(error).rstrip("."))], [])
-    nvml = survey_gpus()
+    nvml = probe_gpus()
     checks = [
         Check("Recorder", "ok", f"{platform.system()} {platform.release()}, {platform.machine()}"),
         *_gpu_checks(nvml, python, recorder),
@@ -156,7 +156,7 @@ def _cupti(python: str, recorder: Path) -> Check:
 
 
 def _tracing(python: str, variables: dict[str, str]) -> Check:
-    """Only kernels that arrive prove it: in some sandboxes every call succeeds and none does."""
+    """Checks that kernels arrive: in some sandboxes every call succeeds and none does."""
     for note in Sources(nvtx=False, cuda=CudaOptions()).shortfalls(os.environ):
         return explained(TRACING, "failed", note)
     command = [python, DRIVER_JOB, "basics", _PROBE_KERNELS, 1000]
@@ -164,7 +164,7 @@ def _tracing(python: str, variables: dict[str, str]) -> Check:
         with tried(Job(command, ["--trace=cuda"], variables=variables), _TIMEOUT_S) as trial:
             kernels = trial.value("select count(end_ns) from kernels")
             version = trial.value("select max(cupti_version) from processes")
-            trouble = trial.trouble()
+            problem = trial.problem()
             errors_ns = clock_errors_ns(trial)
     except TrialFailed as failure:
         if code := _DRIVER_ERRORS.get(failure.answer.get("result", 0)):
@@ -177,7 +177,7 @@ def _tracing(python: str, variables: dict[str, str]) -> Check:
             if error_ns > _NOTABLE_CLOCK_ERROR_NS:
                 summary += f", but the GPU's clock is {error_ns / 1e6:.1f} ms {direction}"
         return Check(TRACING, "ok", summary)
-    return explained(TRACING, "failed", trouble or Diagnostic("cuda_not_started"))
+    return explained(TRACING, "failed", problem or Diagnostic("cuda_not_started"))
 
 
 def _clock() -> Check:
@@ -194,10 +194,10 @@ def _clock() -> Check:
 
 
 def _output(output: Path) -> Check:
-    from ranktape.record.forked_call import Abandoned, run_bounded
+    from ranktape.record.forked_call import Abandoned, call_with_timeout
 
     try:
-        return run_bounded(lambda: _look_at_output(output), _OUTPUT_TIMEOUT_S)
+        return call_with_timeout(lambda: _look_at_output(output), _OUTPUT_TIMEOUT_S)
     except Abandoned:
         remedy = "A job would be recorded on the node until it does."
         return Check("Output", "warning", f"{output} does not answer", remedy)

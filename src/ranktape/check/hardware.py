@@ -70,8 +70,8 @@ CHECKS = {
     "beside-jax": _Entry(sharing.beside_jax_profiler, 75),
 }
 
-_FULL_FACTOR = 20  # of each patience, without --quick
-_READING_S = 20  # for a check to read its runs, after its jobs' patience
+_FULL_FACTOR = 20  # of each timeout, without --quick
+_READING_S = 20  # for a check to read its runs, after its jobs' timeout
 _NOT_RUN = "Not run: it did not fit in the time limit"
 
 

@@ -12,7 +12,7 @@ _JAX_STEPS = 20
 
 
 def _forks_and_products(runner: Runner) -> list[Trial]:
-    """They start together, since most of their time is PyTorch's start."""
+    """Runs the jobs side by side, since most of their time is PyTorch's start."""
     epochs = 10 if runner.quick else 100
     jobs = {
         "loader-forks": Job(
@@ -31,13 +31,13 @@ def _forks_and_products(runner: Runner) -> list[Trial]:
 def loader_forks(runner: Runner) -> Outcome:
     trial = _forks_and_products(runner)[0]
     answer = trial.answer
-    kernels, trouble = kernels_in(trial, *answer["interval"]), trial.trouble()
+    kernels, problem = kernels_in(trial, *answer["interval"]), trial.problem()
     gpu_processes = trial.value("select count(distinct process_id) from kernels")
     conditions = {
         "the job's result": answer["sum"] == answer["batches"],
         "kernels": kernels.timed == kernels.joined == answer["batches"],
         "kernels in the workers": gpu_processes == 1,
-        f"the diagnostic {trouble and trouble.code}": not trouble,
+        f"the diagnostic {problem and problem.code}": not problem,
     }
     summary = (
         f"{answer['forks']} workers were forked beside a flush each millisecond; {kernels.timed} "
@@ -96,12 +96,12 @@ def jax(runner: Runner) -> Outcome:
         return Outcome(None, "JAX is not installed")
 
     def judge(trial: Trial) -> Outcome:
-        kernels, trouble = kernels_in(trial, *trial.answer["interval"]), trial.trouble()
+        kernels, problem = kernels_in(trial, *trial.answer["interval"]), trial.problem()
         conditions = {
             "the same kernels in each step": kernels.timed and kernels.timed % _JAX_STEPS == 0,
             "kernel times": kernels.timed == kernels.count,
             "links to launches": kernels.joined == kernels.count,
-            f"the diagnostic {trouble and trouble.code}": not trouble,
+            f"the diagnostic {problem and problem.code}": not problem,
         }
         summary = (
             f"Version {trial.answer['version']}: {kernels.timed:,} kernels in {_JAX_STEPS} steps, "

@@ -23,7 +23,7 @@ class Kernels:
 def kernels_in(
     trial: Trial, start_ns: int = 0, end_ns: int = _NEVER_NS, rank: int | None = None
 ) -> Kernels:
-    """Those that began in an interval. One that has no times counts where it was launched."""
+    """The kernels that began in an interval. One with no times counts at its launch."""
     return Kernels(
         *trial.row(
             """with launches as (

@@ -24,7 +24,7 @@ def _activity_source(gpu: Gpu) -> str:
     return "DCGM"
 
 
-def survey() -> dict[str, Any]:
+def describe_machine() -> dict[str, Any]:
     problems: list[tuple[str, str]] = []
     try:
         gpus = list_gpus(lambda which, error: problems.append(explain(error, which)))
@@ -47,4 +47,4 @@ def survey() -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(survey()))
+    print(json.dumps(describe_machine()))

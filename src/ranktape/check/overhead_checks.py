@@ -81,7 +81,7 @@ class _Timings:
         return min(self.rounds_ms(label)) - min(self.rounds_ms(over))
 
     def launches(self, label: str) -> float:
-        """In a step."""
+        """The number of kernel launches in a step."""
         count = kernels_in(self.trials[label], *_interval(self.trials[label], "small")).timed
         if not count:
             raise TrialFailed("no kernel was recorded, so the time means nothing")

@@ -62,7 +62,7 @@ def hang(runner: Runner) -> Outcome:
 
 
 def hang_in_copy(runner: Runner) -> Outcome:
-    """As in `loss.item()`. The copy may hold a lock of the driver's that a flush needs."""
+    """A hang as in `loss.item()`, whose copy may hold a driver lock that a flush needs."""
     return _hang(runner, "cuMemcpyDtoH_v2")
 
 

@@ -91,10 +91,10 @@ class Trial:
         return self.row(query, *parameters)[0]
 
     def codes(self) -> list[str]:
-        """Of all the run's diagnostics."""
+        """The codes of all the run's diagnostics."""
         return self.value("select list(distinct code order by code) from diagnostics") or []
 
-    def trouble(self) -> Diagnostic | None:
+    def problem(self) -> Diagnostic | None:
         """The worst diagnostic, if it is more than information."""
         for code, message in self.run.sql(
             "select code, message from diagnostics where severity <> 'info' order by severity"

@@ -14,7 +14,7 @@ from ranktape.app.messages import say
 from ranktape.cli.flags.grammar import add_flags
 from ranktape.cli.flags.meaning import sources_from
 from ranktape.record.filesystems import spool_root_for
-from ranktape.record.limits import default_cap, limit_variables, room_ppm, tapes_share
+from ranktape.record.limits import default_cap, limit_variables, space_share_ppm, tapes_share
 from ranktape.record.output import create_run, prove_writable, refusing
 from ranktape.record.plan import DEFAULT_OUTPUT
 from ranktape.record.recorder import AGENT_FOLDER, find_recorder, preloaded, recording_variables
@@ -54,7 +54,9 @@ def run(options: argparse.Namespace) -> int:
     if cap is None:
         cap = default_cap(os.environ, folder, spool_root)
     variables |= limit_variables(
-        tapes_share(cap, os.environ), options.keep or 0, room_ppm(options.max_size, os.environ)
+        tapes_share(cap, os.environ),
+        options.keep or 0,
+        space_share_ppm(options.max_size, os.environ),
     )
     if options.job_id:
         variables["RANKTAPE_JOB_ID"] = options.job_id

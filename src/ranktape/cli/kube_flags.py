@@ -7,8 +7,8 @@ from typing import NoReturn
 from ranktape.cli.flags.grammar import Parser, add_flags, typed_flags
 from ranktape.cli.flags.meaning import collecting_from, sources_from
 from ranktape.cli.flags.words import split_words
-from ranktape.kube.settings import Asked
-from ranktape.record.plan import Collecting
+from ranktape.kube.settings import ParsedFlags
+from ranktape.record.plan import CollectionOptions
 from ranktape.util.errors import RanktapeError
 
 
@@ -17,7 +17,7 @@ class _Parser(Parser):
         raise RanktapeError(f"in `flags`, {message}. See `ranktape profile --help`.")
 
 
-def read_flags(text: str) -> Asked:
+def read_flags(text: str) -> ParsedFlags:
     """The text may begin with `profile` or `launch`, as NVIDIA's injector has it."""
     parser = _Parser()
     try:
@@ -39,10 +39,10 @@ def read_flags(text: str) -> Asked:
         collecting = replace(collecting, starts_later=True, delay_s=0)
     variables = {name: value for given in options.env_var or () for name, value in given.items()}
     collecting = replace(collecting, named_range=options.nvtx_capture)
-    return Asked(collecting, sources_from(options), variables, options.job_id)
+    return ParsedFlags(collecting, sources_from(options), variables, options.job_id)
 
 
-def for_pods(asked: Collecting, kills: bool = False) -> Collecting:
+def for_pods(asked: CollectionOptions, kills: bool = False) -> CollectionOptions:
     lacking = {
         "--kill: a pod is never signalled": kills,
         "--sample: the sidecar cannot see the job's processes": asked.cpu_hz,

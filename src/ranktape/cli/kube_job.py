@@ -70,9 +70,9 @@ def _status_row(pod: Pod, answer: Message) -> tuple[str, str, str, str, float, s
     elif not answer["has_process"] and not problem:
         state = "no process yet"
     age_s, kept = answer.get("delivered_s_ago"), ""
-    if orders := pod.orders:
-        kept = "in storage" if is_url(orders.output) else "on a volume"
-        if not orders.output:
+    if config := pod.config:
+        kept = "in storage" if is_url(config.output) else "on a volume"
+        if not config.output:
             kept = "nowhere" if pod.has_ended else "only in the pod"
         elif not answer.get("failed"):
             kept += f", {age_s:,.0f} s ago" if age_s else ", not yet"
@@ -132,8 +132,8 @@ def collect(options: argparse.Namespace) -> int:
         options.parser.error("-o takes a folder's name; `ranktape copy` sends that to a URL")
     kubectl, pods = _find(options, waits=options.follow)
     run = run_folder(named_within(options.output or "./", pods[0].place.job))
-    _say_by_cause({pod.name: pod.warning for pod in pods if not pod.orders})
-    if not any(pod.orders for pod in pods):
+    _say_by_cause({pod.name: pod.warning for pod in pods if not pod.config})
+    if not any(pod.config for pod in pods):
         return 1
     with refusing(run), ShownProgress(sys.stderr) as progress:
         (run / "parts").mkdir(parents=True, exist_ok=True)

@@ -13,7 +13,7 @@ from pathlib import Path
 from ranktape.cli import status
 from ranktape.cli.flags.grammar import add_flags
 from ranktape.cli.flags.meaning import collecting_from, plan_from, sources_from
-from ranktape.record.plan import DEFAULT_OUTPUT, Collecting
+from ranktape.record.plan import DEFAULT_OUTPUT, CollectionOptions
 from ranktape.record.recorder import find_recorder
 
 
@@ -31,12 +31,12 @@ def record(options: argparse.Namespace) -> tuple[int, Path | None]:
     return _supervise(options, _collecting(options))
 
 
-def _collecting(options: argparse.Namespace) -> Collecting:
+def _collecting(options: argparse.Namespace) -> CollectionOptions:
     collecting = collecting_from(options)
     return replace(collecting, output=collecting.output or DEFAULT_OUTPUT)
 
 
-def run_job(options: argparse.Namespace, collecting: Collecting) -> int:
+def run_job(options: argparse.Namespace, collecting: CollectionOptions) -> int:
     if options.gpu_metrics_devices == ("help",):
         return status.list_gpus()
     job_status, _ = _supervise(options, collecting)
@@ -45,7 +45,9 @@ def run_job(options: argparse.Namespace, collecting: Collecting) -> int:
     return exit_like(job_status)
 
 
-def _supervise(options: argparse.Namespace, collecting: Collecting) -> tuple[int, Path | None]:
+def _supervise(
+    options: argparse.Namespace, collecting: CollectionOptions
+) -> tuple[int, Path | None]:
     if not options.command or not options.command[0]:
         options.parser.error("no command to profile")
     plan, sources = plan_from(options, collecting), sources_from(options)

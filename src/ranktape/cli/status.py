@@ -69,11 +69,11 @@ def run(options: argparse.Namespace) -> int:
 def list_gpus() -> int:
     """For `profile --gpu-metrics-devices help`."""
     refuse_if_only_reading()
-    from ranktape.check.environment import describe_gpu, survey_gpus
+    from ranktape.check.environment import describe_gpu, probe_gpus
     from ranktape.diagnostics import Diagnostic
     from ranktape.render.plain import for_terminal
 
-    nvml = survey_gpus()
+    nvml = probe_gpus()
     if "failure" in nvml:
         note = Diagnostic(nvml["failure"][0])
         raise RanktapeError(f"{note.message}. {note.explanation.remedy}")

@@ -7,7 +7,7 @@ from ranktape.kube.destination import Destination
 from ranktape.kube.objects import Object, listed, mapping
 from ranktape.kube.quantities import amount
 from ranktape.kube.settings import Settings
-from ranktape.kube.sidecar_config import Orders
+from ranktape.kube.sidecar_config import SidecarConfig
 
 _TOOLS_SIZE = 16 << 20
 # A container's first process loses a signal that it has not yet blocked, and a job may end before
@@ -48,11 +48,11 @@ def added_containers(
     job: Object,
     probed: list[Object],
     settings: Settings,
-    orders: Orders,
+    config: SidecarConfig,
     destination: Destination,
     samples_gpus: bool,
 ) -> list[Object]:
-    """In the order in which they start. `job` is the container whose user they share."""
+    """The containers to add, in starting order. They run as the user of the container `job`."""
 
     def container(
         name: str, command: list[str], mounts: list[Object], like: Object = job
@@ -77,7 +77,7 @@ def added_containers(
         ]
 
     setup = container(layout.SETUP, ["ranktape", "kube", "setup"], mounts())
-    setup["env"] = _variables(settings, orders)
+    setup["env"] = _variables(settings, config)
     probes = []
     for number, row in enumerate(probed):
         files = (preload_list(row["name"]), layout.REFUSAL_PREFIX + row["name"])
@@ -94,7 +94,7 @@ def added_containers(
         [*mounts(), *filter(None, [destination.mount])],
     )
     # It has no probes: the job would wait for them, and a failed one would restart it.
-    sidecar |= {"restartPolicy": "Always", "env": _variables(settings, orders)}
+    sidecar |= {"restartPolicy": "Always", "env": _variables(settings, config)}
     if samples_gpus:
         sidecar["env"] += [
             {"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"},
@@ -122,10 +122,10 @@ def _share_aws_identity(job: Object, sidecar: Object) -> None:
     ]
 
 
-def _variables(settings: Settings, orders: Orders) -> list[Object]:
+def _variables(settings: Settings, config: SidecarConfig) -> list[Object]:
     return [
         *map(dict, settings.variables),
-        {"name": layout.ORDERS_VARIABLE, "value": orders.as_variable()},
+        {"name": layout.CONFIG_VARIABLE, "value": config.as_variable()},
         *(
             {"name": f"RANKTAPE_POD{suffix}", "valueFrom": {"fieldRef": {"fieldPath": path}}}
             for suffix, path in _FIELDS.items()
@@ -136,7 +136,7 @@ def _variables(settings: Settings, orders: Orders) -> list[Object]:
 
 
 def _security(spec: Object, job: Object, user: str) -> Object:
-    """It names a user or a seccomp profile only if the job does: OpenShift refuses any other."""
+    """A securityContext with the job's user and seccomp profile: OpenShift refuses others."""
     given = mapping(spec, "securityContext") | mapping(job, "securityContext")
     users = ("runAsUser", "runAsGroup", "runAsNonRoot")
     own: Object = {it: given[it] for it in users if it in given}

@@ -93,7 +93,7 @@ def expanded(name: str, values: Mapping[str, str]) -> str:
 
 
 def search_for(name: str, job: str, namespace: str) -> tuple[str, str]:
-    """For a reader, who does not know every pod's values: a folder, and a glob for runs in it."""
+    """A folder and a glob for runs in it, since a reader does not know every pod's values."""
     known = {"JOB": job, "NAMESPACE": namespace, "%%": "%"}
     text = _PATTERN.sub(lambda it: known.get(it[1] or it[2] or f"%{it[3]}", "*"), name)
     run = expanded(re.sub(r"\*+", "*", text), {})

@@ -19,7 +19,7 @@ def write_frame(stream: IO[bytes], message: Message, data: bytes = b"") -> None:
 
 
 def read_frame(stream: IO[bytes]) -> tuple[Message, bytes] | None:
-    """None at the stream's end, or if it holds anything else."""
+    """The next message and its data. None at the stream's end, or if it holds no frame."""
     try:
         magic, text_size, data_size = _HEADER.unpack(stream.read(_HEADER.size))
         if magic != _MAGIC or text_size + data_size > LARGEST_FRAME:

@@ -27,7 +27,7 @@ _FOLLOW_S, _LOOK_AGAIN_S = 1.0, 3.0
 
 
 def _volume_of(pod: Pod) -> str:
-    """Each pod may have a claim of its own, and each node has its own folders."""
+    """A key for the pod's output volume. Claims may differ by pod, and folders by node."""
     mount, volume = pod.output_mount
     node = "hostPath" in volume and pod.raw["spec"].get("nodeName")
     return json.dumps([volume | {"name": ""}, mount.get("subPath"), node], sort_keys=True)
@@ -59,7 +59,7 @@ class Gathering:
 
     def _follow(self, pool: ThreadPoolExecutor) -> None:
         looked_at = time.monotonic()
-        while any(pod.orders and not pod.has_ended for pod in self._pods):
+        while any(pod.config and not pod.has_ended for pod in self._pods):
             time.sleep(_FOLLOW_S)
             if time.monotonic() > looked_at + _LOOK_AGAIN_S or not self._channels:
                 looked_at = time.monotonic()
@@ -77,7 +77,7 @@ class Gathering:
         self._store_ends()
 
     def _visit(self, pod: Pod, keep_open: bool) -> None:
-        """While its channel is open, a sidecar waits at its end for the last bytes to be taken."""
+        """Copies from one pod. While the channel is open, its sidecar waits before it exits."""
         for _ in range(_TRIES):
             if self._is_called_off:
                 return
@@ -103,11 +103,11 @@ class Gathering:
             return
 
     def _read_output(self) -> None:
-        """It also has the parts of pods that were deleted, and those that made room in a pod."""
+        """Reads the output, which also has the parts of deleted pods, and those evicted."""
         by_output: dict[tuple[str, str], list[Pod]] = {}
         for pod in self._pods:
-            if orders := pod.orders:
-                by_output.setdefault((orders.output, _volume_of(pod)), []).append(pod)
+            if config := pod.config:
+                by_output.setdefault((config.output, _volume_of(pod)), []).append(pod)
         for number, ((output, _), pods) in enumerate(by_output.items()):
             unheard = [pod for pod in pods if pod.has_ended and pod.uid not in self._finished]
             if not output:

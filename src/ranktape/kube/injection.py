@@ -7,9 +7,9 @@ from ranktape.kube import layout
 from ranktape.kube.containers import added_containers, added_volumes, preload_list
 from ranktape.kube.destination import destination_for
 from ranktape.kube.objects import Object, listed, mapping
-from ranktape.kube.patterns import orders_for
+from ranktape.kube.patterns import directives_for
 from ranktape.kube.settings import ReadFlags, Settings
-from ranktape.kube.sidecar_config import Orders
+from ranktape.kube.sidecar_config import SidecarConfig
 from ranktape.util.errors import RanktapeError
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
@@ -47,11 +47,11 @@ def inject(given: Object, defaults: Settings, read_flags: ReadFlags) -> Injected
     asked = read_flags(settings.flags)
     patterns = [it for it in (settings.processes, *settings.more_processes) if it]
     for pattern in patterns:
-        orders_for(pattern)
+        directives_for(pattern)
     recorded = _chosen_containers(spec, settings.containers, annotations.get(_DEFAULT_CONTAINER))
     destination = destination_for(asked.collecting.output, settings, spec, recorded)
     owners = [it for it in listed(pod, "metadata", "ownerReferences") if it.get("controller")]
-    orders = Orders(
+    config = SidecarConfig(
         settings.flags,
         patterns,
         [row["name"] for row in recorded],
@@ -63,7 +63,7 @@ def inject(given: Object, defaults: Settings, read_flags: ReadFlags) -> Injected
     )
     probed = [row for row in recorded if _attach(row, settings.preload)]
     has_gpus = bool(asked.collecting.gpu_metrics)
-    added = added_containers(spec, recorded[0], probed, settings, orders, destination, has_gpus)
+    added = added_containers(spec, recorded[0], probed, settings, config, destination, has_gpus)
     spec["initContainers"] = listed(spec, "initContainers") + added
     spec["volumes"] = listed(spec, "volumes") + added_volumes(settings, destination)
     secrets = listed(spec, "imagePullSecrets")
@@ -104,7 +104,7 @@ def _refuse_clashes(spec: Object) -> None:
 
 
 def _chosen_containers(spec: Object, wanted: str, default: str | None) -> list[Object]:
-    """By default those that have GPUs or other devices, or else the one that kubectl takes."""
+    """The containers to record: by default those with devices, or else kubectl's default."""
     by_name = {it["name"]: it for it in spec["containers"]}
     if wanted == "*":
         return list(by_name.values())

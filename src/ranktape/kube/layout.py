@@ -13,7 +13,7 @@ SIDECAR, SETUP, PROBE_PREFIX = "ranktape", "ranktape-setup", "ranktape-probe-"
 TOOLS_VOLUME, DATA_VOLUME, POD_VOLUME = "ranktape-tools", "ranktape-data", "ranktape-pod"
 OUTPUT_VOLUME = "ranktape-output"
 OWN_PREFIXES = (SETUP, PROBE_PREFIX, TOOLS_VOLUME, DATA_VOLUME, POD_VOLUME, OUTPUT_VOLUME)
-ORDERS_VARIABLE = "RANKTAPE_POD_ORDERS"
+CONFIG_VARIABLE = "RANKTAPE_POD_ORDERS"
 
 TOOLS = Path("/ranktape/tools")  # read-only in the job's containers
 LIBRARIES = TOOLS / "lib"

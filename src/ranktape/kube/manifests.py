@@ -21,7 +21,7 @@ _NO_BREAK_INDENT = re.compile(r"^ *+(?:[\w./-]*+:|-)?\xa0", re.MULTILINE)
 
 
 class _Loader(yaml.SafeLoader):
-    """To Kubernetes a date or a time is text, which must come out as it went in."""
+    """Loads YAML with dates and times left as text, as they are to Kubernetes."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         """Text that is pasted from a web page may be indented with no-break spaces."""

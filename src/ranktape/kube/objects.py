@@ -19,7 +19,7 @@ def listed(parent: Object, *path: str) -> list[Any]:
 
 
 def json_patch(before: Any, after: Any, path: str = "") -> list[Object]:
-    """For changes that only add or replace. What is left alone is not mentioned."""
+    """The JSON Patch from `before` to `after`, which may only add or replace."""
     if before == after:
         return []
     if isinstance(before, dict) and isinstance(after, dict):

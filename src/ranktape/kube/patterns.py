@@ -1,4 +1,4 @@
-"""Turns a pattern for command lines into orders for the loader, which has only POSIX's regcomp."""
+"""Turns a pattern for command lines into directives for the loader, which has POSIX regcomp."""
 
 import re
 import warnings
@@ -15,17 +15,17 @@ class _Unsupported(Exception):
     pass
 
 
-def orders_for(pattern: str) -> list[str]:
+def directives_for(pattern: str) -> list[str]:
     """`^(?!A)(?!B)REST`, the usual way to leave programs out, is "not ^A, not ^B, and ^REST"."""
     try:
         with warnings.catch_warnings(action="ignore"):
             re.compile(pattern)
-        tokens, orders = _TOKEN.findall(pattern), []
+        tokens, directives = _TOKEN.findall(pattern), []
         while tokens[:2] == ["^", "(?!"]:
             end = _closing(tokens)
-            orders.append(f"-^({_posix(tokens[2:end])})")
+            directives.append(f"-^({_posix(tokens[2:end])})")
             tokens = ["^", *tokens[end + 1 :]]
-        return [*orders, "+" + _posix(tokens)]
+        return [*directives, "+" + _posix(tokens)]
     except (re.error, RecursionError, OverflowError) as error:
         cause = str(error)
     except _Unsupported as error:

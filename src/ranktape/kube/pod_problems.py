@@ -24,8 +24,8 @@ def is_labelled(pod: Object) -> bool:
     return any(labels.get(enabling_label) == "enabled" for enabling_label in layout.ENABLING_LABELS)
 
 
-def trouble_with(pod: Object) -> str:
-    """Empty if there is none."""
+def problem_with(pod: Object) -> str:
+    """What is wrong with the pod's recording, or an empty string."""
     noted = str(mapping(pod, "metadata", "annotations").get(layout.WARNING_ANNOTATION, ""))
     if not is_injected(pod):
         return f"not injected: {noted or _why_passed_over(pod)}"

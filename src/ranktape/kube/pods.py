@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from ranktape.kube import layout
 from ranktape.kube.kubectl import Channel, Kubectl, Unreachable, sentence
 from ranktape.kube.objects import Object, listed, mapping
-from ranktape.kube.place import Place, place_of
-from ranktape.kube.pod_problems import is_labelled, trouble_with
-from ranktape.kube.sidecar_config import Orders
+from ranktape.kube.pod_identity import PodIdentity, identify_pod
+from ranktape.kube.pod_problems import is_labelled, problem_with
+from ranktape.kube.sidecar_config import SidecarConfig
 from ranktape.record.sessions import Message
 from ranktape.util.errors import RanktapeError
 
@@ -71,17 +71,17 @@ class Pod:
         return {}, {}
 
     @property
-    def orders(self) -> Orders | None:
-        given = [it for it in listed(self.sidecar, "env") if it["name"] == layout.ORDERS_VARIABLE]
-        return Orders.parse(given[0]["value"]) if given else None
+    def config(self) -> SidecarConfig | None:
+        given = [it for it in listed(self.sidecar, "env") if it["name"] == layout.CONFIG_VARIABLE]
+        return SidecarConfig.parse(given[0]["value"]) if given else None
 
     @property
-    def place(self) -> Place:
+    def place(self) -> PodIdentity:
         owners = [
             it for it in listed(self.raw, "metadata", "ownerReferences") if it.get("controller")
         ]
-        owner = orders.owner if (orders := self.orders) else owners[0]["uid"] if owners else ""
-        return place_of(self.name, self.labels, owner)
+        owner = config.owner if (config := self.config) else owners[0]["uid"] if owners else ""
+        return identify_pod(self.name, self.labels, owner)
 
     @property
     def can_answer(self) -> bool:
@@ -93,10 +93,10 @@ class Pod:
 
     @property
     def warning(self) -> str:
-        return trouble_with(self.raw)
+        return problem_with(self.raw)
 
     def container_ends(self) -> list[Object]:
-        recorded = orders.containers if (orders := self.orders) else []
+        recorded = config.containers if (config := self.config) else []
         return [
             {
                 "pod": f"{self.namespace}/{self.name}",
@@ -118,7 +118,7 @@ def _time_ns(text: str) -> int:
 
 
 def find_job(kubectl: Kubectl, name: str | None) -> list[Pod]:
-    """With no name, the namespace's only job that is recorded. A pod's name stands for its job."""
+    """A job's pods, by its name or a pod's. With no name, those of the only recorded job."""
     jobs: dict[str, list[Pod]] = defaultdict(list)
     for pod in sorted(map(Pod, kubectl.pods()), key=lambda pod: (len(pod.name), pod.name)):
         if pod.labels.get(layout.LABEL) != "disabled":

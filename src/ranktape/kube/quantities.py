@@ -14,7 +14,7 @@ _QUANTITY = re.compile(
 
 
 def amount(quantity: object) -> Fraction:
-    """0 if it is none."""
+    """The quantity's value, or 0 if it is no quantity."""
     if not (found := _QUANTITY.fullmatch(str(quantity).strip())):
         return Fraction(0)
     number, exponent, suffix = found.groups("")

@@ -45,7 +45,7 @@ def _manifest(like: Pod) -> Object:
 
 @contextlib.contextmanager
 def reader_like(kubectl: Kubectl, pod: Pod) -> Iterator[str]:
-    """Its name, once it runs. It has the sidecar's image, user and volume."""
+    """Runs a pod with the sidecar's image, user and volume, and yields its name."""
     name = kubectl.run("create", "--filename=-", "--output=name", given=_manifest(pod)).strip()
     try:
         deadline, raw = time.monotonic() + _START_S, dict[str, object]()

@@ -10,7 +10,7 @@ from typing import Any
 from ranktape.kube.layout import ANNOTATION_PREFIX, WARNING_ANNOTATION
 from ranktape.kube.objects import Object, listed, mapping
 from ranktape.kube.quantities import amount
-from ranktape.record.plan import Collecting
+from ranktape.record.plan import CollectionOptions
 from ranktape.record.recorder import Sources
 from ranktape.util.errors import RanktapeError
 
@@ -36,16 +36,16 @@ _RESOURCES = {
 
 
 @dataclass(frozen=True)
-class Asked:
+class ParsedFlags:
     """What the flags mean."""
 
-    collecting: Collecting
+    collecting: CollectionOptions
     sources: Sources
     variables: dict[str, str]
     job_id: str | None
 
 
-ReadFlags = Callable[[str], Asked]
+ReadFlags = Callable[[str], ParsedFlags]
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def _text(value: Any) -> str:
 
 
 def tagged(image: str, tag: str = "") -> str:
-    """By default with this version, as in the chart. An image that cannot be pulled blocks pods."""
+    """The image with a tag, by default this version. One that cannot be pulled blocks pods."""
     whole = image if ":" in image.rpartition("/")[2] else f"{image}:{tag or version('ranktape')}"
     if not _IMAGE.fullmatch(whole) or "//" in whole:
         raise RanktapeError(f"{whole!r} is no image's name. Give one like example.com/ranktape:1.")

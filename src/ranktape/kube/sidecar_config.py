@@ -7,7 +7,7 @@ from ranktape.util.errors import RanktapeError
 
 
 @dataclass(frozen=True)
-class Orders:
+class SidecarConfig:
     flags: str
     processes: list[str]
     containers: list[str]
@@ -22,9 +22,11 @@ class Orders:
         return json.dumps(asdict(self)).replace("$", "\\u0024")
 
     @staticmethod
-    def parse(text: str) -> "Orders":
+    def parse(text: str) -> "SidecarConfig":
         try:
             given = json.loads(text)
-            return Orders(**{name: given[name] for name in Orders.__dataclass_fields__})
+            return SidecarConfig(
+                **{name: given[name] for name in SidecarConfig.__dataclass_fields__}
+            )
         except (ValueError, KeyError, TypeError, RecursionError):
             raise RanktapeError("this runs only in a pod that ranktape has injected.") from None

@@ -32,7 +32,7 @@ def _read_own(path: Path) -> Message | None:
 
 
 class Member:
-    """One session's end. Any call may stall with the server, so the supervisor makes none."""
+    """A session's end of a broadcast. Any call may block, so the supervisor makes none."""
 
     def __init__(self, run: Path, session_id: int, rank: int | None) -> None:
         self._folder = run / _FOLDER
@@ -69,7 +69,7 @@ class Member:
 
 
 def members_of(run: Path) -> dict[str, str]:
-    """Each session's name in the folder, and how to speak of it."""
+    """Each session's name in the folder, and its name in messages."""
     found = {}
     for path in (run / _FOLDER).glob("member-*"):
         with contextlib.suppress(OSError):

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from ranktape.record import copier
 from ranktape.record.filesystems import spool_root_for
-from ranktape.record.forked_call import Abandoned, Background, cause_of, run_bounded
-from ranktape.record.limits import default_cap, room_ppm, tapes_share
+from ranktape.record.forked_call import Abandoned, Background, call_with_timeout, cause_of
+from ranktape.record.limits import default_cap, space_share_ppm, tapes_share
 from ranktape.record.metrics.sampler_process import Assignment, SamplerProcess
 from ranktape.record.output import create_run, prove_writable, refusing
-from ranktape.record.plan import Collecting
+from ranktape.record.plan import CollectionOptions
 from ranktape.record.rescue import HeldTapes, restored_facts
 from ranktape.runformat.files import hold_as_alive, write_json
 from ranktape.runformat.naming import OutputPattern
@@ -47,7 +47,7 @@ class Recording:
     status: int  # the job's exit code, or minus its signal
     could_start: bool
     said: tuple[str, ...] = ()  # the diagnostics that were printed before the job
-    options: Collecting = Collecting()  # noqa: RUF009 (frozen)
+    options: CollectionOptions = CollectionOptions()  # noqa: RUF009 (frozen)
     was_reported: bool = False  # at the end of its last window
     lost: str = ""  # why the trace is not in its place
 
@@ -55,7 +55,7 @@ class Recording:
 class Collection:
     def __init__(
         self,
-        options: Collecting,
+        options: CollectionOptions,
         facts: PartFacts,
         environ: Mapping[str, str],
         say: Say,
@@ -77,11 +77,11 @@ class Collection:
         self._checked_at = self._in_place_at = time.monotonic()
         if self.spool:
             with contextlib.suppress(OSError):  # the recorder starts one too
-                copier.start_copier(self.spool, self.part.path, self.room_ppm)
+                copier.start_copier(self.spool, self.part.path, self.space_share_ppm)
 
     @property
-    def room_ppm(self) -> int:
-        return room_ppm(self.options.most_bytes, self._environ)
+    def space_share_ppm(self) -> int:
+        return space_share_ppm(self.options.most_bytes, self._environ)
 
     @property
     def most_bytes(self) -> int:
@@ -97,7 +97,7 @@ class Collection:
             return run, root, default_cap(os.environ, run, root)
 
         try:
-            run, spool_root, cap = run_bounded(create, _OUTPUT_TIMEOUT_S)
+            run, spool_root, cap = call_with_timeout(create, _OUTPUT_TIMEOUT_S)
             answered = True
         except Abandoned:
             run, answered = pattern.folder(1), False
@@ -124,7 +124,7 @@ class Collection:
     def start_samplers(
         self, recording: Mapping[str, str], with_host: bool, until_pid: int = 0
     ) -> None:
-        """Those that are wanted and not yet started. They end with the job, or with `until_pid`."""
+        """Starts the wanted samplers not yet running. They end with the job, or `until_pid`."""
         options, gpus = self.options, self.options.gpu_metrics
         wanted = {
             "sampler": gpus and self.facts.has_gpu_driver,
@@ -162,7 +162,7 @@ class Collection:
         return False
 
     def keep_in_place(self, now: float) -> None:
-        """While the job runs, it never finds a folder of its own made again, or half removed."""
+        """Checks the part while the job runs, which must not find a removed folder made again."""
         if not self.is_guarded or self.spool or now < self._checked_at + _CHECK_S:
             return  # a spool's copier does this for it
         self._checked_at = now
@@ -189,7 +189,7 @@ class Collection:
         self._rescuer = Background(copy_back, kept=list(self.held.fds.values()))
 
     def _put_in_place(self) -> None:
-        """At the end. Sets `lost` if it cannot."""
+        """Restores the part once the job has ended, or sets `lost`."""
         if self.spool:
             if not self._is_in_place():
                 self.lost = f"the job removed {self.spool}, with what had not been copied yet"
@@ -222,7 +222,7 @@ class Collection:
             os.close(self._lock)
 
     def delete(self) -> None:
-        """In a child, since the output may stall. The run goes too if it holds nothing else."""
+        """Deletes the part, and the run if that empties it. It may block, so call it in a child."""
         if self.spool:
             shutil.rmtree(self.spool, ignore_errors=True)
             time.sleep(copier.INTERVAL_S)  # in case the copier is in the middle of a pass

@@ -35,7 +35,7 @@ class _Page(ctypes.Structure):
         ("range_domain", c_char * (LONGEST_DOMAIN + 1)),
         *((name, c_uint64) for name in ("most_bytes", "used_bytes")),
         ("keep_ns", c_int64),
-        ("room_ppm", c_uint64),
+        ("space_share_ppm", c_uint64),
         *((name, c_uint32) for name in ("writers", "destination")),
         *((name, c_char * _PATH_BYTES) for name in ("part", "spool")),
         *((name, c_uint64) for name in ("is_healthy", "progress")),
@@ -44,7 +44,7 @@ class _Page(ctypes.Structure):
 
 class Control:
     def __init__(self, path: Path, is_open: bool | None) -> None:
-        """With None, it takes over a page that is there, as it is."""
+        """Maps the page. If `is_open` is None, the page exists and is left as it is."""
         self.path = path
         self._library = load_recorder()
         size = ctypes.sizeof(_Page)
@@ -72,7 +72,7 @@ class Control:
         self._change(_Change.OPEN)
 
     def close(self) -> None:
-        """Until it is armed again, nothing in the job can open a window."""
+        """Closes the window. Nothing in the job can open one until a trigger is armed."""
         self.page.trigger = 0
         self.page.arming += 1
         self._change(_Change.CLOSE if self.is_open else _Change.ANNOUNCE)
@@ -91,8 +91,8 @@ class Control:
         is_due = trigger.kind == "steps" and not trigger.steps[0] and not trigger.range_name
         self._change(_Change.OPEN if is_due else _Change.ANNOUNCE)
 
-    def limit(self, most_bytes: int, keep_s: float, room_ppm: int = 0) -> None:
-        self.page.room_ppm = room_ppm
+    def limit(self, most_bytes: int, keep_s: float, space_share_ppm: int = 0) -> None:
+        self.page.space_share_ppm = space_share_ppm
         self.page.most_bytes, self.page.keep_ns = most_bytes, int(keep_s * 1e9)
 
     def count_bytes(self, added: int) -> None:

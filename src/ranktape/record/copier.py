@@ -1,7 +1,7 @@
 """Copies a spool's tapes to the output, so that no thread of the job ever waits for a server.
 
 One copier serves a spool. It outlives the job and the supervisor if it must, and ends when the
-spool is empty. It also gives room back to the job, in the spool and in the output.
+spool is empty. It also gives space back to the job, in the spool and in the output.
 """
 
 import contextlib
@@ -16,8 +16,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ranktape.record.limits import nodes_of_job
+from ranktape.record.reclaimer import SpaceReclaimer, watch_while_written
 from ranktape.record.rescue import HeldTapes, restored_facts
-from ranktape.record.room import Room, watch_while_written
 from ranktape.record.tape_copy import TapeCopy
 from ranktape.runformat.files import is_held, write_json
 from ranktape.runformat.part import END_FILE, FACTS_FILE, LOCK_FILE, Part, PartFacts
@@ -31,9 +31,9 @@ _POLL_S = 0.05
 _GIVE_UP_AFTER_S = 3600
 
 
-def start_copier(spool: Path, part: Path, room_ppm: int = 0) -> None:
+def start_copier(spool: Path, part: Path, space_share_ppm: int = 0) -> None:
     """A second copier for one spool ends at once."""
-    command = [sys.executable, "-I", str(SCRIPT), str(spool), str(part), str(room_ppm)]
+    command = [sys.executable, "-I", str(SCRIPT), str(spool), str(part), str(space_share_ppm)]
     null = subprocess.DEVNULL
     subprocess.run(
         command, stdin=null, stdout=null, stderr=null, start_new_session=True, check=False
@@ -68,14 +68,14 @@ def _serve(folder: Path) -> int:
 
 
 class _Copier:
-    def __init__(self, spool: Path, part: Part, room_ppm: int) -> None:
+    def __init__(self, spool: Path, part: Part, space_share_ppm: int) -> None:
         self._spool = spool
         self._part = part
         self._tapes = part.path / "tapes"
         self._copies: dict[Path, TapeCopy] = {}
-        self._rooms = {
-            Room(spool): room_ppm,
-            Room(self._tapes): -(-room_ppm // nodes_of_job(os.environ)),
+        self._reclaimers = {
+            SpaceReclaimer(spool): space_share_ppm,
+            SpaceReclaimer(self._tapes): -(-space_share_ppm // nodes_of_job(os.environ)),
         }
         self._held = HeldTapes(part.path)
         self._facts: PartFacts | None = None
@@ -95,17 +95,17 @@ class _Copier:
                 request.unlink(missing_ok=True)
             deadline = time.monotonic() + INTERVAL_S
             while time.monotonic() < deadline and not request.exists():
-                for room, share_ppm in self._rooms.items():
-                    room.tick(share_ppm)
-                time.sleep(min(_POLL_S, *(room.pause_s for room in self._rooms)))
+                for reclaimer, share_ppm in self._reclaimers.items():
+                    reclaimer.tick(share_ppm)
+                time.sleep(min(_POLL_S, *(reclaimer.pause_s for reclaimer in self._reclaimers)))
             # This fails if a recorder has just added a tape, so none is ever left behind.
             with contextlib.suppress(OSError):
                 self._spool.rmdir()
             if not self._spool.exists():
                 return
 
-    def _mend_part(self, is_urgent: bool) -> bool:
-        """After the job has removed the part. False while it may yet make the folder anew."""
+    def _repair_part(self, is_urgent: bool) -> bool:
+        """Remakes a part that the job removed. False while the job may yet make it itself."""
         path = self._part.path
         if path.exists() and (not self._facts or (path / FACTS_FILE).exists()):
             self._facts, self._has_seen_part = self._facts or Part(path).facts, True
@@ -124,7 +124,7 @@ class _Copier:
 
     def _copy_all(self, is_urgent: bool) -> None:
         entries = sorted(self._spool.iterdir())
-        if not entries or not self._mend_part(is_urgent):
+        if not entries or not self._repair_part(is_urgent):
             return
         if any(entry.suffix in (TAPE_SUFFIX, FAILED_SUFFIX, ".json") for entry in entries):
             self._tapes.mkdir(parents=True, exist_ok=True)
@@ -165,10 +165,10 @@ class _Copier:
                 entry.unlink()
 
 
-def main(spool: str, part: str, room_ppm: str = "0") -> None:
+def main(spool: str, part: str, space_share_ppm: str = "0") -> None:
     """Lets go of the caller's files, so as not to hold up whoever reads them to their end.
 
-    With no spool there is nothing to copy, and it only gives room back.
+    With no spool there is nothing to copy, and it only gives space back.
     """
     os.closerange(3, os.sysconf("SC_OPEN_MAX"))
     os.chdir("/")
@@ -181,11 +181,11 @@ def main(spool: str, part: str, room_ppm: str = "0") -> None:
         return
     if not spool:
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
-        watch_while_written(Path(part, "tapes"), int(room_ppm))
+        watch_while_written(Path(part, "tapes"), int(space_share_ppm))
         return
     # A scheduler ends a job with SIGTERM to every process. That is when copying matters most.
     signal.signal(signal.SIGTERM, lambda *_: Path(spool, _FLUSH_FILE).touch())
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     if os.fork() == 0:
-        _Copier(Path(spool), Part(Path(part)), int(room_ppm)).run()
+        _Copier(Path(spool), Part(Path(part)), int(space_share_ppm)).run()

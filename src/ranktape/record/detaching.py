@@ -1,4 +1,4 @@
-"""Lets a failed rank's wrapper end at once, while a process that nobody waits for reports."""
+"""Lets a failed rank's supervisor end at once, while a process that nobody waits for reports."""
 
 import contextlib
 import os

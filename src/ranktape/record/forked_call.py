@@ -29,7 +29,7 @@ class Abandoned(Exception):
     """The work ran out of time, was interrupted, or failed. The message says which."""
 
 
-def run_bounded(
+def call_with_timeout(
     work: Callable[[], T],
     limit_s: float,
     *,
@@ -85,7 +85,7 @@ class Background:
         self._is_done = False
 
     def is_done(self, timeout_s: float = 0) -> bool:
-        """By its pipe, since the supervisor reaps whichever child ends."""
+        """Whether the child has ended. Its pipe tells, since the supervisor reaps any child."""
         if not self._is_done:
             waiting = select.poll()
             waiting.register(self._pipe, select.POLLIN)
@@ -107,7 +107,7 @@ class Background:
 
 
 def cause_of(error: BaseException) -> str:
-    """One line, in place of a traceback."""
+    """The error as one line, in place of a traceback."""
     if isinstance(error, RanktapeError | Abandoned):
         return str(error).rstrip(".")
     if isinstance(error, OSError) and error.filename:
@@ -128,7 +128,7 @@ def _cause_of_death(status: int) -> str:
 
 
 def close_files_but(kept: Collection[int]) -> None:
-    """So as to hold no pipe that someone is reading to its end. The streams become /dev/null."""
+    """Closes the other descriptors, lest a pipe be kept open. The streams become /dev/null."""
     null = os.open(os.devnull, os.O_RDWR)
     for stream in {0, 1, 2} - set(kept):
         os.dup2(null, stream)

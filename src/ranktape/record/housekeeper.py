@@ -1,6 +1,6 @@
 """What the supervisor needs done in the output while the job runs. It is a child's work, since the
 output may stall: hearing other nodes' commands, keeping dead processes' tapes within the cap, and
-giving room back to the job.
+giving space back to the job.
 """
 
 import contextlib
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ranktape.record.broadcast import Member
 from ranktape.record.control import Control
-from ranktape.record.room import Room, bytes_on_disk, watch_while_written
+from ranktape.record.reclaimer import SpaceReclaimer, bytes_on_disk, watch_while_written
 from ranktape.runformat.files import is_held
 from ranktape.runformat.part import DROPPED_FILE, PARTIAL_SEGMENTS_FOLDER
 from ranktape.runformat.tape_format import COPY_SUFFIX, HEADER_BYTES, TAPE_SUFFIX, parse_header
@@ -27,9 +27,13 @@ _NEWCOMER_BYTES = 256 << 10
 
 
 def serve(member: Member, control: Control, first: tuple[Path, Path | None]) -> None:
-    """Until the session ends. If its supervisor is killed, it still gives room back."""
+    """Runs until the session ends. If the supervisor is killed, it goes on freeing space."""
     supervisor, counted_at, served_at = os.getppid(), 0.0, 0.0
-    room, spool_room, page = Room(first[0] / "tapes"), Room(first[0]), control.page
+    reclaimer, spool_reclaimer, page = (
+        SpaceReclaimer(first[0] / "tapes"),
+        SpaceReclaimer(first[0]),
+        control.page,
+    )
     while control.path.exists() and os.getppid() == supervisor:
         if time.monotonic() >= served_at + _POLL_S:
             served_at = time.monotonic()
@@ -37,29 +41,31 @@ def serve(member: Member, control: Control, first: tuple[Path, Path | None]) -> 
                 member.serve()
         given = [Path(os.fsdecode(it)) if it else None for it in (page.part, page.spool)]
         part, spool = given if page.destination else first
-        if part and room.folder != part / "tapes":
-            room = Room(part / "tapes")
-        if spool and spool_room.folder != spool:
-            spool_room = Room(spool)
+        if part and reclaimer.folder != part / "tapes":
+            reclaimer = SpaceReclaimer(part / "tapes")
+        if spool and spool_reclaimer.folder != spool:
+            spool_reclaimer = SpaceReclaimer(spool)
         # A spool's copier gives back too. The recorders cannot grow again until that is counted.
-        spooled_bytes = spool_room.used_bytes
-        spool_room.tick(page.room_ppm if spool else 0)
-        gave_back = room.tick(page.room_ppm if part and not spool else 0)
-        if part and gave_back:  # partial segments hold the events that were just dropped
+        spooled_bytes = spool_reclaimer.used_bytes
+        spool_reclaimer.tick(page.space_share_ppm if spool else 0)
+        gave_back = reclaimer.tick(page.space_share_ppm if part and not spool else 0)
+        if part and gave_back:  # instalments hold the events that were just dropped
             shutil.rmtree(part / PARTIAL_SEGMENTS_FOLDER, ignore_errors=True)
-        most = min(page.most_bytes, room.share_bytes or page.most_bytes)
+        most = min(page.most_bytes, reclaimer.share_bytes or page.most_bytes)
         # Far from the cap, the recorders' own count will do.
         filled = page.used_bytes / most if most else 0
         pause_s = _RECOUNT_S if filled < _CROWDED else _CROWDED_POLL_S
         is_due = filled > 0.5 and time.monotonic() > counted_at + pause_s
-        if part and (gave_back or spool_room.used_bytes < spooled_bytes or is_due):
+        if part and (gave_back or spool_reclaimer.used_bytes < spooled_bytes or is_due):
             counted_at = time.monotonic()
             with contextlib.suppress(OSError):
-                _make_room(control, most, part, spool)
-        signal.sigtimedwait({WAKE_SIGNAL}, min(pause_s, _POLL_S, room.pause_s, spool_room.pause_s))
+                _free_space(control, most, part, spool)
+        signal.sigtimedwait(
+            {WAKE_SIGNAL}, min(pause_s, _POLL_S, reclaimer.pause_s, spool_reclaimer.pause_s)
+        )
     member.leave()
-    if os.getppid() != supervisor and page.room_ppm:  # it was killed, and the job goes on
-        watch_while_written(room.folder, page.room_ppm)
+    if os.getppid() != supervisor and page.space_share_ppm:  # it was killed, and the job goes on
+        watch_while_written(reclaimer.folder, page.space_share_ppm)
 
 
 def _born_ns(tape: Path) -> int:
@@ -68,7 +74,7 @@ def _born_ns(tape: Path) -> int:
     return header.opened_wall_ns if header else 0
 
 
-def _make_room(control: Control, most: int, part: Path, spool: Path | None) -> None:
+def _free_space(control: Control, most: int, part: Path, spool: Path | None) -> None:
     """A live process writes over its own oldest events. A dead one's go whole, oldest first."""
     before = control.page.used_bytes
     tapes = [

@@ -132,7 +132,7 @@ class Job:
             witness.close()
 
     def _reap(self) -> None:
-        """As a container's first process, the supervisor inherits every orphan."""
+        """Reaps all ended children: as a container's PID 1, the supervisor inherits orphans."""
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == self.pid:

@@ -29,18 +29,18 @@ def _count(text: str) -> int:
     return max(int(number), 1) if number.isascii() and number.isdecimal() else 1
 
 
-def _wrappers_here(environ: Mapping[str, str]) -> int:
+def _supervisors_here(environ: Mapping[str, str]) -> int:
     return _count(next((environ.get(size, "") for it, size in _LOCAL_SIZES if it in environ), ""))
 
 
 def nodes_of_job(environ: Mapping[str, str]) -> int:
     ranks = identify(environ).world_size or 1
     named = (_count(environ.get(name, "")) for name in _NODE_COUNTS)
-    return max(ranks // _wrappers_here(environ), *named)
+    return max(ranks // _supervisors_here(environ), *named)
 
 
 def default_cap(environ: Mapping[str, str], run: Path | None, spool: Path | None) -> int:
-    """With a spool, the run is on a server whose free space every node of the job counts on."""
+    """The node's size cap. With a spool, the run's free space is shared by all the nodes."""
     free = []
     for folder, sharers in ((run, nodes_of_job(environ) if spool else 1), (spool, 1)):
         with contextlib.suppress(OSError):
@@ -53,21 +53,21 @@ def default_cap(environ: Mapping[str, str], run: Path | None, spool: Path | None
 
 
 def tapes_share(node_bytes: int, environ: Mapping[str, str]) -> int:
-    """What one wrapper's tapes get of the node's cap. 0 is no bound."""
-    share = node_bytes // _wrappers_here(environ)
+    """What one supervisor's tapes get of the node's cap. 0 is no bound."""
+    share = node_bytes // _supervisors_here(environ)
     return int(max(share, MIN_CAP_BYTES) * _SHARE_FOR_TAPES) if node_bytes else 0
 
 
-def room_ppm(asked_bytes: int | None, environ: Mapping[str, str]) -> int:
-    """One wrapper's share of the free space as it changes. A cap that was asked for is fixed."""
-    share = SHARE_OF_FREE_SPACE * _SHARE_FOR_TAPES / _wrappers_here(environ)
+def space_share_ppm(asked_bytes: int | None, environ: Mapping[str, str]) -> int:
+    """One supervisor's share of the free space as it changes. A requested cap is fixed."""
+    share = SHARE_OF_FREE_SPACE * _SHARE_FOR_TAPES / _supervisors_here(environ)
     return math.ceil(1e6 * share) if asked_bytes is None else 0
 
 
-def limit_variables(most_bytes: int, keep_s: float, room_ppm: int = 0) -> dict[str, str]:
-    """For a process that has no control page, and so is bounded by itself."""
+def limit_variables(most_bytes: int, keep_s: float, space_share_ppm: int = 0) -> dict[str, str]:
+    """The size limits as variables, for a process that has no control page."""
     return {
         "RANKTAPE_MOST_KIB": str(most_bytes // 1024),
-        "RANKTAPE_ROOM_PPM": str(room_ppm),
+        "RANKTAPE_ROOM_PPM": str(space_share_ppm),
         "RANKTAPE_KEEP_MS": str(int(1000 * keep_s)),
     }

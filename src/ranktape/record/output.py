@@ -49,7 +49,7 @@ def create_run(pattern: OutputPattern, identity: Identity) -> Path:
 
 
 def _claim(run: Path, identity: Identity) -> bool:
-    """Whether %n may stop here. The wrappers of one job must all stop at the same number."""
+    """Whether %n may stop here. The supervisors of one job must all stop at the same number."""
     try:
         run.mkdir(parents=True)
         return True

@@ -45,8 +45,8 @@ class Trigger:
 
 
 @dataclass(frozen=True)
-class Collecting:
-    """One output's recording: from `profile`, or from each `start`."""
+class CollectionOptions:
+    """The options of one output's recording, from `profile` or from each `start`."""
 
     output: str | None = DEFAULT_OUTPUT
     overwrite: bool = False
@@ -73,7 +73,7 @@ class Collecting:
     def begins_open(self) -> bool:
         return self.output is not None and not (self.delay_s or self.starts_later or self.trigger)
 
-    def over(self, launched: "Collecting") -> "Collecting":
+    def over(self, launched: "CollectionOptions") -> "CollectionOptions":
         """`start`'s options, with the launch's for what it leaves alone."""
         kept = (
             "output",
@@ -106,7 +106,7 @@ class Collecting:
         return replace(merged, trigger=trigger, duration_s=duration_s, host_metrics=host_metrics)
 
     @staticmethod
-    def from_json(values: dict[str, Any]) -> "Collecting":
+    def from_json(values: dict[str, Any]) -> "CollectionOptions":
         def built(kind: type[Any], fields: dict[str, Any] | None) -> Any:
             return fields and kind(
                 **{k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
@@ -116,7 +116,7 @@ class Collecting:
             "trigger": built(Trigger, values["trigger"]),
             "gpu_metrics": built(MetricsRequest, values["gpu_metrics"]),
         }
-        collecting: Collecting = built(Collecting, values | parts)
+        collecting: CollectionOptions = built(CollectionOptions, values | parts)
         return collecting
 
 
@@ -124,7 +124,9 @@ class Collecting:
 class Plan:
     """The job's whole time under a supervisor."""
 
-    collecting: Collecting = field(default_factory=Collecting)  # with no output, none at first
+    collecting: CollectionOptions = field(
+        default_factory=CollectionOptions
+    )  # with no output, none at first
     session_name: str | None = None
     kill_signal: int | None = None
     shows_output: bool = True

@@ -10,14 +10,14 @@ from typing import Any
 
 
 def has_own_proc() -> bool:
-    """In a PID namespace, /proc may be the host's and show other processes."""
+    """Whether /proc is that of this PID namespace. The host's would show other processes."""
     with contextlib.suppress(OSError):
         return os.readlink("/proc/self") == str(os.getpid())
     return False
 
 
 def stat_fields(pid: int | str) -> list[bytes]:
-    """From the third, the state, on. The name before it may hold anything."""
+    """The fields of /proc/PID/stat from the state on. The name before may hold anything."""
     return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
 
 
@@ -28,7 +28,7 @@ def threads_of(pid: int) -> list[int]:
 
 
 def with_descendants(pids: Iterable[int]) -> list[int]:
-    """Those of `pids` that live, and all below them, parents first."""
+    """The living processes of `pids` and their descendants, parents first."""
     if not has_own_proc():
         return []
     children = (

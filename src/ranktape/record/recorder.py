@@ -207,7 +207,7 @@ def recording_variables(
 
 
 def load_recorder() -> ctypes.CDLL:
-    """For its helper functions. Nothing is recorded until it is started."""
+    """Loads the recorder for its helper functions, without starting to record."""
     try:
         return ctypes.CDLL(str(find_recorder()))
     except OSError as error:

@@ -25,7 +25,7 @@ _SHARE_OF_FREE_SPACE = 0.02  # for tapes that have no name any more
 
 
 class Inbox:
-    """Each recorder sends its tape here before its first event, so no removal comes too soon."""
+    """The socket to which each recorder sends its tape's descriptor, before any event."""
 
     def __init__(self, folder: Path) -> None:
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
@@ -65,7 +65,7 @@ class Inbox:
 
 
 class HeldTapes:
-    """Of one part."""
+    """Open descriptors of one part's tapes, from which deleted ones can be restored."""
 
     def __init__(self, part: Path) -> None:
         self._part, self._folder = part, part / "tapes"
@@ -92,7 +92,7 @@ class HeldTapes:
                     self.add(tape.name, os.open(tape, os.O_RDONLY))
 
     def prune(self) -> None:
-        """While the part is in place: lets go of what the cap deleted, so that its room is free."""
+        """Closes the tapes that the cap deleted, to free their space. The part must exist."""
         missed = set(self.fds)
         with contextlib.suppress(FileNotFoundError):
             missed -= {Path(it).stem + TAPE_SUFFIX for it in os.listdir(self._folder)}
@@ -126,7 +126,7 @@ class HeldTapes:
         return is_held(self._source(name))
 
     def lacking(self) -> list[str]:
-        """Those whose writers have ended, and that are not in their place."""
+        """The tapes whose writers have ended, and that are missing from the folder."""
         absent = (it for it in self.fds if not (self._folder / it).exists())
         return [it for it in absent if not self._is_written(it)]
 

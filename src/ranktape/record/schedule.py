@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 
 from ranktape.record.control import Control
-from ranktape.record.plan import Collecting, Trigger
+from ranktape.record.plan import CollectionOptions, Trigger
 from ranktape.runformat.part import PartEnd
 
 # A rank that is behind the others may be just about to enter its own range.
@@ -13,8 +13,10 @@ _PYTHON_CALLS = Trigger("profiler_calls", most_ranges=0)
 
 
 class Schedule:
-    def __init__(self, options: Collecting, control: Control, age_s: float | None = None) -> None:
-        """With `age_s`, it goes on where a supervisor that began so long ago left off."""
+    def __init__(
+        self, options: CollectionOptions, control: Control, age_s: float | None = None
+    ) -> None:
+        """With `age_s`, resumes the schedule of a supervisor that began so long ago."""
         self._options, self._control = options, control
         self._began = time.monotonic() - (age_s or 0)
         self._is_waiting = options.starts_later or options.delay_s > 0
@@ -52,8 +54,8 @@ class Schedule:
             self._control.open()
             self._opened_at = time.monotonic()
 
-    def start_now(self, options: Collecting) -> None:
-        """For `ranktape start`, whose options replace those that were being waited on."""
+    def start_now(self, options: CollectionOptions) -> None:
+        """Obeys `ranktape start`, whose options replace those that were being waited on."""
         self._control.close()
         self._options, self._is_cut_off, self._opened_at = options, False, None
         self._began, self._is_waiting = time.monotonic(), options.delay_s > 0
@@ -71,7 +73,7 @@ class Schedule:
 
     @property
     def seconds_left(self) -> float:
-        """Until --duration has run out."""
+        """The time until --duration has run out."""
         if self._is_cut_off or not self._options.duration_s:
             return 0
         opened_at = self._opened_at or self._began + self._options.delay_s

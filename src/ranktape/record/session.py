@@ -16,10 +16,10 @@ from ranktape.record.collection import Collection, Recording, Say
 from ranktape.record.control import Control
 from ranktape.record.forked_call import Background
 from ranktape.record.job import ENDING_SIGNALS
-from ranktape.record.plan import DEFAULT_OUTPUT, PARTIAL_SEGMENT_BYTES, Collecting, Plan
+from ranktape.record.plan import DEFAULT_OUTPUT, PARTIAL_SEGMENT_BYTES, CollectionOptions, Plan
+from ranktape.record.reclaimer import MIN_BYTES
 from ranktape.record.recorder import has_gpu_driver
 from ranktape.record.rescue import Inbox
-from ranktape.record.room import MIN_BYTES
 from ranktape.record.schedule import Schedule
 from ranktape.record.sessions import Mailbox, Message
 from ranktape.record.stalls import Stall, StallWatch
@@ -73,7 +73,7 @@ class Session:
         self.control: Control | None = None
         self._inbox: Inbox | None = None
         self._schedule: Schedule | None = None
-        self._steward: Background | None = None
+        self._housekeeper: Background | None = None
         self._follow = follow if plan.converts_early else None
         self._follower: Background | None = None
         self._working: list[Background] = []
@@ -97,7 +97,7 @@ class Session:
             self._inbox = Inbox(mailbox.folder)
         return Control(mailbox.folder / "control", self._plan.collecting.begins_open)
 
-    def _make_collection(self, options: Collecting, facts: PartFacts) -> Collection:
+    def _make_collection(self, options: CollectionOptions, facts: PartFacts) -> Collection:
         collection = Collection(options, facts, self._environ, self._say)
         collection.is_guarded = self._job.pid != 0  # a sidecar's folder is no job's own
         return collection
@@ -128,13 +128,13 @@ class Session:
                     else RanktapeError(f"cannot begin a session: {error}.")
                 ) from None
 
-    def _collect(self, options: Collecting, facts: PartFacts) -> Collection:
+    def _collect(self, options: CollectionOptions, facts: PartFacts) -> Collection:
         if options.gpu_metrics:
             facts = replace(facts, gpu_sources=[*facts.gpu_sources, GPU_METRICS])
         facts = replace(facts, has_gpu_driver=not facts.gpu_sources or has_gpu_driver())
         self.collection = collection = self._make_collection(options, facts)
         if self.control:
-            self.control.limit(collection.most_bytes, options.keep_s, collection.room_ppm)
+            self.control.limit(collection.most_bytes, options.keep_s, collection.space_share_ppm)
             if self.recording_variables:  # the job is running, and looks elsewhere
                 self.control.direct(collection.part.path, collection.spool)
             self._schedule, self._let_go_at = Schedule(options, self.control), None
@@ -196,13 +196,13 @@ class Session:
         self._start_samplers(collection, is_due)
         self._start_follower(collection)
         is_awaited = self._plan.collecting.starts_later or self._plan.session_name
-        takes_room = self.control and self.control.page.used_bytes > MIN_BYTES // 2
-        is_needed = is_due or is_awaited or takes_room
-        if self.mailbox and self.control and not self._steward and is_needed:
+        takes_space = self.control and self.control.page.used_bytes > MIN_BYTES // 2
+        is_needed = is_due or is_awaited or takes_space
+        if self.mailbox and self.control and not self._housekeeper and is_needed:
             run, control = collection.part.run, self.control
             member = Member(run, self.mailbox.facts.id, self._facts.identity.rank)
             with contextlib.suppress(OSError):
-                self._steward = Background(
+                self._housekeeper = Background(
                     lambda: housekeeper.serve(
                         member, control, (collection.part.path, collection.spool)
                     )
@@ -216,7 +216,7 @@ class Session:
                 self._follower = Background(partial(self._follow, self._recording(collection)))
 
     def _end_follower(self) -> None:
-        """At its priority it may take long to finish, and what it has committed stays."""
+        """Kills the early conversion, which is slow at its priority. What it committed stays."""
         if self._follower:
             self._follower.signal(signal.SIGKILL)
             self._follower.is_done(_FOLLOWER_DEATH_S)
@@ -252,7 +252,7 @@ class Session:
         if self._is_shut_down:
             raise RanktapeError("the session has been shut down")
         if verb == "start":
-            run = self._start(Collecting.from_json(request["options"]))
+            run = self._start(CollectionOptions.from_json(request["options"]))
             is_open = self.control and self.control.is_open
             said = f"recording into {run}" if is_open else f"waiting for the window, to write {run}"
         elif not self.collection and verb != "shutdown":
@@ -279,7 +279,7 @@ class Session:
             if number := request.get("signal", self._plan.kill_signal):
                 self._job.signal_all(number)
 
-    def _start(self, options: Collecting) -> Path:
+    def _start(self, options: CollectionOptions) -> Path:
         assert self.control
         current, schedule = self.collection, self._schedule
         if current and schedule:
@@ -292,7 +292,7 @@ class Session:
             ).folder(1)
             if named in (None, current.part.run) and not schedule.has_opened:
                 current.options = options = options.over(current.options)
-                self.control.limit(current.most_bytes, options.keep_s, current.room_ppm)
+                self.control.limit(current.most_bytes, options.keep_s, current.space_share_ppm)
                 schedule.start_now(options)
                 return current.part.run
         # The part that a launch named goes on being the default.
@@ -328,13 +328,13 @@ class Session:
 
     @property
     def outlasts_job(self) -> bool:
-        """With --stop-on-exit false, the window runs its course."""
+        """Whether the window stays open after the job, as with --stop-on-exit false."""
         return not self._plan.stops_on_exit and bool(
             self.collection and self._schedule and self._schedule.seconds_left > 0
         )
 
     def end(self, status: int, could_start: bool, at_once: bool = False) -> Recording | None:
-        """After the job. None if nothing was being recorded.
+        """Ends the session after the job. Returns None if nothing was being recorded.
 
         `at_once` leaves the samplers and the work in the background to end by themselves.
         """
@@ -366,6 +366,6 @@ class Session:
             self._inbox.close()
         if self.mailbox:
             self.mailbox.remove()
-        if self._steward:
-            self._steward.signal(housekeeper.WAKE_SIGNAL)
-            self._steward.wait(1)
+        if self._housekeeper:
+            self._housekeeper.signal(housekeeper.WAKE_SIGNAL)
+            self._housekeeper.wait(1)

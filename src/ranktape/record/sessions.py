@@ -40,7 +40,7 @@ class SessionFacts:
 
 
 def _root() -> Path:
-    """Not under TMPDIR, which may differ between the job and the shell that steers it."""
+    """The folder of sessions. Not in TMPDIR, which may differ between a job and a shell."""
     chosen = os.environ.get("RANKTAPE_SESSIONS")
     usable = (it for it in ("/tmp", "/dev/shm") if can_map_in(Path(it)) and os.access(it, os.W_OK))
     root = Path(chosen or next(usable, "/tmp"), f"ranktape-sessions-{os.geteuid()}").absolute()
@@ -77,7 +77,7 @@ def list_sessions() -> list[SessionFacts]:
 
 
 def find_session(wanted: str | None) -> SessionFacts:
-    """With no name: the one that this runs in, the only one, or the only one of this terminal."""
+    """The named session; or else this process's, the only one, or this terminal's only one."""
     sessions = list_sessions()
     if wanted := wanted or os.environ.get(SESSION_VARIABLE):
         matches = [

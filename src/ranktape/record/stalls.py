@@ -23,16 +23,16 @@ _PAUSE_S = 2  # a shorter gap says nothing about how long this job may pause
 class Stall(enum.IntEnum):
     """What a look found."""
 
-    HEALTHY = 0  # ranks wait for one that is rightly busy, or another wrapper is still looking
+    HEALTHY = 0  # ranks wait for one that is rightly busy, or another supervisor is still looking
     FAULT = 1  # which has been printed
     UNEXPLAINED = 2
 
 
 class StallWatch:
-    """It only ever reads the job's progress, and never signals the job."""
+    """Watches for a stall. It only reads the job's progress, and never signals the job."""
 
     def __init__(self, timeout_s: float | None) -> None:
-        """With no `timeout_s`, it follows the pauses that the job has got over."""
+        """With no `timeout_s`, the timeout follows the pauses that the job has got over."""
         self._fixed_s = timeout_s
         self._pauses: deque[float] = deque(maxlen=5)
         self._progress = 0

@@ -89,7 +89,7 @@ def is_awaited(identity: Identity, status: int) -> bool:
 
 
 def _say_notes(notes: list[Diagnostic], plan: Plan, environ: Mapping[str, str], say: Say) -> None:
-    """What the command line says is the same for all a job's wrappers, so one of them says it."""
+    """What the command line says is the same for all of a job's supervisors, so one says it."""
     for note in notes:
         if note.code not in ("source_unavailable", "flags_not_honoured"):
             say(f"{note.message}. {note.explanation.remedy}")
@@ -113,7 +113,7 @@ def _variables(
     if collection:
         variables["RANKTAPE_PART"] = collection.part.path.name
         variables |= limit_variables(
-            collection.most_bytes, plan.collecting.keep_s, collection.room_ppm
+            collection.most_bytes, plan.collecting.keep_s, collection.space_share_ppm
         )
     if session.mailbox and session.control:
         variables["RANKTAPE_CONTROL"] = str(session.control.path)
@@ -124,7 +124,7 @@ def _variables(
 
 
 def _own_start_ns() -> int:
-    """When this process was made: wrappers started together overlap, however slowly they load."""
+    """When this process was made, so that supervisors overlap however slowly they load."""
     try:
         ticks = int(stat_fields("self")[19])
     except (OSError, ValueError, IndexError):

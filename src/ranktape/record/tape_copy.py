@@ -45,7 +45,7 @@ class TapeCopy:
         header = parse_header(raw_header)
         if header is None:
             return
-        # The source's disk is short of room, which is no reason to lose what has been copied.
+        # The source's disk is short of space, which is no reason to lose what has been copied.
         copied = header.is_emptied and parse_header(os.pread(target, HEADER_BYTES, offset))
         if copied and copied.sealed and copied.sequence == header.sequence:
             del self._open_chunks[offset]

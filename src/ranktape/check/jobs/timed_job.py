@@ -96,7 +96,7 @@ def can_compile() -> bool:
 
 
 def describe() -> Answer:
-    """Also finds a batch with which the transformer's step is bound by this GPU."""
+    """Describes PyTorch, and finds a batch with which the transformer is GPU-bound."""
     answer = {"version": torch.__version__, "gpus": torch.cuda.device_count()}
     if not answer["gpus"]:
         return answer
@@ -187,7 +187,7 @@ def profiling(tool: str, trace: str) -> Iterator[None]:
 
 
 def launch_bound_step() -> Callable[[], Any]:
-    """Its kernels are so small that the GPU waits for the host: the worst case for a tracer."""
+    """A step whose kernels are so small that the GPU waits: the worst case for a tracer."""
     torch.manual_seed(0)
     layers = [it for _ in range(24) for it in (torch.nn.Linear(64, 64), torch.nn.ReLU())]
     model = torch.nn.Sequential(*layers).to("cuda")

@@ -95,7 +95,7 @@ def normalised(
 def apart_from_job(
     parser: argparse.ArgumentParser, words: Sequence[str], joined: Sequence[str]
 ) -> tuple[list[str], list[str]]:
-    """For a command whose flags argparse reads as typed. The `joined` take values like flags."""
+    """Splits flags from the job, where argparse reads them as typed. `joined` take values."""
     actions = parser._option_string_actions
     flags, job = [], list(words)
     while job and job[0].startswith("-") and job[0] not in ("-", "--"):

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ranktape.cli.flags import values
 from ranktape.cli.flags.table import NOT_HONOURED
-from ranktape.record.plan import Collecting, MetricsRequest, Plan, Trigger
+from ranktape.record.plan import CollectionOptions, MetricsRequest, Plan, Trigger
 from ranktape.record.recorder import CudaOptions, Sources
 from ranktape.runformat.naming import OutputPattern
 
@@ -97,11 +97,11 @@ def _unrecorded(options: argparse.Namespace) -> tuple[str, ...]:
     return tuple(lines)
 
 
-def collecting_from(options: argparse.Namespace) -> Collecting:
+def collecting_from(options: argparse.Namespace) -> CollectionOptions:
     exports = [it for it in options.export if it not in values.OTHER_NSYS_EXPORTS]
     gpus = options.gpu_metrics_devices
     starts_later = options.start_later or options.capture_range == "hotkey"
-    return Collecting(
+    return CollectionOptions(
         output=options.output,
         overwrite=options.force_overwrite,
         stats=options.stats,
@@ -125,7 +125,7 @@ def session_name(pattern: str | None) -> str | None:
     return pattern and OutputPattern(pattern, os.environ, os.getpid()).expanded()
 
 
-def plan_from(options: argparse.Namespace, collecting: Collecting) -> Plan:
+def plan_from(options: argparse.Namespace, collecting: CollectionOptions) -> Plan:
     if not options.stop_on_exit and not options.duration and options.flag_command == "profile":
         options.parser.error("--stop-on-exit false needs --duration")
     return Plan(

@@ -137,7 +137,7 @@ HONOURED: dict[str, list[Flag]] = {
             "SECONDS|none",
             "Looks for a hang after so long with no step or collective; by default 15, or more "
             "in a job that often pauses",
-            values.patience,
+            values.timeout,
             None,
             JOB,
         ),

@@ -139,14 +139,14 @@ def duration(text: str) -> float:
     return min(_with_unit(text, _SECONDS, "a time such as 60s, 10m or 2h"), _LONGEST_S)
 
 
-def patience(text: str) -> float:
+def timeout(text: str) -> float:
     if text.lower() in ("none", "0"):
         return float("inf")
     return _with_unit(text, _SECONDS, "a time such as 30 or 5m, or none")
 
 
 def size(text: str, least_bytes: int = MIN_CAP_BYTES) -> int:
-    """0 is no bound."""
+    """A size in bytes, where 0 is no limit."""
     if text.lower() in ("none", "0"):
         return 0
     number = int(_with_unit(text, _BYTES, "a size such as 500M or 20G, or none"))

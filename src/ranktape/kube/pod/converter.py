@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ranktape.kube import layout
-from ranktape.kube.pod.disk_quota import Room, is_short_of_memory
+from ranktape.kube.pod.disk_quota import DiskQuota, is_short_of_memory
 from ranktape.record.forked_call import Background
 from ranktape.runformat.files import is_held
 from ranktape.runformat.part import END_FILE, Part, list_parts
@@ -24,15 +24,15 @@ _BEGUN = layout.OWN / "converting"
 
 
 class Converter:
-    def __init__(self, room: Room) -> None:
-        self._room = room
+    def __init__(self, quota: DiskQuota) -> None:
+        self._quota = quota
         self._work: Background | None = None
         self._tried: set[Path] = set()
         self._due = 0.0
 
     def tick(self, growth_bytes: int) -> None:
         if self._work and not self._work.is_done():
-            if is_short_of_memory() or self._room.is_full():
+            if is_short_of_memory() or self._quota.is_full():
                 self.call_off()
         elif time.monotonic() > self._due and not _BEGUN.exists():
             self._due = time.monotonic() + _PERIOD_S
@@ -43,7 +43,7 @@ class Converter:
                 if (
                     is_due
                     and dead.keys() - self._tried
-                    and self._room.can_convert(size, growth_bytes)
+                    and self._quota.can_convert(size, growth_bytes)
                 ):
                     self._tried |= dead.keys()
                     self._work = Background(lambda: _convert(part.path))  # noqa: B023

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ranktape.kube import layout
 from ranktape.record.limits import MIN_CAP_BYTES
-from ranktape.record.plan import Collecting
+from ranktape.record.plan import CollectionOptions
 from ranktape.runformat.part import list_parts
 from ranktape.util.errors import RanktapeError
 
@@ -20,7 +20,7 @@ _OF_MEMORY = 0.75
 
 
 def size_of(folder: Path) -> int:
-    """In blocks, as the kubelet counts."""
+    """The folder's size on disk, counted by blocks as the kubelet does."""
     total = 0
     for parent, folders, files in os.walk(folder):
         for name in folders + files:
@@ -30,18 +30,18 @@ def size_of(folder: Path) -> int:
 
 
 def is_short_of_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> bool:
-    """With cgroup v2, all of a container is killed at its limit. Cached files do not count."""
+    """Whether the container nears its limit, at which cgroup v2 kills all its processes."""
     with contextlib.suppress(OSError, ValueError, KeyError):
         used = dict(it.split() for it in (cgroup / "memory.stat").read_text().splitlines())
         return int(used["anon"]) > _OF_MEMORY * int((cgroup / "memory.max").read_text())
     return False
 
 
-class Room:
+class DiskQuota:
     def __init__(self, limit_bytes: int) -> None:
         self._limit = limit_bytes
 
-    def fitted(self, options: Collecting) -> Collecting:
+    def fitted(self, options: CollectionOptions) -> CollectionOptions:
         """Caps a new recording. Earlier ones give way to it only once they are safe elsewhere."""
         wanted = min(options.most_bytes or self._limit, int(_FOR_ONE_RECORDING * self._limit))
         for part in list_parts(layout.RUN) if layout.RUN.exists() else ():

@@ -10,18 +10,18 @@ from dataclasses import dataclass, replace
 
 from ranktape.kube import layout
 from ranktape.kube.destination import expanded
-from ranktape.kube.place import Place, place_of
-from ranktape.kube.settings import Asked, ReadFlags
-from ranktape.kube.sidecar_config import Orders
+from ranktape.kube.pod_identity import PodIdentity, identify_pod
+from ranktape.kube.settings import ParsedFlags, ReadFlags
+from ranktape.kube.sidecar_config import SidecarConfig
 
 
 @dataclass(frozen=True)
-class Situation:
-    orders: Orders
-    asked: Asked
+class PodInfo:
+    config: SidecarConfig
+    asked: ParsedFlags
     name: str
     namespace: str
-    place: Place
+    place: PodIdentity
 
     @property
     def job_key(self) -> str | None:
@@ -35,22 +35,22 @@ class Situation:
             "POD_NAME": self.name,
             "POD_NAMESPACE": self.namespace,
             "POD_FULLNAME": f"{self.namespace}_{self.name}",
-            "CONTAINER_NAME": self.orders.containers[0],
+            "CONTAINER_NAME": self.config.containers[0],
             "PROCESS_NAME": self.place.job,  # a part holds all of a pod's processes
             "TIMESTAMP": str(time.time_ns() // 10**6),
             "UID": secrets.token_hex(4),
         }
         nsys = {"%h": socket.gethostname(), "%p": "1", "%n": "1", "%%": "%"}
-        return self.orders.output and expanded(self.orders.output, {**os.environ, **own, **nsys})
+        return self.config.output and expanded(self.config.output, {**os.environ, **own, **nsys})
 
 
-def look_around(read_flags: ReadFlags) -> Situation:
-    orders = Orders.parse(os.environ.get(layout.ORDERS_VARIABLE, ""))
-    asked = read_flags(orders.flags)
+def read_pod_info(read_flags: ReadFlags) -> PodInfo:
+    config = SidecarConfig.parse(os.environ.get(layout.CONFIG_VARIABLE, ""))
+    asked = read_flags(config.flags)
     asked = replace(asked, collecting=replace(asked.collecting, output=str(layout.RUN)))
     name = os.environ["RANKTAPE_POD"]
-    place = place_of(name, _labels(), orders.owner)
-    return Situation(orders, asked, name, os.environ["RANKTAPE_POD_NAMESPACE"], place)
+    place = identify_pod(name, _labels(), config.owner)
+    return PodInfo(config, asked, name, os.environ["RANKTAPE_POD_NAMESPACE"], place)
 
 
 def _labels() -> dict[str, str]:

@@ -60,7 +60,7 @@ class _Server:
 
 
 def _session() -> sessions.SessionFacts | None:
-    """It waits for a sidecar that is only just starting."""
+    """The sidecar's session. Waits for one that is only just starting."""
     deadline = time.monotonic() + _STARTING_S
     while not (
         found := [

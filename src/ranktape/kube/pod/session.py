@@ -8,14 +8,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from ranktape.kube import layout
-from ranktape.kube.pod.disk_quota import Room
-from ranktape.kube.pod.pod_info import Situation
+from ranktape.kube.pod.disk_quota import DiskQuota
+from ranktape.kube.pod.pod_info import PodInfo
 from ranktape.kube.pod.state import State
 from ranktape.kube.pod.variables import pod_variables
 from ranktape.record.collection import Collection, Say
 from ranktape.record.control import Control
 from ranktape.record.forked_call import Background
-from ranktape.record.plan import Collecting, Plan
+from ranktape.record.plan import CollectionOptions, Plan
 from ranktape.record.schedule import Schedule
 from ranktape.record.session import Session
 from ranktape.record.sessions import Mailbox, Message
@@ -38,8 +38,8 @@ class _Unreachable:
 
 
 class PodSession(Session):
-    def __init__(self, pod: Situation, say: Say) -> None:
-        self._pod, self._state, self._room = pod, State.load(), Room(pod.orders.size_bytes)
+    def __init__(self, pod: PodInfo, say: Say) -> None:
+        self._pod, self._state, self._quota = pod, State.load(), DiskQuota(pod.config.size_bytes)
         self._gpus: dict[str, str] = {}
         self._lifeline = Background(signal.pause)  # the samplers end when it does
         plan = Plan(pod.asked.collecting, SESSION_NAME)
@@ -47,7 +47,7 @@ class PodSession(Session):
         self.recording_variables = pod_variables(pod, self._state.part)
 
     def _first_facts(self) -> PartFacts:
-        """They are kept apart, since the first part may be cancelled or make room."""
+        """The first part's facts, from a copy, since that part may be cancelled or evicted."""
         if not _FIRST_FACTS.exists():
             facts = Part(layout.RUN / "parts" / self._state.part).facts
             assert facts
@@ -82,10 +82,10 @@ class PodSession(Session):
         age_s = max(time.time_ns() - state.began_ns, 0) / 1e9
         self._schedule = Schedule(state.options, self.control, age_s)
 
-    def _make_collection(self, options: Collecting, facts: PartFacts) -> Collection:
+    def _make_collection(self, options: CollectionOptions, facts: PartFacts) -> Collection:
         # The sidecar has no GPU, which says nothing of the job.
         facts = replace(facts, has_gpu_driver=facts.has_gpu_driver or not options.gpu_metrics)
-        collection = super()._make_collection(self._room.fitted(options), facts)
+        collection = super()._make_collection(self._quota.fitted(options), facts)
         (collection.part.path / "tapes").mkdir()
         return collection
 
@@ -96,7 +96,7 @@ class PodSession(Session):
             self._facts = replace(self._facts, identity=Identity(job_key=key, key_is_given=True))
         super()._obey(token, request)
 
-    def _start(self, options: Collecting) -> Path:
+    def _start(self, options: CollectionOptions) -> Path:
         bound = self.collection and self.collection.options.most_bytes
         if bound and self._schedule and not self._schedule.has_opened:
             options = replace(options, most_bytes=min(options.most_bytes or bound, bound))
@@ -144,8 +144,8 @@ class PodSession(Session):
         self._lifeline.signal(signal.SIGKILL)
         with contextlib.suppress(ChildProcessError):
             os.waitpid(self._lifeline.pid, 0)
-        if self._steward:
-            self._steward.signal(signal.SIGKILL)
+        if self._housekeeper:
+            self._housekeeper.signal(signal.SIGKILL)
         self.end(0, could_start=True)
 
 

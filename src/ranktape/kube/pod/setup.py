@@ -10,10 +10,10 @@ from dataclasses import replace
 
 from ranktape.diagnostics import Diagnostic
 from ranktape.kube import layout
-from ranktape.kube.pod.disk_quota import Room
-from ranktape.kube.pod.pod_info import Situation, look_around
+from ranktape.kube.pod.disk_quota import DiskQuota
+from ranktape.kube.pod.pod_info import PodInfo, read_pod_info
 from ranktape.kube.pod.state import FAILURE, State
-from ranktape.kube.pod.variables import AGENT, loader_orders
+from ranktape.kube.pod.variables import AGENT, loader_directives
 from ranktape.kube.settings import ReadFlags
 from ranktape.record.collection import Say
 from ranktape.record.control import Control
@@ -25,17 +25,17 @@ from ranktape.runformat.identity import Identity
 from ranktape.runformat.part import GPU_METRICS, WAITING_FILE, Part, PartFacts, part_name
 from ranktape.util.errors import RanktapeError
 
-_ORDERS = layout.TOOLS / "variables"
+_DIRECTIVES = layout.TOOLS / "variables"
 
 
 def set_up(read_flags: ReadFlags, say: Say) -> None:
     """Raises nothing, since that would keep the job from starting."""
     try:
         # It runs again when the pod's sandbox is made anew. A reboot empties a volume in memory.
-        if not (_ORDERS.exists() and layout.CONTROL.exists()):
-            _ORDERS.unlink(missing_ok=True)
+        if not (_DIRECTIVES.exists() and layout.CONTROL.exists()):
+            _DIRECTIVES.unlink(missing_ok=True)
             _bring_tools()
-            _prepare(look_around(read_flags))
+            _prepare(read_pod_info(read_flags))
     except Exception as error:
         say(f"this pod will run unrecorded: {error}")
         with contextlib.suppress(OSError):
@@ -59,14 +59,14 @@ def _bring_tools() -> None:
     layout.OWN.mkdir(mode=0o700, exist_ok=True)
 
 
-def _prepare(pod: Situation) -> None:
+def _prepare(pod: PodInfo) -> None:
     if not can_map_in(layout.DATA):
         raise RanktapeError(
             f"its volume is on {filesystem_type(layout.DATA)}, where a full disk could kill the "
             "job. Set the annotation ranktape/medium to Memory."
         )
     os.umask(0)  # the job may be any user
-    options = Room(pod.orders.size_bytes).fitted(pod.asked.collecting)
+    options = DiskQuota(pod.config.size_bytes).fitted(pod.asked.collecting)
     part = Part(layout.RUN / "parts" / part_name(secrets.token_hex(6)))
     part.create(_facts(pod), None)
     (part.path / "tapes").mkdir()
@@ -83,10 +83,10 @@ def _prepare(pod: Situation) -> None:
     # Libraries are set up last to first, and the shims need the loader's variables.
     shims = [f"{layout.LIBRARIES}/libranktape-{shim}.so" for shim in pod.asked.sources.shims]
     (layout.TOOLS / "preload").write_text(" ".join([*shims, str(layout.LOADER)]))
-    _ORDERS.write_bytes(loader_orders(pod, part.path.name))
+    _DIRECTIVES.write_bytes(loader_directives(pod, part.path.name))
 
 
-def _facts(pod: Situation) -> PartFacts:
+def _facts(pod: PodInfo) -> PartFacts:
     sources, unrecorded = pod.asked.sources, pod.asked.collecting.unrecorded
     notes = sources.shortfalls({})
     notes += [Diagnostic("flags_not_honoured", "; ".join(unrecorded))] if unrecorded else []

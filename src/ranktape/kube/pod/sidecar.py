@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 
 from ranktape.kube.pod.converter import Converter
-from ranktape.kube.pod.disk_quota import Room
-from ranktape.kube.pod.pod_info import Situation, look_around
+from ranktape.kube.pod.disk_quota import DiskQuota
+from ranktape.kube.pod.pod_info import PodInfo, read_pod_info
 from ranktape.kube.pod.session import PodSession, refusals
 from ranktape.kube.pod.state import COLLECTED, FAILURE, OVER, VISITORS, State
 from ranktape.kube.pod.uploader import deliver
@@ -30,20 +30,20 @@ def run_sidecar(read_flags: ReadFlags, say: Say) -> None:
         say(FAILURE.read_text())
         signal.sigwait(ENDING)  # the kubelet starts the job only while the sidecar runs
     else:
-        keep_running(lambda: _serve(look_around(read_flags), say), OVER.exists, say)
+        keep_running(lambda: _serve(read_pod_info(read_flags), say), OVER.exists, say)
 
 
-def _serve(pod: Situation, say: Say) -> None:
+def _serve(pod: PodInfo, say: Say) -> None:
     OVER.unlink(missing_ok=True)
-    session, converter = PodSession(pod, say), Converter(Room(pod.orders.size_bytes))
+    session, converter = PodSession(pod, say), Converter(DiskQuota(pod.config.size_bytes))
     output = State.load().output
     say(f"recording for {shown(output)}" if output else "recording for `ranktape kube collect`")
     if reasons := refusals():
         say(f"the recorder cannot load, and the job runs without it. {reasons}")
-    courier, restart_at = None, 0.0
+    upload, restart_at = None, 0.0
     while True:
-        if output and (not courier or courier.is_done()) and time.monotonic() > restart_at:
-            courier, restart_at = _start_courier(output, say), time.monotonic() + _RESTART_S
+        if output and (not upload or upload.is_done()) and time.monotonic() > restart_at:
+            upload, restart_at = _start_uploader(output, say), time.monotonic() + _RESTART_S
         session.tick()
         converter.tick(session.growth_bytes)
         reap()
@@ -54,16 +54,16 @@ def _serve(pod: Situation, say: Say) -> None:
     session.finish()
     OVER.touch()
     if output:
-        if not courier or courier.is_done():
-            courier = _start_courier(output, say)
-        _wait_while(lambda: not courier.is_done())
-    linger_until = time.monotonic() + pod.orders.linger_s
+        if not upload or upload.is_done():
+            upload = _start_uploader(output, say)
+        _wait_while(lambda: not upload.is_done())
+    linger_until = time.monotonic() + pod.config.linger_s
     _wait_while(
         lambda: _has_visitor() or (time.monotonic() < linger_until and not COLLECTED.exists())
     )
 
 
-def _start_courier(output: str, say: Say) -> Background:
+def _start_uploader(output: str, say: Say) -> Background:
     def work() -> None:
         os.umask(0o002)
         deliver(output, say)

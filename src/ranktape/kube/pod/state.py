@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from ranktape.kube.layout import OWN
-from ranktape.record.plan import Collecting
+from ranktape.record.plan import CollectionOptions
 from ranktape.runformat.files import write_json
 
 FAILURE = OWN / "failure"  # why nothing is recorded
@@ -22,7 +22,7 @@ _STATE = OWN / "state.json"
 class State:
     output: str
     part: str
-    options: Collecting
+    options: CollectionOptions
     began_ns: int = 0  # 0 until the sidecar has taken over from the init container
 
     def save(self) -> None:
@@ -31,7 +31,7 @@ class State:
     @staticmethod
     def load() -> "State":
         saved = json.loads(_STATE.read_bytes())
-        return State(**saved | {"options": Collecting.from_json(saved["options"])})
+        return State(**saved | {"options": CollectionOptions.from_json(saved["options"])})
 
 
 def last_delivery() -> dict[str, Any]:

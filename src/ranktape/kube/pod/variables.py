@@ -3,8 +3,8 @@
 import os
 
 from ranktape.kube import layout
-from ranktape.kube.patterns import orders_for
-from ranktape.kube.pod.pod_info import Situation
+from ranktape.kube.patterns import directives_for
+from ranktape.kube.pod.pod_info import PodInfo
 from ranktape.record.recorder import (
     CUDA_VARIABLE,
     NVTX_VARIABLE,
@@ -25,7 +25,7 @@ _JOBS_OWN = (
 )
 
 
-def pod_variables(pod: Situation, part: str) -> dict[str, str]:
+def pod_variables(pod: PodInfo, part: str) -> dict[str, str]:
     own = str(find_recorder())
     variables = {
         name: str(layout.LIBRARIES / "libranktape.so") if value == own else value
@@ -47,12 +47,14 @@ def pod_variables(pod: Situation, part: str) -> dict[str, str]:
     return variables | {name: value for name, value in given.items() if value}
 
 
-def loader_orders(pod: Situation, part: str) -> bytes:
-    orders = [order for pattern in pod.orders.processes for order in orders_for(pattern)]
-    defaults = {it: os.environ[it] for it in pod.orders.passed_on if it in os.environ}
-    orders += [f"?{name}={value}" for name, value in (defaults | pod.asked.variables).items()]
+def loader_directives(pod: PodInfo, part: str) -> bytes:
+    directives = [
+        directive for pattern in pod.config.processes for directive in directives_for(pattern)
+    ]
+    defaults = {it: os.environ[it] for it in pod.config.passed_on if it in os.environ}
+    directives += [f"?{name}={value}" for name, value in (defaults | pod.asked.variables).items()]
     for name, value in pod_variables(pod, part).items():
-        orders.append(f"{'?' if name in _JOBS_OWN else '='}{name}={value}")
+        directives.append(f"{'?' if name in _JOBS_OWN else '='}{name}={value}")
     if pod.asked.sources.needs_agent:
-        orders.append(f"<PYTHONPATH={AGENT / 'boot'}")
-    return b"".join(os.fsencode(order) + b"\0" for order in orders)
+        directives.append(f"<PYTHONPATH={AGENT / 'boot'}")
+    return b"".join(os.fsencode(directive) + b"\0" for directive in directives)

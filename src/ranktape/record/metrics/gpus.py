@@ -23,7 +23,7 @@ class Gpu:
     parent: "Gpu | None" = None  # of a MIG instance
 
     def is_called(self, name: str) -> bool:
-        """By its number or, as CUDA allows, by the start of its UUID."""
+        """Whether `name` is this GPU's number or, as CUDA allows, the start of its UUID."""
         if name.isdecimal():
             return int(name) == self.number
         start = bare_uuid(name)
@@ -89,7 +89,7 @@ def _instances(gpu: Gpu) -> Iterator[Any]:
 def choose_gpus(
     gpus: list[Gpu], wanted: Sequence[str], visible: str | None
 ) -> tuple[list[Gpu], list[str]]:
-    """Those chosen, and the names that fit none. A split GPU and its instances go together."""
+    """The chosen GPUs, and the names that fit none. A split GPU goes with its instances."""
     if "cuda-visible" in wanted:
         wanted = ["all"] if visible is None else [name.strip() for name in visible.split(",")]
     if "all" in wanted:

@@ -101,7 +101,7 @@ def _summed(names: tuple[str, str], pairs: list[tuple[int, int]], scale: int = 1
 
 
 def _disks() -> Readings:
-    """Only real devices, since a volume's traffic is also its disks'."""
+    """The traffic of real devices only, since a volume's is also its disks'."""
     disks = [
         (path.parent / "stat").read_text().split() for path in Path("/sys/block").glob("*/device")
     ]

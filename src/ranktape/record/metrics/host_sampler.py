@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from ranktape.record.metrics import host
-from ranktape.record.metrics.duty import Claims, SamplerTape, begin_sampling
 from ranktape.record.metrics.perf_events import ThreadSampler
 from ranktape.record.metrics.sampler_process import Assignment
+from ranktape.record.metrics.sampler_setup import Claims, SamplerTape, begin_sampling
 from ranktape.record.metrics.symbols import Symbols
 from ranktape.record.process_tree import threads_of, with_descendants
 

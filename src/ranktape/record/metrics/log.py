@@ -6,9 +6,9 @@ import pynvml
 
 from ranktape.diagnostics.gpu import nvml_code, without
 from ranktape.record.metrics.dcgm import DcgmError
-from ranktape.record.metrics.duty import SamplerTape
 from ranktape.record.metrics.gpus import Gpu
 from ranktape.record.metrics.probes import UNITS, Readings
+from ranktape.record.metrics.sampler_setup import SamplerTape
 
 Failure: TypeAlias = pynvml.NVMLError | DcgmError
 

@@ -58,7 +58,7 @@ def basic_probes(gpu: Gpu) -> Iterator[Probe]:
 
 
 def traffic_probes(gpu: Gpu) -> Iterator[Probe]:
-    """For a GPU without GPM, which gives these more cheaply."""
+    """PCIe and NVLink probes, for a GPU without GPM, which gives these more cheaply."""
     if not gpu.parent:
         yield Probe("PCIe traffic", lambda: _pcie(gpu.handle), _PCIE_PERIOD_S)
         yield Probe("NVLink traffic", _NvLink(gpu.handle).read, ACTIVITY_PERIOD_S)
@@ -109,7 +109,7 @@ def _clocks(handle: Any) -> Readings:
 
 
 def _throttles(handle: Any) -> Readings:
-    """Each is 0 or 100, so that its mean is the share of the time."""
+    """Each throttle reason as 0 or 100, so that its mean is the share of the time."""
     try:
         reasons = pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
     except pynvml.NVMLError_FunctionNotFound:

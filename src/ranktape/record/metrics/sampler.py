@@ -1,4 +1,4 @@
-"""The GPU sampler's process. Each wrapper starts one, and a GPU goes to the first to claim it."""
+"""The GPU sampler's process. Each supervisor starts one, and the first to claim a GPU gets it."""
 
 import time
 from collections import Counter
@@ -8,11 +8,11 @@ import pynvml
 
 from ranktape.record.metrics import probes
 from ranktape.record.metrics.dcgm import Dcgm, DcgmError
-from ranktape.record.metrics.duty import Claims, begin_sampling
 from ranktape.record.metrics.gpus import Gpu, choose_gpus, list_gpus
 from ranktape.record.metrics.log import Failure, MetricsLog, explain
 from ranktape.record.metrics.probes import Probe
 from ranktape.record.metrics.sampler_process import Assignment
+from ranktape.record.metrics.sampler_setup import Claims, begin_sampling
 from ranktape.record.plan import HIGHEST_RATE_HZ
 
 _CLAIM_PERIOD_S = 1.0
@@ -27,7 +27,7 @@ _EARLY_S = 0.02  # a probe that is due this soon runs in this round, not the nex
 
 
 class _Sampling:
-    """One GPU. A probe that fails is dropped, and the others go on."""
+    """Samples one GPU. A probe that fails is dropped, and the others go on."""
 
     def __init__(self, gpu: Gpu, log: MetricsLog, dcgm: Callable[[], Dcgm]) -> None:
         self._gpu, self._log = gpu, log

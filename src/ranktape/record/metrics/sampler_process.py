@@ -32,7 +32,7 @@ class SamplerProcess:
     def __init__(
         self, assignment: Assignment, recording: Mapping[str, str], module: str = "sampler"
     ) -> None:
-        """In a session of its own, so that the job's signals pass it by. It ends with the job."""
+        """Starts the sampler in its own session, out of reach of the job's signals."""
         self._process = start_helper(
             [sys.executable, "-P", "-m", f"{__package__}.{module}"],
             env={
@@ -46,7 +46,7 @@ class SamplerProcess:
         )
 
     def end(self, at_once: bool = False) -> None:
-        """After the job. A call into a failing driver may never return."""
+        """Waits briefly for the sampler, then kills it: a failing driver may never return."""
         try:
             self._process.wait(0 if at_once else _TIMEOUT_S)
         except subprocess.TimeoutExpired:

@@ -75,7 +75,7 @@ class _Elf:
 
 
 class Symbols:
-    """One process's. A function with no symbol is called after its file, as `[libcuda.so.1]`."""
+    """A process's symbols. An unnamed function is called after its file: `[libcuda.so.1]`."""
 
     def __init__(self, pid: int, files: dict[str, _Elf]) -> None:
         self._pid, self._files = pid, files
@@ -104,7 +104,7 @@ class Symbols:
             self._read_mappings()
 
     def name_of(self, address: int) -> str | None:
-        """None outside all code, where a walk that has lost the frame pointers ends up."""
+        """The function at `address`. None outside all code, as when frame pointers are lost."""
         if address not in self._known:
             self._known[address] = self._look_up(address)
         return self._known[address]

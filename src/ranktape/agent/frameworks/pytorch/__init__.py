@@ -67,7 +67,7 @@ def _code_objects(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 def _hide_from_compiler(eval_frame: Any) -> None:
-    """After a graph break, torch.compile would try to compile each hook as a function."""
+    """Hides the hooks from torch.compile, which would compile each after a graph break."""
     skip_code = getattr(eval_frame, "skip_code", None)
     if skip_code is None:
         return

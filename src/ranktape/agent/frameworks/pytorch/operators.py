@@ -24,7 +24,7 @@ _Probe = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)
 
 
 class Layout(ctypes.Structure):
-    """As in native/torch/abi.h."""
+    """Offsets into PyTorch's structures, as declared in native/torch/abi.h."""
 
     _fields_ = [
         (name, ctypes.c_uint32)
@@ -112,7 +112,7 @@ class _SelfTest:
         return self._layout
 
     def prove_arguments(self) -> None:
-        """After `run`. `expand` takes a list of SymInts, `permute` one of plain integers."""
+        """Tests reading arguments, after `run`. `expand` takes SymInts, `permute` integers."""
         tensor = self._torch.empty((3, 1, 7))
         self._inspect(lambda: tensor.expand((3, 5, 7), implicit=True), self._find_plain_tags)
         for operation, expected in (

@@ -132,7 +132,7 @@ class _Hooks:
         replace(owner, method, recorded)
 
     def _leads(self, key: Hashable) -> bool:
-        """Of updates that take turns, as a GAN's do, one marks the steps."""
+        """Whether this update marks the steps. Of those that alternate, as in a GAN, one does."""
         if self._leader is None or key == self._leader or key in self._since_leader:
             self._leader = key
             self._since_leader.clear()

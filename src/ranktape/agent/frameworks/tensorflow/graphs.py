@@ -55,7 +55,7 @@ def _called_by(node: Any) -> Iterator[str]:
 
 
 def _nodes_of(graph: Any, names: Set[str]) -> Iterator[Any]:
-    """Of these functions, and of those that they call."""
+    """The nodes of these functions, and of the functions that they call."""
     waiting = list(names)
     while waiting:
         function = graph._get_function(waiting.pop())

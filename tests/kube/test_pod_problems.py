@@ -6,7 +6,7 @@ import pytest
 from support.workloads import pod
 
 from ranktape.kube.pod.disk_quota import is_short_of_memory
-from ranktape.kube.pod_problems import trouble_with
+from ranktape.kube.pod_problems import problem_with
 
 pytestmark = pytest.mark.quick
 
@@ -24,7 +24,7 @@ UNPULLED = {"name": "ranktape-setup", "state": {"waiting": {"reason": "ImagePull
     ],
 )
 def test_why_a_pod_was_not_injected(labels, said):
-    assert said in trouble_with(pod("a", labels=labels))
+    assert said in problem_with(pod("a", labels=labels))
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_why_an_injected_pod_does_not_start(policy, status, said):
     given = pod("a") | {"status": status}
     given["spec"]["initContainers"] = [{"name": "ranktape", "restartPolicy": policy}]
 
-    assert said in trouble_with(given)
+    assert said in problem_with(given)
 
 
 @pytest.mark.parametrize(

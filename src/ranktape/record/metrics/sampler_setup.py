@@ -1,4 +1,4 @@
-"""What every sampler's process needs: its orders, its tape, and its share of the node."""
+"""What every sampler's process needs: its assignment, its tape, and its share of the node."""
 
 import contextlib
 import ctypes
@@ -19,7 +19,7 @@ from ranktape.record.recorder import find_recorder
 
 
 def begin_sampling() -> tuple[Assignment, Callable[[float], bool]]:
-    """Also gives a function that waits so many seconds for the job to end."""
+    """This sampler's assignment, and a function that waits some seconds for the job to end."""
     # A scheduler signals every process of a job, whose last seconds are worth having.
     signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2})
     os.chdir("/")
@@ -68,7 +68,7 @@ class Claims:
 
 
 class SamplerTape:
-    """It is begun by the first thing to write, so a standby leaves none."""
+    """A sampler's tape. The first write begins it, so a sampler on standby leaves none."""
 
     def __init__(self, subject: str) -> None:
         self._subject, self._is_begun = subject, False

@@ -1,4 +1,4 @@
-"""Gives a disk's room back to the job when free space falls, by emptying tapes' oldest chunks.
+"""Gives disk space back to the job when it runs short, by emptying tapes' oldest chunks.
 
 The recorder only stops growing, and only at its next event. A job that writes a checkpoint makes
 no events, so this is another process's work.
@@ -27,14 +27,14 @@ _KEPT_CHUNKS = 1  # of each tape's sealed ones, since its open one may have just
 _PUNCH_HOLE_KEEPING_SIZE = 3
 
 
-class Room:
-    """Of one folder of tapes."""
+class SpaceReclaimer:
+    """Keeps one folder of tapes within its share of the disk's free space."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.share_bytes = 0  # what its tapes may take now; 0 if unknown
         self.pause_s = _LONGEST_PAUSE_S
-        self.used_bytes = self._free_at_count = self._last_room = 0
+        self.used_bytes = self._free_at_count = self._last_available = 0
         self._counted_at = self._looked_at = 0.0
 
     def tick(self, share_ppm: int) -> bool:
@@ -52,10 +52,10 @@ class Room:
         if now > self._counted_at + _RECOUNT_S or abs(free - self._free_at_count) > free // 256:
             self.used_bytes = sum(map(bytes_on_disk, _tapes_in(self.folder)))
             self._counted_at, self._free_at_count = now, free
-        room = free + self.used_bytes
-        falling = max(self._last_room - room, 0) / (now - self._looked_at)
-        self._last_room, self._looked_at = room, now
-        share = int(max(room - falling * _LOOK_AHEAD_S, 0) * share_ppm / 1e6)
+        available = free + self.used_bytes
+        falling = max(self._last_available - available, 0) / (now - self._looked_at)
+        self._last_available, self._looked_at = available, now
+        share = int(max(available - falling * _LOOK_AHEAD_S, 0) * share_ppm / 1e6)
         self.share_bytes = max(share, MIN_BYTES)
         # Often enough to look eight times while the disk fills.
         pause_s = free / 8 / _FASTEST_WRITER_BYTES_PER_S if self.used_bytes > MIN_BYTES else 0.05
@@ -130,15 +130,15 @@ def _punch_hole(fd: int, offset: int, size: int) -> None:
 
 
 def watch_while_written(folder: Path, share_ppm: int) -> None:
-    """For tapes that have neither a supervisor nor a copier."""
-    room, checked_at = Room(folder), 0.0
+    """Frees space in tapes that have neither a supervisor nor a copier, until they end."""
+    reclaimer, checked_at = SpaceReclaimer(folder), 0.0
     while True:
         if time.monotonic() > checked_at + _LONGEST_PAUSE_S:
             checked_at = time.monotonic()
             if not any(map(_is_written, folder.glob("*" + tf.TAPE_SUFFIX))):
                 return
-        room.tick(share_ppm)
-        time.sleep(room.pause_s)
+        reclaimer.tick(share_ppm)
+        time.sleep(reclaimer.pause_s)
 
 
 def _is_written(tape: Path) -> bool:
