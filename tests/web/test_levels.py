@@ -11,10 +11,10 @@ from support.verdicts import simulated
 import ranktape
 from ranktape.analysis.analysis import Analysis
 from ranktape.analysis.findings import Finding
-from ranktape.analysis.timeline import index, subtracks
+from ranktape.analysis.timeline import index, joining
 from ranktape.analysis.timeline import timeline as timelines
-from ranktape.analysis.timeline.catalog import Group
-from ranktape.analysis.timeline.places import find_places
+from ranktape.analysis.timeline.catalog import TrackGroup
+from ranktape.analysis.timeline.windows import find_windows
 
 pytestmark = pytest.mark.quick
 
@@ -40,7 +40,9 @@ def test_any_window_has_what_the_tables_have(seed, monkeypatch):
         [owner] = timeline.sizes
         timeline.index([owner])
         tracks = [
-            it for it in timeline.tracks(owner) if it.key.group in (Group.THREAD, Group.STREAM)
+            it
+            for it in timeline.tracks(owner)
+            if it.key.group in (TrackGroup.THREAD, TrackGroup.STREAM)
         ]
 
         def drawn(*window):
@@ -71,7 +73,7 @@ def test_a_frame_goes_on_only_while_its_callers_do():
     names = np.array([ord(frame) for stack in stacks for frame in stack])
     starts = np.repeat(np.arange(5), [len(it) for it in stacks])
 
-    is_first, ends = subtracks.flames(np.zeros_like(names), depths, names, starts, starts + 1)
+    is_first, ends = joining.flames(np.zeros_like(names), depths, names, starts, starts + 1)
 
     runs = zip(map(chr, names[is_first]), starts[is_first], ends, strict=True)
     assert list(runs) == [("a", 0, 2), ("b", 0, 2), ("c", 2, 5), ("b", 2, 3), ("b", 4, 5)]
@@ -105,7 +107,7 @@ def test_each_straggler_links_to_a_step_in_which_it_is_slow():
             Finding("straggler", [rank], "", details={"steps": [int(matrix.numbers[place])]})
             for rank, place in ((2, 1), (3, 4))
         ]
-        places, links = find_places(run, 0, matrix, findings, [])
+        places, links = find_windows(run, 0, matrix, findings, [])
 
     linked = [next(it for it in places if it.id == link) for link in links["findings"]]
     assert [it.ranks for it in linked] == [[2], [3]]

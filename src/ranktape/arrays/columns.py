@@ -31,7 +31,7 @@ def spread(values: pa.Array, rows: NDArray[np.intp], length: int) -> pa.Array:
 
 
 def as_utf8(texts: pa.Array) -> tuple[pa.Array, NDArray[np.bool_]]:
-    """Also says which had to be repaired."""
+    """The texts as valid UTF-8, and which of them had to be repaired."""
     try:
         return texts.cast(pa.string()), np.zeros(len(texts), bool)
     except pa.ArrowInvalid:

@@ -1,4 +1,7 @@
-"""Query results as NumPy arrays, and grouping them."""
+"""Query results as NumPy arrays, and grouping them.
+
+Arguments have shape (rows,). Groups are numbered from 0.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -42,14 +45,14 @@ def numbered(*keys: NDArray[Any]) -> IntArray:
 
 
 def largest_by(groups: IntArray, values: NDArray[Any], count: int = 0) -> NDArray[Any]:
-    """For groups numbered from 0. An empty one gets the least of all values."""
+    """Each group's largest value, shape (groups,). An empty group gets the least of all values."""
     largest = np.full(max(count, groups.max(initial=-1) + 1), values.min() if len(values) else 0)
     np.maximum.at(largest, groups, values)
     return largest
 
 
 def medians_by(groups: IntArray, values: NDArray[Any], count: int = 0) -> NDArray[Any]:
-    """The lower median, for groups numbered from 0. An empty one gets 0."""
+    """Each group's lower median, shape (groups,). An empty group gets 0."""
     sizes = np.bincount(groups, minlength=count)
     # Two plain sorts are several times as fast as one `lexsort`.
     by_value, size = np.argsort(values), max(len(values), 1)

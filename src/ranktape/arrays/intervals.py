@@ -10,6 +10,8 @@ Times = NDArray[np.int64]  # in nanoseconds
 
 @dataclass(frozen=True)
 class Intervals:
+    """Both arrays have shape (intervals,)."""
+
     starts: Times
     ends: Times
 
@@ -44,7 +46,7 @@ class Intervals:
         return Intervals(self.starts.clip(start_ns, end_ns), self.ends.clip(start_ns, end_ns))
 
     def near(self, start_ns: int, end_ns: int) -> "Intervals":
-        """Those that reach into that time. They must be merged."""
+        """The intervals that reach into that time. They must be merged."""
         return self[self.ends.searchsorted(start_ns) : self.starts.searchsorted(end_ns, "right")]
 
     def without(self, other: "Intervals") -> "Intervals":
@@ -60,8 +62,8 @@ NOTHING = Intervals(np.empty(0, np.int64), np.empty(0, np.int64))
 
 
 def joined(*sets: Intervals) -> Intervals:
-    starts = np.concatenate([each.starts for each in (NOTHING, *sets)])
-    return Intervals(starts, np.concatenate([each.ends for each in (NOTHING, *sets)]))
+    starts = np.concatenate([spans.starts for spans in (NOTHING, *sets)])
+    return Intervals(starts, np.concatenate([spans.ends for spans in (NOTHING, *sets)]))
 
 
 def union(*sets: Intervals, bridging_ns: int = 0) -> Intervals:

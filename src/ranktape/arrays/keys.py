@@ -41,12 +41,12 @@ def first_by(groups: IntArray, rows: IntArray, count: int) -> IntArray:
 
 
 def sum_by(groups: IntArray, values: Any, count: int) -> IntArray:
-    """Group -1 is left out."""
+    """Each group's sum, shape (count,). Group -1 is left out."""
     totals = np.zeros(count + 1, np.int64)
     np.add.at(totals, groups, values)
     return totals[:-1]
 
 
 def at(values: Any, rows: IntArray, otherwise: Any) -> Any:
-    """`otherwise` stands for row -1."""
+    """The values in those rows, and `otherwise` for row -1."""
     return np.append(values, np.array(otherwise, values.dtype))[rows]

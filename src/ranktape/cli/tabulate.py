@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from ranktape.app.messages import say, say_caveats
 from ranktape.cli.options import add_input_options, boolean
 from ranktape.cli.resources import add_resource_options, workers_from
-from ranktape.compat.nsys.catalog import OLD_NAMES, Kind, Request, parse_request, usage_of
+from ranktape.compat.nsys.catalog import OLD_NAMES, ReportKind, Request, parse_request, usage_of
 from ranktape.compat.nsys.tables.style import ARGUMENTS, SUFFIXES, Style, parse_style
 
 _TIME_UNITS = {
@@ -62,7 +62,9 @@ class _ListFormats(argparse.Action):
         parser.exit()
 
 
-def add_table_options(parser: argparse.ArgumentParser, noun: str, kinds: Sequence[Kind]) -> None:
+def add_table_options(
+    parser: argparse.ArgumentParser, noun: str, kinds: Sequence[ReportKind]
+) -> None:
     class ListKinds(argparse.Action):
         def __call__(
             self,
@@ -140,7 +142,7 @@ def _matched(
 
 
 def run_tables(
-    options: argparse.Namespace, noun: str, kinds: tuple[Kind, ...], defaults: list[str]
+    options: argparse.Namespace, noun: str, kinds: tuple[ReportKind, ...], defaults: list[str]
 ) -> int:
     from ranktape.app.opening import open_events
     from ranktape.app.stats_printer import Order, Printer

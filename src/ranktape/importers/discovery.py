@@ -26,7 +26,7 @@ _DEEPEST_FOLDER = 3
 
 
 @dataclass
-class Found:
+class FoundInputs:
     runs: list[Path] = field(default_factory=list)
     captures: list[list[Path]] = field(default_factory=list)  # each with its other forms
 
@@ -49,7 +49,7 @@ def output_stem(given: str) -> Path:
     return stem_of(path if path.name not in ("", "..") else path.resolve() / path.resolve().name)
 
 
-def find_inputs(inputs: Iterable[str | os.PathLike[str]]) -> Found:
+def find_inputs(inputs: Iterable[str | os.PathLike[str]]) -> FoundInputs:
     paths: dict[Path, Path] = {}
     for given in (os.fspath(named) for named in inputs):
         with reading(given):
@@ -62,7 +62,7 @@ def find_inputs(inputs: Iterable[str | os.PathLike[str]]) -> Found:
         stem = stem_of(path.absolute())
         if stem not in run_stems or not is_own_export(path):
             forms.setdefault((stem, _format_name_of(path)), []).append(path)
-    return Found(runs, [_best_first(alike) for alike in forms.values()])
+    return FoundInputs(runs, [_best_first(alike) for alike in forms.values()])
 
 
 def _is_run(path: Path) -> bool:
@@ -109,7 +109,7 @@ def _format_of(path: Path) -> Format | None:
 
 
 def _format_name_of(path: Path) -> str | None:
-    """By its suffix if that tells, so that a damaged export still stands with its report."""
+    """The suffix decides if it can, so that a damaged export still stands with its report."""
     named = (format_ for format_ in FORMATS if has_suffix(path, format_.suffixes))
     shared = (format_ for format_ in FORMATS if has_suffix(path, format_.shared_suffixes))
     format_ = next(named, None) or _format_of(path) or next(shared, None)

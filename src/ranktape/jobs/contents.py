@@ -51,7 +51,9 @@ def read_contents(
         for process_id, is_whole in processes.items():
             best[process_id] = max(best.get(process_id, (False, 0)), (is_whole, index))
     for index, segment in enumerate(segments):
-        superseded = frozenset(it for it in held[index] if best[it][1] != index)
+        superseded = frozenset(
+            process_id for process_id in held[index] if best[process_id][1] != index
+        )
         if not superseded or len(superseded) < len(held[index]):
             _add_segment(contents, segment, superseded, scratch / f"salvaged-{index}")
 
@@ -82,12 +84,12 @@ def _add_segment(
         contents.diagnostics.append(Diagnostic("part_damaged", f"{segment.path} ({error})"))
         return
     name = contents.part.path.name
-    kept = [each for each in recorded if each.process_id not in superseded]
-    contents.processes += [Process(each, name) for each in kept if each.samples is None]
+    kept = [facts for facts in recorded if facts.process_id not in superseded]
+    contents.processes += [Process(facts, name) for facts in kept if facts.samples is None]
     contents.samplers += [
-        Process(each, name, role="sampler") for each in kept if each.samples is not None
+        Process(facts, name, role="sampler") for facts in kept if facts.samples is not None
     ]
-    owners = frozenset(each.process_id for each in kept)
+    owners = frozenset(facts.process_id for facts in kept)
     for stem in segment.sizes:
         file: Path | None = segment.file(stem)
         if stem in segment.damaged_tables:
@@ -138,7 +140,7 @@ def _add_supervisor_facts(contents: PartContents) -> None:
         contents.diagnostics.append(Diagnostic("tapes_dropped", count=count))
     if part.end is None:
         return
-    is_server = any((each.task or "").startswith("ps ") for each in contents.processes)
+    is_server = any((process.task or "").startswith("ps ") for process in contents.processes)
     # A parameter server takes no steps, so a window of them is not its own.
     if part.end.unopened and not (is_server and part.end.awaited_steps):
         contents.diagnostics.append(_unopened(part.end, contents.processes))
@@ -185,7 +187,7 @@ def _gpu_shortfalls(contents: PartContents, facts: PartFacts) -> Iterator[Diagno
 
 
 def _stand_in(part: Part) -> Process:
-    """For a job that recorded nothing, so that its rank and its end are still known."""
+    """A process for a job that recorded nothing, so that its rank and its end are still known."""
     facts = part.facts
     assert facts is not None
     recorded = Recorded(

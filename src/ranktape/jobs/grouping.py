@@ -58,7 +58,7 @@ class Job:
 
     @property
     def is_false_start(self) -> bool:
-        """It failed before its first step, as after a typo."""
+        """Whether the job failed before its first step, as after a typo."""
         processes = self.processes
         has_failed = any(process.state == "failed" for process in processes)
         return has_failed and not any(process.recorded.step_source for process in processes)
@@ -136,7 +136,7 @@ def _supervised(part: Part, processes: list[Process]) -> Launch:
 
 
 def group_into_jobs(launches: list[Launch]) -> list[Job]:
-    """Oldest first."""
+    """The jobs, oldest first."""
     alike: list[list[Launch]] = []
     for launch in sorted(launches, key=lambda launch: launch.start_ns):
         group = next((group for group in alike if _are_alike(group[0], launch)), None)

@@ -40,14 +40,16 @@ def overview_tables(
     rows = {
         schema.PROCESSES: [_process_row(process) for process in (*processes, *gpu_samplers)],
         schema.RANKS: ranks,
-        schema.JOBS: [_job_row(number, each, each is job) for number, each in enumerate(jobs, 1)],
+        schema.JOBS: [
+            _job_row(number, other, other is job) for number, other in enumerate(jobs, 1)
+        ],
         schema.DIAGNOSTICS: [_diagnostic_row(note, rank_of) for note in diagnostics],
     }
     return {table.name: list(map(_as_utf8, table_rows)) for table, table_rows in rows.items()}
 
 
 def _gist(command: str) -> str:
-    """From the script on, which says more than its launcher's flags do."""
+    """The command from its script on, which says more than its launcher's flags do."""
     script = _SCRIPT.search(command)
     gist = command[script.start() :] if script else command
     return gist if len(gist) <= _LONGEST_GIST else gist[:_LONGEST_GIST] + "…"

@@ -21,9 +21,13 @@ _SECOND = 10**9  # Kubernetes keeps times no closer
 def number_pods(processes: list[Process]) -> None:
     """A pod's index is its rank only where nothing else gives one. A JobSet's jobs count on."""
     indexed = [
-        each for each in processes if each.identity.source == POD_SOURCE and each.rank is not None
+        process
+        for process in processes
+        if process.identity.source == POD_SOURCE and process.rank is not None
     ]
-    if any(each.rank is not None and each.identity.source != POD_SOURCE for each in processes):
+    if any(
+        process.rank is not None and process.identity.source != POD_SOURCE for process in processes
+    ):
         for process in indexed:
             process.identity = replace(process.identity, rank=None, source=None)
         return
@@ -38,7 +42,7 @@ def number_pods(processes: list[Process]) -> None:
 
 
 @dataclass
-class _Life:
+class _PodLifetime:
     """One time that a rank ran."""
 
     rank: int | None
@@ -62,16 +66,18 @@ def attempts_by_time(keys: Mapping[Process, Key]) -> dict[Process, int]:
 
     `keys` tells a rank's lives apart. Both it and the answer have each life's first processes.
     """
-    found: dict[tuple[int | None, Key], _Life] = {}
+    found: dict[tuple[int | None, Key], _PodLifetime] = {}
     for root, key in keys.items():
-        life = found.setdefault((root.rank, key), _Life(root.rank, root.identity.world_size, []))
+        life = found.setdefault(
+            (root.rank, key), _PodLifetime(root.rank, root.identity.world_size, [])
+        )
         life.roots.append(root)
-    by_rank: dict[int | None, list[_Life]] = defaultdict(list)
-    for life in sorted(found.values(), key=lambda each: each.start_ns):
+    by_rank: dict[int | None, list[_PodLifetime]] = defaultdict(list)
+    for life in sorted(found.values(), key=lambda life: life.start_ns):
         by_rank[life.rank].append(life)
-    attempts: list[list[_Life]] = []
+    attempts: list[list[_PodLifetime]] = []
     while lasts := [lives[-1] for lives in by_rank.values() if lives]:
-        newest = max(lasts, key=lambda each: each.start_ns)
+        newest = max(lasts, key=lambda life: life.start_ns)
         # Whoever had ended before a rank came back did not run with it.
         returned = [last.start_ns for last in lasts if len(by_rank[last.rank]) > 1]
         attempts.append([])
@@ -92,7 +98,7 @@ def add_container_ends(part: Part, processes: list[Process]) -> list[Diagnostic]
     notes = []
     with contextlib.suppress(OSError, ValueError, TypeError, KeyError, OverflowError):
         for end in read_json(part.path / CONTAINERS_FILE):
-            code, start_ns, end_ns = (int(end[it]) for it in ("code", "start_ns", "end_ns"))
+            code, start_ns, end_ns = (int(end[field]) for field in ("code", "start_ns", "end_ns"))
             if end.get("reason") == "OOMKilled":
                 notes.append(Diagnostic("pod_out_of_memory", str(end["pod"])))
             for process in processes:

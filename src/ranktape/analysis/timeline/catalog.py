@@ -10,8 +10,8 @@ _MAX_NAMES = 300_000
 _NUMBER = re.compile(r"\d+")
 
 
-class Group(enum.IntEnum):
-    """In the order in which a process's tracks are shown. The queries have these numbers too."""
+class TrackGroup(enum.IntEnum):
+    """Kinds of track, in the order in which they are shown. The queries have these numbers too."""
 
     STEPS = 0
     PHASES = 1
@@ -49,7 +49,11 @@ class Track:
     is_minor: bool = True  # it has only OS calls and the like
 
     def described(self) -> dict[str, Any]:
-        return {**vars(self), "key": str(self.key), "group": Group(self.key.group).name.lower()}
+        return {
+            **vars(self),
+            "key": str(self.key),
+            "group": TrackGroup(self.key.group).name.lower(),
+        }
 
 
 class Catalog:

@@ -6,9 +6,9 @@ from dataclasses import astuple
 import numpy as np
 
 from ranktape.analysis.analysis import Analysis
-from ranktape.analysis.timeline.places import Place, find_places
 from ranktape.analysis.timeline.rows import level_for, merged
 from ranktape.analysis.timeline.timeline import Timeline
+from ranktape.analysis.timeline.windows import ExcerptWindow, find_windows
 from ranktape.store.run import Run
 from ranktape.util.queries import Row
 
@@ -25,43 +25,45 @@ def take_excerpts(analysis: Analysis) -> Row | None:
     if not analysis.job:
         return None
     run, attempt, faults = analysis.run, analysis.attempt, analysis.verdict.findings
-    places, links = find_places(run, attempt, analysis.matrix, faults, analysis.advice)
-    if not places:
+    windows, links = find_windows(run, attempt, analysis.matrix, faults, analysis.advice)
+    if not windows:
         return None
-    excerpts = [_stored_excerpt(run, place, attempt, _MAX_ROWS // len(places)) for place in places]
+    excerpts = [
+        _stored_excerpt(run, window, attempt, _MAX_ROWS // len(windows)) for window in windows
+    ]
     return {"origin_ns": excerpts[0]["outline"]["origin_ns"], "places": excerpts, "links": links}
 
 
-def _stored_excerpt(run: Run, place: Place, attempt: int, max_rows: int) -> Row:
-    key = astuple(place), attempt, max_rows
-    return run.stored("excerpt", key, lambda: _excerpt(run, place, attempt, max_rows))
+def _stored_excerpt(run: Run, window: ExcerptWindow, attempt: int, max_rows: int) -> Row:
+    key = astuple(window), attempt, max_rows
+    return run.stored("excerpt", key, lambda: _excerpt(run, window, attempt, max_rows))
 
 
-def _excerpt(run: Run, place: Place, attempt: int, max_rows: int) -> Row:
-    with contextlib.closing(Timeline(run, (place.start_ns, place.end_ns))) as timeline:
+def _excerpt(run: Run, window: ExcerptWindow, attempt: int, max_rows: int) -> Row:
+    with contextlib.closing(Timeline(run, (window.start_ns, window.end_ns))) as timeline:
         if (share := _share_that_fits(timeline)) < 1:
-            return _excerpt(run, _shortened(run, place, share / 2), attempt, max_rows)
+            return _excerpt(run, _shortened(run, window, share / 2), attempt, max_rows)
         own = [process for process in timeline.processes if process["attempt"] == attempt]
         ranks = [row for row in own if row["role"] == "main"]
-        timeline.processes = _chosen(ranks, place.ranks, timeline.sizes)
-        by_interest = sorted(timeline.processes, key=lambda row: row["rank"] not in place.ranks)
+        timeline.processes = _chosen(ranks, window.ranks, timeline.sizes)
+        by_interest = sorted(timeline.processes, key=lambda row: row["rank"] not in window.ranks)
         ids = [row["process_id"] for row in by_interest if row["process_id"]]
         # A few culprits, and always some of their peers.
-        in_full = list(dict.fromkeys([*ids[: _MAX_IN_FULL // 2], *ids[len(place.ranks) :], *ids]))
+        in_full = list(dict.fromkeys([*ids[: _MAX_IN_FULL // 2], *ids[len(window.ranks) :], *ids]))
         in_full = in_full[: _MAX_IN_FULL if len(ids) <= _MAX_IN_FULL else _MAX_IN_FULL // 2 + 1]
         timeline.index(ids, in_full)
 
-        start, end = (at_ns - timeline.origin_ns for at_ns in (place.start_ns, place.end_ns))
+        start, end = (at_ns - timeline.origin_ns for at_ns in (window.start_ns, window.end_ns))
         wanted = {key: None if key in in_full else list[str]() for key in ids}
         rows = timeline.rows(wanted, start, end, _FINEST_PIXELS)
         for level in range(level_for(end - start, _FINEST_PIXELS), level_for(end - start, 1)):
             rows = merged(rows, level + 1) if len(rows) > max_rows else rows
         return {
-            "id": place.id,
-            "title": place.title,
+            "id": window.id,
+            "title": window.title,
             "start": start,
             "end": end,
-            "ranks": place.ranks,
+            "ranks": window.ranks,
             "all_ranks": len(ranks),
             "in_full": list(map(str, in_full)),
             "outline": {**timeline.outline(), "start": start, "end": end},
@@ -76,15 +78,15 @@ def _share_that_fits(timeline: Timeline) -> float:
     return _MAX_NAMES / max(timeline.count_names(), 1)
 
 
-def _shortened(run: Run, place: Place, share: float) -> Place:
-    """From its first range on, since what comes before may be an empty margin."""
+def _shortened(run: Run, window: ExcerptWindow, share: float) -> ExcerptWindow:
+    """The window's start, from its first range on: what comes before may be an empty margin."""
     [(start_ns,)] = run.sql(
-        f"""select coalesce(min(start_ns), {place.start_ns}) from ranges
-            where start_ns between {place.start_ns} and {place.end_ns}"""
+        f"""select coalesce(min(start_ns), {window.start_ns}) from ranges
+            where start_ns between {window.start_ns} and {window.end_ns}"""
     )
-    length_ns = int((place.end_ns - start_ns) * share)
-    title = place.title.removesuffix(" (its start)") + " (its start)"
-    return Place(place.id, title, start_ns, start_ns + length_ns, place.ranks)
+    length_ns = int((window.end_ns - start_ns) * share)
+    title = window.title.removesuffix(" (its start)") + " (its start)"
+    return ExcerptWindow(window.id, title, start_ns, start_ns + length_ns, window.ranks)
 
 
 def _chosen(ranks: list[Row], culprits: list[int], sizes: dict[int, int]) -> list[Row]:

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ranktape.analysis.timeline import subtracks
-from ranktape.analysis.timeline.catalog import Group
+from ranktape.analysis.timeline.catalog import TrackGroup
+from ranktape.analysis.timeline.rows import MAX_DEPTHS
 from ranktape.arrays.grouping import IntArray, largest_by
 from ranktape.model.collectives.calls import NAMES
 from ranktape.model.collectives.job import matched_collectives
@@ -25,7 +25,7 @@ from ranktape.util.times import NEVER
 
 _LONGEST_LABEL = 200
 _SHORTEST_TIMEOUT_NS = 10**9
-_PHASES = [counts_as(it) for it in MARKED]
+_PHASES = [counts_as(phase) for phase in MARKED]
 _COLOURED = ("data", "forward", "backward", "optimizer", "gc")
 
 
@@ -34,18 +34,18 @@ def timeline_query(name: str, /, **fragments: object) -> str:
     return load_query("analysis.timeline", name, **fragments)
 
 
-def waits_end_ns(exchanges: MatchedCollectives) -> IntArray:
+def waits_end_ns(matched: MatchedCollectives) -> IntArray:
     """A long call that lacks a member which its group's others have waited until its timeout."""
-    calls = exchanges.calls
+    calls = matched.calls
     in_vain = calls.end_ns - calls.start_ns > _SHORTEST_TIMEOUT_NS
     if in_vain.any():
         groups = np.unique(calls.channel, return_inverse=True)[1]
-        in_vain &= exchanges.members < largest_by(groups, exchanges.members)[groups]
-    return np.where(in_vain, calls.end_ns, exchanges.latest_ns)
+        in_vain &= matched.members < largest_by(groups, matched.members)[groups]
+    return np.where(in_vain, calls.end_ns, matched.latest_ns)
 
 
 @dataclass(frozen=True)
-class Fetched:
+class FetchedSlice:
     stacked: list[pa.Table]  # whose depths are still to be found
     phases: pa.Table
     samples: pa.Table
@@ -58,13 +58,13 @@ class Fetcher:
         self._run, self._lock = run, lock
 
     @property
-    def exchanges(self) -> MatchedCollectives:
+    def matched(self) -> MatchedCollectives:
         with self._lock:
             return matched_collectives(self._run, None)
 
     def fetch(
         self, process_ids: list[int], slices: list[TimeSlice], in_full: list[int] | None
-    ) -> Iterator[Fetched]:
+    ) -> Iterator[FetchedSlice]:
         """The first slice also has what began before it. Only those `in_full` get all tracks.
 
         The next slice is fetched while the caller works on this one.
@@ -85,7 +85,7 @@ class Fetcher:
         time_slice: TimeSlice,
         is_first: bool,
         in_full: list[int] | None,
-    ) -> Fetched:
+    ) -> FetchedSlice:
         start_ns, end_ns = time_slice.start_ns, time_slice.end_ns
         condition = f"{of_processes(process_ids)} and {time_slice.condition(overlapping=is_first)}"
         detailed = "true" if in_full is None else of_processes(in_full)
@@ -105,7 +105,7 @@ class Fetcher:
         def ask(name: str, also: str = "true", **more: object) -> pa.Table:
             return self._ask(timeline_query(name, condition=f"{condition} and {also}", **more))
 
-        return Fetched(
+        return FetchedSlice(
             [
                 self._ask(events),
                 ask("steps"),
@@ -115,7 +115,7 @@ class Fetcher:
             ask(
                 "phases", source=source, phase_ranges=ranges, labels=_PHASES, categories=categories
             ),
-            ask("samples", detailed, deepest=subtracks.DEEPEST),
+            ask("samples", detailed, deepest=MAX_DEPTHS),
             ask("metrics", detailed),
             end_ns,
         )
@@ -128,22 +128,22 @@ class Fetcher:
         self, process_ids: list[int], start_ns: int, end_ns: int, is_first: bool
     ) -> pa.Table:
         """Each call as its wait for the last rank, and then its transfer."""
-        exchanges, calls = self.exchanges, self.exchanges.calls
+        matched, calls = self.matched, self.matched.calls
         is_within = ((calls.end_ns if is_first else calls.start_ns) >= start_ns) & (
             calls.start_ns < end_ns
         )
         own = np.flatnonzero(is_within & np.isin(calls.process_id, process_ids))
-        latest_ns = waits_end_ns(exchanges)
+        latest_ns = waits_end_ns(matched)
         has_waited = latest_ns[own] > calls.start_ns[own]
         waiting, own = own[has_waited], own[~has_waited | (calls.end_ns[own] > latest_ns[own])]
         both = np.concatenate((waiting, own))
-        parts = np.where(exchanges.depends[own], 1 + exchanges.is_last[own], 3)
+        parts = np.where(matched.depends[own], 1 + matched.is_last[own], 3)
         parts = np.concatenate((np.zeros(len(waiting), np.int64), parts))
         endings = pa.array([" (waiting)", " (transfer)", " (transfer)", ""])
         return pa.table(
             {
                 "process_id": calls.process_id[both],
-                "track": np.full(len(both), Group.COLLECTIVES),
+                "track": np.full(len(both), TrackGroup.COLLECTIVES),
                 **dict.fromkeys("ab", np.zeros(len(both), np.int64)),
                 "category": pa.array(["wait", "transfer", "last", "communication"]).take(parts),
                 "name": pc.binary_join_element_wise(
@@ -151,6 +151,6 @@ class Fetcher:
                 ),
                 "start_ns": np.concatenate((calls.start_ns[waiting], latest_ns[own])),
                 "end_ns": np.concatenate((latest_ns[waiting], calls.end_ns[own])),
-                "correlation_id": exchanges.collective[both] + 1,
+                "correlation_id": matched.collective[both] + 1,
             }
         )

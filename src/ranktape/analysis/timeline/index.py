@@ -13,8 +13,8 @@ from ranktape.analysis.timeline.rows import (
     NO_ROWS,
     ROW,
     Rows,
+    by_subtrack,
     concatenated,
-    in_subtracks,
     merged,
 )
 
@@ -33,7 +33,7 @@ class _Chunk:
     levels: list[tuple[int, int, int]]
 
 
-class Index:
+class RowIndex:
     def __init__(self, path: Path) -> None:
         self._file = path.open("w+b")
         self._lock = threading.Lock()
@@ -83,12 +83,12 @@ class Index:
         with self._lock:
             for chunk in self._chunks.get(process_id, ()):
                 if chunk.first_ns <= end_ns and chunk.last_ns >= start_ns:
-                    _, place, count = next(it for it in chunk.levels if it[0] <= level)
+                    _, place, count = next(stored for stored in chunk.levels if stored[0] <= level)
                     self._file.seek(place)
                     pieces.append(self._file.read(count * ROW.itemsize))
         rows = np.frombuffer(b"".join(pieces), ROW)
         is_seen = (rows["start"] <= end_ns) & (rows["end"] >= start_ns)
         return merged(
-            in_subtracks(rows.compress(is_seen & np.isin(rows["subtrack"] >> DEPTH_BITS, tracks))),
+            by_subtrack(rows.compress(is_seen & np.isin(rows["subtrack"] >> DEPTH_BITS, tracks))),
             level,
         )

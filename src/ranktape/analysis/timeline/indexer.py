@@ -17,7 +17,7 @@ class Indexer:
         self._thread.start()
 
     def wait_for_rows(self, process_ids: list[int], timeout_s: float) -> float:
-        """Gives the share of their events that has been read."""
+        """Gives the share of the processes' events that has been read."""
 
         def is_over() -> bool:
             return bool(self._failure or self._is_closing or not self.timeline.unread(process_ids))

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ranktape.analysis.timeline import subtracks
+from ranktape.analysis.timeline import joining
 from ranktape.analysis.timeline.catalog import Catalog, TrackKey
-from ranktape.analysis.timeline.fetching import Fetched
-from ranktape.analysis.timeline.rows import DEPTH_BITS, ROW, Rows, concatenated
+from ranktape.analysis.timeline.fetching import FetchedSlice
+from ranktape.analysis.timeline.rows import DEPTH_BITS, MAX_DEPTHS, ROW, Rows, concatenated
 from ranktape.arrays.grouping import IntArray, groups_of, largest_by
 from ranktape.arrays.keys import at, distinct, find, key_of
 from ranktape.arrays.nesting import drawn_depths
@@ -19,14 +19,14 @@ _UNDRAWN_GAP_NS = 150_000  # between two operators of one phase, which is then d
 _OTHER = pa.scalar("other")
 
 
-class Reader:
+class RowBuilder:
     def __init__(self, catalog: Catalog, last_ns: dict[int, int]) -> None:
         """`last_ns` says for each process how long what never ended is drawn."""
         self._catalog = catalog
         self._processes = np.array(list(last_ns), np.int64)
         self._last_ns = np.array(list(last_ns.values()), np.int64)
 
-    def read(self, stretches: Iterable[Fetched]) -> Iterator[tuple[int, Rows]]:
+    def read(self, stretches: Iterable[FetchedSlice]) -> Iterator[tuple[int, Rows]]:
         """Each process's rows in each stretch."""
         still_open = np.empty((3, 0), np.int64)
         for fetched in stretches:
@@ -44,13 +44,13 @@ class Reader:
     def _phases(self, table: pa.Table) -> tuple[IntArray, Rows]:
         owners, rows = self._as_rows(table)
         order = np.lexsort((rows["start"], rows["subtrack"]))
-        firsts, rows = subtracks.joined(rows.take(order), _UNDRAWN_GAP_NS)
+        firsts, rows = joining.joined(rows.take(order), _UNDRAWN_GAP_NS)
         return owners[order[firsts]], rows
 
     def _samples(self, table: pa.Table) -> tuple[IntArray, Rows]:
         owners, rows = self._as_rows(table)
         tracks, depths = np.divmod(rows["subtrack"].astype(np.int64), 1 << DEPTH_BITS)
-        is_first, ends = subtracks.flames(tracks, depths, rows["name"], rows["start"], rows["end"])
+        is_first, ends = joining.flames(tracks, depths, rows["name"], rows["start"], rows["end"])
         rows = rows[is_first]
         rows["end"] = ends
         rows["total"] = rows["peak"] = ends - rows["start"]
@@ -65,7 +65,9 @@ class Reader:
         rows["end"][order[:-1][has_next]] = rows["start"][order[1:][has_next]]
         for row in distinct(rows["subtrack"])[0]:
             track = self._catalog.tracks[rows["subtrack"][row] >> DEPTH_BITS]
-            track.label, track.unit = (table[it][row].as_py() or "" for it in ("name", "unit"))
+            track.label, track.unit = (
+                table[column][row].as_py() or "" for column in ("name", "unit")
+            )
         return owners, rows
 
     def _as_rows(self, table: pa.Table) -> tuple[IntArray, Rows]:
@@ -76,7 +78,7 @@ class Reader:
 
         owners, *keys = map(numbers, ("process_id", "track", "a", "b"))
         firsts, groups = distinct(key_of(owners, *keys))
-        found = zip(*(it[firsts].tolist() for it in (owners, *keys)), strict=True)
+        found = zip(*(values[firsts].tolist() for values in (owners, *keys)), strict=True)
         tracks = [self._catalog.track(owner, TrackKey(*key)).number for owner, *key in found]
         is_telling = pc.not_equal(table["category"], _OTHER).to_numpy(False)
         for group in np.flatnonzero(np.bincount(groups[is_telling])).tolist():
@@ -96,8 +98,8 @@ class Reader:
 
     def _name_numbers(self, table: pa.Table) -> IntArray:
         names, categories = (
-            table[it].combine_chunks().fill_null("").dictionary_encode()
-            for it in ("name", "category")
+            table[column].combine_chunks().fill_null("").dictionary_encode()
+            for column in ("name", "category")
         )
         kinds, texts = categories.dictionary.to_pylist(), names.dictionary.to_pylist()
         pairs = (
@@ -128,11 +130,11 @@ def _together(pieces: Iterable[tuple[IntArray, Rows]]) -> tuple[IntArray, Rows]:
 
 
 def _stack(rows: Rows, still_open: IntArray, cut_ns: int) -> IntArray:
-    """Sets the rows' depths. Gives the subtrack, start and end of what is open at the cut."""
+    """Sets the rows' depths. Gives the track, start and end of what is open at the cut."""
     every = np.hstack(
-        (still_open, [rows[it].astype(np.int64) for it in ("subtrack", "start", "end")])
+        (still_open, [rows[field].astype(np.int64) for field in ("subtrack", "start", "end")])
     )
     depths = drawn_depths(*every)[still_open.shape[1] :]
-    rows["subtrack"] |= depths.clip(max=subtracks.DEEPEST - 1).astype(np.uint32)
+    rows["subtrack"] |= depths.clip(max=MAX_DEPTHS - 1).astype(np.uint32)
     kept: IntArray = every[:, every[2] > cut_ns]
     return kept

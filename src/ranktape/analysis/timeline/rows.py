@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Rows = NDArray[np.void]
+Rows = NDArray[np.void]  # of `ROW`, shape (rows,)
 
 DEPTH_BITS = 8
+MAX_DEPTHS = 48  # that a track shows; deeper events share its last subtrack
 ROW = np.dtype(
     [
         ("start", "i8"),
@@ -27,15 +28,15 @@ NO_ROWS: Rows = np.empty(0, ROW)
 
 def concatenated(pieces: Iterable[Rows]) -> Rows:
     """NumPy copies records field by field, but bytes at once. `take` is quick too."""
-    return np.concatenate([it.view(np.uint8) for it in (NO_ROWS, *pieces)]).view(ROW)
+    return np.concatenate([rows.view(np.uint8) for rows in (NO_ROWS, *pieces)]).view(ROW)
 
 
-def in_subtracks(rows: Rows) -> Rows:
+def by_subtrack(rows: Rows) -> Rows:
     return rows.take(np.lexsort((rows["start"], rows["subtrack"])))
 
 
 def merged(rows: Rows, level: int) -> Rows:
-    """Joins the rows, `in_subtracks`, that are under 2**level ns and start in one such stretch."""
+    """Joins the rows, `by_subtrack`, that are under 2**level ns and start in one such stretch."""
     if len(rows) < 2:
         return rows
     starts, subtracks = rows["start"].copy(), rows["subtrack"]
@@ -60,17 +61,17 @@ def merged(rows: Rows, level: int) -> Rows:
 
 
 def level_for(length_ns: float, pixels: int) -> int:
-    """Its stretch takes from one to two pixels."""
+    """The level at which `merged` joins what lies within one to two pixels."""
     return int(length_ns / pixels).bit_length()
 
 
 def encoded(rows: Rows, names: NDArray[Any], origin_ns: int) -> dict[str, str]:
-    """As typed arrays, for picture.js. `names` replaces the rows' own."""
+    """The rows as typed arrays, for picture.js. `names` replaces the rows' own."""
     columns = {
         "start": (rows["start"] - origin_ns).astype("<f8"),
         "length": (rows["end"] - rows["start"]).astype("<f8"),
         "name": names.astype("<u4"),
-        **{it: rows[it].astype("<u4") for it in ("subtrack", "count", "link")},
-        **{it: rows[it].astype("<f4") for it in ("total", "peak")},
+        **{field: rows[field].astype("<u4") for field in ("subtrack", "count", "link")},
+        **{field: rows[field].astype("<f4") for field in ("total", "peak")},
     }
-    return {name: base64.b64encode(it.tobytes()).decode() for name, it in columns.items()}
+    return {name: base64.b64encode(values.tobytes()).decode() for name, values in columns.items()}

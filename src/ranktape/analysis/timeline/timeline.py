@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ranktape.analysis.timeline.catalog import Catalog, Group, Track
+from ranktape.analysis.timeline.catalog import Catalog, Track, TrackGroup
 from ranktape.analysis.timeline.fetching import Fetcher, timeline_query
-from ranktape.analysis.timeline.index import Index
-from ranktape.analysis.timeline.reading import Reader
+from ranktape.analysis.timeline.index import RowIndex
+from ranktape.analysis.timeline.reading import RowBuilder
 from ranktape.analysis.timeline.rows import Rows, concatenated, encoded, level_for
 from ranktape.store.pushdown import narrowed
 from ranktape.store.run import Run
@@ -22,7 +22,7 @@ from ranktape.util.queries import Row
 
 Window = tuple[int, int]
 
-_FOLDED = (Group.STEPS, Group.PHASES, Group.COLLECTIVES, Group.STREAM)
+_FOLDED = (TrackGroup.STEPS, TrackGroup.PHASES, TrackGroup.COLLECTIVES, TrackGroup.STREAM)
 
 
 class Timeline:
@@ -56,8 +56,8 @@ class Timeline:
                 lasts[item["process_id"]] = max(
                     lasts[item["process_id"]], self.last_ns if is_alive else item["end_ns"]
                 )
-        self.fetcher, self._reader = Fetcher(run, self.lock), Reader(self.catalog, lasts)
-        self._index = Index(Path(mkdtemp(dir=run.scratch), "rows"))
+        self.fetcher, self._reader = Fetcher(run, self.lock), RowBuilder(self.catalog, lasts)
+        self._index = RowIndex(Path(mkdtemp(dir=run.scratch), "rows"))
         self._indexed: set[int] = set()
         self._rows_read: Counter[int] = Counter()
         self._threads = {
@@ -75,7 +75,7 @@ class Timeline:
         return narrowed(self.run, query, everyone, self._window.start_ns, self._window.end_ns, True)
 
     def count_names(self) -> int:
-        """Roughly, of the process whose ranges have the most."""
+        """Roughly how many names the ranges have, in the process that has the most."""
         query = f"""select coalesce(max(names), 0) from (
                     select approx_count_distinct(without_arguments(name)) as names
                     from ranges where {self._within} and end_ns is not null group by process_id
@@ -103,7 +103,7 @@ class Timeline:
         deque(self.indexing(process_ids, in_full), maxlen=0)
 
     def indexing(self, process_ids: list[int], in_full: list[int] | None = None) -> Iterator[None]:
-        """Pauses after each piece. What has been read can be drawn at once."""
+        """Indexes processes, and pauses after each piece, which can be drawn at once."""
         with self.lock:
             batches = list(self._batches(self.unread(process_ids)))
         for batch, slices in batches:
@@ -128,7 +128,7 @@ class Timeline:
     def share_read(self, process_ids: list[int]) -> float:
         if not (unread := self.unread(process_ids)):
             return 1
-        left = sum(max(self.sizes[it] - self._rows_read[it], 0) for it in unread)
+        left = sum(max(self.sizes[owner] - self._rows_read[owner], 0) for owner in unread)
         return min(
             1 - left / sum(self.sizes.get(process_id, 0) for process_id in process_ids), 0.99
         )
@@ -144,24 +144,30 @@ class Timeline:
                 yield batch, slices_by_load(self.run, batch[0], loads, LOAD_PER_BATCH, self._window)
 
     def tracks(self, process_id: int) -> list[Track]:
-        """In the order in which they are shown: the loop's thread first, and then the busiest."""
+        """A process's tracks as they are shown: the loop's thread first, and then the busiest."""
         pid = self._pids.get(process_id)
 
         def place(track: Track) -> tuple[Any, ...]:
             group, a, b = track.key
-            if group in (Group.THREAD, Group.PYTHON, Group.SAMPLES):
+            if group in (TrackGroup.THREAD, TrackGroup.PYTHON, TrackGroup.SAMPLES):
                 return track.is_minor, group, a != pid, -track.events, a, b
-            if group == Group.METRIC:
+            if group == TrackGroup.METRIC:
                 return False, group, a, track.label
-            return track.is_minor and group == Group.NOTES, min(group, Group.STREAM), a, b, group
+            return (
+                track.is_minor and group == TrackGroup.NOTES,
+                min(group, TrackGroup.STREAM),
+                a,
+                b,
+                group,
+            )
 
         return sorted(self.catalog.tracks_of[process_id].copy().values(), key=place)
 
     def folded(self, process_id: int) -> list[Track]:
-        """Those that make its one line. Where nothing marks phases, its first thread stands in."""
+        """The tracks of a process's one line. With no phases, its first thread stands in."""
         tracks = self.tracks(process_id)
-        threads = [track for track in tracks if track.key.group == Group.THREAD]
-        has_phases = any(track.key.group == Group.PHASES for track in tracks)
+        threads = [track for track in tracks if track.key.group == TrackGroup.THREAD]
+        has_phases = any(track.key.group == TrackGroup.PHASES for track in tracks)
         return [track for track in tracks if track.key.group in _FOLDED] + threads[: not has_phases]
 
     def rows(
@@ -179,11 +185,11 @@ class Timeline:
         return concatenated(pieces)
 
     def picture(self, process_ids: list[int], rows: Rows) -> Row:
-        """For picture.js."""
+        """The rows with their tracks and names, as picture.js reads them."""
         used, names = np.unique(rows["name"], return_inverse=True)
         return {
             "tracks": {str(process_id): self._described(process_id) for process_id in process_ids},
-            "names": [self.catalog.names[it] for it in used],
+            "names": [self.catalog.names[number] for number in used],
             "rows": encoded(rows, names, self.origin_ns),
         }
 
@@ -203,11 +209,11 @@ class Timeline:
         name = self._threads.get((process_id, a)) or "thread"
         thread = name if str(a) in name else f"{name} {a}"
         labels: dict[int, str] = {
-            Group.THREAD: thread,
-            Group.PYTHON: f"Python calls, {thread}",
-            Group.SAMPLES: f"{'CPU' if b else 'Python'} samples, {thread}",
-            Group.STREAM: f"GPU {a}, stream {b}",
-            Group.NOTES: f"GPU {a}, stream {b}, notes",
-            Group.METRIC: track.label if a < 0 else f"GPU {a}: {track.label}",
+            TrackGroup.THREAD: thread,
+            TrackGroup.PYTHON: f"Python calls, {thread}",
+            TrackGroup.SAMPLES: f"{'CPU' if b else 'Python'} samples, {thread}",
+            TrackGroup.STREAM: f"GPU {a}, stream {b}",
+            TrackGroup.NOTES: f"GPU {a}, stream {b}, notes",
+            TrackGroup.METRIC: track.label if a < 0 else f"GPU {a}: {track.label}",
         }
-        return labels.get(group, Group(group).name.lower())
+        return labels.get(group, TrackGroup(group).name.lower())

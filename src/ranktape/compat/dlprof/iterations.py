@@ -6,21 +6,21 @@ import pyarrow as pa
 from ranktape.arrays.intervals import NOTHING, Intervals
 from ranktape.model.compute.rules import Rules
 from ranktape.model.opening import with_steps
-from ranktape.model.operators.slices import Worker, operator_query
+from ranktape.model.operators.slices import RankProcess, operator_query
 from ranktape.model.operators.tables import attribute
-from ranktape.model.operators.turns import Turns, read_steps
 from ranktape.model.steps.finder import steps_ending_at
+from ranktape.model.steps.steps import Steps, read_steps
 from ranktape.store.pushdown import of_processes
 from ranktape.store.run import Run
 from ranktape.util.code_version import code_version
 from ranktape.util.queries import load_query
 
 
-def _condition(workers: list[Worker]) -> str:
+def _condition(workers: list[RankProcess]) -> str:
     return of_processes(worker.process_id for worker in workers)
 
 
-def with_key_op(run: Run, workers: list[Worker], key: str, rules: Rules | None) -> Run | None:
+def with_key_op(run: Run, workers: list[RankProcess], key: str, rules: Rules | None) -> Run | None:
     """The job with a step for each key op. With `rules`, it may be named as the reports do."""
     condition = _condition(workers)
 
@@ -43,7 +43,7 @@ def with_iterations(run: Run, first: int, last: int) -> Run:
     return with_steps(run, query, lambda own: own.sql(query).to_arrow())
 
 
-def lay_iterations(run: Run, workers: list[Worker]) -> dict[int, Turns]:
+def lay_iterations(run: Run, workers: list[RankProcess]) -> dict[int, Steps]:
     """One for each step, and a last for whatever follows. Without steps, that is the only one."""
     query = load_query(
         "compat.dlprof", "extents", condition=_condition(workers), work=operator_query("work")
@@ -56,5 +56,8 @@ def lay_iterations(run: Run, workers: list[Worker]) -> dict[int, Turns]:
         openings = np.array([first_ns, *(reopened or ())], np.int64)
         opened = openings[np.searchsorted(openings[1:], ends)].clip(min=first_ns)
         starts = np.maximum(np.append(first_ns, ends[:-1]), opened).clip(max=ends)
-        iterations[process_id] = Turns(np.arange(len(ends)), Intervals(starts, ends))
+        follows_break = np.append(True, starts[1:] > ends[:-1])
+        iterations[process_id] = Steps(
+            np.arange(len(ends)), Intervals(starts, ends), None, follows_break, "range", "iteration"
+        )
     return iterations

@@ -11,10 +11,10 @@ from ranktape.arrays.intervals import Intervals
 from ranktape.compat.dlprof.iterations import lay_iterations, with_iterations, with_key_op
 from ranktape.model.compute.rules import Rules
 from ranktape.model.operators import rates
-from ranktape.model.operators.slices import Worker, find_workers
+from ranktape.model.operators.slices import RankProcess, find_rank_processes
 from ranktape.model.operators.tables import attribute
-from ranktape.model.operators.turns import Turns
 from ranktape.model.steps.sources import step_source
+from ranktape.model.steps.steps import Steps
 from ranktape.model.steps.warm_up import count_warm_up
 from ranktape.store.run import Run
 from ranktape.util.errors import RanktapeError
@@ -49,7 +49,7 @@ class Profile:
 
         # What follows the last step is an iteration only if anything is called in it.
         [(called,)] = run.sql("select max(step) + 1 from op_calls where start_ns is not null")
-        self.whole = max((len(turns.numbers) - 1 for turns in self._iterations.values()), default=0)
+        self.whole = max((len(own.numbers) - 1 for own in self._iterations.values()), default=0)
         self.total = max(self.whole, called or 1)
         self.first = request.first
         self.last = self.total - 1 if request.last is None else min(request.last, self.total - 1)
@@ -80,15 +80,15 @@ class Profile:
     def windows(self) -> dict[int, Intervals]:
         """The chosen iterations of each process. The last lasts until its GPU is done."""
         stop = None if self.last == self.total - 1 else self.last + 1
-        places = {key: turns.numbers[self.first : stop] for key, turns in self._iterations.items()}
+        places = {key: own.numbers[self.first : stop] for key, own in self._iterations.items()}
         return {key: self._iterations[key].spans[own] for key, own in places.items() if len(own)}
 
     @property
     def iteration_ns(self) -> np.ndarray:
         """The lengths of the chosen ones that a key op ends, if there are any, over all ranks."""
 
-        def lengths(turns: Turns) -> np.ndarray:
-            every = turns.spans.ends - turns.spans.starts
+        def lengths(own: Steps) -> np.ndarray:
+            every = own.spans.ends - own.spans.starts
             return (every[:-1] if self.first < self.whole else every)[self.first : self.last + 1]
 
         return np.concatenate([np.empty(0), *map(lengths, self._iterations.values())])
@@ -96,7 +96,7 @@ class Profile:
     @property
     def slow_start(self) -> str | None:
         """A sentence, if iteration 0 is counted and spoils the means."""
-        lengths = [turns.spans.ends - turns.spans.starts for turns in self._iterations.values()]
+        lengths = [own.spans.ends - own.spans.starts for own in self._iterations.values()]
         lengths = [
             length[:-1] for length in lengths if len(length) > 3 and self.first == 0 < self.last
         ]
@@ -128,8 +128,8 @@ class Profile:
         return analysis
 
 
-def _chosen_workers(run: Run, ranks: tuple[int, ...]) -> list[Worker]:
-    workers = find_workers(run, "attempt = (select max(attempt) from processes)")
+def _chosen_workers(run: Run, ranks: tuple[int, ...]) -> list[RankProcess]:
+    workers = find_rank_processes(run, "attempt = (select max(attempt) from processes)")
     known = {worker.rank for worker in workers if worker.rank is not None}
     if missing := set(ranks) - known:
         others = f"Choose from {as_runs(known)}" if known else "Leave out --ranks"

@@ -58,7 +58,7 @@ def _range_id(run: Run) -> str:
 
 
 def answer(run: Run, request: Request, scope: Scope) -> Answer | None:
-    """None if the input lacks what the report is about."""
+    """The report's query, or None if the input lacks what the report is about."""
     kind, flags = request.kind, request.flags
     assert kind is not None
     scope = replace(
@@ -122,8 +122,10 @@ def _nest(run: Run, report: str, sources: str) -> None:
     from ranktape.arrays.columns import release_memory
     from ranktape.compat.nsys import containment
 
-    def spans(name: str, **fragments: str) -> containment.Spans:
-        return containment.Spans(run.sql(_query(name, sources=sources, **fragments)).to_arrow())
+    def spans(name: str, **fragments: str) -> containment.SortedSpans:
+        return containment.SortedSpans(
+            run.sql(_query(name, sources=sources, **fragments)).to_arrow()
+        )
 
     if report == "nvtx_kern_sum":
         ranges = spans("range_spans", columns="label_key, 0::tinyint as id")
@@ -197,7 +199,8 @@ def _about_unfinished(run: Run, count: int, is_summary: bool) -> str:
 def _filters(run: Run, scope: Scope, origin: int) -> dict[str, str]:
     if scope.nvtx is None:
         start_ns, end_ns = (
-            None if it is None else origin + it for it in (scope.start_ns, scope.end_ns)
+            None if time_ns is None else origin + time_ns
+            for time_ns in (scope.start_ns, scope.end_ns)
         )
         if start_ns is not None and end_ns is not None and start_ns > end_ns:
             raise RanktapeError("the window ends before it starts. Give the earlier time first.")

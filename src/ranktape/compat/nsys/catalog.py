@@ -13,8 +13,8 @@ _LIMITS = {"chunks": (1, 1000), "threshold": (0, 100), "start": (-_LARGEST_NUMBE
 
 
 @dataclass(frozen=True)
-class Kind:
-    """Its query is sql/NAME.sql."""
+class ReportKind:
+    """One of nsys's reports or rules. Its query is sql/NAME.sql."""
 
     name: str
     title: str
@@ -28,8 +28,8 @@ class Kind:
 
 def _rule(
     name: str, title: str, needs: str, advice: str, picks_memory_work: bool = False, **numbers: int
-) -> Kind:
-    return Kind(
+) -> ReportKind:
+    return ReportKind(
         name,
         title,
         needs,
@@ -44,47 +44,55 @@ _GPU, _PROJECTED = "GPU work", "GPU work that an NVTX range launched"
 _LAUNCHED = "kernels with their launches"
 
 REPORTS = (
-    Kind("nvtx_sum", "NVTX Range Summary", _NVTX, "Instances"),
-    Kind("osrt_sum", "OS Runtime Summary", "OS calls", "Num Calls"),
-    Kind("cuda_api_sum", "CUDA API Summary", _API, "Num Calls"),
-    Kind("cuda_gpu_kern_sum", "CUDA GPU Kernel Summary", _KERNELS, "Instances", _KERNEL_NAMES),
-    Kind("cuda_gpu_mem_time_sum", "CUDA GPU MemOps Summary (by Time)", _MEMORY, "Count"),
-    Kind("cuda_gpu_mem_size_sum", "CUDA GPU MemOps Summary (by Size)", _MEMORY),
-    Kind("cuda_api_gpu_sum", "CUDA Summary (API/Kernels/MemOps)", _API, "Instances", _KERNEL_NAMES),
-    Kind("cuda_api_trace", "CUDA API Trace", _API),
-    Kind(
+    ReportKind("nvtx_sum", "NVTX Range Summary", _NVTX, "Instances"),
+    ReportKind("osrt_sum", "OS Runtime Summary", "OS calls", "Num Calls"),
+    ReportKind("cuda_api_sum", "CUDA API Summary", _API, "Num Calls"),
+    ReportKind(
+        "cuda_gpu_kern_sum", "CUDA GPU Kernel Summary", _KERNELS, "Instances", _KERNEL_NAMES
+    ),
+    ReportKind("cuda_gpu_mem_time_sum", "CUDA GPU MemOps Summary (by Time)", _MEMORY, "Count"),
+    ReportKind("cuda_gpu_mem_size_sum", "CUDA GPU MemOps Summary (by Size)", _MEMORY),
+    ReportKind(
+        "cuda_api_gpu_sum", "CUDA Summary (API/Kernels/MemOps)", _API, "Instances", _KERNEL_NAMES
+    ),
+    ReportKind("cuda_api_trace", "CUDA API Trace", _API),
+    ReportKind(
         "cuda_gpu_kern_gb_sum",
         "CUDA GPU Kernel/Grid/Block Summary",
         _KERNELS,
         "Instances",
         _KERNEL_NAMES,
     ),
-    Kind("cuda_gpu_sum", "CUDA GPU Summary (Kernels/MemOps)", _GPU, "Instances", _KERNEL_NAMES),
-    Kind("cuda_gpu_trace", "CUDA GPU Trace", _GPU, flags=_KERNEL_NAMES),
-    Kind(
+    ReportKind(
+        "cuda_gpu_sum", "CUDA GPU Summary (Kernels/MemOps)", _GPU, "Instances", _KERNEL_NAMES
+    ),
+    ReportKind("cuda_gpu_trace", "CUDA GPU Trace", _GPU, flags=_KERNEL_NAMES),
+    ReportKind(
         "cuda_kern_exec_sum",
         "CUDA Kernel Launch & Exec Time Summary",
         _LAUNCHED,
         flags=_KERNEL_NAMES,
     ),
-    Kind(
+    ReportKind(
         "cuda_kern_exec_trace",
         "CUDA Kernel Launch & Exec Time Trace",
         _LAUNCHED,
         flags=_KERNEL_NAMES,
     ),
-    Kind("mpi_event_sum", "MPI Event Summary", "MPI calls", "Instances"),
-    Kind("nvtx_gpu_proj_sum", "NVTX GPU Projection Summary", _PROJECTED),
-    Kind("nvtx_gpu_proj_trace", "NVTX GPU Projection Trace", _PROJECTED),
-    Kind(
+    ReportKind("mpi_event_sum", "MPI Event Summary", "MPI calls", "Instances"),
+    ReportKind("nvtx_gpu_proj_sum", "NVTX GPU Projection Summary", _PROJECTED),
+    ReportKind("nvtx_gpu_proj_trace", "NVTX GPU Projection Trace", _PROJECTED),
+    ReportKind(
         "nvtx_kern_sum",
         "NVTX Range Kernel Summary",
         "kernels and NVTX ranges",
         flags=("base", "mangled"),
     ),
-    Kind("nvtx_pushpop_sum", "NVTX Push/Pop Range Summary", "push/pop ranges", "Instances"),
-    Kind("nvtx_pushpop_trace", "NVTX Push/Pop Range Trace", "push/pop ranges"),
-    Kind("nvtx_startend_sum", "NVTX Start/End Range Summary", "start/end ranges", "Instances"),
+    ReportKind("nvtx_pushpop_sum", "NVTX Push/Pop Range Summary", "push/pop ranges", "Instances"),
+    ReportKind("nvtx_pushpop_trace", "NVTX Push/Pop Range Trace", "push/pop ranges"),
+    ReportKind(
+        "nvtx_startend_sum", "NVTX Start/End Range Summary", "start/end ranges", "Instances"
+    ),
 )
 DEFAULT_REPORTS = [kind.name for kind in REPORTS[:6]]
 
@@ -173,13 +181,13 @@ _UNREAD_SUBJECTS = (
 @dataclass(frozen=True)
 class Request:
     typed: str  # such as `gpukernsum:base`
-    kind: Kind | None  # None for a report of nsys's that ranktape lacks
+    kind: ReportKind | None  # None for a report of nsys's that ranktape lacks
     flags: frozenset[str] = frozenset()
     numbers: Mapping[str, int] = field(default_factory=dict)
     nvtx: str | None = None
 
 
-def parse_request(typed: str, kinds: tuple[Kind, ...], noun: str) -> Request:
+def parse_request(typed: str, kinds: tuple[ReportKind, ...], noun: str) -> Request:
     name, *arguments = typed.split(":")
     known = {kind.name: kind for kind in kinds}
     name = name.strip().lower()
@@ -187,7 +195,7 @@ def parse_request(typed: str, kinds: tuple[Kind, ...], noun: str) -> Request:
     if kind is None:
         if name.startswith(_UNREAD_SUBJECTS):
             return Request(typed, None)
-        if any(each.name == OLD_NAMES.get(name, name) for each in (*REPORTS, *RULES)):
+        if any(known.name == OLD_NAMES.get(name, name) for known in (*REPORTS, *RULES)):
             command = "analyze" if kinds is REPORTS else "stats"
             raise RanktapeError(f"{name} is no {noun}. Use `ranktape {command} -r {name}`.")
         close = difflib.get_close_matches(name, known, 1)
@@ -220,6 +228,6 @@ def _number(typed: str, key: str, text: str) -> int:
     raise RanktapeError(f"in {typed}, {key} must be a whole number{span}, not {text!r}.")
 
 
-def usage_of(kind: Kind) -> str:
+def usage_of(kind: ReportKind) -> str:
     own = [*kind.flags, *(f"{key}={default}" for key, default in kind.numbers.items())]
     return ", ".join(own + [f"{key}=" for key in _FILTERS])

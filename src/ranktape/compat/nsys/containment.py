@@ -22,14 +22,14 @@ from ranktape.arrays.nesting import (
 from ranktape.util.times import NEVER
 
 
-class Spans(ThreadRanges):
+class SortedSpans(ThreadRanges):
     """Rows with a `thread`, a `start_ns` and an `end_ns`, sorted by thread and then outer first."""
 
     def __init__(self, rows: pa.Table) -> None:
         columns = dict(zip(rows.column_names, rows.columns, strict=True))
         del rows
         threads, starts, ends = (
-            columns.pop(it).to_numpy() for it in ("thread", "start_ns", "end_ns")
+            columns.pop(name).to_numpy() for name in ("thread", "start_ns", "end_ns")
         )
         order = outer_first(starts, ends, columns["id"].to_numpy(), threads)
         super().__init__(threads[order], starts[order], ends[order])
@@ -48,7 +48,7 @@ class KernelsInRanges:
     DuckDB reads it as a stream, since deep ranges make many times more rows than there are kernels.
     """
 
-    def __init__(self, ranges: Spans, kernels: Spans) -> None:
+    def __init__(self, ranges: SortedSpans, kernels: SortedSpans) -> None:
         self._ranges, self._kernels = ranges, kernels
 
     def _batch(self, ranges: pa.Array, kernels: IntArray) -> pa.RecordBatch:
@@ -70,7 +70,7 @@ class KernelsInRanges:
         return pa.RecordBatchReader.from_batches(schema, self._batches()).__arrow_c_stream__()
 
 
-def innermost(ranges: Spans, launches: Spans) -> pa.Table:
+def innermost(ranges: SortedSpans, launches: SortedSpans) -> pa.Table:
     """Each launch, with the id of the range around it that began last."""
     latest = np.full(len(launches), -1)
     for outers, inners in contained_pairs(ranges, launches):
@@ -79,8 +79,8 @@ def innermost(ranges: Spans, launches: Spans) -> pa.Table:
     return pa.table({**launches.taken(found), "range_id": ranges.columns["id"].take(latest[found])})
 
 
-def family_tree(ranges: Spans, launches: Spans | None) -> pa.Table:
-    """With `launches`, also each range as the GPU saw it. Then only children with work count."""
+def family_tree(ranges: SortedSpans, launches: SortedSpans | None) -> pa.Table:
+    """Each range's parent. With `launches`, its GPU span too; only children with work count."""
     parents, durations = shortest_parents(ranges), ranges.ends - ranges.starts
     columns = {
         **ranges.columns,
@@ -90,11 +90,11 @@ def family_tree(ranges: Spans, launches: Spans | None) -> pa.Table:
         "level": levels_of(parents),
     }
     if launches is None:
-        children, in_children = (sum_by(parents, it, len(parents)) for it in (1, durations))
+        children, in_children = (sum_by(parents, values, len(parents)) for values in (1, durations))
         return pa.table({**columns, "children": children, "in_children": in_children})
     starts, ends = np.full(len(ranges), NEVER), np.full(len(ranges), -NEVER)
     operations = np.zeros(len(ranges), np.int64)
-    gpu_starts, gpu_ends = (launches.columns[it].to_numpy() for it in ("gpu_start", "gpu_end"))
+    gpu_starts, gpu_ends = (launches.columns[name].to_numpy() for name in ("gpu_start", "gpu_end"))
     for outers, inners in contained_pairs(ranges, launches):
         np.minimum.at(starts, outers, gpu_starts[inners])
         np.maximum.at(ends, outers, gpu_ends[inners])

@@ -86,7 +86,7 @@ def find_additions(
 
 
 def _gap_ns(one: Process, other: Process) -> int:
-    """Not above 0 where they overlap."""
+    """The time between two processes' recordings, which is not above 0 if they overlap."""
     both = one.recorded, other.recorded
     return max(facts.start_ns for facts in both) - min(facts.last_seen_ns for facts in both)
 

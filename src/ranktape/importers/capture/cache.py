@@ -39,7 +39,7 @@ def entry_name(path: Path) -> str:
 
 
 def read_entry(entry: Path, path: Path) -> Capture | None:
-    """None if it is absent or damaged."""
+    """The cached capture, or None if its entry is absent or damaged."""
     mark_used(entry)
     try:
         manifest = read_manifest(entry)
@@ -57,7 +57,7 @@ def read_entry(entry: Path, path: Path) -> Capture | None:
 
 
 def edition_of(entry: Path) -> tuple[int, int] | None:
-    """Changes whenever the entry is made again."""
+    """A value that changes whenever the entry is made again."""
     with contextlib.suppress(OSError):
         state = (entry / MANIFEST).stat()
         return state.st_ino, state.st_mtime_ns

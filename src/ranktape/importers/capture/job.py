@@ -101,7 +101,7 @@ def join_captures(captures: Sequence[Capture], beside: Sequence[Process]) -> Joi
 def _clock_offsets(
     captures: Sequence[Capture], beside: Sequence[Process]
 ) -> tuple[dict[Capture, int], list[Capture]]:
-    """Also gives the captures that could only be made to start with the others."""
+    """Each capture's offset, and the captures that could only be made to start with the others."""
     starts = [capture.facts.start_ns for capture in captures if capture.facts.is_dated]
     starts += [process.recorded.start_ns for process in beside]
     bases = {capture.facts.base_ns for capture in captures} - {None}

@@ -43,7 +43,9 @@ def load_captures(
     workers: Workers | None = None,
 ) -> tuple[list[Capture], list[str]]:
     """The captures that could be read, and why the others could not."""
-    outcomes: list[Capture | str | None] = [None if afresh else _cached_whole(it) for it in wanted]
+    outcomes: list[Capture | str | None] = [
+        None if afresh else _cached_whole(forms) for forms in wanted
+    ]
     pending = [index for index, outcome in enumerate(outcomes) if outcome is None]
     if pending:
         progress.begin("Converting captures", sum(_size(wanted[index][0]) for index in pending))
@@ -71,7 +73,7 @@ def load_captures(
 
 
 def _convert_elsewhere(paths: list[Path], progress: Progress, workers: Workers) -> None:
-    """On a cluster. Here, threads do as well as processes, since the work is DuckDB's."""
+    """Converts on a cluster. Locally threads suffice, since DuckDB and Arrow do the work."""
     if not workers.are_remote:
         return
     folder = cache.captures_folder().absolute()

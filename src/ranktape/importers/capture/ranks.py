@@ -25,13 +25,13 @@ class RankClaim:
 
 
 def natural_order(path: Path) -> list[tuple[int, str]]:
-    """So that rank10 comes after rank9."""
+    """A key for sorting paths, by which rank10 comes after rank9."""
     pieces = _NUMBER.split(str(path))
     return [(int(piece), "") if index % 2 else (-1, piece) for index, piece in enumerate(pieces)]
 
 
 def place_workers(captures: Sequence[Capture]) -> dict[int, RankClaim]:
-    """By process id. A capture that holds several ranks is taken for one node of the job."""
+    """Ranks by process id. A capture that holds several is taken for one node of the job."""
     places = {
         worker.process_id: RankClaim(worker.rank, capture.facts.rank_source or "capture")
         for capture in captures
@@ -102,7 +102,7 @@ def _named_rank(path: Path) -> int | None:
 
 
 def _by_differing_number(captures: list[Capture]) -> dict[Capture, RankClaim]:
-    """As in out_77_0, out_77_1: the last small number that is different in each name."""
+    """Ranks from the last small number that differs in each name, as in out_77_0, out_77_1."""
     numbers = [_NUMBER.findall(str(capture.path.absolute())) for capture in captures]
     if len(captures) < 2 or any(_COUNTED_BY_NSYS.match(capture.path.name) for capture in captures):
         return {}

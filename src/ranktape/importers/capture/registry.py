@@ -22,7 +22,7 @@ COMPRESSED_SUFFIX = re.compile(r"\.(gz|zstd?)$", re.IGNORECASE)
 
 
 def has_suffix(path: Path, suffixes: Iterable[str]) -> bool:
-    """Whatever its case, and before any suffix of compression."""
+    """Compares the name in any case, and less any suffix of compression."""
     return COMPRESSED_SUFFIX.sub("", path.name).lower().endswith(tuple(map(str.lower, suffixes)))
 
 

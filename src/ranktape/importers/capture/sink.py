@@ -184,7 +184,7 @@ class Sink:
         return self.sql.execute(load_query("importers.capture", name)).fetchall()
 
     def _take_times_from_rows(self) -> None:
-        """For a reader that states no start, or has only such rows as allocations."""
+        """Dates a capture whose reader states no start, or has only such rows as allocations."""
         if not self._extents:
             return
         firsts, lasts = zip(*self._extents, strict=True)
@@ -219,7 +219,7 @@ class Sink:
 
 
 def _cut(name: str | None) -> str | None:
-    """As the recorder does it."""
+    """Cuts a long name as the recorder does."""
     if name is None or len(raw := name.encode()) <= NAME_BYTES:
         return name
     return raw[:NAME_BYTES].decode(errors="ignore") + "…"

@@ -12,16 +12,18 @@ Group = list[Capture]
 
 
 def sort_into_jobs(captures: Sequence[Capture]) -> list[Group]:
-    """Oldest first. Each keeps the order of the inputs."""
-    stating = [each for each in captures if each.facts.world_size or _ranks([each])]
+    """The jobs, oldest first. Each job's captures keep the order of the inputs."""
+    stating = [capture for capture in captures if capture.facts.world_size or _ranks([capture])]
     jobs = [job for group in _by_world_size(stating) for job in _by_time(group)]
     if len(jobs) < 2:
         return [list(captures)] if captures else []
     jobs.sort(key=lambda job: max(map(_end_ns, job)))
     place = {capture: number for number, job in enumerate(jobs) for capture in job}
     for capture in set(captures) - place.keys():
-        place[capture] = place[min(stating, key=lambda each: _distance_ns(each, capture))]
-    return [[each for each in captures if place[each] == number] for number in range(len(jobs))]
+        place[capture] = place[min(stating, key=lambda other: _distance_ns(other, capture))]
+    return [
+        [capture for capture in captures if place[capture] == number] for number in range(len(jobs))
+    ]
 
 
 def _by_world_size(captures: Group) -> list[Group]:
@@ -30,7 +32,7 @@ def _by_world_size(captures: Group) -> list[Group]:
     for capture in captures:
         groups[capture.facts.world_size].append(capture)
         sizes[capture.facts.format, capture.facts.rank_source].add(capture.facts.world_size)
-    if all(len(it - {None}) < 2 for it in sizes.values()):
+    if all(len(stated - {None}) < 2 for stated in sizes.values()):
         return [captures] if captures else []
     groups.pop(None, None)
     return list(groups.values())
@@ -69,7 +71,7 @@ def _processes(captures: Group) -> set[tuple[str | None, int]]:
 
 
 def _ranks(captures: Group) -> set[int | None]:
-    """Those that the files state."""
+    """The ranks that the files state."""
     ranks = {capture.facts.rank for capture in captures}
     return (ranks | {p.rank for capture in captures for p in capture.facts.processes}) - {None}
 

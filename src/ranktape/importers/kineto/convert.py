@@ -88,7 +88,7 @@ def _kernel_columns(events: pa.RecordBatch) -> dict[str, Any]:
 def _by_query(
     table: schema.Table, events: pa.RecordBatch, placed: dict[str, Any], sink: Sink
 ) -> pa.Table:
-    """For the tables with few rows, whose names or arguments SQL takes apart."""
+    """The rows of a table that has few, whose names or arguments SQL takes apart."""
     columns = dict(zip(events.column_names, events.columns, strict=True)) | placed
     columns["kind"] = kind_names(events["kind"].to_numpy()).cast(pa.string())
     query = load_query(

@@ -43,7 +43,7 @@ def stated_number(value: Any, below: int = LARGEST_WORLD) -> int | None:
 
 
 def dtypes(input_types: str) -> str | None:
-    """JSON to JSON. An argument that is no tensor, such as `Scalar`, becomes null."""
+    """Our dtypes, as JSON. An argument that is no tensor, such as `Scalar`, becomes null."""
     types = json.loads(input_types)
     if not isinstance(types, list):
         return None
@@ -58,7 +58,7 @@ def dtypes(input_types: str) -> str | None:
 
 
 def arguments(concrete_inputs: str) -> str | None:
-    """JSON to JSON. PyTorch writes each value as Python would print it, and a tensor as ""."""
+    """Plain arguments, as JSON. PyTorch writes each as Python prints it, and a tensor as ""."""
     values = json.loads(concrete_inputs)
     if not isinstance(values, list):
         return None

@@ -26,7 +26,7 @@ _INTEGER = re.compile(r"\s*(-?[0-9]{1,19})(?:\.0*)?\s*")
 
 
 class Placement:
-    """Also states the capture's start and its processes."""
+    """Making one also gives the sink the capture's start and its processes."""
 
     def __init__(self, staged: StagedEvents, stated_base: Any, sink: Sink) -> None:
         # By the trace's pid, the busiest first. It owns what no other is known to.

@@ -61,7 +61,7 @@ def _nest(spool: Spool, placement: Placement) -> tuple[pa.Array, pa.Array]:
 
 
 def _hashes(encoded: pa.DictionaryArray) -> pa.Array:
-    """Above any id, so that the order of a trace's events never decides a tie."""
+    """The names' hashes, which break ties so that the order of a trace's events never does."""
     texts = encoded.dictionary.cast(pa.binary()).to_pylist()
     return pa.array([zlib.crc32(text) << 31 for text in texts], pa.int64()).take(encoded.indices)
 

@@ -48,7 +48,7 @@ _UNTIMED = (EventKind.METADATA, EventKind.UNSUPPORTED, EventKind.IGNORED)
 
 
 class StagedEvents:
-    """Its `ts` and `duration` are in nanoseconds, and `thread` is a number from `threads`."""
+    """In the spools, `ts` and `duration` are nanoseconds, and `thread` is from `threads`."""
 
     def __init__(self, sink: Sink) -> None:
         self._sink = sink
@@ -140,7 +140,7 @@ def _distinct_rows(texts: pa.Table) -> tuple[IntArray, IntArray]:
 
 
 def _as_nanoseconds(column: pa.ChunkedArray) -> pa.Array:
-    """In two parts, since a double holds the microseconds since 1970 but not the nanoseconds."""
+    """Converts in two parts: a double holds the microseconds since 1970, but not nanoseconds."""
     micros = column.to_numpy()
     is_sound = np.abs(micros) < _MAX_US
     micros = np.where(is_sound, micros, 0)

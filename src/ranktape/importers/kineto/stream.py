@@ -81,7 +81,7 @@ class EventStream:
         self._sink.note_cut()
 
     def _skip_to_next_event(self, rest: bytes) -> bytes | None:
-        """With none, what was skipped is what follows the events."""
+        """The text from the next event on. With none, what was skipped follows the events."""
         skipped, text = bytearray(), b""
         for block in itertools.chain([rest], self._blocks):
             skipped += block[: limits.RECORD_BYTES - len(skipped)]

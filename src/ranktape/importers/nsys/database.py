@@ -59,20 +59,22 @@ class Database:
         for (table,) in self._connection.execute(tables).fetchall():
             with contextlib.suppress(sqlite3.Error):
                 listing = "select name from pragma_table_info(?)"
-                columns[table] = {it for (it,) in self._connection.execute(listing, [table])}
+                columns[table] = {
+                    column for (column,) in self._connection.execute(listing, [table])
+                }
         return columns
 
     def has(self, table: str, *columns: str) -> bool:
         return table in self._columns and self._columns[table] >= set(columns)
 
     def rows(self, query: str) -> list[dict[str, Any]]:
-        """For small tables. One that is absent gives no rows."""
+        """The rows of a query on small tables. A table that is absent gives none."""
         found = []
         try:
             cursor = self._connection.execute(query)
             names = [column[0] for column in cursor.description]
             for row in cursor:
-                values = (as_text(it) if isinstance(it, bytes) else it for it in row)
+                values = (as_text(value) if isinstance(value, bytes) else value for value in row)
                 found.append(dict(zip(names, values, strict=True)))
         except sqlite3.OperationalError:
             pass
@@ -104,17 +106,22 @@ class Database:
         if table not in self._columns:
             return
         selected = {name: self.first_of(table, name) for name in numbers.split()}
-        selected |= {name: it and f"cast({it} as blob)" for name, it in (texts or {}).items()}
+        selected |= {
+            name: source and f"cast({source} as blob)" for name, source in (texts or {}).items()
+        }
         selected |= computed or {}
-        listing = ", ".join(f'{it} as "{name}"' for name, it in selected.items() if it) or "null"
+        listing = (
+            ", ".join(f'{source} as "{name}"' for name, source in selected.items() if source)
+            or "null"
+        )
         query = f'select {listing} from "{table}" as source {clauses}'
 
         def work(rowids: range) -> list[Made]:
             made = []
             for rows in self._salvage(table, query, rowids):
                 columns = {
-                    name: rows[name].combine_chunks() if it else pa.nulls(len(rows), pa.int64())
-                    for name, it in selected.items()
+                    name: rows[name].combine_chunks() if source else pa.nulls(len(rows), pa.int64())
+                    for name, source in selected.items()
                 }
                 columns |= {name: _as_integers(columns[name]) for name in numbers.split()}
                 columns |= {name: self._as_strings(columns[name]) for name in texts or {}}

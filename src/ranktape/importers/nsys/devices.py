@@ -38,7 +38,7 @@ def convert_devices(export: Export) -> None:
     rows = []
     owners: Owners = {}
     for process_id, device in sorted(
-        sink.sql.execute(_USED).fetchall(), key=lambda it: (keys[it[0]], it[1])
+        sink.sql.execute(_USED).fetchall(), key=lambda use: (keys[use[0]], use[1])
     ):
         key = keys[process_id]
         stated = visible.get(
@@ -107,8 +107,8 @@ def _metrics(export: Export, owners: Owners) -> None:
         columns = {
             "process_id": pa.array([place[0] for place in places]).take(gpus.indices),
             "device": pa.array([place[1] for place in places]).take(gpus.indices),
-            "name": pa.DictionaryArray.from_arrays(labels.indices, [it[0] for it in split]),
-            "unit": pa.array([it[1] for it in split], pa.string())
+            "name": pa.DictionaryArray.from_arrays(labels.indices, [label[0] for label in split]),
+            "unit": pa.array([label[1] for label in split], pa.string())
             .dictionary_encode()
             .take(labels.indices),
             "start_ns": times,

@@ -56,7 +56,7 @@ def _split(export: Export, rows: Slice) -> tuple[pa.RecordBatch, list[dict[str, 
     rows["name"] = rows["name"].fill_null("")
     rows["payload"] = pc.if_else(pc.equal(rows["payload"], ""), None, rows["payload"])
     rows["domainId"], rows["globalTid"] = (
-        rows[it].fill_null(0) for it in ("domainId", "globalTid")
+        rows[column].fill_null(0) for column in ("domainId", "globalTid")
     )
     rows["style"] = pc.divide(pc.index_in(rows["eventType"], _TYPES), _TYPES_PER_STYLE)
     rows["end"] = pc.if_else(

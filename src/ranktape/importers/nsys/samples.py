@@ -42,7 +42,9 @@ def convert_samples(export: Export) -> None:
 
 def _stage(export: Export, name: str, table: str, columns: str, clauses: str) -> int:
     sql, count = export.sink.sql, 0
-    sql.execute(f"create table {name} ({', '.join(f'{it} bigint' for it in columns.split())})")
+    sql.execute(
+        f"create table {name} ({', '.join(f'{column} bigint' for column in columns.split())})"
+    )
     for rows in export.database.read(table, pa.table, columns, clauses=clauses):
         sql.from_arrow(rows).insert_into(name)
         count += len(rows)

@@ -16,7 +16,7 @@ from ranktape.model.compute.signatures import (
 )
 
 
-class Places(NamedTuple):
+class ArgumentPositions(NamedTuple):
     """Where an operator has each argument. One without `transposed` never is."""
 
     data: int | None = None
@@ -33,31 +33,31 @@ class Places(NamedTuple):
         return self.gradient or 0
 
 
-_GENERAL = Places(0, 1, stride=3, padding=4, dilation=5, transposed=6)
+_GENERAL = ArgumentPositions(0, 1, stride=3, padding=4, dilation=5, transposed=6)
 _GROUPS = 8  # its place there
-_OF_A_LIBRARY = Places(0, 1, padding=3, stride=4, dilation=5)
-_WITH_RELU = Places(0, 1, stride=3, padding=4, dilation=5)
-_WITH_SUM_AND_RELU = Places(0, 1, stride=5, padding=6, dilation=7)
+_OF_A_LIBRARY = ArgumentPositions(0, 1, padding=3, stride=4, dilation=5)
+_WITH_RELU = ArgumentPositions(0, 1, stride=3, padding=4, dilation=5)
+_WITH_SUM_AND_RELU = ArgumentPositions(0, 1, stride=5, padding=6, dilation=7)
 
 PLACES = {
     "aten::convolution": _GENERAL,
     "aten::_convolution": _GENERAL,
     "aten::convolution_overrideable": _GENERAL,
-    "aten::cudnn_convolution": Places(0, 1, padding=2, stride=3, dilation=4),
+    "aten::cudnn_convolution": ArgumentPositions(0, 1, padding=2, stride=3, dilation=4),
     "aten::miopen_convolution": _OF_A_LIBRARY,
     "aten::mkldnn_convolution": _OF_A_LIBRARY,
     "aten::cudnn_convolution_relu": _WITH_RELU,
     "aten::miopen_convolution_relu": _WITH_RELU,
     "aten::cudnn_convolution_add_relu": _WITH_SUM_AND_RELU,
     "aten::miopen_convolution_add_relu": _WITH_SUM_AND_RELU,
-    "aten::convolution_backward": Places(1, 2, gradient=0, transposed=7, mask=10),
+    "aten::convolution_backward": ArgumentPositions(1, 2, gradient=0, transposed=7, mask=10),
     # Until PyTorch 1.10.
-    "aten::cudnn_convolution_backward_input": Places(weight=2, gradient=1),
-    "aten::cudnn_convolution_backward_weight": Places(data=2, gradient=1),
+    "aten::cudnn_convolution_backward_input": ArgumentPositions(weight=2, gradient=1),
+    "aten::cudnn_convolution_backward_weight": ArgumentPositions(data=2, gradient=1),
 }
 
 
-class Call:
+class ConvolutionCall:
     """A shape that the operator does not take is empty."""
 
     def __init__(self, signature: Signature) -> None:
@@ -83,7 +83,7 @@ class Call:
                 not grouped or grouped[1] % self.weight[1] == 0
             )
 
-        return [it for it in possible if fits(it)]
+        return [candidate for candidate in possible if fits(candidate)]
 
     def stated_output(self) -> Shape:
         """The output of a convolution that is not transposed; empty with no arguments."""
@@ -128,7 +128,7 @@ class Convolutions:
         self._outputs: dict[tuple[Shape, Shape], set[Shape]] = defaultdict(set)
         self._gradients_and_weights: set[tuple[Shape, Shape]] = set()
 
-    def learn(self, call: Call) -> None:
+    def learn(self, call: ConvolutionCall) -> None:
         if not call.gradient:
             self._weights[call.data].add(call.weight)
         elif not call.weight:
@@ -138,11 +138,13 @@ class Convolutions:
         else:
             self._outputs[call.data, call.weight].add(call.gradient)
 
-    def flops(self, call: Call) -> int:
+    def flops(self, call: ConvolutionCall) -> int:
         if not call.gradient:
             return self._forward(call)
         if not call.weight:
-            kernels = {prod(it[2:]) for it in self._weights_between(call.data, call.gradient)}
+            kernels = {
+                prod(weight[2:]) for weight in self._weights_between(call.data, call.gradient)
+            }
             return 2 * prod(call.gradient) * call.data[1] * _only(kernels)
         if not call.data:
             require(call.directions())
@@ -155,7 +157,7 @@ class Convolutions:
         passes = bool(mask[0]) + bool(mask[1])
         return passes * _one_pass(call.data if transposed else call.gradient, call.weight)
 
-    def _forward(self, call: Call) -> int:
+    def _forward(self, call: ConvolutionCall) -> int:
         directions = call.directions()
         require(directions)
         if directions == [True]:
@@ -163,7 +165,11 @@ class Convolutions:
         if directions == [False] and (output := call.stated_output()):
             return _one_pass(output, call.weight)
         if outputs := self._outputs.get((call.data, call.weight)):
-            swept = [call.data if it else out for out in outputs for it in call.directions(out)]
+            swept = [
+                call.data if is_transposed else out
+                for out in outputs
+                for is_transposed in call.directions(out)
+            ]
         else:
             gradients = self._gradients.get(call.data, ())
             swept = [
@@ -171,12 +177,14 @@ class Convolutions:
                 for gradient in gradients
                 if call.weight in self._weights_between(call.data, gradient)
             ]
-        return _only({_one_pass(it, call.weight) for it in swept})
+        return _only({_one_pass(shape, call.weight) for shape in swept})
 
     def _weights_between(self, data: Shape, gradient: Shape) -> list[Shape]:
-        fitting = [it for it in self._weights.get(data, ()) if it[0] == gradient[1]]
+        fitting = [weight for weight in self._weights.get(data, ()) if weight[0] == gradient[1]]
         if len(fitting) > 1:
-            return [it for it in fitting if (gradient, it) in self._gradients_and_weights]
+            return [
+                weight for weight in fitting if (gradient, weight) in self._gradients_and_weights
+            ]
         return fitting
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from ranktape.model.compute.convolutions import PLACES, Call, Convolutions
+from ranktape.model.compute.convolutions import PLACES, ConvolutionCall, Convolutions
 from ranktape.model.compute.products import FORMULAS
 from ranktape.model.compute.signatures import Signature, UnknownError, item, items
 
@@ -18,7 +18,7 @@ def has_formula(name: str) -> bool:
 
 
 class FlopCounter:
-    """It remembers the convolutions of one capture, so give it batches in time order."""
+    """A counter remembers the convolutions of one capture, so give it batches in time order."""
 
     def __init__(self) -> None:
         self._convolutions = Convolutions()
@@ -28,11 +28,11 @@ class FlopCounter:
         for signature in signatures:
             if signature.name in PLACES:
                 with suppress(UnknownError):
-                    calls[signature] = Call(signature)
+                    calls[signature] = ConvolutionCall(signature)
                     self._convolutions.learn(calls[signature])
-        return [self._flops(each, calls.get(each)) for each in signatures]
+        return [self._flops(signature, calls.get(signature)) for signature in signatures]
 
-    def _flops(self, signature: Signature, call: Call | None) -> int | None:
+    def _flops(self, signature: Signature, call: ConvolutionCall | None) -> int | None:
         try:
             if call:
                 flops = self._convolutions.flops(call)
@@ -52,7 +52,7 @@ def dimensions(signature: Signature) -> dict[str, int]:
         if signature.name in FORMULAS:
             return FORMULAS[signature.name].dimensions(signature)
         if signature.name in PLACES:
-            return Call(signature).dimensions()
+            return ConvolutionCall(signature).dimensions()
     return {}
 
 

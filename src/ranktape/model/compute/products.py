@@ -58,10 +58,10 @@ _SCALED_DOT_PRODUCTS = (
 )
 
 FORMULAS: dict[str, Product | Attention] = {
-    **{f"aten::{it}": Product(0, 2) for it in ("mm", "_int_mm", "_scaled_mm", "_scaled_mm_v2")},
-    **{f"aten::{it}": Product(1, 2) for it in ("addmm", "addmm_", "_addmm_activation")},
+    **{f"aten::{name}": Product(0, 2) for name in ("mm", "_int_mm", "_scaled_mm", "_scaled_mm_v2")},
+    **{f"aten::{name}": Product(1, 2) for name in ("addmm", "addmm_", "_addmm_activation")},
     "aten::bmm": Product(0, 3),
-    **{f"aten::{it}": Product(1, 3) for it in ("baddbmm", "baddbmm_", "addbmm", "addbmm_")},
+    **{f"aten::{name}": Product(1, 3) for name in ("baddbmm", "baddbmm_", "addbmm", "addbmm_")},
     **{
         f"aten::_scaled_dot_product_{scaled_dot_product}": Attention(0, 1)
         for scaled_dot_product in _SCALED_DOT_PRODUCTS

@@ -14,19 +14,19 @@ Rule = dict[str, Any]
 _DTYPES = ("float64", "float32", "tf32", "float16", "bfloat16", "float8", "float4", "int8")
 
 _Check = tuple[Callable[[Any], bool], str]
-_FLAG: _Check = (lambda it: isinstance(it, bool), "true or false, without quotes")
+_FLAG: _Check = (lambda value: isinstance(value, bool), "true or false, without quotes")
 _TFLOPS: _Check = (
-    lambda it: type(it) in (int, float) and 0 < it < 1e6,
+    lambda value: type(value) in (int, float) and 0 < value < 1e6,
     "a number of TFLOP/s, such as 312",
 )
 _ANSWERS: dict[str, dict[str, _Check]] = {
     "kernels": {
         "tensor_cores": (
-            lambda it: isinstance(it, bool) or it == "unknown",
+            lambda value: isinstance(value, bool) or value == "unknown",
             'true, false or "unknown"',
         ),
         "product": _FLAG,
-        "dtype": (lambda it: it in _DTYPES, "one of " + ", ".join(_DTYPES)),
+        "dtype": (lambda value: value in _DTYPES, "one of " + ", ".join(_DTYPES)),
     },
     "operators": {"eligible": _FLAG},
     "gpus": dict.fromkeys(_DTYPES, _TFLOPS),
@@ -68,7 +68,7 @@ def _check_section(section: str, rules: Any) -> None:
         raise _MistakeError(
             f"{section!r} is no section. Begin a rule with [[kernels]], [[operators]] or [[gpus]]"
         )
-    if not isinstance(rules, list) or not all(isinstance(it, dict) for it in rules):
+    if not isinstance(rules, list) or not all(isinstance(rule, dict) for rule in rules):
         raise _MistakeError(f"{section} is no list of rules. Begin each rule with [[{section}]]")
     for number, rule in enumerate(rules, 1):
         place = f"[[{section}]] rule {number}"

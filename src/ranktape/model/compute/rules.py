@@ -32,7 +32,7 @@ class Rules:
         return self._kernels, self._operators, self._gpus
 
     def uses_tensor_cores(self, kernel_name: str, registers: int | None = None) -> bool | None:
-        """None if that is unknown. A thread's `registers` count only where no rule answers."""
+        """The answer is None if unknown. A thread's `registers` count only where no rule tells."""
         answer = _first(self._kernels, "tensor_cores", kernel_name)
         if answer is None and registers and registers <= _TOO_FEW_REGISTERS:
             return False
@@ -50,7 +50,7 @@ class Rules:
     def is_eligible(self, operator_name: str) -> bool:
         """Whether the operator could run on tensor cores."""
         for rule in self._operators:
-            if any(_compiled(it).fullmatch(operator_name or "") for it in rule["match"]):
+            if any(_compiled(pattern).fullmatch(operator_name or "") for pattern in rule["match"]):
                 return bool(rule["eligible"])
         return False
 

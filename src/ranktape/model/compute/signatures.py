@@ -40,7 +40,7 @@ def item(values: list[Any], index: int) -> Any:
 def sizes(value: Any) -> Shape:
     """A list of sizes, which must not be empty."""
     require(isinstance(value, list) and 0 < len(value) <= 8)
-    require(all(type(it) is int and 0 <= it < 1 << 63 for it in value))
+    require(all(type(size) is int and 0 <= size < 1 << 63 for size in value))
     return tuple(value)
 
 

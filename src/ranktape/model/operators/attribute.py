@@ -12,13 +12,14 @@ from ranktape.arrays.keys import at, sum_by
 from ranktape.model.compute.flops import FlopCounter
 from ranktape.model.compute.rules import Rules
 from ranktape.model.operators import products
-from ranktape.model.operators.link_kernels import Settled, Settler
-from ranktape.model.operators.module_paths import Placer
+from ranktape.model.operators.link_kernels import KernelLinker, LinkedCalls
+from ranktape.model.operators.module_paths import SiteFinder
 from ranktape.model.operators.names import Role
 from ranktape.model.operators.nodes import Nodes
-from ranktape.model.operators.slices import Worker
-from ranktape.model.operators.turns import Turns, turns_at
+from ranktape.model.operators.slices import RankProcess
+from ranktape.model.operators.step_numbers import steps_at
 from ranktape.model.operators.work import WorkNames, busy_and_idle
+from ranktape.model.steps.steps import Steps
 from ranktape.util.times import NEVER
 
 Columns = dict[str, Any]
@@ -27,47 +28,56 @@ _LINKS = pa.array(["operator", "no_operator", "no_launch"])
 
 
 @dataclass
-class Job:
+class AttributionContext:
     """What the batches share."""
 
     rules: Rules
-    turns: dict[int, Turns]
+    steps: dict[int, Steps]
     names: WorkNames
     nodes: Nodes = field(default_factory=Nodes)
     flops: FlopCounter = field(default_factory=FlopCounter)
     calls: int = 0
 
 
-class Tracer:
-    def __init__(self, job: Job, workers: list[Worker]) -> None:
-        self._job, self._workers = job, workers
-        self._settler, self._placer = Settler(workers, job.names), Placer(job.nodes, job.names)
+class OperatorAttributor:
+    def __init__(self, context: AttributionContext, workers: list[RankProcess]) -> None:
+        self._context, self._workers = context, workers
+        self._linker, self._site_finder = (
+            KernelLinker(workers, context.names),
+            SiteFinder(context.nodes, context.names),
+        )
 
-    def trace(self, ranges: pa.Table, work: pa.Table, cut_ns: int) -> tuple[Columns, Columns]:
-        own = self._settler.settle(ranges, work, cut_ns)
-        nest, rows = own.nest, own.rows
-        processes, times = at(nest.processes, rows, 0), at(nest.starts, rows, 0)
+    def attribute(self, ranges: pa.Table, work: pa.Table, cut_ns: int) -> tuple[Columns, Columns]:
+        own = self._linker.link(ranges, work, cut_ns)
+        nested, rows = own.nested, own.rows
+        processes, times = at(nested.processes, rows, 0), at(nested.starts, rows, 0)
         lost = np.flatnonzero(own.launches < 0)
         processes[own.call_of_work[lost]] = own.work["process_id"].to_numpy()[lost]
         times[own.call_of_work[lost]] = own.work["start_ns"].fill_null(0).to_numpy()[lost]
-        steps, step_ends = turns_at(self._job.turns, processes, times)
-        call_ids = self._job.calls + np.arange(len(rows))
-        self._job.calls += len(rows)
+        steps, step_ends = steps_at(self._context.steps, processes, times)
+        call_ids = self._context.calls + np.arange(len(rows))
+        self._context.calls += len(rows)
 
-        sites, forward_calls = self._placer.place(own, call_ids, step_ends)
+        sites, forward_calls = self._site_finder.place(own, call_ids, step_ends)
         deciding = at(
-            nest.nearest(nest.each(lambda meaning: meaning.is_backward or meaning.is_update, bool)),
+            nested.nearest(
+                nested.by_label(lambda meaning: meaning.is_backward or meaning.is_update, bool)
+            ),
             rows,
             -1,
         )
-        is_backward = at(nest.each(lambda meaning: meaning.is_backward, bool), deciding, False)
-        rules = self._job.rules
-        is_eligible = nest.each(lambda meaning: any(map(rules.is_eligible, meaning.members)), bool)
-        is_product = products.outermost_products(nest)
+        is_backward = at(
+            nested.by_label(lambda meaning: meaning.is_backward, bool), deciding, False
+        )
+        rules = self._context.rules
+        is_eligible = nested.by_label(
+            lambda meaning: any(map(rules.is_eligible, meaning.members)), bool
+        )
+        is_product = products.outermost_products(nested)
         calls = {
             "process_id": processes,
             "call_id": call_ids,
-            "node_id": self._job.nodes.node_ids(sites, is_backward),
+            "node_id": self._context.nodes.node_ids(sites, is_backward),
             "forward_call_id": _unless_negative(forward_calls),
             "step": _unless_negative(steps),
             **_times(own),
@@ -79,46 +89,49 @@ class Tracer:
         return calls, kernels
 
     def remember(self, ranges: pa.Table, work: pa.Table) -> None:
-        """For what came before a window."""
-        settler = Settler(self._workers, self._job.names)
-        self._placer.remember(settler.settle(ranges, work.slice(0, 0), NEVER))
+        """Takes a slice from before the window, whose forward calls the window's may need."""
+        linker = KernelLinker(self._workers, self._context.names)
+        self._site_finder.remember(linker.link(ranges, work.slice(0, 0), NEVER))
 
-    def _contents(self, own: Settled, is_product: BoolArray) -> Columns:
-        nest = own.nest
-        flops = np.zeros(len(nest), np.int64)
+    def _contents(self, own: LinkedCalls, is_product: BoolArray) -> Columns:
+        nested = own.nested
+        flops = np.zeros(len(nested), np.int64)
         counted = np.flatnonzero(is_product & (own.call_of_row >= 0))
-        flops[counted] = products.count_flops(nest, counted, self._job.flops)
+        flops[counted] = products.count_flops(nested, counted, self._context.flops)
         product = own.first_row(is_product)
         is_unknown = (product < 0) | (own.total(flops < 0) > 0)
         # Autograd's wrapper has no inputs, but the node within it has.
-        described = own.first_row(nest.has_text("shapes"))
+        described = own.first_row(nested.has_text("shapes"))
         return {
-            "name": nest.names(own.rows),
+            "name": nested.names(own.rows),
             "flops": pa.array(own.total(is_product, flops), mask=is_unknown),
             "dtype": products.leading_dtype(
-                nest.texts("dtypes", np.where(product >= 0, product, described))
+                nested.texts("dtypes", np.where(product >= 0, product, described))
             ),
-            "shapes": nest.texts("shapes", described),
-            "dtypes": nest.texts("dtypes", described),
-            "arguments": nest.texts("arguments", product),
+            "shapes": nested.texts("shapes", described),
+            "dtypes": nested.texts("dtypes", described),
+            "arguments": nested.texts("arguments", product),
         }
 
     def _kernels(
-        self, own: Settled, calls: Columns, is_eligible: BoolArray, is_product: BoolArray
+        self, own: LinkedCalls, calls: Columns, is_eligible: BoolArray, is_product: BoolArray
     ) -> Columns:
-        nest, launches, callers = own.nest, own.launches, own.call_of_work
-        product = at(nest.nearest(is_product), launches, -1)
+        nested, launches, callers = own.nested, own.launches, own.call_of_work
+        product = at(nested.nearest(is_product), launches, -1)
         return {
             **dict(zip(own.work.column_names, own.work.columns, strict=True)),
-            "launch_start_ns": _time_of(nest.starts, launches),
-            "launch_end_ns": _time_of(nest.ends, launches),
-            **{it: pc.take(calls[it], callers) for it in ("step", "node_id", "call_id")},
-            "link": _LINKS.take(np.where(callers < own.heads, 0, np.where(launches >= 0, 1, 2))),
-            "is_eligible": (at(nest.nearest(is_eligible), launches, -1) >= 0)
-            | self._job.names.is_product[own.names],
-            "product": nest.names(product),
+            "launch_start_ns": _time_of(nested.starts, launches),
+            "launch_end_ns": _time_of(nested.ends, launches),
             **{
-                f"product_{it}": nest.texts(it, product) for it in ("shapes", "dtypes", "arguments")
+                column: pc.take(calls[column], callers) for column in ("step", "node_id", "call_id")
+            },
+            "link": _LINKS.take(np.where(callers < own.heads, 0, np.where(launches >= 0, 1, 2))),
+            "is_eligible": (at(nested.nearest(is_eligible), launches, -1) >= 0)
+            | self._context.names.is_product[own.names],
+            "product": nested.names(product),
+            **{
+                f"product_{column}": nested.texts(column, product)
+                for column in ("shapes", "dtypes", "arguments")
             },
         }
 
@@ -132,18 +145,18 @@ def _time_of(times: IntArray, rows: IntArray) -> pa.Array:
     return pa.array(found, mask=found == NEVER)
 
 
-def _times(own: Settled) -> Columns:
-    nest, rows = own.nest, own.rows
-    lengths = np.where(nest.ends == NEVER, 0, nest.ends - nest.starts)
-    is_call = nest.roles == Role.CUDA_CALL
-    outer_calls = at(own.call_of_row, np.where(nest.is_head, nest.parents, -1), -1)
+def _times(own: LinkedCalls) -> Columns:
+    nested, rows = own.nested, own.rows
+    lengths = np.where(nested.ends == NEVER, 0, nested.ends - nested.starts)
+    is_call = nested.roles == Role.CUDA_CALL
+    outer_calls = at(own.call_of_row, np.where(nested.is_head, nested.parents, -1), -1)
     busy, idle = busy_and_idle(own.work, own.call_of_work, len(rows))
     return {
-        "tid": pa.array(at(nest.numbers("tid"), rows, 0), mask=rows < 0),
-        "start_ns": _time_of(nest.starts, rows),
-        "end_ns": _time_of(nest.ends, rows),
+        "tid": pa.array(at(nested.numbers("tid"), rows, 0), mask=rows < 0),
+        "start_ns": _time_of(nested.starts, rows),
+        "end_ns": _time_of(nested.ends, rows),
         "cpu_ns": (at(lengths, rows, 0) - sum_by(outer_calls, lengths, len(rows))).clip(min=0),
-        "api_ns": own.total(is_call & ~at(is_call, nest.parents, False), lengths),
+        "api_ns": own.total(is_call & ~at(is_call, nested.parents, False), lengths),
         "gpu_ns": busy,
         "gpu_idle_ns": idle,
     }

@@ -11,8 +11,8 @@ _REMEMBERED = 400_000
 
 
 @dataclass(frozen=True)
-class Numbered:
-    """Ranges with a sequence number."""
+class SequencedRanges:
+    """Ranges with a sequence number. Each array has shape (ranges,)."""
 
     counters: IntArray  # the process, and the thread that counts where it is known
     numbers: IntArray
@@ -28,7 +28,7 @@ class Numbered:
         return key_of(self.loose_keys, self.stems)
 
 
-class Forwards:
+class ForwardCalls:
     """An operator has the number that the next node will get, so the last to have it made it.
 
     Numbers repeat across threads and restarts, so one whose name agrees is preferred. Zero is also
@@ -38,12 +38,12 @@ class Forwards:
     def __init__(self) -> None:
         self._rows = np.empty((5, 0), np.int64)
 
-    def add(self, ranges: Numbered, sites: IntArray, call_ids: IntArray) -> None:
+    def add(self, ranges: SequencedRanges, sites: IntArray, call_ids: IntArray) -> None:
         added = np.stack((ranges.keys, ranges.loose_keys, ranges.starts, sites, call_ids))
         in_order = added[:, np.argsort(ranges.starts, kind="stable")]
         self._rows = np.hstack((self._rows[:, -_REMEMBERED:], in_order))
 
-    def find(self, nodes: Numbered) -> tuple[IntArray, IntArray]:
+    def find(self, nodes: SequencedRanges) -> tuple[IntArray, IntArray]:
         """Each node's forward site and call, or -1."""
         keys, loose_keys, starts, sites, call_ids = self._rows
         rows = _latest_before(keys, starts, nodes.keys, nodes.starts)

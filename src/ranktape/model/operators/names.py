@@ -16,7 +16,7 @@ class Role(enum.IntEnum):
 
 
 @dataclass(frozen=True)
-class Meaning:
+class RangeLabel:
     role: Role
     name: str = ""  # as the framework calls it
     path: str = ""  # what it adds to the path; with a leading slash, the whole path
@@ -66,19 +66,19 @@ def is_of_mxnet(label: str) -> bool:
 
 
 @functools.lru_cache(1 << 15)
-def read_label(label: str, in_mxnet: bool = False) -> Meaning:
+def read_label(label: str, in_mxnet: bool = False) -> RangeLabel:
     """`label` is a kind and a name, as host_rows.sql writes them."""
     kind, _, name = label.partition(" ")
     if kind == "cuda_api":
-        return Meaning(Role.CUDA_CALL)
+        return RangeLabel(Role.CUDA_CALL)
     if kind == "module":
-        return Meaning(Role.MODULE, path="/" + _piece(name).replace(".", "/"))
+        return RangeLabel(Role.MODULE, path="/" + _piece(name).replace(".", "/"))
     if kind == "python":
-        return Meaning(Role.MODULE, path=_piece(name.removeprefix("nn.Module: ")))
+        return RangeLabel(Role.MODULE, path=_piece(name.removeprefix("nn.Module: ")))
     if kind == "backward":
-        return Meaning(Role.SCOPE, is_backward=True)
+        return RangeLabel(Role.SCOPE, is_backward=True)
     if kind == "optimizer":
-        return Meaning(Role.SCOPE, path=_piece(name), is_update=True)
+        return RangeLabel(Role.SCOPE, path=_piece(name), is_update=True)
     if kind in ("op", "emitted", "numbered", "nvtx") and _is_pytorch_operator(kind, name):
         return _pytorch_operator(name, is_emitted=kind != "op")
     if kind == "tensorflow" or (kind == "nvtx" and "/" in name):
@@ -103,17 +103,17 @@ def _is_pytorch_operator(kind: str, name: str) -> bool:
     return kind == "emitted" and bool(_EMITTED_OPERATOR.fullmatch(name) or _NODE.fullmatch(name))
 
 
-def _pytorch_operator(full_name: str, is_emitted: bool) -> Meaning:
+def _pytorch_operator(full_name: str, is_emitted: bool) -> RangeLabel:
     name = full_name.removeprefix(_WRAPPER)[:_LONGEST_NAME]
     is_wrapper = full_name.startswith(_WRAPPER)
     is_node = is_wrapper or bool(_NODE.fullmatch(name))
     is_container = bool(_CONTAINER.match(name))
     # DDP's and FSDP's hooks run beside AccumulateGrad, and are operators of their own.
     if is_wrapper and (is_container or name.endswith("::AccumulateGrad")):
-        return Meaning(Role.SCOPE, is_backward=True, is_emitted=is_emitted)
+        return RangeLabel(Role.SCOPE, is_backward=True, is_emitted=is_emitted)
     is_hashed = name.startswith("## Call ")
     type_ = "CompiledFxGraph" if is_hashed else name.removeprefix("aten::")
-    return Meaning(
+    return RangeLabel(
         Role.CONTAINER if is_container else Role.OPERATOR,
         name,
         path=_piece(name) if is_container and not is_hashed else "",
@@ -125,39 +125,41 @@ def _pytorch_operator(full_name: str, is_emitted: bool) -> Meaning:
     )
 
 
-def _tensorflow_operator(found: re.Match[str]) -> Meaning:
+def _tensorflow_operator(found: re.Match[str]) -> RangeLabel:
     type_ = found["type"] or found["json_type"] or found["late_type"]
     node = (found["node"] or found["json_node"] or found["late_node"])[:_LONGEST_NAME]
     # A gradient is named after its forward node, so that both get the same path.
     forward, is_backward = _TENSORFLOW_GRADIENT.subn("", node, count=1)
     path, _, leaf = forward.replace("_grad/", "/").rpartition("/")
-    return Meaning(Role.OPERATOR, node, f"/{path}", type_, leaf, (type_,), bool(is_backward))
+    return RangeLabel(Role.OPERATOR, node, f"/{path}", type_, leaf, (type_,), bool(is_backward))
 
 
-def _mxnet_operator(members: list[tuple[str, str]]) -> Meaning:
+def _mxnet_operator(members: list[tuple[str, str]]) -> RangeLabel:
     """MXNet runs stretches of a graph in bulk, under one range."""
     types = tuple(type_ for type_, _ in members)
-    first, last = (_piece(it[1].removesuffix("_backward")) for it in (members[0], members[-1]))
+    first, last = (
+        _piece(member[1].removesuffix("_backward")) for member in (members[0], members[-1])
+    )
     is_bulk = len(members) > 1
-    return Meaning(
+    return RangeLabel(
         Role.OPERATOR,
         ",".join(types)[:_LONGEST_NAME],
         type="bulk" if is_bulk else types[0].removeprefix(_MXNET_BACKWARD),
         leaf=f"{first}..{last}" if is_bulk else first,
         members=types,
-        is_backward=any(it.startswith(_MXNET_BACKWARD) for it in types),
+        is_backward=any(type_.startswith(_MXNET_BACKWARD) for type_ in types),
     )
 
 
-def _scope(name: str) -> Meaning:
+def _scope(name: str) -> RangeLabel:
     if hooked := _HOOKED_MODULE.match(name):
-        return Meaning(Role.MODULE, path="/" + _piece(hooked[1]).replace(".", "/"))
+        return RangeLabel(Role.MODULE, path="/" + _piece(hooked[1]).replace(".", "/"))
     # DLProf's own markers are dicts, which repeat what emit_nvtx says.
     if name.startswith(("ProfilerStep", "{")):
-        return Meaning(Role.IGNORED)
+        return RangeLabel(Role.IGNORED)
     name = name[:_LONGEST_NAME]
     counted = _LOOP.fullmatch(name)
     path = _piece(counted[1] if counted else name.removeprefix("layer:"))
     if path.startswith("Optimizer."):
-        return Meaning(Role.SCOPE, path=path.partition("#")[2] or path, is_update=True)
-    return Meaning(Role.SCOPE, path=path, is_backward=bool(_BACKWARD_SCOPE.fullmatch(name)))
+        return RangeLabel(Role.SCOPE, path=path.partition("#")[2] or path, is_update=True)
+    return RangeLabel(Role.SCOPE, path=path, is_backward=bool(_BACKWARD_SCOPE.fullmatch(name)))

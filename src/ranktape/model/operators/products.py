@@ -9,30 +9,35 @@ from ranktape.arrays.columns import for_each_distinct
 from ranktape.arrays.grouping import BoolArray, IntArray
 from ranktape.arrays.keys import distinct, key_of
 from ranktape.model.compute.flops import FlopCounter, Signature, has_formula
-from ranktape.model.operators.nest import Nest
+from ranktape.model.operators.nested_ranges import NestedRanges
 
 _MAX_FLOPS = 1 << 56  # so that sums fit; no GPU does more in one call
 _FLOATING = re.compile(r'"(b?float\w+)"')
 _ANY_DTYPE = re.compile(r'"(\w+)"')
 
 
-def outermost_products(nest: Nest) -> BoolArray:
+def outermost_products(nested: NestedRanges) -> BoolArray:
     """`convolution` holds `_convolution`, which holds cuDNN's. Only the first counts."""
-    is_product = nest.each(lambda meaning: bool(meaning.name) and has_formula(meaning.name), bool)
-    outermost: BoolArray = is_product & (nest.nearest_above(is_product) < 0)
+    is_product = nested.by_label(
+        lambda meaning: bool(meaning.name) and has_formula(meaning.name), bool
+    )
+    outermost: BoolArray = is_product & (nested.nearest_above(is_product) < 0)
     return outermost
 
 
-def count_flops(nest: Nest, rows: IntArray, counter: FlopCounter) -> IntArray:
+def count_flops(nested: NestedRanges, rows: IntArray, counter: FlopCounter) -> IntArray:
     """-1 where the shapes do not tell."""
-    columns = [nest.texts(field, rows) for field in Signature._fields[1:]]
+    columns = [nested.texts(field, rows) for field in Signature._fields[1:]]
     codes = (column.dictionary_encode().indices.fill_null(-1).to_numpy() for column in columns)
-    firsts, groups = distinct(key_of(nest.labels[rows], *codes))
-    fields = [nest.names(rows[firsts]), *(column.take(firsts) for column in columns)]
+    firsts, groups = distinct(key_of(nested.labels[rows], *codes))
+    fields = [nested.names(rows[firsts]), *(column.take(firsts) for column in columns)]
     signatures = [
-        Signature(*it) for it in zip(*(field.to_pylist() for field in fields), strict=True)
+        Signature(*values) for values in zip(*(field.to_pylist() for field in fields), strict=True)
     ]
-    counts = [it if it is not None and it < _MAX_FLOPS else -1 for it in counter.count(signatures)]
+    counts = [
+        count if count is not None and count < _MAX_FLOPS else -1
+        for count in counter.count(signatures)
+    ]
     return np.array(counts, np.int64)[groups]
 
 

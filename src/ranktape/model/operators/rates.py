@@ -18,16 +18,16 @@ def node_totals(run: Run, rules: Rules, prefix: str = "", chosen: str = "true") 
     names = {kernel["name"] or "" for row in rows for kernel in row["kernels"]}
     products = {name: rules.kernel_dtype(name) for name in names if rules.is_product_kernel(name)}
     for row in rows:
-        own = [it for it in row["kernels"] if it["name"] in products]
+        own = [kernel for kernel in row["kernels"] if kernel["name"] in products]
         is_tf32 = row["dtype"] == "float32" and row["tensor_ns"] > row["kernel_ns"] / 4
         named = products[own[0]["name"]] if own else None
         row["precision"] = "tf32" if is_tf32 else row["dtype"] or named
-        row["product_ns"] = sum(it["ns"] for it in own)
+        row["product_ns"] = sum(kernel["ns"] for kernel in own)
     return rows
 
 
 def rate(row: Row) -> float | None:
-    """In TFLOP/s, over the GPU time of the calls that were counted; without any, their own time."""
+    """TFLOP/s over the GPU time of the counted calls, or without any over their own time."""
     time_ns = row["counted_gpu_ns"] or row["counted_cpu_ns"]
     return row["flops"] / time_ns / 1e3 if row["flops"] and time_ns else None
 

@@ -11,9 +11,9 @@ from ranktape.arrays.intervals import Intervals
 from ranktape.model.breakdown.job import JobBreakdown
 from ranktape.model.breakdown.step_matrix import StepMatrix
 from ranktape.model.compute.rules import Rules
-from ranktape.model.operators.slices import Window, Worker, find_workers
+from ranktape.model.operators.slices import RankProcess, Window, find_rank_processes
 from ranktape.model.operators.tables import attribute
-from ranktape.model.operators.turns import Turns
+from ranktape.model.steps.steps import Steps
 from ranktape.store.pushdown import of_processes
 from ranktape.store.run import Made, Run
 from ranktape.store.summaries import digest
@@ -27,7 +27,7 @@ _ON_HOSTS = (4, 30_000)  # fewer of both, since only the page needs them
 class SamplePlan:
     """The processes and the stretches of time that are sampled."""
 
-    workers: list[Worker]
+    workers: list[RankProcess]
     windows: dict[int, Window]  # by process, on its host
     partial: dict[int, Window]  # those that are not the process's whole recording
     steps: int  # over all those processes; 0 if the windows are not made of steps
@@ -37,7 +37,7 @@ class Sample:
     """Kernels are linked to operators only when a result is asked for that is not yet stored."""
 
     def __init__(
-        self, run: Run, rules: Rules, plan: SamplePlan, timed: dict[int, Turns], key: object
+        self, run: Run, rules: Rules, plan: SamplePlan, timed: dict[int, Steps], key: object
     ) -> None:
         self.rules, self.windows, self.steps = rules, plan.windows, plan.steps
         self._run, self._plan, self._timed = run, plan, timed
@@ -94,7 +94,7 @@ def _sample(
 ) -> Sample | None:
     max_processes, max_ranges = bounds
     timed = _timed_steps(matrix) if matrix and not matrix.is_guessed else {}
-    timed = {key: turns for key, turns in timed.items() if key in using}
+    timed = {key: steps for key, steps in timed.items() if key in using}
     candidates = [process for process in breakdown.processes if process in (timed or using)]
     if not candidates:
         return None
@@ -108,10 +108,10 @@ def _sample(
 
 
 def _plan(
-    run: Run, chosen: list[int], timed: dict[int, Turns], max_ranges: int
+    run: Run, chosen: list[int], timed: dict[int, Steps], max_ranges: int
 ) -> SamplePlan | None:
     condition = of_processes(chosen)
-    workers = find_workers(run, condition)
+    workers = find_rank_processes(run, condition)
     query = f"""select process_id, min(start_ns), max(greatest(start_ns, end_ns)) + 1 from (
                     select process_id, start_ns, end_ns from tallied_ranges() where kind <> 'osrt'
                     union all select process_id, start_ns, end_ns from kernels
@@ -130,19 +130,21 @@ def _plan(
     return SamplePlan(workers, windows, partial, sum(steps) if all(steps) else 0)
 
 
-def _timed_steps(matrix: StepMatrix) -> dict[int, Turns]:
+def _timed_steps(matrix: StepMatrix) -> dict[int, Steps]:
     return {
-        track.process_id: Turns(track.marked.numbers[places], track.marked.spans[places])
+        track.process_id: track.marked.only(places)
         for track, places in zip(matrix.tracks, matrix.places, strict=True)
     }
 
 
-def _window(worker: Worker, extent: Window, turns: Turns | None, most: float) -> tuple[Window, int]:
+def _window(
+    worker: RankProcess, extent: Window, steps: Steps | None, most: float
+) -> tuple[Window, int]:
     """The middle of the recording, in whole steps where one is not far too large."""
     first, last = extent
     allowed_ns = (last - first) * most / max(worker.ranges, worker.work, 1)
-    if turns:
-        spans = turns.spans
+    if steps:
+        spans = steps.spans
         step_ns = float(np.median(spans.ends - spans.starts))
         if step_ns <= _MAX_PROCESSES * allowed_ns:
             count = int(min(max(allowed_ns // step_ns, 1), len(spans)))

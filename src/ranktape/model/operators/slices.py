@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ranktape.model.operators.turns import Turns
+from ranktape.model.steps.steps import Steps
 from ranktape.store.pushdown import narrowed, of_processes, only_of
 from ranktape.store.run import Run
 from ranktape.store.time_slices import LOAD_PER_BATCH, TimeSlice, batches_by_load, slices_by_load
@@ -26,7 +26,7 @@ def operator_query(name: str, **fragments: object) -> str:
 
 
 @dataclass(frozen=True)
-class Worker:
+class RankProcess:
     process_id: int
     rank: int | None
     attempt: int
@@ -36,48 +36,48 @@ class Worker:
     work: int  # kernels, copies and graphs
 
 
-def find_workers(run: Run, condition: str = "true") -> list[Worker]:
-    return [Worker(*row) for row in run.sql(operator_query("workers", condition=condition))]
+def find_rank_processes(run: Run, condition: str = "true") -> list[RankProcess]:
+    return [RankProcess(*row) for row in run.sql(operator_query("processes", condition=condition))]
 
 
 @dataclass(frozen=True)
-class Batch:
+class ProcessBatch:
     """Several processes whole, or one in slices."""
 
-    workers: list[Worker]
+    workers: list[RankProcess]
     slices: list[TimeSlice]
     window: Window | None = None  # None where the slices cover all time
 
     @property
     def condition(self) -> str:
-        return of_processes(worker.process_id for worker in self.workers)
+        return of_processes(process.process_id for process in self.workers)
 
 
 def plan_batches(
-    run: Run, workers: list[Worker], windows: Mapping[int, Window] | None = None
-) -> Iterator[Batch]:
+    run: Run, workers: list[RankProcess], windows: Mapping[int, Window] | None = None
+) -> Iterator[ProcessBatch]:
     """A process of which only a window is read has a batch to itself."""
     windows = windows or {}
 
-    def load_of(worker: Worker) -> float:
-        return math.inf if worker.process_id in windows else worker.ranges + worker.work
+    def load_of(process: RankProcess) -> float:
+        return math.inf if process.process_id in windows else process.ranges + process.work
 
     for members in batches_by_load(workers, load_of, LOAD_PER_BATCH):
         window = windows.get(members[0].process_id)
         slices = [TimeSlice(*window or ())]
         if members[0].ranges > LOAD_PER_BATCH:
             slices = slices_by_load(run, members[0].process_id, _RANGES, LOAD_PER_BATCH, slices[0])
-        yield Batch(members, slices, window)
+        yield ProcessBatch(members, slices, window)
 
 
 def read_slices(
-    run: Run, batch: Batch, domain: str | None
+    run: Run, batch: ProcessBatch, domain: str | None
 ) -> Iterator[tuple[pa.Table, pa.Table, int]]:
     """Each slice's ranges, its GPU work, and when the next begins.
 
     Work is shared out by correlation id, so each piece is read once, and not before its launch.
     """
-    owners = [worker.process_id for worker in batch.workers]
+    owners = [process.process_id for process in batch.workers]
     read_up_to: int | None = None
     for index, time_slice in enumerate(batch.slices):
         start_ns, end_ns = time_slice.start_ns, time_slice.end_ns
@@ -106,12 +106,14 @@ def read_slices(
 
 
 def read_lead_in(
-    run: Run, batch: Batch, turns: Mapping[int, Turns], domain: str | None
+    run: Run, batch: ProcessBatch, steps: Mapping[int, Steps], domain: str | None
 ) -> Iterator[tuple[pa.Table, pa.Table, int]]:
     """The step before a window, which may hold the forward calls of its first backward ones."""
     if batch.window:
         start_ns, end_ns = batch.window
-        own = turns.get(batch.workers[0].process_id)
+        own = steps.get(batch.workers[0].process_id)
         step_ns = np.median(own.spans.ends - own.spans.starts) if own else (end_ns - start_ns) / 4
         window = start_ns - int(min(step_ns, end_ns - start_ns)), start_ns
-        yield from read_slices(run, Batch(batch.workers, [TimeSlice(*window)], window), domain)
+        yield from read_slices(
+            run, ProcessBatch(batch.workers, [TimeSlice(*window)], window), domain
+        )

@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 from ranktape.arrays.columns import release_memory
 from ranktape.model.compute.rules import Rules, load_rules
 from ranktape.model.operators import slices
-from ranktape.model.operators.attribute import Job, Tracer
-from ranktape.model.operators.slices import Window, Worker
-from ranktape.model.operators.turns import Turns, read_steps
+from ranktape.model.operators.attribute import AttributionContext, OperatorAttributor
+from ranktape.model.operators.slices import RankProcess, Window
 from ranktape.model.operators.work import WorkNames
+from ranktape.model.steps.steps import Steps, read_steps
 from ranktape.store.database import path_literal
 from ranktape.store.pushdown import of_processes
 from ranktape.store.run import Run
@@ -25,13 +25,13 @@ _SOUGHT_BY = ["process_id", "step", "start_ns", "end_ns"]
 
 
 def add_operator_tables(run: Run) -> None:
-    attribute(run, slices.find_workers(run), read_steps(run), load_rules())
+    attribute(run, slices.find_rank_processes(run), read_steps(run), load_rules())
 
 
 def attribute(
     run: Run,
-    workers: list[Worker],
-    turns: dict[int, Turns],
+    workers: list[RankProcess],
+    steps: dict[int, Steps],
     rules: Rules,
     *,
     prefix: str = "",
@@ -39,9 +39,9 @@ def attribute(
     domain: str | None = None,
 ) -> None:
     """`prefix` goes before the tables' names. With `domain`, other NVTX ranges are left out."""
-    condition = of_processes(worker.process_id for worker in workers)
-    job = Job(rules, turns, WorkNames(run, condition, rules))
-    stored = [it for it in OP_KERNELS.arrow if it.name not in _BY_NAME]
+    condition = of_processes(process.process_id for process in workers)
+    context = AttributionContext(rules, steps, WorkNames(run, condition, rules))
+    stored = [field for field in OP_KERNELS.arrow if field.name not in _BY_NAME]
     try:
         folder = Path(mkdtemp(dir=run.scratch))
         with (
@@ -49,37 +49,40 @@ def attribute(
             _writer(folder / "kernels", pa.schema([*stored, ("name_key", pa.int64())])) as kernels,
         ):
             for batch in slices.plan_batches(run, workers, windows):
-                tracer = Tracer(job, batch.workers)
-                for ranges, work, _ in slices.read_lead_in(run, batch, turns, domain):
-                    tracer.remember(ranges, work)
+                attributor = OperatorAttributor(context, batch.workers)
+                for ranges, work, _ in slices.read_lead_in(run, batch, steps, domain):
+                    attributor.remember(ranges, work)
                 for ranges, work, cut_ns in slices.read_slices(run, batch, domain):
-                    traced = tracer.trace(ranges, work, cut_ns)
-                    for writer, columns in zip((calls, kernels), traced, strict=True):
+                    attributed = attributor.attribute(ranges, work, cut_ns)
+                    for writer, columns in zip((calls, kernels), attributed, strict=True):
                         writer.write(pa.table(columns, schema=writer.schema), 100_000)
     except OSError as error:
         raise RanktapeError(
             f"cannot write to {run.scratch}: {error.strerror or error}. Set TMPDIR elsewhere."
         ) from None
-    _create_views(run, job, folder, prefix)
+    _create_views(run, context, folder, prefix)
 
 
 def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
-    texts = [it.name for it in schema if it.type == pa.string()]
+    texts = [field.name for field in schema if field.type == pa.string()]
     return pq.ParquetWriter(
         path, schema, compression="lz4", use_dictionary=texts, write_statistics=_SOUGHT_BY
     )
 
 
-def _create_views(run: Run, job: Job, folder: Path, prefix: str) -> None:
+def _create_views(run: Run, context: AttributionContext, folder: Path, prefix: str) -> None:
     with run.connection() as sql:
-        sql.register("found_nodes", job.nodes.table())
-        sql.register("found_names", job.names.table)
+        sql.register("found_nodes", context.nodes.table())
+        sql.register("found_names", context.names.table)
         sql.execute(
             slices.operator_query(
                 "views",
                 prefix=prefix,
                 kernel_columns=", ".join(column.name for column in OP_KERNELS.columns),
-                **{it: path_literal(folder / it, run.scratch) for it in ("calls", "kernels")},
+                **{
+                    table: path_literal(folder / table, run.scratch)
+                    for table in ("calls", "kernels")
+                },
             )
         )
         sql.unregister("found_nodes")

@@ -24,8 +24,8 @@ class WorkNames:
         self._short_names: list[str] = found["short_name"].to_pylist()
         self.is_product = np.array(
             [
-                bool(it) or rules.is_product_kernel(name)
-                for it, name in zip(uses, names, strict=True)
+                bool(use) or rules.is_product_kernel(name)
+                for use, name in zip(uses, names, strict=True)
             ],
             bool,
         )
@@ -41,7 +41,7 @@ class WorkNames:
 
 def busy_and_idle(work: pa.Table, calls: IntArray, count: int) -> tuple[IntArray, IntArray]:
     """For each call: the time in which any of its work ran, and the gaps within that."""
-    starts, ends = (work[it].fill_null(0).to_numpy() for it in ("start_ns", "end_ns"))
+    starts, ends = (work[column].fill_null(0).to_numpy() for column in ("start_ns", "end_ns"))
     timed = np.flatnonzero((ends >= starts) & work["start_ns"].is_valid().to_numpy(False))
     timed = timed[np.lexsort((starts[timed], calls[timed]))]
     if not len(timed):

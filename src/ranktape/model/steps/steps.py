@@ -1,6 +1,6 @@
 """One process's steps: as rows of `step_bounds`, and as the arrays that analyses read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,10 @@ class Steps:
     follows_break: BoolArray  # recording stopped before the step, or had not begun
     source: str
     mark: str  # the name of the range or kernel that marks them
+
+    def only(self, places: IntArray) -> "Steps":
+        kept = {name: getattr(self, name)[places] for name in ("numbers", "spans", "follows_break")}
+        return replace(self, **kept)
 
     @property
     def capabilities(self) -> StepSource:

@@ -30,7 +30,7 @@ class Packets:
         self.write(_packets(message(_TRACK_DESCRIPTOR, integers(1, tracks), *fields)))
 
     def intern(self, table: int, texts: pa.Array) -> Any:
-        """Gives an id for each. None is remembered, since a job's names may all differ."""
+        """Gives each text an id. No id is remembered, since a job's names may all differ."""
         encoded, first = texts.fill_null("").dictionary_encode(), self._interned[table] + 1
         self._interned[table] += len(encoded.dictionary)
         ids = np.arange(first, self._interned[table] + 1)

@@ -33,7 +33,7 @@ def cells_of(answer: Answer, style: Style) -> list[Cells]:
 
 
 def _user_groups_digits() -> bool:
-    """As nsys does, where the locale writes 1,000."""
+    """Whether the locale writes 1,000, which nsys then does too."""
     try:
         locale.setlocale(locale.LC_NUMERIC, "")
         return locale.localeconv()["thousands_sep"] == ","

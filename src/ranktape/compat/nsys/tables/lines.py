@@ -56,15 +56,15 @@ def _rows(run: Run, line: str, query: str) -> Iterator[str] | None:
 
 
 def _separated_row(cells: list[Cells], separator: str, on_terminal: bool) -> str:
-    def cell(each: Cells) -> str:
-        if not each.is_text:
-            return each.sql
-        text = for_spreadsheet_sql(each.sql)
-        if each.heading == "NameTree":
-            text = f"if(regexp_matches({each.sql}, '{_HARMLESS_TREE}'), {each.sql}, {text})"
+    def cell(column: Cells) -> str:
+        if not column.is_text:
+            return column.sql
+        text = for_spreadsheet_sql(column.sql)
+        if column.heading == "NameTree":
+            text = f"if(regexp_matches({column.sql}, '{_HARMLESS_TREE}'), {column.sql}, {text})"
         text = for_terminal_sql(text) if on_terminal else text
         quoted = f"""'"' || replace({text}, '"', '""') || '"'"""
-        return f"""if(regexp_matches({each.sql}, '["\\r\\n{separator}]'), {quoted}, {text})"""
+        return f"""if(regexp_matches({column.sql}, '["\\r\\n{separator}]'), {quoted}, {text})"""
 
     return "concat(" + f", '{separator}', ".join(map(cell, cells)) + ", chr(10))"
 
@@ -80,9 +80,9 @@ def _json_row(cells: list[Cells]) -> str:
 
 
 def _html_row(cells: list[Cells]) -> str:
-    def cell(each: Cells) -> str:
-        text = for_terminal_sql(each.sql) if each.is_text else each.sql
-        for character in "&<>" if each.is_text else "":
+    def cell(column: Cells) -> str:
+        text = for_terminal_sql(column.sql) if column.is_text else column.sql
+        for character in "&<>" if column.is_text else "":
             text = f"replace({text}, '{character}', '{html.escape(character)}')"
         return text
 
@@ -91,10 +91,10 @@ def _html_row(cells: list[Cells]) -> str:
 
 def _aligned(run: Run, answer: Answer, cells: list[Cells], style: Style) -> Iterator[str] | None:
     given = dict(enumerate(style.widths))
-    shown = {index: each for index, each in enumerate(cells) if given.get(index) != 0}
+    shown = {index: column for index, column in enumerate(cells) if given.get(index) != 0}
     texts = [
-        f"coalesce({for_terminal_sql(each.sql) if each.is_text else each.sql}, '') as c{index}"
-        for index, each in shown.items()
+        f"coalesce({for_terminal_sql(cell.sql) if cell.is_text else cell.sql}, '') as c{index}"
+        for index, cell in shown.items()
     ]
     store = f"create or replace temp table cells as select {', '.join(texts)} from ({answer.query})"
     run.with_spill_limit(lambda: run.sql(store))
@@ -103,13 +103,15 @@ def _aligned(run: Run, answer: Answer, cells: list[Cells], style: Style) -> Iter
         return None
 
     headings, rules, padded = [], [], []
-    for (index, it), length in zip(shown.items(), longest, strict=True):
-        fitting = min(length, style.widest) if style.widest and it.is_text else length
-        width = given.get(index) or max(fitting, len(it.heading))
-        heading = it.heading if len(it.heading) <= width else it.heading[: width - 1] + "…"
+    for (index, column), length in zip(shown.items(), longest, strict=True):
+        fitting = min(length, style.widest) if style.widest and column.is_text else length
+        width = given.get(index) or max(fitting, len(column.heading))
+        heading = (
+            column.heading if len(column.heading) <= width else column.heading[: width - 1] + "…"
+        )
         headings.append(f"{heading:^{width}}")
         rules.append("-" * width)
-        fitted = f"{'rpad' if it.is_text else 'lpad'}(c{index}, {width}, ' ')"
+        fitted = f"{'rpad' if column.is_text else 'lpad'}(c{index}, {width}, ' ')"
         padded.append(
             f"if(length(c{index}) > {width}, left(c{index}, {width - 1}) || '…', {fitted})"
         )

@@ -10,18 +10,18 @@ from ranktape.arrays import nesting
 from ranktape.arrays.grouping import BoolArray, IntArray
 from ranktape.arrays.keys import at, distinct, find, key_of
 from ranktape.arrays.nesting import outer_first
-from ranktape.model.operators.names import Meaning, Role, is_of_mxnet, read_label
+from ranktape.model.operators.names import RangeLabel, Role, is_of_mxnet, read_label
 from ranktape.model.operators.nodes import Nodes
-from ranktape.model.operators.slices import Worker
+from ranktape.model.operators.slices import RankProcess
 from ranktape.util.times import NEVER
 
 _DEEPEST_PATH = 64
 
 
-class Nest:
-    """A *head* is a call of an outermost operator. It owns what is nested in it."""
+class NestedRanges:
+    """Arrays have shape (ranges,). A *head* is an outermost operator, which owns what it holds."""
 
-    def __init__(self, rows: pa.Table, workers: list[Worker]) -> None:
+    def __init__(self, rows: pa.Table, workers: list[RankProcess]) -> None:
         encoded = rows["label"].combine_chunks().fill_null("nvtx ").dictionary_encode()
         labels = encoded.dictionary.to_pylist()
         in_mxnet = any(map(is_of_mxnet, labels))
@@ -35,25 +35,25 @@ class Nest:
             self.numbers, ("process_id", "start_ns", "end_ns")
         )
         self.threads = key_of(self.processes, self.numbers("tid"))
-        self.roles = self.each(lambda meaning: meaning.role, np.int8)
+        self.roles = self.by_label(lambda meaning: meaning.role, np.int8)
         self.parents = nesting.parents_of(self.threads, self.ends)
         is_operator, is_container = self.roles == Role.OPERATOR, self.roles == Role.CONTAINER
         around = self.nearest_above(is_operator | is_container | (self.roles == Role.MODULE))
         self.is_head: BoolArray = is_container | (is_operator & ~at(is_operator, around, False))
 
     def _keep_in_order(self) -> None:
-        roles = self.each(lambda meaning: meaning.role, np.int8)
+        roles = self.by_label(lambda meaning: meaning.role, np.int8)
         # emit_nvtx repeats what was recorded anyway, and an operator that never ended has no time.
         is_dropped = (roles == Role.IGNORED) | (
-            self.each(lambda meaning: meaning.is_emitted, bool)
-            & self.of_worker(lambda worker: worker.has_operators)
+            self.by_label(lambda meaning: meaning.is_emitted, bool)
+            & self.of_process(lambda process: process.has_operators)
         )
         is_dropped |= np.isin(roles, (Role.OPERATOR, Role.CONTAINER)) & (
             self.numbers("end_ns") == NEVER
         )
         self._rows = np.flatnonzero(~is_dropped)
         order = outer_first(*map(self.numbers, ("start_ns", "end_ns", "range_id")))
-        known = np.array([worker.process_id for worker in self._workers], np.int64)
+        known = np.array([process.process_id for process in self._workers], np.int64)
         places = find(known, self.numbers("process_id"))
         order = order[np.argsort(key_of(places, self.numbers("tid"))[order], kind="stable")]
         self._rows, self.process_places = self._rows[order], places[order]
@@ -67,7 +67,7 @@ class Nest:
         return values
 
     def texts(self, column: str, rows: IntArray) -> pa.Array:
-        """Null for row -1."""
+        """The column's values in those rows, and null for row -1."""
         places = pa.array(at(self._rows, rows, 0), mask=rows < 0)
         return self._table[column].take(places).combine_chunks()
 
@@ -82,11 +82,11 @@ class Nest:
     def as_read(self, chosen: BoolArray) -> pa.Table:
         return self._table.take(self._rows[chosen])
 
-    def each(self, of_meaning: Callable[[Meaning], Any], dtype: Any) -> Any:
+    def by_label(self, of_meaning: Callable[[RangeLabel], Any], dtype: Any) -> Any:
         return np.array([of_meaning(meaning) for meaning in self.meanings], dtype)[self.labels]
 
-    def of_worker(self, is_so: Callable[[Worker], bool]) -> BoolArray:
-        chosen = [worker.process_id for worker in self._workers if is_so(worker)]
+    def of_process(self, is_so: Callable[[RankProcess], bool]) -> BoolArray:
+        chosen = [process.process_id for process in self._workers if is_so(process)]
         return np.isin(self.numbers("process_id"), chosen)
 
     def nearest(self, is_wanted: BoolArray) -> IntArray:
@@ -97,9 +97,11 @@ class Nest:
 
     def paths(self, nodes: Nodes) -> tuple[IntArray, IntArray]:
         """For each row, the innermost range around it that adds to the path, and that path."""
-        adds = self.each(lambda meaning: bool(meaning.path) and meaning.role != Role.OPERATOR, bool)
+        adds = self.by_label(
+            lambda meaning: bool(meaning.path) and meaning.role != Role.OPERATOR, bool
+        )
         # Our own range for an optimizer's step holds PyTorch's.
-        updates = self.each(
+        updates = self.by_label(
             lambda meaning: hash(meaning.path) if meaning.is_update else 0, np.int64
         )
         adds &= (updates == 0) | (updates != at(updates, self.nearest_above(adds), 0))

@@ -20,7 +20,7 @@ _STEPS_AROUND_A_STOP = 2
 
 
 @dataclass(frozen=True)
-class Place:
+class ExcerptWindow:
     id: str
     title: str
     start_ns: int
@@ -28,15 +28,15 @@ class Place:
     ranks: list[int] = field(default_factory=list)  # to look at first
 
 
-def find_places(
+def find_windows(
     run: Run, attempt: int, matrix: StepMatrix | None, faults: list[Finding], advice: list[Advice]
-) -> tuple[list[Place], dict[str, list[str]]]:
+) -> tuple[list[ExcerptWindow], dict[str, list[str]]]:
     """The places, and the id of the place for each fault and for each advice."""
     stops = [fault for fault in faults if kind_named(fault.kind).opens_at is OpensAt.STOP]
     delays = [fault for fault in faults if fault not in stops]
     places = [_standstill(run, attempt, _ranks_of(stops))] if stops else []
-    own: list[Place] = []  # of the first delays
-    usual: list[Place] = []
+    own: list[ExcerptWindow] = []  # of the first delays
+    usual: list[ExcerptWindow] = []
     if matrix and not matrix.is_guessed:
         own = [_typical(matrix, *delay) for delay in enumerate(delays[:_MAX_DELAYS])]
         usual = own or [_typical(matrix, 0, None)]
@@ -55,7 +55,7 @@ def find_places(
     }
 
 
-def _typical(matrix: StepMatrix, number: int, delay: Finding | None) -> Place:
+def _typical(matrix: StepMatrix, number: int, delay: Finding | None) -> ExcerptWindow:
     """The step of middle length, among those in which the delay shows."""
     ranks, steps = (delay.ranks, delay.details.get("steps", ())) if delay else ([], ())
     is_slow = np.isin(matrix.numbers, steps)
@@ -84,8 +84,8 @@ def _with_margins(start_ns: int, end_ns: int) -> tuple[int, int]:
 
 def _step(
     matrix: StepMatrix, name: str, title: str, place: int | np.integer, ranks: list[int]
-) -> Place:
-    """As most ranks ran it, on their hosts and GPUs. One whose clock is far off cannot widen it."""
+) -> ExcerptWindow:
+    """A step as most ranks ran it, on host and GPU. A clock that is far off cannot widen it."""
     pairs = list(zip(matrix.tracks, matrix.places[:, place], strict=True))
     starts: IntArray = np.array([track.marked.spans.starts[own] for track, own in pairs])
     ends: IntArray = np.array([track.steps.ends[own] for track, own in pairs])
@@ -93,16 +93,18 @@ def _step(
     first = max(starts.min(), np.sort(starts)[len(starts) // 2] - reach)
     last = min(ends.max(), np.sort(ends)[len(ends) // 2] + reach)
     title = f"{title} (no. {matrix.numbers[place]}, {duration(matrix.step_ns[place])})"
-    return Place(name, title, *_with_margins(first, last), ranks)
+    return ExcerptWindow(name, title, *_with_margins(first, last), ranks)
 
 
-def _standstill(run: Run, attempt: int, ranks: list[int]) -> Place:
+def _standstill(run: Run, attempt: int, ranks: list[int]) -> ExcerptWindow:
     [(stood_ns, pace_ns)] = stored_rows(run, timeline_query("standstill", attempt=int(attempt)))
     reach_ns = _STEPS_AROUND_A_STOP * max(pace_ns, 1_000_000)
-    return Place("stop", "Where it stopped", stood_ns - reach_ns, stood_ns + reach_ns, ranks)
+    return ExcerptWindow(
+        "stop", "Where it stopped", stood_ns - reach_ns, stood_ns + reach_ns, ranks
+    )
 
 
-def _whole(run: Run, ranks: list[int]) -> Place | None:
+def _whole(run: Run, ranks: list[int]) -> ExcerptWindow | None:
     for events in ("from kernels union all by name from memops", "from tallied_ranges()"):
         [(first, last)] = stored_rows(
             run, f"select min(start_ns), max(greatest(start_ns, end_ns)) from ({events})"
@@ -111,5 +113,5 @@ def _whole(run: Run, ranks: list[int]) -> Place | None:
             title = (
                 "All that was recorded" if events == "from tallied_ranges()" else "All the GPU work"
             )
-            return Place("whole", title, *_with_margins(first, last), ranks)
+            return ExcerptWindow("whole", title, *_with_margins(first, last), ranks)
     return None

@@ -1,12 +1,10 @@
-"""Gives events their depths, so that those of one track do not hide each other."""
+"""Joins neighbouring events into one bar: a frame across samples, and a phase's pieces."""
 
 import numpy as np
 
 from ranktape.analysis.timeline.rows import Rows
 from ranktape.arrays import nesting
 from ranktape.arrays.grouping import BoolArray, IntArray, largest_by, runs_of
-
-DEEPEST = 48
 
 
 def flames(
@@ -29,10 +27,10 @@ def flames(
 
 
 def joined(rows: Rows, bridging_ns: int) -> tuple[IntArray, Rows]:
-    """Joins those of a subtrack that overlap or nearly touch. Also gives each one's first row."""
+<    """Joins a subtrack's events that overlap or nearly touch. Also gives each bar's first row."""
     is_first = np.ones(len(rows), bool)
     for own in runs_of(rows["subtrack"]):
-        reach = np.maximum.accumulate(rows["end"][own])
+>        reach = np.maximum.accumulate(rows["end"][own])
         is_first[own][1:] = rows["start"][own][1:] > reach[:-1] + bridging_ns
     firsts = np.flatnonzero(is_first)
     wholes = rows[firsts]
