@@ -27,10 +27,10 @@ def flames(
 
 
 def joined(rows: Rows, bridging_ns: int) -> tuple[IntArray, Rows]:
-<    """Joins a subtrack's events that overlap or nearly touch. Also gives each bar's first row."""
+    """Joins a subtrack's events that overlap or nearly touch. Also gives each bar's first row."""
     is_first = np.ones(len(rows), bool)
     for own in runs_of(rows["subtrack"]):
->        reach = np.maximum.accumulate(rows["end"][own])
+        reach = np.maximum.accumulate(rows["end"][own])
         is_first[own][1:] = rows["start"][own][1:] > reach[:-1] + bridging_ns
     firsts = np.flatnonzero(is_first)
     wholes = rows[firsts]
