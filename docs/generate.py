@@ -31,8 +31,8 @@ def tables() -> Iterator[str]:
     every = (*TABLES, *DERIVED_TABLES, *OPERATOR_TABLES)
     yield "# Tables\n"
     yield "Every run has every table, empty if need be. Query them with `ranktape sql` or"
-    yield "`ranktape.open`. Later versions may add tables, columns and values. The last six"
-    yield "are worked out when a query first names one.\n"
+    yield "`ranktape.open`. Later versions may add tables, columns and values. `steps` and the"
+    yield "last six are worked out when a query first names one.\n"
     yield from markdown_table(
         ("Table", "Holds"), ((f"[`{t.name}`](#{t.name})", t.meaning) for t in every)
     )

@@ -1,17 +1,21 @@
 """What is derived from events is stored, and is made again exactly when it must be."""
 
 import io
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 from simulation import Fault, Noise
 from support.commands import ROOT
 from support.runs import rows
 from support.verdicts import blamed, report_on, rounded, simulated
 
+from ranktape.arrays.columns import replace_column
 from ranktape.arrays.intervals import Intervals
 from ranktape.importers.inputs import InputSet
 from ranktape.model import processes
@@ -29,6 +33,14 @@ TWO_HOSTS = {"ranks": 4, "ranks_per_host": 2, "steps": 6, "noise": Noise(drift_p
 
 def fixture(name):
     return shutil.copytree(ROOT / "tests/fixtures" / f"{name}.ranktape", Path("run.ranktape"))
+
+
+def begin_later(file):
+    coverage = pq.read_table(file)
+    pq.write_table(replace_column(coverage, "start_ns", pc.add(coverage["start_ns"], 10**6)), file)
+    manifest = json.loads((path := file.with_name("manifest.json")).read_text())
+    manifest["sizes"]["coverage"] = file.stat().st_size
+    path.write_text(json.dumps(manifest))
 
 
 def stored_files(folder="."):
@@ -79,11 +91,14 @@ def test_each_node_summarises_its_own_ranks_for_the_whole_job(forbid):
 
 
 @pytest.mark.parametrize(
-    ("name", "source"), [("format-1/tapes", "backward"), ("format-1/tables", "optimizer")]
+    ("name", "source"),
+    [("format-1/tapes", "backward"), ("format-1/tables", "backward"), ("window", "optimizer")],
 )
 def test_a_changed_finder_reaches_a_run_whose_events_remain(name, source, monkeypatch):
-    """Segment 1 has steps, and not the values that they were found from."""
-    fixture(name)
+    """Segment 1 lacks the numbers of a window's steps, so those are kept as they were found."""
+    fixture("format-1/tables" if name == "window" else name)
+    for file in Path().glob("**/coverage.parquet") if name == "window" else ():
+        begin_later(file)
     query = "select source, count(*) from steps group by all"
     [(before, count)] = rows(query)
     monkeypatch.setattr(training_loop, "_step_ends", lambda loop: ("backward", loop.backwards.ends))
@@ -138,7 +153,7 @@ def test_what_a_summary_may_hold():
 @pytest.mark.parametrize("named", [["os", "mkdir"], ["ranktape.model.processes", "Path"]])
 def test_a_summary_can_name_nothing_but_our_own_dataclasses(named, monkeypatch):
     with monkeypatch.context() as patch:
-        crafted = serialization.json.dumps({"dataclass": [*named, ["made"]]})
+        crafted = json.dumps({"dataclass": [*named, ["made"]]})
         patch.setattr(serialization.json, "dumps", lambda _: crafted)
         content = b"".join(serialization.serialize(None))
 

@@ -42,12 +42,13 @@ def phase_columns(times: Durations) -> dict[str, Any]:
     `wait` and `transfer` are parts of `collective`.
     """
     phases = {
-        name: times[..., TimeCategory.BUSY + index] + times[..., TimeCategory.STARVED + index]
+        name: times[..., TimeCategory.BUSY + index]
+        + times[..., TimeCategory.IDLE_HOST_BOUND + index]
         for index, name in enumerate(WORK)
     }
     phases["other"] = (
         phases["other"]
-        + times[..., TimeCategory.HELD]
+        + times[..., TimeCategory.IDLE_UNEXPLAINED]
         + times[..., TimeCategory.PAUSE :].sum(axis=-1)
     )
     phases["collective"] = times[..., TimeCategory.WAITING : TimeCategory.PAUSE].sum(axis=-1)

@@ -22,6 +22,7 @@ def open_for_analysis(
     workers: Workers | None = None,
 ) -> Run:
     events = open_inputs(inputs, job, progress, workers=workers)
+    (progress or Progress()).begin("Finding steps and collectives", 0)
     try:
         return with_model(events, step_range)
     except NoSuchRange as error:

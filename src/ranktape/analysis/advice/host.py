@@ -17,7 +17,7 @@ _MIN_HOST_SHARE = 0.05  # every loop has some Python between its launches
 _MIN_LAUNCHES = 100  # with fewer, the gaps are not those of launching
 _IN_THE_OPTIMIZER = 0.3  # of the kernels: so many mean one update for each parameter
 _STARVED_BY_THE_LOOP = [
-    TimeCategory.STARVED + WORK.index(phase)
+    TimeCategory.IDLE_HOST_BOUND + WORK.index(phase)
     for phase in ("forward", "backward", "optimizer", "other")
 ]
 

@@ -36,7 +36,8 @@ def lost_ns(context: AdviceContext) -> FloatArray:
         )
         return np.array([[wait.bare_ns if wait else 0] for wait in found], float)
     categories = [
-        TimeCategory.STARVED + _DATA if gpu else TimeCategory.BUSY + _DATA for gpu in context.gpus
+        TimeCategory.IDLE_HOST_BOUND + _DATA if gpu else TimeCategory.BUSY + _DATA
+        for gpu in context.gpus
     ]
     return context.matrix.times[np.arange(len(categories)), :, categories].astype(float)
 

@@ -50,7 +50,7 @@ def advise(context: AdviceContext, claimed_ns: FloatArray) -> Iterator[Advice]:
         return
     times = matrix.times.mean(axis=0)[kept]
     places = np.array([WORK.index(cause) for cause in _CAUSES])
-    phases = times[:, TimeCategory.BUSY + places] + times[:, TimeCategory.STARVED + places]
+    phases = times[:, TimeCategory.BUSY + places] + times[:, TimeCategory.IDLE_HOST_BOUND + places]
     usual, growth = np.median(phases[~is_long], axis=0), np.median(phases[is_long], axis=0)
     phase = list(_CAUSES)[(growth - usual).argmax()]
     if usual[list(_CAUSES).index("optimizer")] == 0 < growth[list(_CAUSES).index("optimizer")]:

@@ -31,7 +31,7 @@ class StragglerResult:
 def find_stragglers(run: Run, breakdown: JobBreakdown, matrix: StepMatrix) -> StragglerResult:
     """The matrix must have at least two tracks."""
     result = _search(run, breakdown, matrix, Peers(matrix, breakdown.matches))
-    held_ns = np.median(matrix.times[:, :, TimeCategory.HELD], axis=1).max()
+    held_ns = np.median(matrix.times[:, :, TimeCategory.IDLE_UNEXPLAINED], axis=1).max()
     if (
         not any(finding.is_fault for finding in result.findings)
         and held_ns > thresholds.MIN_COST * matrix.step_ns.mean()
@@ -165,7 +165,11 @@ def _unreplayed(job: ComparedJob, candidate: Candidate) -> Cost:
         if candidate.excess.is_mostly_on_host(candidate.hits):  # only as far as its GPU starved
             cost_ns = min(
                 cost_ns,
-                times[candidate.tracks, :, TimeCategory.STARVED : TimeCategory.HELD]
+                times[
+                    candidate.tracks,
+                    :,
+                    TimeCategory.IDLE_HOST_BOUND : TimeCategory.IDLE_UNEXPLAINED,
+                ]
                 .sum(axis=2)
                 .mean(),
             )

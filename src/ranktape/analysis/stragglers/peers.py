@@ -15,9 +15,9 @@ from ranktape.model.breakdown.step_matrix import StepMatrix
 from ranktape.model.breakdown.tracks import (
     CATEGORIES,
     FIXED,
-    HELD,
+    IDLE_HOST_BOUND,
+    IDLE_UNEXPLAINED,
     OTHER,
-    STARVED,
     WORK,
     Durations,
     RankTrack,
@@ -83,7 +83,7 @@ class Excess:
 
     @property
     def held(self) -> Durations:
-        return self.removable[:, :, HELD]
+        return self.removable[:, :, IDLE_UNEXPLAINED]
 
 
 class Peers:
@@ -114,7 +114,7 @@ class Peers:
         )
         is_wait = self._lost_calls | (self.waits_unseen or not blames_idle_gpus)
         self.unrecorded_waits = np.zeros_like(self._work)
-        self.unrecorded_waits[:, :, HELD] = self._work[:, :, HELD] * is_wait
+        self.unrecorded_waits[:, :, IDLE_UNEXPLAINED] = self._work[:, :, IDLE_UNEXPLAINED] * is_wait
         self._work -= self.unrecorded_waits
 
     @cached_property
@@ -148,7 +148,9 @@ class Peers:
     def removal(self, surplus: Durations) -> Durations:
         """A surplus as a replay takes it. Where a GPU's host is unknown, its gaps stand in."""
         surplus = surplus.copy()
-        surplus[~self._has_host, :, STARVED] = surplus[~self._has_host, :, _HOST].sum(axis=2)
+        surplus[~self._has_host, :, IDLE_HOST_BOUND] = surplus[~self._has_host, :, _HOST].sum(
+            axis=2
+        )
         return surplus
 
     def _excess(self, usual: Durations) -> Excess:
@@ -171,8 +173,8 @@ def _work_of(track: RankTrack) -> Durations:
     if track.host_track:
         host = _times_of(track.host_track.timing)[:, _BUSY]
     else:
-        host = times[:, TimeCategory.STARVED : TimeCategory.HELD]
-    columns = (times[:, _BUSY], np.zeros(len(times)), times[:, TimeCategory.HELD], host)
+        host = times[:, TimeCategory.IDLE_HOST_BOUND : TimeCategory.IDLE_UNEXPLAINED]
+    columns = (times[:, _BUSY], np.zeros(len(times)), times[:, TimeCategory.IDLE_UNEXPLAINED], host)
     return np.column_stack(columns).astype(np.float32)
 
 

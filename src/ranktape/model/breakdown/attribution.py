@@ -40,9 +40,9 @@ class TimeAttributor:
         self._at_bounds[own] = so_far[cuts.searchsorted(self._bounds[own])]
         self._so_far = so_far[-1].copy()
         columns = (
-            between[:, : TimeCategory.STARVED],
-            between[:, TimeCategory.STARVED : TimeCategory.HELD].sum(axis=1),
-            between[:, TimeCategory.HELD],
+            between[:, : TimeCategory.IDLE_HOST_BOUND],
+            between[:, TimeCategory.IDLE_HOST_BOUND : TimeCategory.IDLE_UNEXPLAINED].sum(axis=1),
+            between[:, TimeCategory.IDLE_UNEXPLAINED],
             between[:, TimeCategory.IN_CALL :].sum(axis=1),
         )
         self._cuts.append(cuts[:-1])

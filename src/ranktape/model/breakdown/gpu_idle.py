@@ -15,7 +15,7 @@ LONG_GAP_NS = 1_000_000  # no single operator takes so long to launch
 QUEUE = 1024  # launches by which a host may be ahead of its GPU
 
 _MIN_ALIKE = 3  # gaps: without steps, a rarer one may be a new part of the program
-_GAPS_KEPT = 200
+_MAX_GAPS_KEPT = 200
 _OWN_REASONS = ("data", "gc", "checkpoint", "evaluation")
 
 
@@ -74,19 +74,19 @@ class IdleCounter:
         steps = self._first_pass.steps
         return not len(steps) or (len(steps) >= warm_up.MIN_STEPS and from_ns < steps.ends[1])
 
-    def preview(self, view: GpuSlice) -> None:
+    def preview(self, gpu_slice: GpuSlice) -> None:
         if not len(steps := self._first_pass.steps):
-            every = np.append(self._largest_ns, self._gaps(view).could_fill_ns)
+            every = np.append(self._largest_ns, self._gaps(gpu_slice).could_fill_ns)
             self._largest_ns = np.sort(every)[-_MIN_ALIKE:]
         elif len(steps) >= warm_up.MIN_STEPS:
-            waits = self._waits(view)
+            waits = self._waits(gpu_slice)
             so_far = np.append(0, np.cumsum(waits.ns * waits.is_sync))
             by_ends = so_far[waits.starts.searchsorted(steps.ends[:2])]
             self._first_waits_ns += np.diff(by_ends, prepend=0)
 
-    def add(self, view: GpuSlice) -> None:
-        gaps, waits, windows = self._gaps(view), self._waits(view), self._windows
-        filled, idle = self._filled(view, gaps, waits), gaps.idle_ns
+    def add(self, gpu_slice: GpuSlice) -> None:
+        gaps, waits, windows = self._gaps(gpu_slice), self._waits(gpu_slice), self._windows
+        filled, idle = self._filled(gpu_slice, gaps, waits), gaps.idle_ns
         is_long = gaps.spans.ends - gaps.spans.starts > LONG_GAP_NS
         # A gap counts in the step whose work ends it.
         columns = _totals(
@@ -103,10 +103,10 @@ class IdleCounter:
             blocked_ns=waits.ns * waits.is_sync,
             slack_ns=waits.ns,
         )
-        columns["pageable_ns"] = _bare_copies(view, windows)
+        columns["pageable_ns"] = _bare_copies(gpu_slice, windows)
         self._sums = {name: self._sums.get(name, 0) + it for name, it in columns.items()}
-        self._long_gaps = joined(self._long_gaps, gaps.late[idle > LONG_GAP_NS])[-_GAPS_KEPT:]
-        self._note_leads(view)
+        self._long_gaps = joined(self._long_gaps, gaps.late[idle > LONG_GAP_NS])[-_MAX_GAPS_KEPT:]
+        self._note_leads(gpu_slice)
 
     def result(self) -> IdleBreakdown:
         # What is left to run at the very end would not come again with each step.
@@ -120,9 +120,9 @@ class IdleCounter:
             self._long_gaps,
         )
 
-    def _gaps(self, view: GpuSlice) -> _Gaps:
-        own = view.time_slice.within(view.work.gaps[0].starts)
-        gaps, launches = (gap[own] for gap in view.work.gaps)
+    def _gaps(self, gpu_slice: GpuSlice) -> _Gaps:
+        own = gpu_slice.time_slice.within(gpu_slice.work.gaps[0].starts)
+        gaps, launches = (gap[own] for gap in gpu_slice.work.gaps)
         launched = launches.ends.clip(gaps.starts, gaps.ends)
         if self._first_pass.are_launches_blocking:
             launched = gaps.ends
@@ -132,8 +132,8 @@ class IdleCounter:
         idle *= self._first_pass.has_launches
         return _Gaps(gaps, late, idle, np.where(launched > gaps.starts, idle, 0))
 
-    def _waits(self, view: GpuSlice) -> _Waits:
-        calls, first_pass = view.calls, self._first_pass
+    def _waits(self, gpu_slice: GpuSlice) -> _Waits:
+        calls, first_pass = gpu_slice.calls, self._first_pass
         is_sync = calls.synchronises | first_pass.are_launches_blocking
         # A wait after the last launch holds nothing up, and shows as the host's lead instead.
         is_in_time = calls.spans.starts <= first_pass.last_launch_ns
@@ -141,15 +141,15 @@ class IdleCounter:
         places = places[np.argsort(calls.spans.starts[places], kind="stable")]
         spans = calls.spans[places].clipped(first_pass.start_ns, first_pass.end_ns)
         is_sync = is_sync[places] & (spans.starts < first_pass.last_launch_ns)
-        return _Waits(spans.starts, view.work.busy.covered_within(spans), is_sync)
+        return _Waits(spans.starts, gpu_slice.work.busy.covered_within(spans), is_sync)
 
-    def _filled(self, view: GpuSlice, gaps: _Gaps, waits: _Waits) -> IntArray:
+    def _filled(self, gpu_slice: GpuSlice, gaps: _Gaps, waits: _Waits) -> IntArray:
         """Each wait, had the host spent it launching, would fill as much of the gaps after it."""
         waited_at = waits.starts[waits.is_sync]
         before = np.searchsorted(waited_at, gaps.spans.starts, "right")
-        started = np.append(self._started_at_sync, view.started_by(waited_at))
+        started = np.append(self._started_at_sync, gpu_slice.started_by(waited_at))
         could_fill = gaps.could_fill_ns * (
-            view.started_by(gaps.spans.ends) - started[before] < QUEUE
+            gpu_slice.started_by(gaps.spans.ends) - started[before] < QUEUE
         )
         if len(self._largest_ns):
             could_fill = could_fill.clip(max=self._largest_ns[0])
@@ -166,9 +166,9 @@ class IdleCounter:
         self._filled_ns += int(filled.sum())
         return filled
 
-    def _note_leads(self, view: GpuSlice) -> None:
+    def _note_leads(self, gpu_slice: GpuSlice) -> None:
         """How far ahead of the GPU the host is at each window's bounds."""
-        work, own = view.work, view.time_slice.holds(self._bounds)
+        work, own = gpu_slice.work, gpu_slice.time_slice.holds(self._bounds)
         places = np.searchsorted(work.spans.starts, self._bounds[own])
         known = places.clip(max=len(work) - 1)
         reached = np.where(places == known, work.spans.starts[known], self._first_pass.end_ns)
@@ -176,12 +176,12 @@ class IdleCounter:
         self._is_after_all[own] = places > known
 
 
-def _bare_copies(view: GpuSlice, windows: Intervals) -> IntArray:
-    work = view.work
+def _bare_copies(gpu_slice: GpuSlice, windows: Intervals) -> IntArray:
+    work = gpu_slice.work
     if not work.is_pageable.any():
         return np.zeros(len(windows), np.int64)
     copies = work.spans[work.is_pageable].merged()
-    own = view.time_slice.clip(copies)
+    own = gpu_slice.time_slice.clip(copies)
     hidden_ns = work.spans[work.kinds != Kind.COPY].merged().covered_within(own)
     return _totals(copies.starts, windows, ns=own.ends - own.starts - hidden_ns)["ns"]
 

@@ -34,8 +34,8 @@ class GpuSlice:
     def near(self, layers: Iterable[Layer]) -> list[Layer]:
         """They must be merged."""
         return [
-            (label, spans.near(self.time_slice.start_ns, self.time_slice.end_ns))
-            for label, spans in layers
+            (category, spans.near(self.time_slice.start_ns, self.time_slice.end_ns))
+            for category, spans in layers
         ]
 
     @cached_property
@@ -61,12 +61,12 @@ def gpu_slices(
         calls = api_stats.judge(piece.calls)
         for index, first_pass in enumerate(first_passes):
             work = joined_work(held[index], piece.work.get(first_pass.device, first_pass.nothing))
-            view = GpuSlice(
+            gpu_slice = GpuSlice(
                 piece.time_slice,
                 first_pass.followed(work, piece.time_slice.end_ns),
                 calls,
                 counts[index],
             )
-            yield view
-            held[index] = view.still_needed()
-            counts[index] += view.own.stop - view.own.start
+            yield gpu_slice
+            held[index] = gpu_slice.still_needed()
+            counts[index] += gpu_slice.own.stop - gpu_slice.own.start

@@ -23,14 +23,14 @@ class GpuTime:
 
 
 class GpuTimeCounter:
-    """Sums each slice's share of the outline's windows."""
+    """Sums each slice's share of the first pass's windows."""
 
     def __init__(self, first_pass: GpuFirstPass) -> None:
         self._first_pass = first_pass
         self._sums: dict[str, IntArray] = {}
 
-    def add(self, view: GpuSlice) -> None:
-        for name, column in (self._times(view) | self._launches(view)).items():
+    def add(self, gpu_slice: GpuSlice) -> None:
+        for name, column in (self._times(gpu_slice) | self._launches(gpu_slice)).items():
             self._sums[name] = self._sums.get(name, 0) + column
 
     def result(self, process_id: int, numbers: IntArray, idle_gaps: IdleBreakdown) -> GpuTime:
@@ -43,8 +43,8 @@ class GpuTimeCounter:
             process_id, self._first_pass.device, whole, steps | {"step": numbers}, idle_gaps
         )
 
-    def _times(self, view: GpuSlice) -> dict[str, IntArray]:
-        work, windows = view.work, view.time_slice.clip(self._first_pass.windows)
+    def _times(self, gpu_slice: GpuSlice) -> dict[str, IntArray]:
+        work, windows = gpu_slice.work, gpu_slice.time_slice.clip(self._first_pass.windows)
         communication = work.of(Kind.COMMUNICATION).merged()
         computing, communicating = (
             spans.covered_within(windows) for spans in (work.compute, communication)
@@ -68,8 +68,8 @@ class GpuTimeCounter:
             "idle_other_ns": other,
         }
 
-    def _launches(self, view: GpuSlice) -> dict[str, IntArray]:
-        work, windows = view.work[view.own], self._first_pass.windows
+    def _launches(self, gpu_slice: GpuSlice) -> dict[str, IntArray]:
+        work, windows = gpu_slice.work[gpu_slice.own], self._first_pass.windows
         launched = work.spans.starts[work.has_launch]
         delays = (launched - work.launches.ends[work.has_launch]).clip(min=0)
         so_far = np.append(0, np.cumsum(delays))

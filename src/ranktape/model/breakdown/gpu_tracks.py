@@ -45,7 +45,9 @@ class GpuTrackBuilder:
         ]
 
         unexplained = (
-            TimeCategory.STARVED + tracks.OTHER if first_pass.has_launches else TimeCategory.HELD
+            TimeCategory.IDLE_HOST_BOUND + tracks.OTHER
+            if first_pass.has_launches
+            else TimeCategory.IDLE_UNEXPLAINED
         )
         self._attributor = TimeAttributor(first_pass.steps, steps, unexplained)
         self._attributor.cut(calls.end_ns, calls.start_ns[self._ahead < 0])
@@ -53,19 +55,19 @@ class GpuTrackBuilder:
         if first_pass.has_launches and steps.tid is not None:
             self._host_track = HostTrackBuilder(steps, phases, calls, first_pass, api_stats)
 
-    def add(self, view: GpuSlice) -> None:
-        time_slice, work, start_ns = view.time_slice, view.work, self._first_pass.start_ns
+    def add(self, gpu_slice: GpuSlice) -> None:
+        time_slice, work, start_ns = gpu_slice.time_slice, gpu_slice.work, self._first_pass.start_ns
         # A kernel that queued could have started once the compute launched before it was done.
         queued = np.flatnonzero((self._ahead >= 0) & time_slice.holds(self._called))
         computed = work.computed_by(self._called[queued]).clip(min=start_ns)
         self._ready[queued] = np.minimum(self._ready[queued], computed)
         self._attributor.cut(self._ready[queued])
         if self._host_track:
-            self._attributor.cut(*self._host_track.add(view))
+            self._attributor.cut(*self._host_track.add(gpu_slice))
         if time_slice.end_ns < NEVER:
             # A later call may find that the GPU has been done since one of these.
-            self._attributor.cut(np.append(work.spans.ends[view.last_to_end], start_ns))
-        self._attributor.attribute(time_slice, self._layers(view))
+            self._attributor.cut(np.append(work.spans.ends[gpu_slice.last_to_end], start_ns))
+        self._attributor.attribute(time_slice, self._layers(gpu_slice))
         blocked = time_slice.clip(self._any_blocked.near(time_slice.start_ns, time_slice.end_ns))
         hiding = work.compute[blocked.covered_within(work.compute) > 0]
         self._exposed.append(blocked.without(hiding))
@@ -75,7 +77,9 @@ class GpuTrackBuilder:
         links = (host_track.launches.ends, host_track.waits.starts) if host_track else ()
         timing = self._attributor.timing(self._ready, self._calls.end_ns, *links)
         if host_track:
-            timing.pieces[:, tracks.STARVED] = 0  # a replay has the host make the gaps again
+            timing.pieces[:, tracks.IDLE_HOST_BOUND] = (
+                0  # a replay has the host make the gaps again
+            )
         track = RankTrack(
             process_id,
             None,
@@ -89,8 +93,8 @@ class GpuTrackBuilder:
         )
         return GpuSummary(track, union(*self._exposed))
 
-    def _layers(self, view: GpuSlice) -> Iterator[Layer]:
-        work, phases = view.work, tracks.phase_layers(self._phases, TimeCategory.BUSY)
+    def _layers(self, gpu_slice: GpuSlice) -> Iterator[Layer]:
+        work, phases = gpu_slice.work, tracks.phase_layers(self._phases, TimeCategory.BUSY)
         middles = work.spans.starts + (work.spans.ends - work.spans.starts) // 2
         launched = work.launches.starts if self._first_pass.has_launches else middles
         categories = categories_at(launched, phases, TimeCategory.BUSY + tracks.OTHER)
@@ -100,13 +104,13 @@ class GpuTrackBuilder:
                 yield category, work.spans[(work.kinds == kind) & (categories == category)]
 
         yield from by_phase(Kind.COMPUTE)
-        yield from view.near(self._waits)
+        yield from gpu_slice.near(self._waits)
         yield from by_phase(Kind.COPY)
         gaps, launches = work.gaps
         held = Intervals(np.maximum(gaps.starts, launches.ends), gaps.ends)
-        yield TimeCategory.HELD, held[held.ends - held.starts > QUEUE_GAP_NS]
+        yield TimeCategory.IDLE_UNEXPLAINED, held[held.ends - held.starts > QUEUE_GAP_NS]
         yield TimeCategory.BUSY + tracks.OTHER, held[held.ends > held.starts]
-        yield from view.near(tracks.phase_layers(self._phases, TimeCategory.STARVED))
+        yield from gpu_slice.near(tracks.phase_layers(self._phases, TimeCategory.IDLE_HOST_BOUND))
 
 
 def _queued_behind(calls: Calls) -> IntArray:

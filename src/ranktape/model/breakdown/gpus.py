@@ -37,23 +37,23 @@ def break_down_gpus(
     idle_gaps = {
         first_pass.device: IdleCounter(first_pass, source.phases) for first_pass in first_passes
     }
-    for view in gpu_slices(source.slices, first_passes, api_stats):
-        idle_gaps[view.work.device].preview(view)
-        is_last = view.work.device == first_passes[-1].device
+    for gpu_slice in gpu_slices(source.slices, first_passes, api_stats):
+        idle_gaps[gpu_slice.work.device].preview(gpu_slice)
+        is_last = gpu_slice.work.device == first_passes[-1].device
         if is_last and not any(
-            idle_counter.wants_preview(view.time_slice.end_ns)
+            idle_counter.wants_preview(gpu_slice.time_slice.end_ns)
             for idle_counter in idle_gaps.values()
         ):
             break
 
-    makers = {}
+    builders = {}
     working = _working(first_passes)
     if len(working) > 1:  # which of a process's GPUs made a call is not known
         calls = calls[NO_CALLS]
         for gpu_first_pass in working:
             gpu_first_pass.forget_calls()
     if steps:
-        makers = {
+        builders = {
             first_pass.device: GpuTrackBuilder(steps, source.phases, calls, first_pass, api_stats)
             for first_pass in working
         }
@@ -62,13 +62,15 @@ def break_down_gpus(
         {first_pass.device: GpuTimeCounter(first_pass) for first_pass in first_passes},
         dict.fromkeys(idle_gaps, 0),
     )
-    for view in gpu_slices(source.slices, first_passes, api_stats):
-        device = view.work.device
-        idle_gaps[device].add(view)
-        breakdowns[device].add(view)
-        busy_ns[device] += int(view.work.busy.covered_within(view.time_slice.clip(fetches)).sum())
-        if device in makers:
-            makers[device].add(view)
+    for gpu_slice in gpu_slices(source.slices, first_passes, api_stats):
+        device = gpu_slice.work.device
+        idle_gaps[device].add(gpu_slice)
+        breakdowns[device].add(gpu_slice)
+        busy_ns[device] += int(
+            gpu_slice.work.busy.covered_within(gpu_slice.time_slice.clip(fetches)).sum()
+        )
+        if device in builders:
+            builders[device].add(gpu_slice)
 
     owner, numbers = source.process_id, steps.numbers if steps else NOTHING.starts
     return Gpus(
@@ -76,7 +78,7 @@ def break_down_gpus(
             counter.result(owner, numbers, idle_gaps[device].result())
             for device, counter in breakdowns.items()
         ],
-        [builder.make(owner) for builder in makers.values()],
+        [builder.make(owner) for builder in builders.values()],
         max(busy_ns.values()),
     )
 
@@ -85,15 +87,15 @@ def _first_passes(
     source: ProcessEvents, steps: Steps | None, calls: Calls
 ) -> tuple[list[GpuFirstPass], CudaApiStats]:
     first_passes: dict[int, GpuFirstPass] = {}
-    tally = CudaApiCounter(steps.tid if steps else None)
+    counter = CudaApiCounter(steps.tid if steps else None)
     for piece in source.slices:
-        tally.add(piece.calls)
+        counter.add(piece.calls)
         for device, work in piece.work.items():
             if len(own := work[piece.time_slice.within(work.spans.starts)]):
                 if device not in first_passes:
                     first_passes[device] = GpuFirstPass(device, steps, calls)
                 first_passes[device].add(own)
-    return [first_passes[device] for device in sorted(first_passes)], tally.api_stats()
+    return [first_passes[device] for device in sorted(first_passes)], counter.api_stats()
 
 
 def _working(first_passes: list[GpuFirstPass]) -> list[GpuFirstPass]:

@@ -79,7 +79,7 @@ class CudaApiCounter:
 
 def _summed(tallies: list[tuple[IntArray, IntArray]]) -> tuple[IntArray, IntArray]:
     lengths, counts = (
-        np.concatenate([NOTHING.starts, *(tally[n] for tally in tallies)]) for n in (0, 1)
+        np.concatenate([NOTHING.starts, *(counter[n] for counter in tallies)]) for n in (0, 1)
     )
     distinct, places = np.unique(lengths, return_inverse=True)
     return distinct, np.bincount(places, counts).astype(np.int64)

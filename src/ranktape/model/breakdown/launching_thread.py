@@ -41,11 +41,11 @@ class HostTrackBuilder:
         self._waits: list[Intervals] = []
         self._waiting = self._calling = NOTHING  # what lasts into the next slice
 
-    def add(self, view: GpuSlice) -> tuple[IntArray, IntArray]:
+    def add(self, gpu_slice: GpuSlice) -> tuple[IntArray, IntArray]:
         """Returns where the GPU's track must be cut."""
-        time_slice, work = view.time_slice, view.work
+        time_slice, work = gpu_slice.time_slice, gpu_slice.work
         # The host waits to synchronise or at a full queue, until a time of the GPU's frees it.
-        spans = view.calls.spans[view.calls.may_have_waited]
+        spans = gpu_slice.calls.spans[gpu_slice.calls.may_have_waited]
         freed = np.minimum(
             spans.ends, work.done_by(spans.starts).clip(min=self._first_pass.start_ns)
         )
@@ -62,7 +62,7 @@ class HostTrackBuilder:
 
         unseen_waiting = self._all_unseen.near(time_slice.start_ns, time_slice.end_ns)
         waiting = union(self._waiting, waiting, unseen_waiting)
-        calling = joined(self._calling, view.calls.spans)
+        calling = joined(self._calling, gpu_slice.calls.spans)
         self._waiting, self._calling = (
             intervals[intervals.ends > time_slice.end_ns] for intervals in (waiting, calling)
         )
@@ -70,7 +70,7 @@ class HostTrackBuilder:
         layers = [
             (TimeCategory.WAITING, waiting),
             (TimeCategory.IN_CALL, calling),
-            *view.near(self._phases),
+            *gpu_slice.near(self._phases),
         ]
         self._attributor.attribute(time_slice, layers)
         return launches.ends, waits.starts

@@ -25,8 +25,8 @@ PAUSES = ("checkpoint", "evaluation")
 
 class TimeCategory(enum.IntEnum):
     BUSY = 0  # plus an index into WORK
-    STARVED = len(WORK)  # likewise: a GPU is idle while its host is in that phase
-    HELD = 2 * len(WORK)  # a GPU is idle, and its host is not seen to be the reason
+    IDLE_HOST_BOUND = len(WORK)  # likewise: a GPU is idle while its host is in that phase
+    IDLE_UNEXPLAINED = 2 * len(WORK)  # a GPU is idle, and its host is not seen to be the reason
     WAITING = enum.auto()  # for the last rank of a collective
     TRANSFER = enum.auto()  # after that
     IN_CALL = enum.auto()  # in a collective that is not known to depend on another rank
@@ -36,7 +36,7 @@ class TimeCategory(enum.IntEnum):
 CATEGORIES = TimeCategory.PAUSE + len(PAUSES)
 OTHER = WORK.index("other")
 # The columns of `TrackTimes.pieces`: first WORK, and then these.
-STARVED, HELD, FIXED = range(len(WORK), len(WORK) + 3)
+IDLE_HOST_BOUND, IDLE_UNEXPLAINED, FIXED = range(len(WORK), len(WORK) + 3)
 
 NO_CALLS = slice(0, 0)
 

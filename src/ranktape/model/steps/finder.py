@@ -14,6 +14,7 @@ from ranktape.model.steps.phases import by_process
 from ranktape.model.steps.step_calls import steps_from_calls
 from ranktape.model.steps.steps import NO_STEPS, step_rows
 from ranktape.model.steps.training_loop import steps_from_loop
+from ranktape.store.pushdown import of_processes
 from ranktape.store.run import Run
 from ranktape.store.schema import STEP_BOUNDS
 from ranktape.util.queries import load_query
@@ -29,14 +30,17 @@ _GRAPH_LAUNCH = "cudaGraphLaunch"
 
 def find_process_steps(run: Run, loops: Mapping[int, pa.Table]) -> dict[int, pa.Table]:
     """The steps that each process shows by itself. `loops` has the processes' loop ranges."""
-    # Segments 1 and 2 lack the values that steps are found from, so the steps in them are kept.
+    # Segments 1 and 2 have steps of their own, which are kept where none can be found again.
     kept = run.sql(f"select {', '.join(STEP_BOUNDS.arrow.names)} from steps order by start_ns")
     found = split_by_process(kept.to_arrow().cast(STEP_BOUNDS.arrow))
     windows: dict[int, list[Stretch]] = {}
     query = "select process_id, start_ns, end_ns, whole_after_ns from windows order by start_ns"
     for owner, *window in run.sql(query):
         windows.setdefault(owner, []).append(Stretch(*window))
-    for owner in loops.keys() - found.keys():
+    if earlier := found.keys() - loops.keys():
+        query = load_query("model.steps", "loop_ranges", condition=of_processes(earlier))
+        loops = {**loops, **split_by_process(run.sql(query).to_arrow())}
+    for owner in loops:
         for strategy in LOOP_STRATEGIES:
             if (steps := strategy(loops[owner], windows.get(owner, []))).num_rows:
                 found[owner] = steps
