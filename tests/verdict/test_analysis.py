@@ -115,6 +115,7 @@ def test_the_heat_map_shows_the_idle_gpu_that_the_verdict_blames():
     assert (finding["ranks"], finding["cost_ms_per_step"]) == ([2], pytest.approx(40, abs=1))
     for rank, late_ms in enumerate(page.charts["lateness"]["late_ms"]):
         assert late_ms == [pytest.approx(40 if rank == 2 else 0, abs=1)] * 11
+    assert page.charts["lateness"]["phase"][2] == ["other"] * 11
 
 
 def test_a_report_and_a_diff_have_their_declared_types():

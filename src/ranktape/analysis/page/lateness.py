@@ -9,7 +9,7 @@ from ranktape.analysis.stragglers.peers import Peers
 from ranktape.arrays.grouping import IntArray
 from ranktape.model.breakdown.job import JobBreakdown
 from ranktape.model.breakdown.step_matrix import StepMatrix
-from ranktape.model.breakdown.tracks import WORK
+from ranktape.model.breakdown.tracks import OTHER, WORK
 from ranktape.util.queries import Row
 
 MAX_ROWS, MAX_COLUMNS = 128, 256
@@ -37,6 +37,8 @@ def lateness_map(
     late_ns, names = excess.total, _names(breakdown, matrix)
     height, width = bin_size(len(names), MAX_ROWS), bin_size(len(matrix.numbers), MAX_COLUMNS)
     tracks, steps = worst_cells(late_ns, height, width)
+    by_phase = excess.by_phase[tracks, steps]  # (rows, columns, phases)
+    is_idle = excess.held[tracks, steps] > by_phase.max(axis=2).clip(min=0)
     is_culprit = np.array([track.rank in culprits for track in matrix.tracks])
     means_ns, worst_steps = late_ns.mean(axis=1, dtype=float), late_ns.argmax(axis=1)
     latest = np.lexsort((-means_ns, ~is_culprit))[:_MAX_LISTED]
@@ -49,7 +51,7 @@ def lateness_map(
         "late_ms": in_ms(late_ns[tracks, steps]),
         "track": tracks.tolist(),
         "step": steps.tolist(),
-        "phase": np.array(WORK)[excess.by_phase[tracks, steps].argmax(axis=2)].tolist(),
+        "phase": np.array(WORK)[np.where(is_idle, OTHER, by_phase.argmax(axis=2))].tolist(),
         "latest": [
             {
                 "track": int(track),
