@@ -4,8 +4,6 @@ from collections import Counter
 
 from ranktape.analysis.report import Compute, GpuOperatorRow, KernelShares
 from ranktape.model.compute.rules import Rules
-from ranktape.model.operators import rates
-from ranktape.model.operators.nodes import UNLINKED
 from ranktape.model.operators.sample import Sample
 from ranktape.store.run import Run
 from ranktape.util.queries import Row
@@ -38,6 +36,10 @@ def compute_summary(run: Run, sample: Sample, attempt: int) -> Compute:
 
 
 def _summarise(run: Run, sample: Sample, attempt: int, prefix: str) -> Compute:
+    # Imported late, since a second report finds the result stored.
+    from ranktape.model.operators import rates
+    from ranktape.model.operators.nodes import UNLINKED
+
     nodes = rates.node_totals(run, sample.rules, prefix)
     spans = {key: end - start for key, (start, end) in sample.windows.items() if sample.steps}
     links = dict(
@@ -63,11 +65,11 @@ def _summarise(run: Run, sample: Sample, attempt: int, prefix: str) -> Compute:
         "tflops": use["tflops"],
         "mfu": use["mfu"],
         "flops_per_step": flops / sample.steps if flops and sample.steps else None,
-        "operators": [_operator(row, gpu_ns, sample.steps) for row in linked],
+        "operators": [_operator(row, rates.rate(row), gpu_ns, sample.steps) for row in linked],
     }
 
 
-def _operator(row: Row, gpu_ns: int, steps: int) -> GpuOperatorRow:
+def _operator(row: Row, tflops: float | None, gpu_ns: int, steps: int) -> GpuOperatorRow:
     return {
         "type": row["type"],
         "direction": row["direction"],
@@ -76,5 +78,5 @@ def _operator(row: Row, gpu_ns: int, steps: int) -> GpuOperatorRow:
         "gpu_ms_per_step": row["gpu_ns"] / 1e6 / steps if steps else None,
         "share": row["gpu_ns"] / gpu_ns,
         "tensor_core_share": row["tensor_ns"] / row["kernel_ns"] if row["kernel_ns"] else None,
-        "tflops": rates.rate(row),
+        "tflops": tflops,
     }

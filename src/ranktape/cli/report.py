@@ -8,6 +8,7 @@ examples:
 
 import argparse
 import sys
+from typing import TYPE_CHECKING, TextIO
 
 from ranktape.app.messages import say_caveats
 from ranktape.cli.options import (
@@ -21,6 +22,9 @@ from ranktape.cli.options import (
     write_page,
 )
 from ranktape.cli.resources import add_resource_options, workers_from
+
+if TYPE_CHECKING:
+    from ranktape.analysis.report import Report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,7 +48,6 @@ def run(options: argparse.Namespace) -> int:
     from ranktape.app.reporting import analyse, page_of
     from ranktape.model.compute.rules import load_rules
     from ranktape.render.progress import ShownProgress
-    from ranktape.render.report_text import write_report
 
     rules = load_rules(options.rules)
     with ShownProgress(sys.stderr) as progress:
@@ -62,5 +65,11 @@ def run(options: argparse.Namespace) -> int:
     if page:
         write_page(options.output, page, beside=options.inputs[0])
     else:
-        write_answer(options, report, write_report)
+        write_answer(options, report, _write_text)
     return 0
+
+
+def _write_text(report: "Report", out: TextIO) -> None:
+    from ranktape.render.report_text import write_report  # JSON is printed without Rich
+
+    write_report(report, out)

@@ -6,7 +6,8 @@ import pyarrow as pa
 from ranktape.arrays.intervals import NOTHING, Intervals
 from ranktape.model.compute.rules import Rules
 from ranktape.model.opening import with_steps
-from ranktape.model.operators.slices import RankProcess, operator_query
+from ranktape.model.operators.rank_processes import RankProcess
+from ranktape.model.operators.slices import operator_query
 from ranktape.model.operators.tables import attribute
 from ranktape.model.steps.finder import steps_ending_at
 from ranktape.model.steps.steps import Steps, read_steps

@@ -11,7 +11,7 @@ from ranktape.arrays.intervals import Intervals
 from ranktape.compat.dlprof.iterations import lay_iterations, with_iterations, with_key_op
 from ranktape.model.compute.rules import Rules
 from ranktape.model.operators import rates
-from ranktape.model.operators.slices import RankProcess, find_rank_processes
+from ranktape.model.operators.rank_processes import RankProcess, find_rank_processes
 from ranktape.model.operators.tables import attribute
 from ranktape.model.steps.sources import step_source
 from ranktape.model.steps.steps import Steps

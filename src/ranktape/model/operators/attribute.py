@@ -16,7 +16,7 @@ from ranktape.model.operators.link_kernels import KernelLinker, LinkedCalls
 from ranktape.model.operators.module_paths import SiteFinder
 from ranktape.model.operators.names import Role
 from ranktape.model.operators.nodes import Nodes
-from ranktape.model.operators.slices import RankProcess
+from ranktape.model.operators.rank_processes import RankProcess
 from ranktape.model.operators.step_numbers import steps_at
 from ranktape.model.operators.work import WorkNames, busy_and_idle
 from ranktape.model.steps.steps import Steps

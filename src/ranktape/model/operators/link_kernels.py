@@ -10,7 +10,7 @@ from ranktape.arrays.grouping import BoolArray, IntArray
 from ranktape.arrays.keys import at, find, first_by, key_of, sum_by
 from ranktape.model.operators.names import Role
 from ranktape.model.operators.nested_ranges import NestedRanges
-from ranktape.model.operators.slices import RankProcess
+from ranktape.model.operators.rank_processes import RankProcess
 from ranktape.model.operators.work import WorkNames
 from ranktape.util.times import NEVER
 

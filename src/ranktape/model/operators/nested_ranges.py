@@ -12,7 +12,7 @@ from ranktape.arrays.keys import at, distinct, find, key_of
 from ranktape.arrays.nesting import outer_first
 from ranktape.model.operators.names import RangeLabel, Role, is_of_mxnet, read_label
 from ranktape.model.operators.nodes import Nodes
-from ranktape.model.operators.slices import RankProcess
+from ranktape.model.operators.rank_processes import RankProcess
 from ranktape.util.times import NEVER
 
 _DEEPEST_PATH = 64

@@ -11,8 +11,7 @@ from ranktape.arrays.intervals import Intervals
 from ranktape.model.breakdown.job import JobBreakdown
 from ranktape.model.breakdown.step_matrix import StepMatrix
 from ranktape.model.compute.rules import Rules
-from ranktape.model.operators.slices import RankProcess, Window, find_rank_processes
-from ranktape.model.operators.tables import attribute
+from ranktape.model.operators.rank_processes import RankProcess, Window, find_rank_processes
 from ranktape.model.steps.steps import Steps
 from ranktape.store.pushdown import of_processes
 from ranktape.store.run import Made, Run
@@ -55,6 +54,8 @@ class Sample:
 
     @cached_property
     def _prefix(self) -> str:
+        from ranktape.model.operators.tables import attribute  # late: a second report needs none
+
         # A schema of its own keeps the tables from users' queries, and from other samples.
         schema, plan = f"sample_{self._key}", self._plan
         self._run.sql(f"create schema if not exists {schema}")

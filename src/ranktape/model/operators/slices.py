@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ranktape.model.operators.rank_processes import RankProcess, Window
 from ranktape.model.steps.steps import Steps
 from ranktape.store.pushdown import narrowed, of_processes, only_of
 from ranktape.store.run import Run
@@ -15,29 +16,12 @@ from ranktape.store.time_slices import LOAD_PER_BATCH, TimeSlice, batches_by_loa
 from ranktape.util.queries import load_query
 from ranktape.util.times import NEVER
 
-Window = tuple[int, int]
-
 _RANGES = "select process_id, start_ns, 1 as load from ranges"
 
 
 def operator_query(name: str, **fragments: object) -> str:
     work = load_query("model.operators", "work")
     return load_query("model.operators", name, work=work, never=NEVER, **fragments)
-
-
-@dataclass(frozen=True)
-class RankProcess:
-    process_id: int
-    rank: int | None
-    attempt: int
-    is_hooked: bool  # see `Capability.HOOKED`
-    has_operators: bool  # other than as NVTX ranges
-    ranges: int
-    work: int  # kernels, copies and graphs
-
-
-def find_rank_processes(run: Run, condition: str = "true") -> list[RankProcess]:
-    return [RankProcess(*row) for row in run.sql(operator_query("processes", condition=condition))]
 
 
 @dataclass(frozen=True)

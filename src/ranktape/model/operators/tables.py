@@ -11,7 +11,7 @@ from ranktape.arrays.columns import release_memory
 from ranktape.model.compute.rules import Rules, load_rules
 from ranktape.model.operators import slices
 from ranktape.model.operators.attribute import AttributionContext, OperatorAttributor
-from ranktape.model.operators.slices import RankProcess, Window
+from ranktape.model.operators.rank_processes import RankProcess, Window, find_rank_processes
 from ranktape.model.operators.work import WorkNames
 from ranktape.model.steps.steps import Steps, read_steps
 from ranktape.store.database import path_literal
@@ -25,7 +25,7 @@ _SOUGHT_BY = ["process_id", "step", "start_ns", "end_ns"]
 
 
 def add_operator_tables(run: Run) -> None:
-    attribute(run, slices.find_rank_processes(run), read_steps(run), load_rules())
+    attribute(run, find_rank_processes(run), read_steps(run), load_rules())
 
 
 def attribute(
