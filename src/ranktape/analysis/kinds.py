@@ -41,6 +41,7 @@ class FindingKind:
     gravity: int = 0  # 0 for a note. The gravest fault becomes the verdict.
     tone: Tone = Tone.PLAIN
     opens_at: OpensAt = OpensAt.SLOW_STEP
+    explains_stall: bool = False  # a note on normal work, for which a running job may stand still
 
     @property
     def is_fault(self) -> bool:

@@ -156,8 +156,9 @@ def _no_culprit(
     if matrix.is_opaque:
         return Verdict(
             UNKNOWN.name,
-            f"No rank's steps take clearly longer than the others'. {step} Waits inside TensorFlow "
-            "are not recorded, so where workers keep in step, a slow one looks like the rest.",
+            f"No rank's steps take clearly longer than the others'. {step} Waits inside "
+            f"{matrix.tracks[0].marked.capabilities.framework} are not recorded, so where workers "
+            "keep in step, a slow one looks like the rest.",
         )
     owners = {track.process_id for track in matrix.tracks}
     subject = counted(len(matrix.tracks), "rank" if len(owners) == len(matrix.tracks) else "GPU")

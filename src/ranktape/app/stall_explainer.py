@@ -11,7 +11,6 @@ from ranktape.runformat.part import END_FILE, Part, list_parts
 
 _TURN_S = 10
 _GPU_FLUSH_S = 35  # a stuck kernel's start is written only after 30 s with no launch
-_RIGHTLY_BUSY = ("checkpoint", "warm_up", "evaluation", "busy")
 
 
 def explain_stall(part_path: Path, run_name: str, still_s: float) -> Stall:
@@ -31,6 +30,7 @@ def explain_stall(part_path: Path, run_name: str, still_s: float) -> Stall:
 
 def _look(parts: list[Part], part_path: Path, run_name: str) -> Stall:
     from ranktape.analysis.failures import find_failures
+    from ranktape.analysis.kinds import kind_named
     from ranktape.importers.inputs import InputSet
     from ranktape.model.opening import with_model
     from ranktape.util.progress import Progress
@@ -45,7 +45,7 @@ def _look(parts: list[Part], part_path: Path, run_name: str) -> Stall:
         )
         findings = find_failures(run, attempt or 0)
     if not (fault := next((finding for finding in findings if finding.is_fault), None)):
-        is_busy = any(finding.kind in _RIGHTLY_BUSY for finding in findings)
+        is_busy = any(kind_named(finding.kind).explains_stall for finding in findings)
         return Stall.HEALTHY if is_busy else Stall.UNEXPLAINED
     details = fault.details
     if gpus and details["reason"] == "all_entered" and details["seconds"] < _GPU_FLUSH_S:

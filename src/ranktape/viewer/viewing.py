@@ -78,8 +78,8 @@ class Viewing:
     def report(self) -> Path:
         """The report's page, made by `ranktape report` in a process of its own.
 
-        A thread would not do. The first report of a large job takes minutes and gigabytes, which
-        this long-lived process would keep, and Ctrl-C could not stop it. The child stores its
+        A thread would not do. The first report of a large job can take a minute and a gigabyte,
+        which this process would keep, and Ctrl-C could not stop it. The child stores its
         summaries, so that work is not done again.
         """
         with self._reporting:

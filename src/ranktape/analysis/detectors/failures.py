@@ -11,7 +11,7 @@ KINDS = (
     FindingKind("failed", "Failed"),
     FindingKind("killed", "Killed"),
     FindingKind("idle", "Idle"),
-    FindingKind("busy", "Still at work"),
+    FindingKind("busy", "Still at work", explains_stall=True),
 )
 
 

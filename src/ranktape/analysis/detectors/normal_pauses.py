@@ -13,9 +13,9 @@ from ranktape.model.breakdown.tracks import PAUSES, Durations, TimeCategory
 from ranktape.util.wording import capitalised, counted, duration, named_ranks
 
 KINDS = (
-    FindingKind("warm_up", "Warm-up"),
-    FindingKind("checkpoint", "Checkpoint"),
-    FindingKind("evaluation", "Evaluation"),
+    FindingKind("warm_up", "Warm-up", explains_stall=True),
+    FindingKind("checkpoint", "Checkpoint", explains_stall=True),
+    FindingKind("evaluation", "Evaluation", explains_stall=True),
     FindingKind("long_step", "Long step"),
     FindingKind("idle_rank", "Idle rank"),
 )

@@ -62,12 +62,6 @@ _IDLE_GPU = Cause(
     "idle, for no reason that its host shows",
     "Check whether another process shares that GPU, and what its streams wait for.",
 )
-IN_OPAQUE_STEP = Cause(
-    "other",
-    "",
-    "Check its input pipeline, its CPU limit and its link to any parameter servers. "
-    "--python-sampling=true shows whether the time is in TensorFlow or in the script.",
-)
 
 
 def cause_of(excess: Excess, cells: Any, on_gpu: bool) -> Cause:
@@ -87,3 +81,13 @@ def cause_of(excess: Excess, cells: Any, on_gpu: bool) -> Cause:
     if is_spread or WORK[phase] == "other":
         return _SLOW_GPU
     return Cause(cause.name, f"in {cause.name} kernels", cause.advice, in_kernels=True)
+
+
+def opaque_cause(framework: str) -> Cause:
+    """The cause in a step that is one call of a framework's, with nothing recorded inside."""
+    return Cause(
+        "other",
+        "",
+        "Check its input pipeline, its CPU limit and its link to any parameter servers. "
+        f"--python-sampling=true shows whether the time is in {framework} or in the script.",
+    )

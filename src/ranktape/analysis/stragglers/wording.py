@@ -7,7 +7,7 @@ import numpy as np
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.stragglers import thresholds
 from ranktape.analysis.stragglers.candidates import Candidate
-from ranktape.analysis.stragglers.causes import IN_OPAQUE_STEP, cause_of
+from ranktape.analysis.stragglers.causes import cause_of, opaque_cause
 from ranktape.analysis.stragglers.evidence import Comparison, gather_evidence
 from ranktape.analysis.stragglers.peers import Peers
 from ranktape.model.breakdown.job import JobBreakdown
@@ -69,7 +69,10 @@ class ComparedJob:
 
 def describe(job: ComparedJob, candidate: Candidate, cost: Cost, is_healthy: np.ndarray) -> Finding:
     matrix, hits = job.matrix, candidate.hits
-    cause = IN_OPAQUE_STEP if matrix.is_opaque else cause_of(candidate.excess, hits, matrix.on_gpu)
+    if matrix.is_opaque:
+        cause = opaque_cause(matrix.tracks[0].marked.capabilities.framework)
+    else:
+        cause = cause_of(candidate.excess, hits, matrix.on_gpu)
     sizes = candidate.excess.total * hits
     worst = int(sizes.sum(axis=1).argmax())
     steps = np.flatnonzero(hits[worst])

@@ -106,7 +106,7 @@ def collecting_from(options: argparse.Namespace) -> CollectionOptions:
         overwrite=options.force_overwrite,
         stats=options.stats,
         # As in nsys, --stats also leaves the SQLite file.
-        exports=tuple(dict.fromkeys([*exports, *["sqlite"] * options.stats])),
+        exports=tuple(dict.fromkeys([*exports, *(["sqlite"] if options.stats else [])])),
         delay_s=0 if starts_later else options.delay,
         duration_s=options.duration,
         starts_later=starts_later,

@@ -31,10 +31,10 @@ class _Query:
 
     def __call__(self, profile: Profile) -> Sheet:
         times = ", ".join(
-            f"""sum(total_{it}_ns)::bigint as "Total {name} (ns)",
-                sum(total_{it}_ns) / sum(calls) as "Avg. {name} (ns)",
-                min(min_{it}_ns) as "Min {name} (ns)", max(max_{it}_ns) as "Max {name} (ns)" """
-            for name, it in _TIMES.items()
+            f"""sum(total_{time}_ns)::bigint as "Total {name} (ns)",
+                sum(total_{time}_ns) / sum(calls) as "Avg. {name} (ns)",
+                min(min_{time}_ns) as "Min {name} (ns)", max(max_{time}_ns) as "Max {name} (ns)" """
+            for name, time in _TIMES.items()
         )
         query = load_query("compat.dlprof", self.name, times=times)
         return sheet_of(self.title, profile.run.sql(query).to_arrow())

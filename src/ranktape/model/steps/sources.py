@@ -13,6 +13,7 @@ class StepSource:
     lacks_lead_in: bool = False  # the first step starts with its range, so it has no data loading
     is_on_gpu: bool = False  # a kernel marks each step
     marked_by: str = ""  # what the steps' `name` names, if it is worth showing
+    framework: str = ""  # whose call a step is, where it has no phases
     stands_in: str = ""  # what the steps are, where they are found for lack of an optimizer
 
 
@@ -29,6 +30,7 @@ STEP_SOURCES = {
             is_numbered=True,
             has_phases=False,
             marked_by="TensorFlow's",
+            framework="TensorFlow",
         ),
         StepSource("profiler", is_numbered=True),
         StepSource("range", lacks_lead_in=True, marked_by="the range"),

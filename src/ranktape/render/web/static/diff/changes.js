@@ -20,19 +20,23 @@ export const CHANGE_KEY = [
 
 /** @template {Change} Row @param {Column<Row>[]} leading @param {Row[]} rows */
 export function changeTable(leading, rows) {
-  const sizes = rows.flatMap((it) => [
-    Math.abs(it.change_ms),
-    it.noise_ms,
-    LEAST_SCALE * it.before_ms,
+  const sizes = rows.flatMap((change) => [
+    Math.abs(change.change_ms),
+    change.noise_ms,
+    LEAST_SCALE * change.before_ms,
   ]);
   const widest = Math.max(...sizes) || 1;
   /** @type {Column<Row>[]} */
   const columns = [
     ...leading,
-    numeric("A ms", (it) => it.before_ms),
-    numeric("B ms", (it) => it.after_ms),
-    numeric("Noise", (it) => it.noise_ms),
-    { title: "Change ms", value: (it) => it.change_ms, show: (it) => withBar(it, widest) },
+    numeric("A ms", (change) => change.before_ms),
+    numeric("B ms", (change) => change.after_ms),
+    numeric("Noise", (change) => change.noise_ms),
+    {
+      title: "Change ms",
+      value: (change) => change.change_ms,
+      show: (change) => withBar(change, widest),
+    },
   ];
   return new Table(columns).fill(rows);
 }

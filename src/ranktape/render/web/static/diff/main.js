@@ -48,7 +48,7 @@ function stepCurves() {
 
 /** @param {string} title @returns {Column<Change>} */
 function named(title) {
-  return { title, value: (it) => it.name, isText: true };
+  return { title, value: (row) => row.name, isText: true };
 }
 
 byId("step-curves").before(colourKey(sides));
@@ -56,7 +56,7 @@ addChart({ place: byId("step-curves"), figure: stepCurves }, 190);
 addBars(byId("phase-bars"), sides, PHASES);
 
 /** @type {Column<Phase>[]} */
-const phaseColumns = [named("Phase"), { title: "Ranks", value: (it) => it.ranks, isText: true }];
+const phaseColumns = [named("Phase"), { title: "Ranks", value: (row) => row.ranks, isText: true }];
 byId("phase-table").append(changeTable(phaseColumns, phases).element, colourKey(CHANGE_KEY));
 if (collectives.length) {
   byId("collective-table").append(changeTable([named("Collective")], collectives).element);
@@ -64,10 +64,10 @@ if (collectives.length) {
 if (names.length) {
   /** @type {Column<Name>[]} */
   const columns = [
-    { title: "Kind", value: (it) => it.kind, isText: true },
-    { ...named("Name"), show: (it) => shortName(it.name) },
-    numeric("A's calls", (it) => it.calls_before, count),
-    numeric("B's calls", (it) => it.calls_after, count),
+    { title: "Kind", value: (row) => row.kind, isText: true },
+    { ...named("Name"), show: (row) => shortName(row.name) },
+    numeric("A's calls", (row) => row.calls_before, count),
+    numeric("B's calls", (row) => row.calls_after, count),
   ];
   byId("name-table").append(searchable(changeTable(columns, names), names));
 }

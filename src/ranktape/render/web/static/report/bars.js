@@ -24,19 +24,21 @@ const LEAST_LABELLED = 0.05;
 
 /** @param {Kind[]} kinds @param {Owner[]} owners */
 export function present(kinds, owners) {
-  return kinds.filter((kind) => owners.some((it) => (it.parts[kind.key] ?? 0) >= 0.001));
+  return kinds.filter((kind) => owners.some((owner) => (owner.parts[kind.key] ?? 0) >= 0.001));
 }
 
 /** @param {HTMLElement} place @param {Owner[]} owners @param {Kind[]} allKinds */
 export function addBars(place, owners, allKinds) {
   const kinds = present(allKinds, owners);
   const rows = owners.map((_, row) => row);
-  const totals = owners.map((it) => kinds.reduce((sum, { key }) => sum + (it.parts[key] ?? 0), 0));
+  const totals = owners.map((owner) =>
+    kinds.reduce((sum, { key }) => sum + (owner.parts[key] ?? 0), 0),
+  );
   const longest = Math.max(...totals);
   const pitch = owners.length > 8 ? 22 : 30;
   /** @param {Kind} kind */
   const trace = (kind) => {
-    const times = owners.map((it) => it.parts[kind.key] ?? 0);
+    const times = owners.map((owner) => owner.parts[kind.key] ?? 0);
     return {
       type: "bar",
       orientation: "h",
@@ -51,7 +53,7 @@ export function addBars(place, owners, allKinds) {
       textfont: { color: labelColour(kind.colour), size: 11 },
       hoverinfo: "text",
       hovertext: owners.map(
-        (it, row) => `<b>${escaped(it.name)}</b><br>${kind.title}: ${figure(times[row])} ms`,
+        (owner, row) => `<b>${escaped(owner.name)}</b><br>${kind.title}: ${figure(times[row])} ms`,
       ),
     };
   };

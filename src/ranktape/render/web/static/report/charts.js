@@ -65,7 +65,7 @@ function themed(layout) {
 
 /** Plotly reads its text as HTML. @param {string} text */
 export function escaped(text) {
-  return text.replace(/[&<>]/g, (it) => `&#${it.charCodeAt(0)};`);
+  return text.replace(/[&<>]/g, (sign) => `&#${sign.charCodeAt(0)};`);
 }
 
 /** An axis's label. @param {{name: string, is_culprit: boolean}} owner */
@@ -76,7 +76,7 @@ export function marked({ name, is_culprit }) {
 
 /** Room for the longest label. @param {{name: string}[]} owners */
 export function leftMargin(owners) {
-  return Math.max(76, 28 + 7.5 * Math.max(...owners.map((it) => it.name.length)));
+  return Math.max(76, 28 + 7.5 * Math.max(...owners.map((owner) => owner.name.length)));
 }
 
 /** A theme's colour, partly clear. @param {string} name @param {number} opacity */

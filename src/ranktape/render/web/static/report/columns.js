@@ -80,7 +80,7 @@ export function fillMatching(table, rows, wanted) {
   const texts = table.columns.filter((column) => column.isText);
   return table.fill(
     rows.filter((row) =>
-      texts.some((it) => `${it.value(row) ?? ""}`.toLowerCase().includes(wanted)),
+      texts.some((column) => `${column.value(row) ?? ""}`.toLowerCase().includes(wanted)),
     ),
   );
 }

@@ -36,22 +36,22 @@ export function mountLateness(late, steps, isServed) {
   );
   mountSteps(steps, leftMargin(late.rows), 70);
 
-  /** @param {Latest} it */
-  const worstStep = (it) => {
-    const text = number(late.steps[it.step][0]);
-    return isServed ? element("a", { href: address(it.track, it.step) }, text) : text;
+  /** @param {Latest} latest */
+  const worstStep = (latest) => {
+    const text = number(late.steps[latest.step][0]);
+    return isServed ? element("a", { href: address(latest.track, latest.step) }, text) : text;
   };
   /** @type {Column<Latest>[]} */
   const columns = [
     {
       title: "Latest",
-      value: (it) => late.tracks[it.track].name,
-      show: (it) => ownerName({ ...late.tracks[it.track], ...it }),
+      value: (latest) => late.tracks[latest.track].name,
+      show: (latest) => ownerName({ ...late.tracks[latest.track], ...latest }),
       isText: true,
     },
-    numeric("Mean ms", (it) => it.mean_ms, signed),
-    numeric("Worst", (it) => it.worst_ms, signed),
-    { title: "In step", value: (it) => late.steps[it.step][0], show: worstStep },
+    numeric("Mean ms", (latest) => latest.mean_ms, signed),
+    numeric("Worst", (latest) => latest.worst_ms, signed),
+    { title: "In step", value: (latest) => late.steps[latest.step][0], show: worstStep },
   ];
   byId("latest").append(new Table(columns).fill(late.latest).element);
 }
@@ -115,10 +115,10 @@ function labelledRows(rows) {
   /** @type {number[]} */
   const chosen = [];
   for (const row of [
-    ...all.filter((it) => rows[it].is_culprit),
-    ...all.filter((it) => it % apart === 0),
+    ...all.filter((other) => rows[other].is_culprit),
+    ...all.filter((other) => other % apart === 0),
   ]) {
-    if (chosen.every((it) => Math.abs(it - row) >= 0.7 * apart)) chosen.push(row);
+    if (chosen.every((other) => Math.abs(other - row) >= 0.7 * apart)) chosen.push(row);
   }
   return chosen;
 }

@@ -19,7 +19,7 @@ function unitOf({ unit, least, greatest }) {
   if (unit !== "B" && unit !== "B/s") return [1, unit];
   const largest = Math.max(greatest, -least);
   const power = Math.max(
-    BINARY_UNITS.findLastIndex((_, it) => largest >= 1024 ** it),
+    BINARY_UNITS.findLastIndex((_, exponent) => largest >= 1024 ** exponent),
     0,
   );
   return [1024 ** power, BINARY_UNITS[power] + unit.slice(1)];
@@ -34,14 +34,14 @@ function chartOf(metric) {
   const trace = (line, values, color, width) => ({
     mode: values.length > 1 || width < 1 ? "lines" : "markers",
     x: line.bins.map((bin) => metric.start_s + bin * metric.width_s),
-    y: values.map((it) => it / size),
+    y: values.map((value) => value / size),
     line: { color, width },
     meta: [escaped(line.owner ?? "mean of all"), suffix],
     hovertemplate: "<b>%{meta[0]}</b><br>%{y} at %{x}<extra></extra>",
   });
   const edge = { hoverinfo: "skip", hovertemplate: null };
-  const others = lines.length < metric.owners ? [all] : lines.filter((it) => !it.is_culprit);
-  const culprits = lines.filter((it) => it.is_culprit);
+  const others = lines.length < metric.owners ? [all] : lines.filter((line) => !line.is_culprit);
+  const culprits = lines.filter((line) => line.is_culprit);
   const [calm, fault] = [tint("accent", others.length > 1 ? 0.65 : 1), colour("wait")];
   const band = [
     { ...trace(all, all.least, calm, 0), ...edge },
@@ -52,8 +52,8 @@ function chartOf(metric) {
       fillcolor: tint("forward", 0.22),
     },
   ];
-  const legend = culprits.slice(0, 1).map((it) => ({
-    text: `<b>▸ ${escaped(it.owner)}${culprits.length > 1 ? " and more" : ""}</b>`,
+  const legend = culprits.slice(0, 1).map((line) => ({
+    text: `<b>▸ ${escaped(line.owner)}${culprits.length > 1 ? " and more" : ""}</b>`,
     font: { color: colour("fault"), size: 10 },
     showarrow: false,
     xref: "paper",
@@ -65,8 +65,8 @@ function chartOf(metric) {
   return {
     data: [
       ...(metric.is_binned || lines.length < metric.owners ? band : []),
-      ...others.map((it) => trace(it, it.mean, calm, 1.2)),
-      ...culprits.map((it) => trace(it, it.mean, fault, 2)),
+      ...others.map((line) => trace(line, line.mean, calm, 1.2)),
+      ...culprits.map((line) => trace(line, line.mean, fault, 2)),
     ],
     layout: {
       margin: { l: 8, r: 10, t: 15, b: 20 },

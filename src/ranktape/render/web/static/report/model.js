@@ -27,12 +27,12 @@ export class ModelTable {
     this.#root = growTree(model);
     const name = {
       title: model.on_gpu ? "Module, operator, kernel" : "Module, operator",
-      value: (/** @type {Branch} */ it) => it.name,
-      show: (/** @type {Branch} */ it) => this.#label(it),
+      value: (/** @type {Branch} */ node) => node.name,
+      show: (/** @type {Branch} */ node) => this.#label(node),
       isText: true,
     };
     this.#table = new Table([name, ...figures(model, this.#root)], 1, MOST_ROWS);
-    this.#table.under = (it) => (this.#open.has(it) ? this.#childrenOf(it) : []);
+    this.#table.under = (node) => (this.#open.has(node) ? this.#childrenOf(node) : []);
     this.element = this.#table.element;
   }
 
@@ -46,30 +46,32 @@ export class ModelTable {
 
   /** @param {Branch} parent */
   #childrenOf(parent) {
-    return parent.children.filter((it) => this.#kept?.has(it) ?? true);
+    return parent.children.filter((node) => this.#kept?.has(node) ?? true);
   }
 
   #fill() {
     this.#table.fill(this.#childrenOf(this.#root));
   }
 
-  /** @param {Branch} it */
-  #toggle(it) {
-    if (!this.#open.delete(it)) this.#open.add(it);
+  /** @param {Branch} node */
+  #toggle(node) {
+    if (!this.#open.delete(node)) this.#open.add(node);
     this.#fill();
-    this.#toggles.get(it)?.focus({ preventScroll: true });
+    this.#toggles.get(node)?.focus({ preventScroll: true });
   }
 
-  /** @param {Branch} it */
-  #label(it) {
-    const state = { class: "name", "aria-expanded": `${this.#open.has(it)}` };
-    const name = it.children.length
-      ? button(it.name, () => this.#toggle(it), state)
-      : shortName(it.name);
-    this.#toggles.set(it, name);
+  /** @param {Branch} node */
+  #label(node) {
+    const state = { class: "name", "aria-expanded": `${this.#open.has(node)}` };
+    const name = node.children.length
+      ? button(node.name, () => this.#toggle(node), state)
+      : shortName(node.name);
+    this.#toggles.set(node, name);
     const times =
-      it.kind === "repeats" ? [element("span", { class: "muted" }, `× ${it.children.length}`)] : [];
-    const place = { class: `branch ${it.kind}`, style: `padding-left: ${INDENT * it.depth}px` };
+      node.kind === "repeats"
+        ? [element("span", { class: "muted" }, `× ${node.children.length}`)]
+        : [];
+    const place = { class: `branch ${node.kind}`, style: `padding-left: ${INDENT * node.depth}px` };
     return element("div", place, name, ...times);
   }
 }
@@ -82,35 +84,37 @@ function figures(model, root) {
   const ms = (ns) => ns / steps / 1e6;
   /** @type {Column<Branch>[]} */
   const optional = [
-    numeric("Forward", (it) =>
-      it.ns > it.backward_ns && root.backward_ns ? ms(it.ns - it.backward_ns) : null,
+    numeric("Forward", (node) =>
+      node.ns > node.backward_ns && root.backward_ns ? ms(node.ns - node.backward_ns) : null,
     ),
-    numeric("Backward", (it) => ms(it.backward_ns) || null),
-    numeric("CPU ms", (it) => (model.on_gpu && ms(it.cpu_ns)) || null),
+    numeric("Backward", (node) => ms(node.backward_ns) || null),
+    numeric("CPU ms", (node) => (model.on_gpu && ms(node.cpu_ns)) || null),
     numeric(
       "Tensor cores",
-      (it) => (it.tensor_ns ? Math.min(it.tensor_ns / it.ns, 1) : null),
+      (node) => (node.tensor_ns ? Math.min(node.tensor_ns / node.ns, 1) : null),
       percentage,
     ),
     model.on_gpu
-      ? numeric("TFLOP/s", (it) =>
-          it.flops && it.counted_ns ? it.flops / it.counted_ns / 1e3 : null,
+      ? numeric("TFLOP/s", (node) =>
+          node.flops && node.counted_ns ? node.flops / node.counted_ns / 1e3 : null,
         )
-      : numeric("GFLOP/s", (it) => (it.flops && it.counted_ns ? it.flops / it.counted_ns : null)),
+      : numeric("GFLOP/s", (node) =>
+          node.flops && node.counted_ns ? node.flops / node.counted_ns : null,
+        ),
   ];
   return [
-    numeric(model.on_gpu ? "GPU ms" : "CPU ms", (it) => ms(it.ns)),
+    numeric(model.on_gpu ? "GPU ms" : "CPU ms", (node) => ms(node.ns)),
     {
       title: "Share",
-      value: (it) => it.ns / whole,
-      show: (it) =>
+      value: (node) => node.ns / whole,
+      show: (node) =>
         withMeter(
-          percentage(it.ns / whole),
-          ["forward", (it.ns - it.backward_ns) / whole],
-          ["backward", it.backward_ns / whole],
+          percentage(node.ns / whole),
+          ["forward", (node.ns - node.backward_ns) / whole],
+          ["backward", node.backward_ns / whole],
         ),
     },
     ...optional.filter((column) => column.value(root) !== null),
-    numeric("Calls", (it) => it.calls / steps, count),
+    numeric("Calls", (node) => node.calls / steps, count),
   ];
 }

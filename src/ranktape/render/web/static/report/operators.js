@@ -31,7 +31,12 @@ export function mountOperators({ model, totals }) {
   if (model) {
     const tree = new ModelTable(model);
     const note = [...byId("model-note").children];
-    tabs.unshift({ title: "Model", note, table: tree.element, search: (it) => tree.search(it) });
+    tabs.unshift({
+      title: "Model",
+      note,
+      table: tree.element,
+      search: (text) => tree.search(text),
+    });
   }
   let [current, wanted] = [tabs[0], ""];
   const [note, body] = [element("div"), element("div", { class: "scrolls" })];
@@ -41,7 +46,7 @@ export function mountOperators({ model, totals }) {
     tab.search(wanted);
     note.replaceChildren(...tab.note);
     body.replaceChildren(tab.table);
-    for (const [place, it] of buttons.entries()) it.ariaPressed = `${tabs[place] === tab}`;
+    for (const [place, choice] of buttons.entries()) choice.ariaPressed = `${tabs[place] === tab}`;
   };
   const buttons = tabs.map((tab) => button(tab.title, () => show(tab)));
   const box = searchBox((text) => {
@@ -55,18 +60,23 @@ export function mountOperators({ model, totals }) {
 
 /** @param {Total[]} rows @param {string} noun @param {string} what @returns {Tab} */
 function totalsTab(rows, noun, what) {
-  const longest = Math.max(...rows.map((it) => it.total_ms)) || 1;
+  const longest = Math.max(...rows.map((total) => total.total_ms)) || 1;
   /** @type {Column<Total>[]} */
   const columns = [
-    { title: noun, value: (it) => it.name, show: (it) => shortName(it.name), isText: true },
+    {
+      title: noun,
+      value: (total) => total.name,
+      show: (total) => shortName(total.name),
+      isText: true,
+    },
     {
       title: "Total ms",
-      value: (it) => it.total_ms,
-      show: (it) => withMeter(figure(it.total_ms), ["backward", it.total_ms / longest]),
+      value: (total) => total.total_ms,
+      show: (total) => withMeter(figure(total.total_ms), ["backward", total.total_ms / longest]),
     },
-    numeric("Calls", (it) => it.calls, count),
-    numeric("Mean µs", (it) => it.mean_us),
-    numeric("Longest µs", (it) => it.max_us),
+    numeric("Calls", (total) => total.calls, count),
+    numeric("Mean µs", (total) => total.mean_us),
+    numeric("Longest µs", (total) => total.max_us),
   ];
   const table = new Table(columns, 1);
   const words = `The ${what} that take the most time, over all ranks and the whole recording.`;

@@ -27,28 +27,28 @@ const GPU_WORK = [
 ];
 
 /** @type {Column<Owner>} */
-const OWNER = { title: "Rank", value: (it) => it.name, show: ownerName, isText: true };
+const OWNER = { title: "Rank", value: (rank) => rank.name, show: ownerName, isText: true };
 
 /** @param {Kind[]} kinds @param {Owner[]} rows @returns {Column<Owner>[]} */
 function partColumns(kinds, rows) {
-  return present(kinds, rows).map(({ key, title }) => numeric(title, (it) => it.parts[key]));
+  return present(kinds, rows).map(({ key, title }) => numeric(title, (rank) => rank.parts[key]));
 }
 
 /** @param {Contents["ranks"]} ranks */
 export function mountRanks({ rows, bars }) {
   addBars(
     byId("phase-bars"),
-    bars.map((it) => rows[it]),
+    bars.map((place) => rows[place]),
     PHASES,
   );
   /** @type {Column<Rank>[]} */
   const columns = [
     OWNER,
-    { title: "Host", value: (it) => it.host, isText: true },
-    { title: "State", value: (it) => it.state, isText: true },
-    numeric("Steps", (it) => it.steps, count),
-    numeric("Entered last", (it) => it.entered_last, count),
-    numeric("Step ms", (it) => it.step_ms),
+    { title: "Host", value: (rank) => rank.host, isText: true },
+    { title: "State", value: (rank) => rank.state, isText: true },
+    numeric("Steps", (rank) => rank.steps, count),
+    numeric("Entered last", (rank) => rank.entered_last, count),
+    numeric("Step ms", (rank) => rank.step_ms),
     ...partColumns(PHASES, rows),
   ];
   byId("rank-table").append(searchable(new Table(columns, 0), rows));
@@ -56,46 +56,51 @@ export function mountRanks({ rows, bars }) {
 
 /** @param {Contents["gpus"]} gpus */
 export function mountGpus({ rows, bars }) {
-  const isShared = new Set(rows.map((it) => it.name)).size < rows.length;
-  const named = rows.map((it) => (isShared ? { ...it, name: `${it.name}, GPU ${it.device}` } : it));
+  const isShared = new Set(rows.map((gpu) => gpu.name)).size < rows.length;
+  const named = rows.map((gpu) =>
+    isShared ? { ...gpu, name: `${gpu.name}, GPU ${gpu.device}` } : gpu,
+  );
   addBars(
     byId("gpu-bars"),
-    bars.map((it) => named[it]),
+    bars.map((place) => named[place]),
     GPU_WORK,
   );
   /** @type {Column<Gpu>[]} */
   const columns = [
     OWNER,
-    numeric("GPU", (it) => it.device, count),
-    numeric("Total ms", (it) => it.span_ms),
+    numeric("GPU", (gpu) => gpu.device, count),
+    numeric("Total ms", (gpu) => gpu.span_ms),
     ...partColumns(GPU_WORK, rows),
-    numeric("Peak GiB", (it) => it.peak_memory_bytes && it.peak_memory_bytes / 2 ** 30),
+    numeric("Peak GiB", (gpu) => gpu.peak_memory_bytes && gpu.peak_memory_bytes / 2 ** 30),
   ];
   byId("gpu-table").append(searchable(new Table(columns, 0), rows));
 }
 
 /** @param {Collective[]} rows */
 export function mountCollectives(rows) {
-  const longest = Math.max(...rows.map((it) => it.mean_ms)) || 1;
-  /** @param {Collective} it */
-  const split = (it) =>
+  const longest = Math.max(...rows.map((collective) => collective.mean_ms)) || 1;
+  /** @param {Collective} collective */
+  const split = (collective) =>
     withMeter(
-      figure(it.mean_ms),
-      ["wait", (it.wait_ms ?? 0) / longest],
-      ["transfer", (it.transfer_ms ?? 0) / longest],
-      ["muted", it.wait_ms === null ? it.mean_ms / longest : 0],
+      figure(collective.mean_ms),
+      ["wait", (collective.wait_ms ?? 0) / longest],
+      ["transfer", (collective.transfer_ms ?? 0) / longest],
+      ["muted", collective.wait_ms === null ? collective.mean_ms / longest : 0],
     );
   /** @type {Column<Collective>[]} */
   const columns = [
-    { title: "Collective", value: (it) => it.name, isText: true },
-    numeric("Ranks", (it) => it.group_size, count),
-    numeric("Calls", (it) => it.calls, count),
-    numeric("MB", (it) => it.mean_bytes && it.mean_bytes / 1e6),
-    numeric("Bus GB/s", (it) => it.bus_gb_per_s),
-    numeric("Wait ms", (it) => it.wait_ms),
-    numeric("Transfer ms", (it) => it.transfer_ms),
-    { title: "Total ms", value: (it) => it.mean_ms, show: split },
+    { title: "Collective", value: (collective) => collective.name, isText: true },
+    numeric("Ranks", (collective) => collective.group_size, count),
+    numeric("Calls", (collective) => collective.calls, count),
+    numeric("MB", (collective) => collective.mean_bytes && collective.mean_bytes / 1e6),
+    numeric("Bus GB/s", (collective) => collective.bus_gb_per_s),
+    numeric("Wait ms", (collective) => collective.wait_ms),
+    numeric("Transfer ms", (collective) => collective.transfer_ms),
+    { title: "Total ms", value: (collective) => collective.mean_ms, show: split },
   ];
-  const kinds = PHASES.slice(-3, rows.some((it) => it.wait_ms === null) ? undefined : -1);
+  const kinds = PHASES.slice(
+    -3,
+    rows.some((collective) => collective.wait_ms === null) ? undefined : -1,
+  );
   byId("collective-table").append(new Table(columns).fill(rows).element, colourKey(kinds));
 }

@@ -21,7 +21,7 @@ const SUMMED = /** @type {const} */ ([
 
 /** @param {Branch["kind"]} kind @param {string} name @param {Partial<Sums>} sums @returns {Branch} */
 function branch(kind, name, sums = {}) {
-  const own = /** @type {Sums} */ (Object.fromEntries(SUMMED.map((it) => [it, sums[it] ?? 0])));
+  const own = /** @type {Sums} */ (Object.fromEntries(SUMMED.map((key) => [key, sums[key] ?? 0])));
   return { ...own, kind, name, depth: 0, children: [] };
 }
 
@@ -30,10 +30,10 @@ export function growTree(model) {
   const root = branch("module", "");
   /** @type {Map<string, Branch>} */
   const modules = new Map();
-  const operators = model.operators.map((it) => {
+  const operators = model.operators.map((row) => {
     const line = [root];
     let path = "";
-    for (const name of it.path.split("/").filter(Boolean)) {
+    for (const name of row.path.split("/").filter(Boolean)) {
       path += `/${name}`;
       let module = modules.get(path);
       if (!module) {
@@ -43,14 +43,14 @@ export function growTree(model) {
       }
       line.push(module);
     }
-    for (const module of line) for (const key of SUMMED) module[key] += it[key];
-    const operator = branch(it.is_unlinked ? "kernel" : "operator", it.name, it);
+    for (const module of line) for (const key of SUMMED) module[key] += row[key];
+    const operator = branch(row.is_unlinked ? "kernel" : "operator", row.name, row);
     line[line.length - 1].children.push(operator);
     return operator;
   });
-  for (const it of model.kernels) {
-    const parent = operators[it.operator];
-    if (parent.kind === "operator") parent.children.push(branch("kernel", it.name, it));
+  for (const kernel of model.kernels) {
+    const parent = operators[kernel.operator];
+    if (parent.kind === "operator") parent.children.push(branch("kernel", kernel.name, kernel));
   }
   for (const module of [root, ...modules.values()]) gatherRepeats(module);
   for (const child of root.children) settle(child, 0);
@@ -61,27 +61,27 @@ export function growTree(model) {
 function gatherRepeats(module) {
   /** @type {Map<string, Branch[]>} */
   const alike = new Map();
-  for (const it of module.children.filter((child) => child.kind !== "module")) {
-    const stem = it.name.replace(/\[\d+\+?\]$/, "");
-    alike.set(stem, [...(alike.get(stem) ?? []), it]);
+  for (const node of module.children.filter((child) => child.kind !== "module")) {
+    const stem = node.name.replace(/\[\d+\+?\]$/, "");
+    alike.set(stem, [...(alike.get(stem) ?? []), node]);
   }
   const gathered = [...alike].map(([stem, children]) => {
     if (children.length === 1) return children[0];
     const repeats = { ...branch("repeats", stem), children };
-    for (const it of children) for (const key of SUMMED) repeats[key] += it[key];
+    for (const node of children) for (const key of SUMMED) repeats[key] += node[key];
     return repeats;
   });
-  module.children = [...module.children.filter((it) => it.kind === "module"), ...gathered];
+  module.children = [...module.children.filter((node) => node.kind === "module"), ...gathered];
 }
 
-/** A module that holds only one other shares its row. @param {Branch} it @param {number} depth */
-function settle(it, depth) {
-  while (it.children.length === 1 && it.children[0].kind === "module") {
-    it.name += `/${it.children[0].name}`;
-    it.children = it.children[0].children;
+/** A module that holds only one other shares its row. @param {Branch} node @param {number} depth */
+function settle(node, depth) {
+  while (node.children.length === 1 && node.children[0].kind === "module") {
+    node.name += `/${node.children[0].name}`;
+    node.children = node.children[0].children;
   }
-  it.depth = depth;
-  for (const child of it.children) settle(child, depth + 1);
+  node.depth = depth;
+  for (const child of node.children) settle(child, depth + 1);
 }
 
 /** The branches to open at first: the longest, while there is room. @param {Branch} root @param {number} rows */
@@ -89,15 +89,15 @@ export function longestBranches(root, rows) {
   /** @type {Set<Branch>} */
   const open = new Set();
   /** @param {Branch[]} all */
-  const large = (all) => all.filter((it) => it.ns > LEAST_OPENED * root.ns);
+  const large = (all) => all.filter((node) => node.ns > LEAST_OPENED * root.ns);
   const shown = [...root.children];
   for (;;) {
-    const closed = large(shown).filter((it) => it.children.length && !open.has(it));
+    const closed = large(shown).filter((node) => node.children.length && !open.has(node));
     const [longest] = closed.toSorted((a, b) => b.ns - a.ns);
     if (!longest) return open;
     // The short rows at the top level come last, so they take nobody's room.
-    const taken = shown.filter((it) => it.depth > 0).length + large(root.children).length;
-    const hidesOthers = large(shown).some((it) => it !== longest && !open.has(it));
+    const taken = shown.filter((node) => node.depth > 0).length + large(root.children).length;
+    const hidesOthers = large(shown).some((node) => node !== longest && !open.has(node));
     if (hidesOthers && taken + longest.children.length > rows) return open;
     open.add(longest);
     shown.push(...longest.children);
@@ -111,12 +111,12 @@ export function longestBranches(root, rows) {
 export function findBranches(root, wanted) {
   /** @type {{kept: Set<Branch>, open: Set<Branch>}} */
   const found = { kept: new Set(), open: new Set() };
-  /** @param {Branch} it @param {boolean} isInMatch @returns {boolean} */
-  const visit = (it, isInMatch) => {
-    const matches = it.name.toLowerCase().includes(wanted);
-    const leads = it.children.filter((child) => visit(child, isInMatch || matches)).length > 0;
-    if (leads && !matches) found.open.add(it);
-    if (leads || matches || isInMatch) found.kept.add(it);
+  /** @param {Branch} node @param {boolean} isInMatch @returns {boolean} */
+  const visit = (node, isInMatch) => {
+    const matches = node.name.toLowerCase().includes(wanted);
+    const leads = node.children.filter((child) => visit(child, isInMatch || matches)).length > 0;
+    if (leads && !matches) found.open.add(node);
+    if (leads || matches || isInMatch) found.kept.add(node);
     return leads || matches;
   };
   for (const child of root.children) visit(child, false);

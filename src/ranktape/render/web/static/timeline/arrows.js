@@ -47,7 +47,7 @@ export function arrowsFor(picture, bands, view, selected) {
       ),
     );
     const launch = launches[0];
-    return launch ? work.slice(0, MOST_ARROWS).map((it) => [point(launch), point(it)]) : [];
+    return launch ? work.slice(0, MOST_ARROWS).map((other) => [point(launch), point(other)]) : [];
   }
 
   const isWide = (/** @type {number} */ row) =>
@@ -63,11 +63,14 @@ export function arrowsFor(picture, bands, view, selected) {
     const last = members.find(({ row }) => picture.category(row) === "last");
     if (!last) return [];
     const waiting = members.filter(({ row }) => isWait(row));
-    const nearness = (/** @type {Drawn} */ it) => Math.abs(it.band.top - last.band.top);
+    const nearness = (/** @type {Drawn} */ other) => Math.abs(other.band.top - last.band.top);
     waiting.sort((a, b) => nearness(a) - nearness(b));
     return waiting
       .slice(0, selected ? MOST_ARROWS : MOST_ARROWS / 3)
-      .map((it) => /** @type {[Point, Point]} */ ([point(last), point(it, picture.end(it.row))]));
+      .map(
+        (other) =>
+          /** @type {[Point, Point]} */ ([point(last), point(other, picture.end(other.row))]),
+      );
   });
 }
 

@@ -19,7 +19,7 @@ export function mountExcerpts(container, { places }) {
 
   /** @param {string} id */
   function show(id) {
-    const place = places.find((it) => it.id === id) ?? places[0];
+    const place = places.find((excerpt) => excerpt.id === id) ?? places[0];
     const widget = widgets.get(place.id) ?? widgetFor(place);
     widgets.set(place.id, widget);
     for (const [index, tab] of tabs.entries()) tab.ariaPressed = `${places[index] === place}`;

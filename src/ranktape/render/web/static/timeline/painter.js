@@ -76,8 +76,8 @@ export class Painter {
     this.context.fillStyle = this.palette.text;
     this.context.globalAlpha = 0.55;
     for (const row of this.picture.rowsOf(band.track)) {
-      const [start, end] = [this.picture.starts[row], this.picture.end(row)].map((it) =>
-        this.view.x(it),
+      const [start, end] = [this.picture.starts[row], this.picture.end(row)].map((time) =>
+        this.view.x(time),
       );
       if (end - start < 12) continue;
       for (const x of [start, end]) this.context.fillRect(Math.round(x), band.top, 1, band.height);

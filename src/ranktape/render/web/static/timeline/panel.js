@@ -33,12 +33,12 @@ export class Panel {
       const list = element("dl");
       if (name && name !== event.name) list.append(...pair("full name", name));
       list.append(...Object.entries(all).flatMap(([key, value]) => pair(key, value)));
-      const links = related.map((it) =>
+      const links = related.map((other) =>
         element(
           "li",
           {},
-          element("span", { class: "muted" }, `${it.relation} `),
-          button(it.name, () => this.go(it)),
+          element("span", { class: "muted" }, `${other.relation} `),
+          button(other.name, () => this.go(other)),
         ),
       );
       return [element("div", { class: "tl-details" }, list, element("ul", {}, ...links))];
@@ -67,7 +67,10 @@ export class Panel {
           }),
         frames?.length && table("frame", frames, { own: number, samples: number }),
       ];
-      return [element("p", { class: "muted" }, said), ...tables.filter((it) => it instanceof Node)];
+      return [
+        element("p", { class: "muted" }, said),
+        ...tables.filter((part) => part instanceof Node),
+      ];
     });
   }
 

@@ -18,12 +18,15 @@ export function hit({ loader, lines, view }, x, y) {
     const [first, last] = [view.time(x - slack), view.time(x + slack)];
     for (const band of bands.toReversed()) {
       const row = picture
-        .rowsOf(band.track, (it) => picture.starts[it] <= last && picture.end(it) >= first)
-        .findLast((it) => {
-          const [top, height] = subtrackOf(band, picture.depth(it));
+        .rowsOf(
+          band.track,
+          (candidate) => picture.starts[candidate] <= last && picture.end(candidate) >= first,
+        )
+        .findLast((candidate) => {
+          const [top, height] = subtrackOf(band, picture.depth(candidate));
           return (
             band.track.group === "metric" ||
-            (y >= top && y < top + height && isDrawn(picture, band, it))
+            (y >= top && y < top + height && isDrawn(picture, band, candidate))
           );
         });
       if (row !== undefined) return { band, row };

@@ -79,7 +79,7 @@ export class Picture {
       Math.abs(this.end(row) - event.end) + Number(!event.name.startsWith(this.name(row))) / 2;
     const rows = track ? this.rowsOf(track, (row) => this.starts[row] === event.start) : [];
     const [row] = rows
-      .filter((it) => this.counts[it] < 2)
+      .filter((other) => this.counts[other] < 2)
       .sort((a, b) => distance(a) - distance(b));
     return track && row !== undefined ? { track, row } : null;
   }

@@ -11,7 +11,7 @@ const OVERVIEW = 4;
 export function ticksOf(view) {
   const least = Math.max((LEAST_GAP * view.length) / view.width, 1);
   const power = 10 ** Math.floor(Math.log10(least));
-  const gap = power * ([1, 2, 5].find((it) => it * power >= least) ?? 10);
+  const gap = power * ([1, 2, 5].find((factor) => factor * power >= least) ?? 10);
   const times = [];
   for (let time = Math.ceil(view.start / gap) * gap; time <= view.end; time += gap)
     times.push(time);

@@ -26,7 +26,8 @@ export async function showVerdict(widget, isUntouched) {
     );
     /** @type {Verdict} */
     const { verdict, findings, advice, places, links } = await unpack("verdict", page);
-    const placeOf = (/** @type {string | undefined} */ id) => places.find((it) => it.id === id);
+    const placeOf = (/** @type {string | undefined} */ id) =>
+      places.find((place) => place.id === id);
     /** @param {string} summary @param {string} style @param {Place} [place] */
     const line = (summary, style, place) => {
       const link = place ? [" ", button("Show", () => widget.show(place))] : [];
@@ -39,7 +40,7 @@ export async function showVerdict(widget, isUntouched) {
       said.push(line(verdict.summary, "calm"));
       if (advice.length) said.push(line(advice[0].summary, "", placeOf(links.advice?.[0])));
     }
-    const steps = places.map((it) => button(it.title, () => widget.show(it)));
+    const steps = places.map((place) => button(place.title, () => widget.show(place)));
     section.replaceChildren(
       element("div", {}, ...said),
       element("nav", { "aria-label": "Places" }, ...steps),

@@ -105,7 +105,8 @@ export class Widget extends EventTarget {
 
   /** Says whether the job has it. @param {number} rank */
   showRank(rank) {
-    const isOwn = (/** @type {Line} */ it) => it.kind === "process" && it.process.rank === rank;
+    const isOwn = (/** @type {Line} */ line) =>
+      line.kind === "process" && line.process.rank === rank;
     this.#scrollTo = isOwn;
     this.redraw();
     return this.lines.some(isOwn);
@@ -154,8 +155,9 @@ export class Widget extends EventTarget {
   goTo(event) {
     const { processes } = this.outline;
     const owner = processes.find(({ id }) => id === event.process);
-    const isOwn = (/** @type {typeof processes[0]} */ it) =>
-      it === owner || (it.role === "main" && it.rank !== null && it.rank === owner?.rank);
+    const isOwn = (/** @type {typeof processes[0]} */ other) =>
+      other === owner ||
+      (other.role === "main" && other.rank !== null && other.rank === owner?.rank);
     for (const { id } of processes.filter(isOwn)) this.open.add(id);
     this.open.add(idOf(event.process, event.track));
     this.arrange();
@@ -264,7 +266,7 @@ export class Widget extends EventTarget {
     const owner = this.selected?.process;
     const line =
       this.#scrollTo &&
-      (this.lines.find(this.#scrollTo) ?? this.lines.find((it) => it.process.id === owner));
+      (this.lines.find(this.#scrollTo) ?? this.lines.find((other) => other.process.id === owner));
     if (!line) return;
     const found = this.drawnSelection();
     const isInLine = found && line.bands.includes(found.band);
