@@ -19,7 +19,8 @@ from simulation.stored import rank_process
 from ranktape.arrays.grouping import IntArray
 from ranktape.store import schema
 from ranktape.store.arrow_types import NAME
-from ranktape.store.segments import SegmentWriter, Source
+from ranktape.store.segment_writer import SegmentWriter
+from ranktape.store.segments import Source
 from ranktape.util.kernel_names import short_name
 
 Row = dict[str, Any]

@@ -13,7 +13,8 @@ from ranktape.importers.tape.events import ROW_SCHEMA, STORED_COLUMNS
 from ranktape.importers.tape.loop_ranges import loop_ranges_of, step_sources
 from ranktape.store import schema
 from ranktape.store.process import Recorded
-from ranktape.store.segments import SegmentWriter, Source
+from ranktape.store.segment_writer import SegmentWriter
+from ranktape.store.segments import Source
 
 _ROWS_PER_GROUP = 1 << 17
 

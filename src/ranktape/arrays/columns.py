@@ -1,5 +1,6 @@
 """What the readers of every format do to columns."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -21,10 +22,16 @@ def for_each_distinct(column: pa.Array, change: Callable[[str], str | None]) -> 
     return changed.dictionary_encode().take(encoded.indices)
 
 
+@functools.lru_cache(maxsize=4)
+def nulls(length: int, type_: pa.DataType) -> pa.Array:
+    """A column of nulls. Most of a batch's columns are such, and share one."""
+    return pa.nulls(length, type_)
+
+
 def spread(values: pa.Array, rows: NDArray[np.intp], length: int) -> pa.Array:
     """A column that is null except in `rows`."""
     if not len(rows):
-        return pa.nulls(length, values.type)
+        return nulls(length, values.type)
     indexes = np.full(length, -1, np.int32)
     indexes[rows] = np.arange(len(rows), dtype=np.int32)
     return values.take(pa.array(indexes, mask=indexes < 0))
@@ -50,3 +57,13 @@ def split_by_process(rows: pa.Table) -> dict[int, pa.Table]:
 def release_memory() -> None:
     """Arrow keeps what it has freed, which NumPy and DuckDB cannot then use."""
     pa.default_memory_pool().release_unused()
+
+
+def filter_sparse(rows: pa.Table, is_kept: NDArray[np.bool_]) -> pa.Table:
+    """Like `filter`, but quick where most columns hold only nulls."""
+    mask, count = pa.array(is_kept), int(is_kept.sum())
+    columns = [
+        column[:count] if column.null_count == len(column) else column.filter(mask)
+        for column in rows.columns
+    ]
+    return pa.table(columns, schema=rows.schema)

@@ -8,16 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ranktape.diagnostics import Diagnostic
-from ranktape.importers.tape.convert import TapeVanished, convert_tapes
-from ranktape.importers.tape.facts import stop_diagnostic
-from ranktape.importers.tape.files import TapeFile, find_tapes
-from ranktape.importers.tape.partial_segments import PartialSegments
+from ranktape.importers.tape.files import TapeFile, TapeVanished, find_tapes, stop_diagnostic
 from ranktape.jobs.contents import PartContents, read_contents
 from ranktape.parallel import OutOfReach, Workers
-from ranktape.runformat.part import Part
+from ranktape.runformat.part import PARTIAL_SEGMENTS_FOLDER, Part
 from ranktape.runformat.tape_format import FAILED_SUFFIX
 from ranktape.store.cache import cache_folder
-from ranktape.store.segments import Segment, SegmentWriter, list_segments
+from ranktape.store.segments import Segment, list_segments
 from ranktape.util.errors import RanktapeError
 from ranktape.util.progress import Progress
 
@@ -122,7 +119,10 @@ def load_part(part: Part, scratch: Path, progress: Progress, *, live: bool = Tru
     notes = [Diagnostic("part_damaged", reason) for reason in unreadable] + _failed_tapes(part)
     contents = read_contents(part, segments + (live_segments or []), notes, own_scratch)
     _delete_converted(tapes, listed[part.path / "tables"][0], contents)
-    PartialSegments(part).keep_only(_outstanding(tapes, segments))
+    if os.path.isdir(part.path / PARTIAL_SEGMENTS_FOLDER):
+        from ranktape.importers.tape.partial_segments import PartialSegments
+
+        PartialSegments(part).keep_only(_outstanding(tapes, segments))
     return contents
 
 
@@ -150,6 +150,11 @@ def _outstanding(tapes: list[TapeFile], segments: list[Segment]) -> list[TapeFil
 def _convert(
     part: Part, tapes: list[TapeFile], folder: Path, number: int, progress: Progress
 ) -> None:
+    # Imported late: a part that is converted opens without NumPy and Arrow.
+    from ranktape.importers.tape.convert import convert_tapes
+    from ranktape.importers.tape.partial_segments import PartialSegments
+    from ranktape.store.segment_writer import SegmentWriter
+
     with contextlib.closing(SegmentWriter(folder)) as writer:
         sources, processes = convert_tapes(tapes, writer, progress, PartialSegments(part))
         writer.commit(number, sources, processes)
@@ -176,7 +181,7 @@ def _delete_converted(
     """Only this node can be sure that a tape's writer is dead."""
     here = socket.gethostname()
     recorded = [process.recorded for process in contents.processes + contents.samplers]
-    local = {each.process_id for each in recorded if each.host == here}
+    local = {facts.process_id for facts in recorded if facts.host == here}
     safe = {
         name
         for segment in segments

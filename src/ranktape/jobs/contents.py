@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import pyarrow as pa
-
 from ranktape.diagnostics import Diagnostic
 from ranktape.jobs.pods import add_container_ends
 from ranktape.jobs.ranks import ancestors, assign_ranks
@@ -16,12 +14,10 @@ from ranktape.runformat.part import DROPPED_FILE, GPU_METRICS, Part, PartEnd, Pa
 from ranktape.store.layout import TableFile
 from ranktape.store.process import Process, Recorded
 from ranktape.store.range_totals import LANDMARKS, TALLIES
-from ranktape.store.salvage import salvage
-from ranktape.store.segments import Segment, columns_of
-from ranktape.store.staging import StagingDir
+from ranktape.store.segments import Segment
 
 _MAX_NAMES = 20
-_UNREADABLE = (OSError, pa.ArrowException, ValueError, TypeError, KeyError)
+_UNREADABLE = (OSError, ValueError, TypeError, KeyError)
 
 
 @dataclass
@@ -102,6 +98,11 @@ def _add_segment(
 
 def _salvaged(file: Path, scratch: Path) -> tuple[Path | None, Diagnostic]:
     """Tallies and landmarks are left out whole, so that queries read the ranges."""
+    # Imported late: a sound part opens without Arrow.
+    from ranktape.store.salvage import salvage
+    from ranktape.store.segment_schemas import columns_of
+    from ranktape.store.staging import StagingDir
+
     columns = columns_of(file.stem)
     if columns is not None and not file.name.startswith((TALLIES.name, LANDMARKS.name)):
         with contextlib.suppress(OSError), contextlib.closing(StagingDir(scratch)) as draft:

@@ -11,6 +11,7 @@ from ranktape.store.schema import MODEL_TABLES, PROCESSES, Table
 from ranktape.util.errors import RanktapeError
 
 MANIFEST = "manifest.json"
+PROCESSES_FILE = "recorded_processes"  # the stem of a segment's table of `Recorded`
 DRAFT_PREFIX = ".draft-"
 
 _FOOTER_BYTES = 16 << 10

@@ -4,7 +4,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import duckdb
 import pyarrow as pa
@@ -29,9 +29,14 @@ class _Statistics(NamedTuple):
     most: str | None
 
 
-def read_checked(file: Path) -> pa.Table:
-    with file.open("rb") as content:
-        return pq.ParquetFile(content, page_checksum_verification=True).read(use_threads=False)
+def read_checked(file: Path) -> list[dict[str, Any]]:
+    """A small table's rows. Raises OSError or ValueError."""
+    try:
+        with file.open("rb") as content:
+            source = pq.ParquetFile(content, page_checksum_verification=True)
+            return list(source.read(use_threads=False).to_pylist())
+    except pa.ArrowException as error:
+        raise ValueError(str(error)) from None
 
 
 def is_consistent(file: Path, columns: pa.Schema) -> bool:

@@ -14,6 +14,7 @@ from ranktape.util.queries import Row
 
 _MAX_ROWS = 90_000  # in all the places; about 3 MB
 _MAX_EVENTS = 1_000_000  # that are read for one
+_EVENTS_IF_SHORTENED = 100_000  # more could only be drawn merged, and the rest is cut off anyway
 _MAX_NAMES = 50_000  # each costs far more than an event
 _MAX_RANKS = 1024
 _MAX_IN_FULL = 8
@@ -72,9 +73,10 @@ def _excerpt(run: Run, window: ExcerptWindow, attempt: int, max_rows: int) -> Ro
 
 
 def _share_that_fits(timeline: Timeline) -> float:
-    share = _MAX_EVENTS / max([1, *timeline.sizes.values()])
-    if share < 1 or sum(timeline.sizes.values()) <= _MAX_NAMES:
-        return share
+    if (events := max(timeline.sizes.values(), default=0)) > _MAX_EVENTS:
+        return _EVENTS_IF_SHORTENED / events
+    if sum(timeline.sizes.values()) <= _MAX_NAMES:
+        return 1
     return _MAX_NAMES / max(timeline.count_names(), 1)
 
 

@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ranktape.arrays.columns import replace_column
+from ranktape.arrays.columns import filter_sparse, replace_column
 from ranktape.importers.tape.chunks import Chunk, ChunkIndex
 from ranktape.importers.tape.coverage import covered_intervals, last_lost_sequence, stale_sequences
 from ranktape.importers.tape.deferred import split_deferred
 from ranktape.importers.tape.events import ROW_SCHEMA, STORED_COLUMNS, Batch
 from ranktape.importers.tape.facts import Tape, read_facts
-from ranktape.importers.tape.files import TapeFile
+from ranktape.importers.tape.files import TapeFile, TapeVanished
 from ranktape.importers.tape.gpu_work import gpu_tables
 from ranktape.importers.tape.joins import complete_deferred, joining
 from ranktape.importers.tape.keeping import keep_newest
@@ -28,16 +28,14 @@ from ranktape.importers.tape.stacks import stack_tables
 from ranktape.runformat.tape_format import Role
 from ranktape.store import schema
 from ranktape.store.process import Recorded
-from ranktape.store.segments import Source, TableWriter
+from ranktape.store.segment_writer import TableWriter
+from ranktape.store.segments import Source
 from ranktape.util.progress import Progress
 
 BYTES_PER_BATCH = 4 << 20
+_KEPT_BLOCK_BYTES = 7 * BYTES_PER_BATCH  # glibc adapts to blocks of under 32 MiB
 _KERNEL_GRACE_NS = 10**8
 _JOINED_ROWS_PER_GROUP = 1 << 16
-
-
-class TapeVanished(Exception):
-    """Another reader, or the copier, moved a tape after it was listed."""
 
 
 def convert_tapes(
@@ -46,6 +44,9 @@ def convert_tapes(
     progress: Progress,
     partial_segments: PartialSegments | None = None,
 ) -> tuple[dict[str, Source], list[Recorded]]:
+    # Once a block this large has been freed, glibc keeps each batch's arrays for the next batch,
+    # where it would return them to the system and then fault every page in again.
+    np.empty(_KEPT_BLOCK_BYTES, np.uint8)
     with ThreadPoolExecutor(max_workers=1) as background:
         conversion = Conversion(writer, background)
         for chunks in conversion.batches(files, progress, partial_segments):
@@ -162,7 +163,7 @@ class Conversion:
             self._joined.append(
                 self._pieces.add(rows.take(np.flatnonzero(is_piece)), sequences[is_piece])
             )
-            rows = rows.filter(~is_piece)
+            rows = filter_sparse(rows, ~is_piece)
         self._write_ranges(rows, itertools.chain(list(gpu_tables(slots)), stack_tables(slots)))
         if sum(table.num_rows for table in self._joined) >= _JOINED_ROWS_PER_GROUP:
             self._write_joined()

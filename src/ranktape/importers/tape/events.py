@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ranktape.arrays.columns import for_each_distinct, spread
+from ranktape.arrays.columns import for_each_distinct, nulls, spread
 from ranktape.arrays.intervals import Times
 from ranktape.importers.tape.chunks import KIND_MASK
 from ranktape.importers.tape.labels import Indexes
@@ -57,7 +57,7 @@ class Batch:
 
     def __init__(self, slots: Slots) -> None:
         self._slots = slots
-        self._rows = np.flatnonzero(_IS_ROW[slots.kinds])
+        self._rows = np.flatnonzero(_IS_ROW.take(slots.kinds))
 
     def _values_of(self, value_type: ValueType) -> tuple[Positions, Positions]:
         return self._slots.values_of(value_type, self._rows)
@@ -91,13 +91,10 @@ class Batch:
         An END record is a piece with no start, and a range not ended in its chunk has no end.
         """
         at = self._rows
-        kinds, words, chunks = (
-            self._slots.kinds[at],
-            self._slots.words[at].astype(np.int64),
-            self._slots.chunk_of[at],
-        )
+        kinds, words = self._slots.kinds.take(at), self._slots.words[at].view(np.int64)
         is_range, is_end = kinds == Kind.RANGE, kinds == Kind.END
-        durations = np.where(is_range, words & tf.STILL_OPEN, 0)
+        durations = words & tf.STILL_OPEN
+        durations[~is_range] = 0
         is_open = (durations == tf.STILL_OPEN) | (kinds == Kind.START)
         durations[is_open] = 0
         start_ns = self._slots.ticks_of(at)
@@ -110,10 +107,10 @@ class Batch:
             last_seen_ns = int(end_ns[span].max(initial=0))
             tape.process.last_seen_ns = max(tape.process.last_seen_ns, last_seen_ns)
 
-        sequences = self._slots.sequences[chunks]
-        range_ids = np.where(
-            is_end, words, (sequences << tf.SLOT_BITS) + at - self._slots.starts[chunks]
-        )
+        sequences = self._slots.of_chunks(self._slots.sequences, at)
+        first_ids = (self._slots.sequences << tf.SLOT_BITS) - self._slots.starts
+        range_ids = self._slots.of_chunks(first_ids, at) + at
+        range_ids[is_end] = words[is_end]
         positions, restated = self._values_of(ValueType.ORIGIN)
         range_ids[restated] = self._slots.words[positions].astype(np.int64)
         is_piece = is_open | is_end
@@ -124,13 +121,15 @@ class Batch:
         positions, numbered = self._values_of(ValueType.AUTOGRAD)
         autograd = self._slots.words[positions]
         columns = {
-            "process_id": self._slots.process_ids[chunks],
+            "process_id": self._slots.of_chunks(self._slots.process_ids, at),
             "tid": self._slots.latest(Kind.THREAD, at),
             "start_ns": pa.array(start_ns, mask=is_end),
             "end_ns": pa.array(end_ns, mask=is_open),
-            "end_reason": pa.nulls(len(at), NAME),
-            "style": pa.DictionaryArray.from_arrays(_STYLE_OF_KIND[kinds], _STYLES, safe=False),
-            "depth": pa.array((self._slots.heads[at] >> 20).astype(np.int32), mask=~is_range),
+            "end_reason": nulls(len(at), NAME),
+            "style": pa.DictionaryArray.from_arrays(
+                _STYLE_OF_KIND.take(kinds), _STYLES, safe=False
+            ),
+            "depth": pa.array((self._slots.heads.take(at) >> 20).view(np.int32), mask=~is_range),
             "range_id": range_ids,
             "sequence_nr": self._spread(
                 numbered, pa.array(autograd.astype(np.int64) & _NUMBER_MASK)
@@ -139,7 +138,7 @@ class Batch:
                 numbered, pa.array((autograd >> np.uint64(48)).astype(np.int32))
             ),
             "payload": self._payloads(),
-            "end_payload": pa.nulls(len(at), pa.string()),
+            "end_payload": nulls(len(at), pa.string()),
         }
         for name in _LABEL_TEXTS:
             columns[name] = self._slots.labels.names(name, labels)
@@ -165,7 +164,7 @@ class Batch:
         """Adds what the recorder dropped, and what this version cannot read, to each tape."""
         positions, _, types = self._slots.values
         unknown = (
-            np.flatnonzero(~_IS_KNOWN[self._slots.kinds]),
+            self._slots.others_where(~_IS_KNOWN),
             positions[~np.isin(types, list(ValueType))],
         )
         for tape, count in self._slots.count_by_tape(np.concatenate(unknown)):
@@ -187,9 +186,8 @@ class Batch:
 
     def threads(self) -> pa.Table:
         """Thread names in the order given; `named` marks those that came through NVTX."""
-        at = np.flatnonzero(
-            is_one_of(Kind.THREAD, Kind.THREAD_NAME)[self._slots.kinds] & (self._slots.words != 0)
-        )
+        at = self._slots.others_where(is_one_of(Kind.THREAD, Kind.THREAD_NAME))
+        at = at[self._slots.words[at] != 0]
         return pa.table(
             {
                 "process_id": self._slots.process_ids[self._slots.chunk_of[at]],

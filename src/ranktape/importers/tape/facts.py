@@ -1,6 +1,5 @@
 """Reads what a tape says about its process, which must be known before its events."""
 
-import errno
 import hashlib
 import io
 import os
@@ -19,7 +18,7 @@ from ranktape.importers.tape.chunks import (
     was_written_over,
 )
 from ranktape.importers.tape.clock import Reading, TapeClock
-from ranktape.importers.tape.files import TapeFile
+from ranktape.importers.tape.files import TapeFile, stop_diagnostic
 from ranktape.importers.tape.windows import Windows, sealed_last_of_the_lost
 from ranktape.runformat import tape_format as tf
 from ranktape.runformat.identity import LARGEST_WORLD, without_private_settings
@@ -85,11 +84,6 @@ class Tape:
     def damaged_spans(self) -> list[tuple[int, int]]:
         lost = [(chunk.offset, chunk.offset + chunk.header.size) for chunk in self.lost_chunks]
         return sorted(self.index.damaged + lost)
-
-
-def stop_diagnostic(error_number: int) -> tuple[str, str]:
-    is_full = error_number in (errno.ENOSPC, errno.EDQUOT)
-    return "disk_full" if is_full else "recording_stopped", os.strerror(error_number & 0xFFFF)
 
 
 def read_facts(source: TapeFile, file: io.FileIO) -> Tape:

@@ -1,6 +1,7 @@
 """Finds a part's tapes, in its folder and in its spool."""
 
 import contextlib
+import errno
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,3 +65,13 @@ def _look_at(path: Path, part: Part) -> TapeFile:
     stopped_ns = end.end_ns if end and end.job_goes_on else 0
     wanted_ns = end.end_ns - end.keep_ns if end and end.keep_ns else 0
     return TapeFile(path, status.st_size, status.st_mtime_ns, alive, stopped_ns, wanted_ns)
+
+
+class TapeVanished(Exception):
+    """Another reader, or the copier, moved a tape after it was listed."""
+
+
+def stop_diagnostic(error_number: int) -> tuple[str, str]:
+    """The code and the cause of the diagnostic for a tape that could not be written."""
+    is_full = error_number in (errno.ENOSPC, errno.EDQUOT)
+    return "disk_full" if is_full else "recording_stopped", os.strerror(error_number & 0xFFFF)

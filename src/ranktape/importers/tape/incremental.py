@@ -16,7 +16,7 @@ from ranktape.importers.tape.slots import Slots
 from ranktape.record.plan import PARTIAL_SEGMENT_BYTES
 from ranktape.runformat.part import Part
 from ranktape.runformat.tape_format import Role
-from ranktape.store.segments import TableWriter
+from ranktape.store.segment_writer import TableWriter
 
 _POLL_S = 0.25
 _MAX_SEGMENT_SIZE = 4  # times the least. One that is under way at the job's end is wasted.

@@ -10,7 +10,7 @@ from ranktape.importers.tape.deferred import DEFERRED, GPU_WORK
 from ranktape.importers.tape.facts import Group, Tape
 from ranktape.store import database, schema
 from ranktape.store.layout import TableFile
-from ranktape.store.segments import TableWriter
+from ranktape.store.segment_writer import TableWriter
 from ranktape.util.kernel_names import short_name
 from ranktape.util.queries import load_query
 from ranktape.util.scratch import temporary_folder

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ranktape.arrays.columns import as_utf8
+from ranktape.arrays.columns import as_utf8, nulls
 from ranktape.util.limits import NAME_BYTES
 
 FIELDS = (
@@ -48,38 +48,37 @@ class Labels:
         self.cut = pc.and_(self.cut, pc.ends_with(self.field("name"), "…")).to_numpy(False)
 
     def field(self, name: str) -> pa.Array:
-        if (place := FIELDS.index(name)) < _FIRST_FIELDS:
-            return self._first_fields[place]
-        return self._other_fields[place - _FIRST_FIELDS].take(self._rest_of)
+        return self._for_labels(name, self._values(name))
 
-    def _values(self, name: str, labels: Indexes) -> tuple[pa.Array, Indexes]:
-        """A field's values, and the place among them for each label."""
-        if (place := FIELDS.index(name)) < _FIRST_FIELDS:
-            return self._first_fields[place], labels
-        return self._other_fields[place - _FIRST_FIELDS], self._rest_of[labels]
+    def _values(self, name: str) -> pa.Array:
+        """A field's values, which `_for_labels` shares out."""
+        place = FIELDS.index(name)
+        return (*self._first_fields, *self._other_fields)[place]
+
+    def _for_labels(self, name: str, values: pa.Array) -> pa.Array:
+        return values if FIELDS.index(name) < _FIRST_FIELDS else values.take(self._rest_of)
 
     def names(self, name: str, labels: Indexes) -> pa.Array:
         """A dictionary column. An empty field is null, except for a name."""
-        field, places = self._values(name, labels)
+        field = self._values(name)
         if name != "name":
             field = pc.if_else(pc.equal(field, ""), None, field)
         encoded = field.dictionary_encode()
         if encoded.null_count == len(encoded):
-            return pa.nulls(len(labels), encoded.type)
-        return pa.DictionaryArray.from_arrays(
-            encoded.indices.take(places), encoded.dictionary, safe=False
-        )
+            return nulls(len(labels), encoded.type)
+        indices = self._for_labels(name, encoded.indices).take(labels)
+        return pa.DictionaryArray.from_arrays(indices, encoded.dictionary, safe=False)
 
     def integers(self, name: str, labels: Indexes) -> pa.Array:
-        field, places = self._values(name, labels)
+        field = self._values(name)
         numbers = pc.if_else(pc.match_substring_regex(field, r"^\d{1,10}$"), field, None)
         if numbers.null_count == len(numbers):
-            return pa.nulls(len(labels), pa.int64())
-        return numbers.cast(pa.int64()).take(places)
+            return nulls(len(labels), pa.int64())
+        return self._for_labels(name, numbers.cast(pa.int64())).take(labels)
 
 
 def _split(texts: pa.Array, count: int) -> list[pa.Array]:
     """So many fields, of which missing ones are empty, and then whatever follows them."""
     padded = pc.binary_join_element_wise(texts, "\0" * count, "")
     pieces = pc.split_pattern(padded, "\0", max_splits=count).flatten()
-    return [pieces.take(np.arange(it, len(pieces), count + 1)) for it in range(count + 1)]
+    return [pieces.take(np.arange(first, len(pieces), count + 1)) for first in range(count + 1)]

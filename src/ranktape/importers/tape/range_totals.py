@@ -8,7 +8,7 @@ import pyarrow as pa
 from ranktape.store import database
 from ranktape.store.range_totals import LANDMARKS, TALLIES
 from ranktape.store.schema import RANGES
-from ranktape.store.segments import TableWriter
+from ranktape.store.segment_writer import TableWriter
 from ranktape.util.queries import load_query
 from ranktape.util.scratch import temporary_folder
 

@@ -46,10 +46,24 @@ class Slots:
         self.words: Words = slots[:, 1]
         self.kinds = (self.heads & KIND_MASK).astype(np.uint8)
         self.chunk_of = np.repeat(np.arange(len(chunks), dtype=np.int32), sizes)
+        # Ranges are nearly all of a busy tape, so the other kinds are sought among the rest.
+        self._others = np.flatnonzero(self.kinds != Kind.RANGE)
         self._read_labels([chunk for _, chunk in chunks])
 
     def positions(self, kind: Kind) -> Positions:
-        return np.flatnonzero(self.kinds == kind)
+        if kind == Kind.RANGE:
+            return np.flatnonzero(self.kinds == kind)
+        return self._others.compress(self.kinds[self._others] == kind)
+
+    def others_where(self, is_wanted: NDArray[np.bool_]) -> Positions:
+        """The records, other than ranges, of the kinds that a table of `is_one_of` picks."""
+        return self._others.compress(is_wanted[self.kinds[self._others]])
+
+    def of_chunks(self, values: NDArray[np.int64], positions: Positions) -> NDArray[np.int64]:
+        """For each position, its chunk's item of `values`, which has shape (chunks,)."""
+        return np.repeat(
+            values, np.diff(positions.searchsorted(self.starts), append=len(positions))
+        )
 
     def _read_labels(self, chunks: list[Chunk]) -> None:
         positions = self.positions(Kind.LABEL)
@@ -63,7 +77,9 @@ class Slots:
     def label_at(self, positions: Positions, slots: NDArray[np.integer] | None = None) -> Indexes:
         slots = self.heads[positions] >> 6 if slots is None else slots
         within = (slots & ((1 << tf.SLOT_BITS) - 1)).astype(np.int64)
-        labels: Indexes = self._label_in_slot[self.starts[self.chunk_of[positions]] + within]
+        labels: Indexes = self._label_in_slot.take(
+            self.starts.take(self.chunk_of.take(positions)) + within
+        )
         return labels
 
     def latest(self, kind: Kind, events: Positions) -> Times:
@@ -86,7 +102,7 @@ class Slots:
         """The position of each value, that of its event, and its type."""
         positions = owners = self.positions(Kind.VALUE)
         if len(positions):
-            candidates = np.flatnonzero(_CAN_OWN_VALUES[self.kinds])
+            candidates = np.flatnonzero(_CAN_OWN_VALUES.take(self.kinds))
             owners = candidates[np.searchsorted(candidates, positions) - 1]
         return positions, owners, self.heads[positions] >> 20
 

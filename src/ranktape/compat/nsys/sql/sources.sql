@@ -3,18 +3,19 @@
 nvtx_events as not materialized (
     select $part as part, process_id, pid & $id_mask as pid, tid & $id_mask as tid, domain, name,
         style, end_tid, start_ns - $origin as start_ns, end_ns - $origin as end_ns, range_id,
-        attempt, rank
+        attempt, rank, end_ns - start_ns as duration
     from ($as_nvtx)
     where $in_window and $on_thread
 ),
 -- A range with no end lasts until the time that answers.py gives, and is left out if there is none.
 nvtx_and_marks as not materialized (
-    select * replace (coalesce(end_ns, $nvtx_end) as end_ns),
-        coalesce(end_ns, $nvtx_end) - start_ns as duration,
+    select * replace (
+            coalesce(end_ns, $nvtx_end) as end_ns, coalesce(duration, $nvtx_end - start_ns) as duration
+        ),
         concat(domain, ':', name) as label,
         case style when 'pushpop' then 'PushPop' else 'StartEnd' end as style_name
     from nvtx_events
-    where end_ns is not null or style = 'mark' or $nvtx_end > start_ns
+    where nvtx_events.duration is not null or style = 'mark' or $nvtx_end > start_ns
 ),
 nvtx as not materialized (from nvtx_and_marks where style <> 'mark'),
 all_calls as not materialized (
