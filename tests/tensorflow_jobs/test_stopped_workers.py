@@ -21,7 +21,7 @@ def workers():
         "update ranges set end_reason = 'still_open' where end_ns is null",
         "update ranks set task = if(rank = 3, 'ps 0', 'worker ' || rank)",
     )
-    return job.change(*(f"delete from {it} where rank = 3" for it in ("steps", "ranges")))
+    return job.change(*(f"delete from {it} where rank = 3" for it in ("step_bounds", "ranges")))
 
 
 def test_when_all_stand_in_a_step_nobody_is_blamed():
@@ -31,7 +31,12 @@ def test_when_all_stand_in_a_step_nobody_is_blamed():
 def test_a_worker_that_stands_while_the_others_go_on_is_blamed():
     job, later_ns = workers(), STOP_NS + 39 * SECOND
     job.change(f"update ranges set end_ns = {later_ns} where end_ns is null and rank <> 1")
-    job.add("steps", f"10 as step, {later_ns - 1} as start_ns, {later_ns} as end_ns", 1, "rank = 0")
+    job.add(
+        "step_bounds",
+        f"10 as step, {later_ns - 1} as start_ns, {later_ns} as end_ns",
+        1,
+        "rank = 0",
+    )
 
     assert job.gist() == [("hang", [1], "standstill")]
 

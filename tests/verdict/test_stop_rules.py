@@ -3,11 +3,11 @@
 import time
 from tempfile import TemporaryDirectory
 
-import duckdb
 import pytest
 
 from ranktape.analysis.failures import find_failures
 from ranktape.record.stalls import Stall, StallWatch
+from ranktape.store.layout import Origin
 from ranktape.store.run import Run
 from ranktape.store.schema import FROM_PROCESS, TABLES
 
@@ -19,15 +19,22 @@ STEPS, STOP_NS = 10, 2 * SECOND  # ten steps of 100 ms from 1 s on, each with on
 WAITING = "['main (train.py:9)', 'all_reduce (/torch/distributed/distributed_c10d.py:1)']"
 
 
+class ChangingRun(Run):
+    """Its tables are written between two analyses, so it stores no answer."""
+
+    def stored(self, name, key, compute):
+        return compute()
+
+
 class Job:
     """Every rank has entered all_reduce #10, and was then sampled for `watched_s`."""
 
     def __init__(self, world=4, watched_s=40, state="running"):
-        self.run = Run(duckdb.connect(), TemporaryDirectory())
+        self.run = ChangingRun(Origin([], {"processes": []}, views=()), TemporaryDirectory())
         for table in TABLES:
             columns = (*FROM_PROCESS * table.per_process, *table.stored)
             types = ", ".join(f'"{it.name}" {it.type}' for it in columns)
-            self.run.sql(f"create table {table.name} ({types})")
+            self.run.sql(f"create or replace table {table.name} ({types})")
         self.run.sql(
             f"""create table own as select range as rank, 0 as attempt, range + 1 as pid,
                 range + 1 as process_id from range({world})"""
@@ -38,8 +45,9 @@ class Job:
         self.add("coverage", f"1 as start_ns, {STOP_NS + watched_s * SECOND} as end_ns")
         self.add("process_groups", f"'0' as group_name, range({world}) as ranks")
         self.add(
-            "steps",
-            f"pid as tid, range as step, {step_ns} as start_ns, start_ns + {100 * MS} as end_ns",
+            "step_bounds",
+            f"pid as tid, range as step, {step_ns} as start_ns, start_ns + {100 * MS} as end_ns, "
+            "'optimizer' as source",
             STEPS,
         )
         self.add(
@@ -121,7 +129,7 @@ def test_an_optimizers_step_that_raised_long_ago_is_not_where_a_rank_hangs(raise
 
 def test_a_server_is_idle_though_its_workers_are_caught_inside_a_collective():
     job = Job(world=3, watched_s=0, state="killed").change(
-        *(f"delete from {it} where rank = 2" for it in ("steps", "collectives", "ranges")),
+        *(f"delete from {it} where rank = 2" for it in ("step_bounds", "collectives", "ranges")),
         "update process_groups set ranks = [0, 1]",
     )
     job.add("process_groups", "'all' as group_name, range(3) as ranks")
@@ -158,7 +166,7 @@ def test_a_missing_rank_matters_only_if_it_is_waited_for(watched_s, expected):
 
 def test_ranks_that_never_came_to_init_process_group_are_named():
     job = Job().change(
-        *(f"delete from {it}" for it in ("steps", "collectives", "ranges")),
+        *(f"delete from {it}" for it in ("step_bounds", "collectives", "ranges")),
         "update samples set stack = ['init_process_group (c10d.py:1)']",
         "insert into ranks (rank, attempt, state) values (4, 0, 'missing')",
     )
@@ -196,7 +204,7 @@ def test_a_stack_excuses_a_silence_for_a_while(frame, watched_s, kind):
 
 def test_a_pause_like_an_earlier_one_is_no_hang():
     job = Job(watched_s=8).behind(1)
-    job.change(f"update steps set start_ns = start_ns - {5 * SECOND} where step = 5")
+    job.change(f"update step_bounds set start_ns = start_ns - {5 * SECOND} where step = 5")
 
     assert job.gist() == []
 
@@ -226,7 +234,9 @@ def test_a_rank_whose_recording_broke_off_is_not_blamed():
 
 def test_stacks_alone_explain_a_hang_that_began_before_the_recording():
     job = (
-        Job().behind(2).change(*(f"delete from {it}" for it in ("steps", "collectives", "ranges")))
+        Job()
+        .behind(2)
+        .change(*(f"delete from {it}" for it in ("step_bounds", "collectives", "ranges")))
     )
 
     assert job.gist() == [("hang", [2], "standstill")]

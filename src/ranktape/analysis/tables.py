@@ -39,6 +39,15 @@ def add_derived_tables(run: Run, target: Run) -> None:
                 create or replace view {table.name} as from {table.name}_rows;
                 drop view found_rows"""
         )
+    # One process's steps may have several names, as those of Keras and of a loop of one's own do.
+    target.sql(
+        """update steps_rows set name = marks.name
+           from (
+               select process_id, step, arg_max(name, start_ns) as name
+               from step_bounds group by all
+           ) as marks
+           where steps_rows.process_id = marks.process_id and steps_rows.step = marks.step"""
+    )
 
 
 def _table(columns: Columns, schema: pa.Schema) -> pa.Table:
