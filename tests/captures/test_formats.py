@@ -130,6 +130,20 @@ def test_a_snapshot_adds_rows_to_its_rank(start_ns):
     read_all("job")
 
 
+def test_a_dump_adds_collectives_to_a_trace():
+    for rank in range(2):
+        write_trace(f"job/rank{rank}.json", rank=rank)
+        call = {"name": "all_reduce", "group_name": "0", "seq": 0, "end_ns": TRACE_NS + 80_000}
+        write_toy(f"job/rank{rank}.toy", collectives=[call | {"start_ns": TRACE_NS + 50_000}])
+
+    assert rows("select rank, attempt, name from collectives order by 1", "job") == [
+        (0, 0, "all_reduce"),
+        (1, 0, "all_reduce"),
+    ]
+    assert value("select count(*) from steps", "job") == 4
+    read_all("job")
+
+
 def test_a_file_adds_to_a_recorded_run(emit):
     unreported(emit, "mark", "m", env={"RANK": "0"})
     now_ns = value("select start_ns from ranges")

@@ -13,7 +13,7 @@ from support.commands import ranktape, run
 from support.runs import codes, column, rows, value
 
 from ranktape import RanktapeError
-from ranktape.importers.capture import files
+from ranktape.importers.capture import files, spool
 from ranktape.importers.kineto import parsing, stream
 from ranktape.importers.kineto.names import short_name
 
@@ -275,3 +275,34 @@ def test_each_event_keeps_its_own_fields_on_several_threads(monkeypatch):
     write_trace(FILE, kernels)
 
     assert value("select count(*) from kernels where name::int = correlation_id", FILE) == 20_000
+
+
+def test_events_that_wait_on_the_disk_give_the_same_tables(monkeypatch, request):
+    events = trace_events(steps=6)
+    for later in events[4:7]:
+        later["pid"] = 200
+    events[11]["ts"] = 0
+    queries = [
+        f"select * exclude (process_id) from {table} order by all"
+        for table in ("ranges", "kernels")
+    ]
+    in_memory = [rows(query, write_trace("a.json", events)) for query in queries]
+    request.getfixturevalue("small_blocks")
+    monkeypatch.setattr(spool, "ROWS_PER_BATCH", 2)
+    write_trace("b.json", events)
+
+    assert list(map(len, in_memory)) == [18, 6]
+    assert [rows(query, "b.json") for query in queries] == in_memory
+
+
+def test_a_sound_block_is_parsed_without_recovery(monkeypatch, small_blocks):
+    recovered = []
+    real = stream.recover_events
+    monkeypatch.setattr(
+        stream,
+        "recover_events",
+        lambda pieces, *more: recovered.extend(pieces) or real(pieces, *more),
+    )
+
+    assert len(rows(EVENTS, write_trace())) == 8
+    assert len(recovered) == 1  # the last event, which the end of the list follows

@@ -219,7 +219,7 @@ GENERAL: dict[str, Explanation] = {
     ),
     "events_mended": Explanation(
         "info",
-        "Events that are not valid JSON were mended, and may lack arguments",
+        "Events that are not valid JSON were repaired, and may lack arguments",
         "Nothing is needed.",
     ),
     "events_unsupported": Explanation(

@@ -57,7 +57,7 @@ def read_users_rules(path: Path) -> dict[str, list[Rule]]:
     except RecursionError:
         cause = "it is nested too deeply. Check that this is the file you meant"
     except ValueError as error:
-        cause = f"it is not TOML: {error}. Mend it, with patterns in 'single quotes'"
+        cause = f"it is not TOML: {error}. Repair it, with patterns in 'single quotes'"
     except _MistakeError as error:
         cause = str(error)
     raise RanktapeError(f"cannot read the rules in {path}: {cause}.")

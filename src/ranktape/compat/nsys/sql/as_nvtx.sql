@@ -9,11 +9,9 @@ select * replace (
     if(kind = 'annotation' and style = 'startend' and end_tid is null, 'pushpop', style) as style
 )
 from ranges
--- A long `in` would become a join, which costs a fifth of a summary's time. The tests for
--- inequality let whole files of calls be skipped.
-where kind <> 'cuda_api' and kind <> 'osrt' and list_contains([
+where kind in (
     'nvtx', 'annotation', 'op', 'module', 'data', 'backward', 'optimizer', 'gc', 'checkpoint',
     'collective', 'backend', 'step', 'evaluation'
-], kind)
+)
     and not (kind = 'collective' and coalesce(domain, '') like 'mpi:%')
     and not (kind = 'backend' and starts_with(name, 'MPI_'))
