@@ -172,6 +172,7 @@ def test_shuffling_an_export_changes_nothing(case):
     assert everything(file) == before
 
 
+@pytest.mark.slow
 def test_shuffling_a_trace_changes_nothing():
     trace = json.loads(
         gzip.decompress(next(corpus("kineto_dlrm_8rank").glob("worker1_*")).read_bytes())

@@ -115,6 +115,7 @@ def test_the_bare_list_of_the_old_autograd_profiler():
     assert rows("select kind, name, start_ns, end_ns from ranges", FILE) == [("op", "add", 0, 5000)]
 
 
+@pytest.mark.slow_except("hi", "xff", "Users")
 @pytest.mark.parametrize(
     ("raw", "read"),
     [

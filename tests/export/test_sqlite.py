@@ -96,6 +96,7 @@ def test_an_existing_file_needs_force_and_empty_tables_are_optional():
     assert ("OSRT_API",) in sqlite3.connect("trace.sqlite").execute(tables)
 
 
+@pytest.mark.slow_except("15")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_leaves_no_draft(emit, number):
     unreported(emit, "ranges", 1_000_000)

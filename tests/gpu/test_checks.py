@@ -49,6 +49,7 @@ def test_status_of_a_healthy_machine(simulated):
     assert "failed" not in {check["status"] for check in result["checks"]}
 
 
+@pytest.mark.slow_except("no_work", "init")
 @pytest.mark.parametrize(
     ("variable", "faults", "code"),
     [

@@ -111,6 +111,7 @@ def test_samples_go_to_the_process_that_used_the_gpu_under_its_own_number():
     ) == [("main", 0, 91), ("sampler", 0, 90)]
 
 
+@pytest.mark.slow_except("cuda-visible")
 @pytest.mark.parametrize("devices", ["1", "cuda-visible", "GPU-A1A1", " 1, 7"])
 def test_choosing_gpus(devices):
     record(sampled("Power", uuid=UUIDS[1]), devices=devices, CUDA_VISIBLE_DEVICES="1")

@@ -47,6 +47,7 @@ def test_exit_code(emit, code):
     assert (rank["state"], rank["exit_code"]) == ("failed" if code else "finished", code)
 
 
+@pytest.mark.slow_except("15", "11")
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGSEGV, signal.SIGINT, signal.SIGPIPE])
 def test_death_by_signal(emit, number):
     done = profile(emit, "mark", "m", "raise", number.value, status=-number)

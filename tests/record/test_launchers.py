@@ -91,6 +91,7 @@ def test_a_rank_that_fails_is_reported_though_mpirun_kills_the_rest(emit):
     assert Path("run.ranktape/report.html").exists()
 
 
+@pytest.mark.slow_except("torchrun")
 @pytest.mark.parametrize("variables", [SLURM, TORCHRUN], ids=["slurm", "torchrun"])
 def test_a_failed_ranks_status_does_not_wait_for_the_report(emit, variables):
     """Its stderr is full, so no report can be printed until the status has been taken."""

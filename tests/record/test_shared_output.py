@@ -57,6 +57,7 @@ def test_a_rank_that_ends_before_another_starts_is_kept(emit, key):
     assert value("select count(*) from jobs") == 1
 
 
+@pytest.mark.slow
 def test_jobs_in_turn_are_kept_apart(emit):
     profile(emit, "mark", "old")
     done = profile(emit, "mark", "new")

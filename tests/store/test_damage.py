@@ -102,6 +102,7 @@ def test_a_flip_at_every_byte_is_caught_in_its_own_chunk(sample):
         assert chunks_read(data) == (expected, bool(hit)), at
 
 
+@pytest.mark.slow
 def test_a_cut_at_every_byte_is_caught(sample):
     for size in range(sample.chunks[-2].end + tf.HEADER_BYTES):
         expected = event_chunks(sample, lambda chunk: chunk.end <= size)  # noqa: B023

@@ -45,6 +45,7 @@ def test_ranks_cause_and_cost(case):
     assert_right(report_on(path), truth)
 
 
+@pytest.mark.slow_except("ddp")
 @pytest.mark.parametrize("layout", ["ddp", "pipeline"])
 def test_traces_without_numbers_are_matched_despite_lost_events_and_clocks(layout):
     arguments = "none" if layout == "ddp" else "plain"
@@ -80,6 +81,7 @@ def test_a_throttled_node_is_named_with_its_evidence():
     assert any("slowed by heat" in line for line in finding["evidence"])
 
 
+@pytest.mark.slow_except("run")
 @pytest.mark.parametrize("name", ["run.ranktape", "traces"])
 def test_compiling_evaluating_and_saving_are_no_fault(name):
     _, path = simulated(name, evaluation="rank0", checkpoint=True, interlude_every=4)

@@ -120,6 +120,7 @@ def test_search_sums_sorts_and_steps_through_the_matches(timeline, slow_loader):
         page.wait_for_selector(f".tl-panel dd[data-value='{start_ns / 1e9:.9f} s']")
 
 
+@pytest.mark.slow
 def test_a_zoomed_selection_sums_as_sql_does_and_its_link_leads_back(
     browser, timeline, slow_loader
 ):

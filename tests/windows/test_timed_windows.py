@@ -4,6 +4,7 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
 from support.commands import (
     PROGRAMS,
     RANKTAPE,
@@ -29,6 +30,7 @@ def read_until(stream, text):
     assert any(text in line for line in stream)
 
 
+@pytest.mark.slow
 def test_as_pid_1_the_window_ends_and_the_job_goes_on():
     require_namespaces()
     script = 'date +%s.%N; (sleep 0.2 & echo $! >orphan); "$@"; test -e /proc/$(cat orphan)'
