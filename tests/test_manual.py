@@ -75,6 +75,7 @@ def with_small_inputs(arguments, parser):
     return tuple(small.get(it, it) for it in arguments)
 
 
+@pytest.mark.slow
 def test_every_command_that_only_reads_runs():
     for name in ("run.ranktape", "traces"):
         simulated(name, ranks=2, steps=5, layers=1, fault=Fault())

@@ -9,8 +9,6 @@ from support.verdicts import report_on
 
 from ranktape.render.report_text import write_report
 
-pytestmark = pytest.mark.quick
-
 
 def about(ms):
     return pytest.approx(ms, rel=0.05)

@@ -1,9 +1,6 @@
 import pytest
 from advice.scripted import Script
 
-pytestmark = pytest.mark.quick
-
-
 FLOAT = ("ampere_sgemm_128x64_nn", "float")
 TF32 = ("cutlass_80_tensorop_s1688gemm_256x64_16x4_tn_align4", "float")
 HALF = ("ampere_fp16_s16816gemm_fp16_128x128_ldg8_f2f_nn", "c10::Half")

@@ -3,7 +3,10 @@ from support.commands import profile, run, unreported
 from support.gpu import NEWEST, machine
 
 
-@pytest.fixture(params=["", "address,undefined"], ids=["plain", "sanitized"])
+@pytest.fixture(
+    params=[pytest.param("", marks=pytest.mark.slow), "address,undefined"],
+    ids=["plain", "sanitized"],
+)
 def play(request):
     """Runs tests/programs/gpu_job.c under the recorder: once as shipped, once sanitized."""
     simulated = machine(NEWEST, request.param)

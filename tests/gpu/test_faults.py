@@ -25,7 +25,6 @@ def play_job(play, faults, **options):
     ]
 
 
-@pytest.mark.slow_except("plain")
 @pytest.mark.parametrize(
     ("faults", "launches", "timed", "diagnostics"),
     [
@@ -116,7 +115,6 @@ def test_a_fatal_error_in_cupti(play):
     assert codes() <= {"cupti_failed", "ranges_unfinished"}
 
 
-@pytest.mark.slow_except("plain")
 def test_a_flush_that_blocks_does_not_hold_the_job(play):
     play_job(play, "block_flush=1")
 

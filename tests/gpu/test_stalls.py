@@ -32,7 +32,7 @@ def test_polling_an_unfinished_event_is_no_synchronisation(play):
     assert value("select count(*) from gpu_ranges") == 0
 
 
-@pytest.mark.slow_except("plain-sync", "sanitized-stream_sync")
+@pytest.mark.slow_except("sanitized-sync", "sanitized-stream_sync")
 @pytest.mark.parametrize(
     "waiting",
     ["sync", "stream_sync", "stream 0 item", "sleep 400 sync", "sleep 700 launch next 10 sync"],

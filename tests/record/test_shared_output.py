@@ -103,6 +103,7 @@ def test_a_command_that_cannot_run_leaves_nothing():
     assert not Path("run.ranktape").exists()
 
 
+@pytest.mark.slow
 def test_overwriting_removes_only_finished_jobs(emit):
     profile(emit, "mark", "finished")
     with profiling(emit, "mark", "running", "pid", "await") as running:

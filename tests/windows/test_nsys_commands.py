@@ -53,7 +53,7 @@ def kernels():
     return column("select name from kernels order by start_ns", output)
 
 
-@pytest.mark.slow_except("megatron", "ray", "mlperf-stats")
+@pytest.mark.slow_except("megatron", "ray")
 @pytest.mark.parametrize("flags", PUBLIC.values(), ids=PUBLIC)
 def test_public_commands_record_the_job(flags):
     script = "init launch before 100 sync profiler_start push tritonbench_range "
