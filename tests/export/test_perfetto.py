@@ -39,7 +39,7 @@ def test_every_event_of_a_real_capture(case):
         f"select name, end_ns - start_ns as length from {it}"
         for it in ("ranges", "kernels", "memops", "gpu_ranges")
     )
-    events += " union all select 'step ' || step, end_ns - start_ns from steps"
+    events += " union all select 'step ' || step, end_ns - start_ns from step_bounds"
 
     assert slices == rows(
         f"select name, count(*), sum(length) from ({events}) group by 1 order by 1", corpus(case)

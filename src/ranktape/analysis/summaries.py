@@ -36,7 +36,7 @@ _NO_STEPS: Row = {
 }
 
 
-def phase_columns(times: Durations) -> dict[str, Any]:
+def phase_columns(times: Durations | IntArray) -> dict[str, Any]:
     """Times by phase, from `times` of shape (..., categories).
 
     `wait` and `transfer` are parts of `collective`.

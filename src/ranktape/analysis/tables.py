@@ -13,7 +13,7 @@ from ranktape.model.breakdown.step_matrix import align_steps
 from ranktape.model.breakdown.tracks import RankTrack
 from ranktape.model.collectives.calls import NAMES
 from ranktape.store.run import Run
-from ranktape.store.schema import PHASES, STEPS, derived
+from ranktape.store.schema import STEPS, derived
 
 Columns = dict[str, Any]  # a single value stands for a column that is all alike
 
@@ -65,11 +65,10 @@ def _table(columns: Columns, schema: pa.Schema) -> pa.Table:
 def _times_of(track: RankTrack) -> Columns:
     """The columns that `steps` and `step_times` share."""
     lengths_ns = track.steps.ends - track.steps.starts
-    times: Columns = {
-        f"{name}_ns": time.astype(np.int64)
-        for name, time in phase_columns(track.timing.times).items()
-    }
-    times["other_ns"] += lengths_ns - sum(times[f"{phase}_ns"] for phase in PHASES)  # rounding
+    by_category = track.timing.times.astype(np.int64)
+    rounding_ns = lengths_ns - by_category.sum(axis=1)
+    by_category[np.arange(len(by_category)), by_category.argmax(axis=1)] += rounding_ns
+    times: Columns = {f"{name}_ns": time for name, time in phase_columns(by_category).items()}
     if track.device is None and not track.marked.capabilities.has_phases:
         times = dict.fromkeys(times) | {"other_ns": lengths_ns}
     return {
