@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ranktape.cli.command_spec import Argument, Command, outline
+from ranktape.cli.command_spec import Argument, Command, command_spec
 from ranktape.cli.flags.table import EVERY, HONOURED, NOT_HONOURED, Flag, flags_of
 from ranktape.cli.flags.values import OTHER_NSYS_EXPORTS, OTHER_NSYS_SOURCES
 from ranktape.cli.main import build_parser
@@ -130,7 +130,7 @@ def command_section(command: Command, name: str) -> Iterator[str]:
 
 
 def commands() -> Iterator[str]:
-    every = outline(build_parser()).commands
+    every = command_spec(build_parser()).commands
     yield "# Commands\n"
     yield "Each has `--help`. `ranktape --version` prints the version, and `python -m ranktape` is"
     yield "the same as `ranktape`. A command that fails says why on stderr and exits with 1; one"

@@ -24,14 +24,14 @@ class Command:
     recording_flags: str | None  # whose rows of flags/table.py it takes
 
 
-def outline(parser: argparse.ArgumentParser) -> Command:
+def command_spec(parser: argparse.ArgumentParser) -> Command:
     """Leaves out what no help shows, such as the flags that are only accepted."""
     arguments, commands = [], []
     for action in parser._actions:
         meaning = getattr(action, "full_help", action.help)
         if isinstance(action, argparse._SubParsersAction):
             commands += [
-                outline(command) for command in action.choices.values() if command.description
+                command_spec(command) for command in action.choices.values() if command.description
             ]
         elif meaning != argparse.SUPPRESS:
             default = f"default: {str(action.default).lower()}" if action.default else ""

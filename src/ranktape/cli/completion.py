@@ -23,10 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     import shtab
 
-    from ranktape.cli.command_spec import outline
+    from ranktape.cli.command_spec import command_spec
 
     parser = argparse.ArgumentParser(prog="ranktape", add_help=False)
-    _describe(outline(options.top_parser), parser, shtab.FILE)
+    _describe(command_spec(options.top_parser), parser, shtab.FILE)
     # shtab writes several values as `(*):`, which zsh takes for one.
     print(shtab.complete(parser, options.shell).replace('"(*):', '"*:'))
     return 0

@@ -32,7 +32,7 @@ def wall_times(profile: Profile) -> FloatArray:
         devices[owner].append(device)
     counted = windows.keys() & (devices or windows)
     workers = [worker for worker in profile.workers if worker.process_id in counted]
-    lanes = [
+    tracks = [
         (worker.process_id, device)
         for worker in workers
         for device in devices[worker.process_id] or [_HOST]
@@ -52,9 +52,9 @@ def wall_times(profile: Profile) -> FloatArray:
                 spans = Intervals(spans.starts.clip(first, last), spans.ends.clip(first, last))
                 for device in devices[owner] or [_HOST]:
                     times[:-1] += _covered(rows, device, spans)
-    wall_ns = sum(int((windows[owner].ends - windows[owner].starts).sum()) for owner, _ in lanes)
+    wall_ns = sum(int((windows[owner].ends - windows[owner].starts).sum()) for owner, _ in tracks)
     times[-1] = wall_ns - times.sum()
-    return times / max(len(lanes), 1)
+    return times / max(len(tracks), 1)
 
 
 def _covered(rows: dict[str, np.ndarray], device: int, spans: Intervals) -> FloatArray:

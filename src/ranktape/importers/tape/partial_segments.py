@@ -49,7 +49,7 @@ class PartialSegments:
                 if manifest["version"] != _VERSION or not are_all_sound(folder, manifest):
                     return
                 carried = {it: _read(folder / f"{it}.arrow") for it in manifest["carried"]}
-                chunks = ChunkFacts(**manifest["tally"])
+                chunks = ChunkFacts(**manifest["chunks"])
             except (OSError, ValueError, KeyError, TypeError, AttributeError, pa.ArrowException):
                 return
             yield PartialSegment(chunks, carried, tables)
@@ -67,7 +67,7 @@ class PartialSegments:
         for name, rows in segment.carried.items():
             with (draft.path / f"{name}.arrow").open("xb") as file:
                 feather.write_feather(rows, file, "zstd")
-        facts = {"tally": asdict(segment.chunks), "carried": list(segment.carried)}
+        facts = {"chunks": asdict(segment.chunks), "carried": list(segment.carried)}
         draft.publish(f"{number:06}", {"version": _VERSION, **facts})
         return draft.path.with_name(f"{number:06}")
 

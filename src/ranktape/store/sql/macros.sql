@@ -15,6 +15,12 @@ create or replace temp macro collective_named(text) as (
     'allreduce|allgather|reducescatter|alltoall|broadcast|bcast|barrier|sendrecv|send|recv|gather|scatter|reduce'
 )];
 
+-- Which of a group's channels a call is on: its sender and receiver. Both are -2 for a collective of
+-- the whole group, and an unknown peer is -1.
+create or replace temp macro channel_ends(name, rank, peer) as case name
+    when 'send' then [rank, coalesce(peer, -1)] when 'recv' then [coalesce(peer, -1), rank]
+    else [-2, -2] end;
+
 -- emit_nvtx makes each call's name unique. These cost little enough to be applied to every row.
 create or replace temp macro arguments_at(name) as least(
     nullif(instr(name, ', seq = '), 0), nullif(instr(name, ', op_id = '), 0),

@@ -1,5 +1,5 @@
 -- The numbered calls since each rank's last gap in recording. A channel is a group, or one
--- direction between two of its ranks: `sender` and `receiver` are -2 for a group, -1 if unknown.
+-- direction between two of its ranks.
 with own as (
     select process_id, if(count(*) > 1, max(coverage.start_ns), 0) as since_ns,
         max(coverage.start_ns) <= min(processes.start_ns) + 1000 as is_whole
@@ -8,8 +8,7 @@ with own as (
     group by all
 )
 select rank, name, group_name, seq, bytes, backend, start_ns, gpu_start_ns,
-    case name when 'send' then rank when 'recv' then coalesce(peer, -1) else -2 end as sender,
-    case name when 'recv' then rank when 'send' then coalesce(peer, -1) else -2 end as receiver,
+    channel_ends(name, rank, peer)[1] as sender, channel_ends(name, rank, peer)[2] as receiver,
     timing <> 'enqueue' as is_timed,
     if(timing <> 'enqueue', end_ns, null) as end_ns
 from collectives join own using (process_id)

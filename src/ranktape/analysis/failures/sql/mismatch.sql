@@ -30,14 +30,14 @@ earliest as (
         and (names_differ or not bool_or(was_survived) over (partition by group_name, name))
     order by start_ns limit 1
 ),
-habits as (
+usual_calls as (
     select group_name, name, size, count(*) as times from slots
     where not names_differ and not sizes_differ group by all
 )
 select calls.group_name, seq, calls.name, calls.size, list(rank order by rank) as ranks,
     coalesce(any_value(times), 0) as habit
 from calls semi join earliest using (group_name, seq)
-left join habits on habits.group_name = calls.group_name and habits.name = calls.name
-    and habits.size is not distinct from calls.size
+left join usual_calls on usual_calls.group_name = calls.group_name and usual_calls.name = calls.name
+    and usual_calls.size is not distinct from calls.size
 group by calls.group_name, seq, calls.name, calls.size
 order by len(ranks) desc, habit desc, ranks

@@ -13,7 +13,7 @@ select
     coalesce(if(group_name = 'nccl', null, seq), -1) as seq,
     (hash(
         attempt, group_name, first_rank, seq is null,
-        if(is_directed, if(name = 'send', [rank, peer], [peer, rank]), null)
+        if(is_directed, channel_ends(name, rank, peer), null)
     ) >> 1)::bigint as channel,
     if(name in ('send', 'recv'), 2, coalesce(size, 0)) as size,
     if(is_directed, sign(peer - rank), 0)::tinyint as direction,
