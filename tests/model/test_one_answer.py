@@ -50,6 +50,20 @@ def test_report_is_what_the_command_prints(path):
             run.report(attempt=3)
 
 
+@pytest.mark.parametrize("path", ["on hosts"], indirect=True)
+def test_mistakes_are_explained(path):
+    with ranktape.open(path) as run:
+        for wrong in ({"top": "3"}, {"top": -1}, {"top": None}, {"attempt": "0"}):
+            with pytest.raises(ranktape.RanktapeError, match="Give a whole number"):
+                run.report(**wrong)
+        assert len(run.report(top=10**30)["operators"]) > 10
+    for use in (run.report, lambda: run.sql("from ranks"), lambda: run.sql("from steps")):
+        with pytest.raises(ranktape.RanktapeError, match="is closed"):
+            use()
+    with pytest.raises(ranktape.RanktapeError, match="name of a range"):
+        ranktape.open(path, step_range=3)
+
+
 def test_no_query_changes_the_report(path):
     with ranktape.open(shutil.copytree(path, "untouched.ranktape")) as run:
         wanted = run.report()["ranks"]

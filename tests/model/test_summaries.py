@@ -129,6 +129,14 @@ def test_damaged_summaries_are_made_again(damage):
     assert rounded(report_on("run")) == rounded(first)
 
 
+def test_summaries_that_have_swapped_names_are_made_again():
+    first, files = report_on(fixture("format-1/tapes")), stored_files()
+    for file, content in zip(files, [file.read_bytes() for file in files[::-1]], strict=True):
+        file.write_bytes(content)
+
+    assert rounded(report_on("run")) == rounded(first)
+
+
 def test_those_of_a_run_that_cannot_be_written_go_to_the_cache(forbid):
     for part in fixture("format-2/tables").glob("parts/*"):
         (part / "summaries").touch()  # root would write through a folder's mode

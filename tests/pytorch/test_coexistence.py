@@ -85,7 +85,11 @@ def test_the_jobs_own_sitecustomize_and_path_are_kept(version):
 def test_the_whole_agent_loads_in_python_3_6():
     run(
         peer("python-3.6", "python"),
-        *("-B", "-c", "import agent.frameworks.pytorch, agent.frameworks.tensorflow, agent.startup"),
+        *(
+            "-B",
+            "-c",
+            "import agent.frameworks.pytorch, agent.frameworks.tensorflow, agent.startup",
+        ),
         cwd=PROGRAMS.parents[1] / "src" / "ranktape",
     )
 

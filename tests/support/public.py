@@ -7,19 +7,23 @@ import tempfile
 from simulation import Fault
 
 import ranktape
+from ranktape.app.user_run import UserRun
 from ranktape.cli.flags.table import flags_of
 from ranktape.cli.main import build_parser
 from ranktape.compat.nsys import catalog
 from ranktape.diagnostics import CATALOG
-from ranktape.store.run import Result, Run
+from ranktape.store.run import Result
 from ranktape.store.schema import DERIVED_TABLES, OPERATOR_TABLES, TABLES
 from support.commands import ROOT
 from support.verdicts import report_on, simulated
 
 PINNED = ROOT / "tests" / "fixtures" / "public.txt"
 _METHODS = {
-    Run: "sql close __enter__ __exit__",
-    Result: """columns __iter__ fetchall fetchone to_pylist to_arrow arrow_batches to_pandas
+    ("Run", UserRun): "sql report close __enter__ __exit__",
+    (
+        "Result",
+        Result,
+    ): """columns __iter__ fetchall fetchone to_pylist to_arrow arrow_batches to_pandas
         to_polars""",
 }
 
@@ -38,9 +42,9 @@ def _python():
     yield "python ranktape", {*ranktape.__all__, "range"} & set(dir(ranktape))
     for name in ("open", "range"):
         yield f"python ranktape.{name}", _parameters(getattr(ranktape, name))
-    for kind, names in _METHODS.items():
+    for (title, kind), names in _METHODS.items():
         for name in set(names.split()) & set(dir(kind)):
-            yield f"python {kind.__name__}.{name}", _parameters(getattr(kind, name))
+            yield f"python {title}.{name}", _parameters(getattr(kind, name))
 
 
 def _commands(parser):

@@ -21,6 +21,8 @@ def open_for_analysis(
     progress: Progress | None = None,
     workers: Workers | None = None,
 ) -> Run:
+    if not isinstance(step_range, str | None):
+        raise RanktapeError(f"step_range is {step_range!r}. Give the name of a range, as text.")
     events = open_inputs(inputs, job, progress, workers=workers)
     (progress or Progress()).begin("Finding steps and collectives", 0)
     try:

@@ -4,14 +4,16 @@ The imports are late, since most queries need neither NumPy nor Arrow.
 """
 
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from numbers import Integral
 from typing import TYPE_CHECKING
 
 import duckdb
 
 from ranktape.store.run import Parameters, Result, Run
-from ranktape.store.schema import DERIVED_TABLES, OPERATOR_TABLES, STEPS, Table
+from ranktape.store.schema import DERIVED_TABLES, OPERATOR_TABLES, STEPS, TABLES, Table
 from ranktape.util.errors import RanktapeError
 from ranktape.util.wording import counted
 
@@ -26,6 +28,8 @@ class UserRun(Run):
 
     Analyses read through a connection of their own, so no query can change what they find.
     """
+
+    tables = (*TABLES, *DERIVED_TABLES, *OPERATOR_TABLES)
 
     @cached_property
     def _unmade(self) -> dict[tuple[Table, ...], Callable[[], None]]:
@@ -59,12 +63,15 @@ class UserRun(Run):
         """What `ranktape report --format json` prints, with the same `--attempt` and `--top`."""
         from ranktape.analysis.analysis import Analysis
 
+        if not isinstance(attempt, Integral | None):
+            raise RanktapeError(f"attempt is {attempt!r}. Give a whole number, counted from 0.")
+        if not isinstance(top, Integral) or top < 0:
+            raise RanktapeError(f"top is {top!r}. Give a whole number, 0 or more.")
         with self._unchanged() as run:
-            return Analysis(run, attempt).report(top)
+            return Analysis(run, attempt and int(attempt)).report(min(int(top), sys.maxsize))
 
     def _unchanged(self) -> Run:
-        if self.is_closed:
-            raise RanktapeError("the run is closed. Open it again.")
+        self.check_open()
         return self.borrowed(self.origin)
 
     def _add_step_tables(self) -> None:

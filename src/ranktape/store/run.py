@@ -16,7 +16,7 @@ from ranktape.store.cache import Lease
 from ranktape.store.database import Database
 from ranktape.store.layout import Origin, on_own_clocks
 from ranktape.store.preview import MAX_ROWS, rows_html
-from ranktape.store.schema import DERIVED_TABLES, OPERATOR_TABLES, TABLES
+from ranktape.store.schema import STEPS, TABLES, Table
 from ranktape.store.summaries import Summaries, digest
 from ranktape.util.errors import RanktapeError
 from ranktape.util.scratch import Scratch
@@ -47,12 +47,12 @@ class QueryLacksRoom(RanktapeError):
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _explained(tables: Sequence[Table] = ()) -> Iterator[None]:
     try:
         yield
     except duckdb.CatalogException as error:
-        tables = ", ".join(table.name for table in (*TABLES, *DERIVED_TABLES, *OPERATOR_TABLES))
-        raise RanktapeError(f"the query failed: {error}\nThe tables are {tables}.") from None
+        known = f"\nThe tables are {', '.join(table.name for table in tables)}." if tables else ""
+        raise RanktapeError(f"the query failed: {error}{known}") from None
     except duckdb.OutOfMemoryException as error:
         cause = str(error).partition("\n")[0]
         raise QueryLacksRoom(
@@ -82,6 +82,9 @@ def _rows_of(relation: duckdb.DuckDBPyRelation | None) -> Iterator[tuple[Any, ..
 class Run:
     """One job's tables. They never change: another clock or other steps make another `Run`."""
 
+    # `steps` and the like are made from analyses, so only a user's queries have those.
+    tables: Sequence[Table] = [table for table in TABLES if table is not STEPS]
+
     def __init__(
         self,
         origin: Origin,
@@ -102,9 +105,11 @@ class Run:
 
     @cached_property
     def _database(self) -> Database:
+        return Database(self.origin, self.scratch, **self._settings)
+
+    def check_open(self) -> None:
         if self.is_closed:
             raise RanktapeError("the run is closed. Open it again.")
-        return Database(self.origin, self.scratch, **self._settings)
 
     @cached_property
     def summaries(self) -> Summaries:
@@ -146,7 +151,8 @@ class Run:
 
     def sql(self, query: str, parameters: Parameters = None) -> "Result":
         """Runs a DuckDB query. `parameters` fill its `?` or `$name` places."""
-        with _explained():
+        self.check_open()
+        with _explained(self.tables):
             self._database.define_for(query)
             return Result(self, self._database.connection.sql(query, params=parameters))
 
@@ -166,6 +172,7 @@ class Run:
     @contextmanager
     def connection(self) -> Iterator[duckdb.DuckDBPyConnection]:
         """DuckDB's own connection, with every table created."""
+        self.check_open()
         with _explained():
             self._database.define_all()
             yield self._database.connection

@@ -70,15 +70,19 @@ class Summaries:
     def load(self, name: str) -> list[Any]:
         """A list of the summary, or an empty one if it is absent or damaged."""
         for folder in self._readable:
-            with contextlib.suppress(OSError, ValueError), (folder / name).open("rb") as file:
-                summary = deserialize(file)
-                _mark_used(folder)
-                return [summary]
+            with (
+                contextlib.suppress(OSError, ValueError, TypeError),
+                (folder / name).open("rb") as file,
+            ):
+                stored_name, summary = deserialize(file)
+                if stored_name == name:
+                    _mark_used(folder)
+                    return [summary]
         return []
 
     def save(self, name: str, summary: object) -> None:
         """With no room anywhere, the summary is made again the next time."""
-        buffers = serialize(summary)
+        buffers = serialize([name, summary])
         with contextlib.suppress(RanktapeError):
             self._write(name, lambda file: file.writelines(buffers))
 

@@ -62,7 +62,8 @@ def compute_breakdown(run: Run, attempt: int) -> JobBreakdown:
 def summarise_ranks(run: Run) -> None:
     """Stores what a later `compute_breakdown` needs of these processes, in any job they are of."""
     for (attempt,) in run.sql("select distinct attempt from processes").fetchall():
-        for _ in _summaries(run, _process_tasks(run, _rank_processes(run, attempt))):
+        processes = _rank_processes(run, attempt)
+        for _ in _summaries(run, _process_tasks(run, processes, job_matches(run).calls)):
             pass
 
 
@@ -75,10 +76,10 @@ def _rows_by_process(calls: Calls) -> dict[int, slice]:
     return {int(calls.process_id[own.start]): own for own in runs_of(calls.process_id)}
 
 
-def _process_tasks(run: Run, processes: dict[int, Row]) -> dict[int, ProcessTask]:
+def _process_tasks(run: Run, processes: dict[int, Row], calls: Calls) -> dict[int, ProcessTask]:
+    """`calls` are the job's, on their processes' own clocks."""
     with run.on_own_clocks() as own:
         steps = read_steps(own)
-    calls = job_matches(run).calls
     rows, found = _rows_by_process(calls), {}
     for owner, process in processes.items():
         if process["kernels"] or owner in steps:
@@ -94,7 +95,9 @@ def _process_tasks(run: Run, processes: dict[int, Row]) -> dict[int, ProcessTask
 def _join(
     run: Run, attempt: int, processes: dict[int, Row]
 ) -> tuple[list[RankTrack], list[GpuTime], dict[int, DataloaderWait]]:
-    wanted, matches = _process_tasks(run, processes), matched_collectives(run, attempt)
+    unmoved = job_matches(run)
+    wanted = _process_tasks(run, processes, unmoved.calls)
+    matches = matched_collectives(run, attempt)
     rows = _rows_by_process(matches.calls)
     tracks: dict[int, list[RankTrack]] = {owner: [] for owner in wanted}
     gpus: dict[int, list[GpuTime]] = {owner: [] for owner in wanted}

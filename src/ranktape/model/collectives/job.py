@@ -13,7 +13,9 @@ from ranktape.model.collectives.waits import MatchedCollectives, split_waits
 from ranktape.model.job_clock import JobClock, clock_of, host_clock_of
 from ranktape.store.layout import Rows
 from ranktape.store.run import Run
+from ranktape.store.summaries import Summaries
 
+_in_use: "weakref.WeakValueDictionary[Summaries, Matches]" = weakref.WeakValueDictionary()
 _loaded: weakref.WeakKeyDictionary[Run, dict[int | None, MatchedCollectives]] = (
     weakref.WeakKeyDictionary()
 )
@@ -31,7 +33,10 @@ def job_matches(run: Run) -> Matches:
             calls = read_calls(lambda query: own.sql(query).to_arrow())
         return Matches(calls, match(_on_job_clock(calls, run.origin.processes)))
 
-    return run.summaries.get("matches", compute)
+    # Whoever asks while another holds them shares the arrays, which take 80 bytes for each call.
+    if (matches := _in_use.get(run.summaries)) is None:
+        matches = _in_use[run.summaries] = run.summaries.get("matches", compute)
+    return matches
 
 
 def matched_collectives(run: Run, attempt: int | None) -> MatchedCollectives:

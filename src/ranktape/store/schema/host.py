@@ -122,7 +122,9 @@ STEP_BOUNDS = Table(
         PROCESS,
         TID,
         text("name", "`step`, or the range or kernel that marks it"),
-        integer("step", "Counts from 0 at the job's start, also where only a window was recorded"),
+        integer(
+            "step", "The number in its range's name, or else counted from 0 at the job's start"
+        ),
         START,
         integer("end_ns", "End"),
         text(
@@ -136,7 +138,7 @@ STEP_BOUNDS = Table(
 STEPS = Table(
     "steps",
     "Each finished step of each rank as the verdict times it: on its busiest GPU, if it has one. "
-    "The phases add up to the step, and are null where they were not recorded",
+    "The phases add up to the step; one that nothing marks counts in `other_ns`",
     (
         *STEP_BOUNDS.stored,
         integer("data_ns", "Waiting for a data loader"),
