@@ -1,4 +1,4 @@
-"""Turns a summary into bytes and back: JSON, with each array compressed after it.
+"""Turns a summary into bytes and back: JSON and then its arrays, each compressed.
 
 Unlike pickle, reading runs no code, which matters since people pass runs around.
 """
@@ -8,6 +8,7 @@ import importlib
 import json
 import struct
 import sys
+import zlib
 from typing import Any
 
 import google_crc32c
@@ -56,7 +57,7 @@ def serialize(value: object) -> list[Any]:
             return {"dataclass": [type(item).__module__, type(item).__name__, values]}
         raise TypeError(f"a {type(item).__name__} cannot be stored")
 
-    content = [json.dumps(encode(value)).encode(), *buffers]
+    content = [zlib.compress(json.dumps(encode(value)).encode(), 1), *buffers]
     checksum = 0
     for buffer in content:
         checksum = google_crc32c.extend(checksum, buffer)
@@ -70,8 +71,9 @@ def deserialize(file: Any) -> Any:
         content = file.read()
         if google_crc32c.value(content) != checksum:
             raise ValueError("its checksum does not match")
-        return json.loads(content[:length], object_hook=_Decoder(memoryview(content)[length:]))
-    except (struct.error, TypeError, KeyError, AttributeError, ImportError) as error:
+        text = zlib.decompress(content[:length])
+        return json.loads(text, object_hook=_Decoder(memoryview(content)[length:]))
+    except (struct.error, zlib.error, TypeError, KeyError, AttributeError, ImportError) as error:
         raise ValueError(error) from None
 
 
