@@ -147,6 +147,18 @@ def test_those_of_a_run_that_cannot_be_written_go_to_the_cache(forbid):
     assert {file.stat().st_mode & 0o777 for file in stored_files("cache")} == {0o600}
 
 
+def test_a_racing_command_does_not_replace_a_file_that_is_being_read(tmp_path):
+    ours, theirs = (summaries.Summaries(tmp_path, "job", tmp_path / "scratch") for _ in range(2))
+    opened = []
+
+    def write_while_another_finishes(file):
+        opened.append(theirs.file("steps", lambda other: other.write(b"in one order")))
+        file.write(b"in another")
+
+    assert ours.file("steps", write_while_another_finishes).read_bytes() == b"in another"
+    assert opened[0].read_bytes() == b"in one order"
+
+
 def test_what_a_summary_may_hold():
     spans = Intervals(np.arange(3), np.arange(3) + 2)
     table, plain = pa.table({"name": ["a", None]}), {(1, "a"): [None, 1.5, {2}, slice(0, 2)]}

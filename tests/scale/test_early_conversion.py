@@ -59,7 +59,7 @@ def test_real_jobs_get_the_same_tables(fixture):
     assert everything("run") == everything("at-once")
 
 
-def test_ranges_that_span_instalments_are_whole(spanning):
+def test_ranges_that_span_partial_segments_are_whole(spanning):
     assert len(catch_up(100_000)) >= 3
 
     assert everything("run") == everything("at-once")
@@ -72,7 +72,7 @@ def test_ranges_that_span_instalments_are_whole(spanning):
 
 @pytest.mark.slow_except("ranges.parquet")
 @pytest.mark.parametrize("file", ["ranges.parquet", "waiting.arrow", "manifest.json"])
-def test_a_damaged_instalment_is_converted_again(spanning, file):
+def test_a_damaged_partial_segment_is_converted_again(spanning, file):
     os.truncate(catch_up(100_000)[1] / file, 20)
 
     assert everything("run") == everything("at-once")
@@ -88,7 +88,7 @@ def test_a_running_job_reads_the_same_before_and_after(emit):
     assert rows("select count(*), count(end_ns) from ranges") == [(79_004, 79_003)]
 
 
-def test_what_a_full_tape_drops_is_dropped_from_its_instalments_too(emit):
+def test_what_a_full_tape_drops_is_dropped_from_its_partial_segments_too(emit):
     script = ("mark", "first", "ranges", 100_000, "pid", "await", "ranges", 400_000)
     with started(emit, *script, env=recording() | {"RANKTAPE_MOST_KIB": "4096"}) as job:
         job.stdout.readline()

@@ -49,7 +49,7 @@ def serve(member: Member, control: Control, first: tuple[Path, Path | None]) -> 
         spooled_bytes = spool_reclaimer.used_bytes
         spool_reclaimer.tick(page.space_share_ppm if spool else 0)
         gave_back = reclaimer.tick(page.space_share_ppm if part and not spool else 0)
-        if part and gave_back:  # instalments hold the events that were just dropped
+        if part and gave_back:  # partial segments hold the events that were just dropped
             shutil.rmtree(part / PARTIAL_SEGMENTS_FOLDER, ignore_errors=True)
         most = min(page.most_bytes, reclaimer.share_bytes or page.most_bytes)
         # Far from the cap, the recorders' own count will do.

@@ -84,20 +84,23 @@ class Summaries:
         """With no room anywhere, the summary is made again the next time."""
         buffers = serialize([name, summary])
         with contextlib.suppress(RanktapeError):
-            self._write(name, lambda file: file.writelines(buffers))
+            self._write(lambda file: file.writelines(buffers), lambda _: name)
 
     def file(self, name: str, write: Callable[[BinaryIO], None]) -> Path:
-        """A file for queries to read. `write` makes it if it is absent or damaged."""
+        """A file for queries to read. `write` makes it if it is absent or damaged.
+
+        Its name has its checksum, so a racing command never replaces it under an open query.
+        """
         for expected in self.load(name):
-            for path in (folder / f"{name}.parquet" for folder in self._readable):
+            for path in (folder / f"{name}-{expected}.parquet" for folder in self._readable):
                 if has_checksum(path, expected):
                     return path
-        path = self._write(f"{name}.parquet", write)
-        self.save(name, checksum_of(path))
+        path = self._write(write, lambda staged: f"{name}-{checksum_of(staged)}.parquet")
+        self.save(name, int(path.stem.rpartition("-")[2]))
         return path
 
-    def _write(self, name: str, write: Callable[[BinaryIO], None]) -> Path:
-        """The file appears by one rename, so racing commands are harmless."""
+    def _write(self, write: Callable[[BinaryIO], None], name_of: Callable[[Path], str]) -> Path:
+        """The file appears whole, by one rename."""
         failure = None
         for folder in self._writable:
             staged = folder / f".{uuid.uuid4().hex}"
@@ -107,7 +110,7 @@ class Summaries:
                     write(file)
                 if is_private:
                     staged.chmod(0o600)
-                return staged.replace(folder / name)
+                return staged.replace(folder / name_of(staged))
             except OSError as error:
                 failure = error
             finally:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from ranktape.arrays.columns import release_memory
 from ranktape.arrays.grouping import runs_of
 from ranktape.model.breakdown import tasks, time_slices
 from ranktape.model.breakdown.dataloader_wait import DataloaderWait
@@ -112,6 +113,7 @@ def _join(
             tracks[owner].append(replace(track, rank=processes[owner]["rank"], calls=own_calls))
     times = [gpu for own in gpus.values() for gpu in own]
     fill_memory_peaks(run, times)
+    release_memory()
     in_order = {owner: waits[owner] for owner in wanted if owner in waits}
     return [track for own in tracks.values() for track in own], times, in_order
 
