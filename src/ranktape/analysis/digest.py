@@ -39,6 +39,7 @@ def conclusions(report: Report) -> list[FindingRow]:
             cost_ms_per_step=None,
             evidence=[],
             details={},
+            where=None,
         )
     ]
 

@@ -19,6 +19,7 @@ class Finding:
     cost_ms_per_step: float | None = None
     evidence: list[str] = field(default_factory=list)  # sentences, for people
     details: dict[str, Any] = field(default_factory=dict)  # the same, for programs
+    where: str | None = None  # the user's function, file and line
 
     @property
     def is_fault(self) -> bool:
@@ -34,4 +35,5 @@ class Finding:
             cost_ms_per_step=self.cost_ms_per_step,
             evidence=self.evidence,
             details=self.details,
+            where=self.where,
         )

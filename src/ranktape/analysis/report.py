@@ -34,6 +34,7 @@ class FindingRow(TypedDict):
     cost_ms_per_step: float | None
     evidence: list[str]
     details: Mapping[str, object]  # each kind has its own
+    where: str | None
 
 
 class AdviceRow(TypedDict):
@@ -46,6 +47,7 @@ class AdviceRow(TypedDict):
     saving_ms_per_step: float | None
     ranks: list[int]
     details: Mapping[str, object]  # each kind has its own
+    where: str | None
 
 
 class Owner(TypedDict):

@@ -18,6 +18,7 @@ class Advice:
     ranks: list[int] = field(default_factory=list)  # where it shows
     details: dict[str, Any] = field(default_factory=dict)  # the figures, for programs
     shows_in_worst_step: bool = False  # so the timeline opens there, not at a typical step
+    where: str | None = None  # the user's function, file and line
 
     def as_row(self) -> AdviceRow:
         return AdviceRow(
@@ -30,4 +31,5 @@ class Advice:
             saving_ms_per_step=self.saving_ms_per_step,
             ranks=self.ranks,
             details=self.details,
+            where=self.where,
         )

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ranktape.analysis.advice.advice import Advice
+from ranktape.analysis.stacks import Stacks
 from ranktape.analysis.stored import stored_rows
 from ranktape.arrays.grouping import BoolArray, FloatArray
 from ranktape.model.breakdown.gpu_time import GpuTime
@@ -39,6 +40,10 @@ class AdviceContext:
     sample: "Sample | None"
     process_ids: list[int]
     gpus: list[GpuTime | None]  # None for a track on a host
+
+    @cached_property
+    def stacks(self) -> Stacks:
+        return Stacks(self.run)
 
     @property
     def has_gpu(self) -> bool:

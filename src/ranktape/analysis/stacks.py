@@ -1,0 +1,256 @@
+"""Which line of the user's code some time was spent on, from the sampled Python stacks."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ranktape.arrays.grouping import FloatArray, IntArray, as_arrays
+from ranktape.arrays.intervals import Intervals
+from ranktape.store.run import Run
+
+_MIN_SAMPLES = 2  # one may have strayed in from the code around
+_EXPLAINS = 0.5  # of the time asked about, for a function to be named
+_MIN_PART = 0.1  # of the time asked about, for a place to be listed
+_MAX_WORKERS = 4  # a loader's workers all do the same
+
+_FRAME = re.compile(r"(?P<function>.*?) \((?P<file>.*):(?P<line>\w+)\)")
+_INSTALLED = re.compile(r"(site|dist)-packages/|/lib(64)?/python[\d.]+/|/torchinductor_")
+# These are libraries wherever they lie, as on a PYTHONPATH or in an editable install.
+_FRAMEWORK = re.compile(
+    r"(?P<root>.*?)/(torch|torchdata|transformers|accelerate|(pytorch_)?lightning|deepspeed|"
+    r"huggingface_hub|tensorflow|keras|jax|numpy)/"
+)
+_IN_A_PHASE = re.compile(
+    r"/torch/(nn/modules/module|autograd/|optim/|utils/data/|distributed/|serialization)"
+)
+_WORKER = "_worker_loop ("
+_AWAITS_WORKERS = re.compile(r"\S*_try_get_data \(")
+_AWAITS_THREADS = re.compile(r"(Future\.)?result \(.*concurrent/futures|(Thread\.)?join \(.*thread")
+
+Function = tuple[str, str]  # a name and a file
+
+
+class Place(NamedTuple):
+    where: str
+    time_ns: float
+    is_import: bool
+
+
+def user_frames(frames: Sequence[str]) -> list[str]:
+    """The frames that are in no library, outermost first."""
+    # A loader's worker still has the frames from which it was forked.
+    first = next((place for place, frame in enumerate(frames) if frame.startswith(_WORKER)), 0)
+    files = [_function_of(frame)[1] for frame in frames]
+    script = next((file for file in files if file and not _INSTALLED.search(file)), "")
+    folder = script.rpartition("/")[0]
+    roots = {match["root"] + "/" for file in files if (match := _FRAMEWORK.match(file))}
+    roots = {root for root in roots if not script.startswith(root)}
+
+    def is_users(file: str) -> bool:
+        if not file or _INSTALLED.search(file) or file.startswith("<frozen"):
+            return False
+        if file.startswith("<"):  # generated code, unless the job is `python -c`
+            return file == script
+        is_library = _FRAMEWORK.match(file) or file.startswith(tuple(roots))
+        return not is_library or file.rpartition("/")[0] == folder
+
+    return [frames[place] for place in range(first, len(frames)) if is_users(files[place])]
+
+
+def user_frame(frames: Sequence[str]) -> str | None:
+    """The innermost frame that is in no library, as "tokenize (train.py:31)"."""
+    own = user_frames(frames)
+    return without_folders(own[-1]) if own else None
+
+
+def without_folders(frame: str) -> str:
+    if match := _FRAME.fullmatch(frame):
+        return f"{match['function']} ({match['file'].rpartition('/')[2]}:{match['line']})"
+    return frame
+
+
+def _function_of(frame: str) -> Function:
+    match = _FRAME.fullmatch(frame)
+    return (match["function"], match["file"]) if match else (frame, "")
+
+
+@dataclass(frozen=True)
+class UserStack:
+    frames: list[str]  # the user's, outermost first
+    is_import: bool
+    is_in_phase: bool  # in the loader, the model, the optimizer, a collective or a checkpoint
+    awaits_workers: bool
+    awaits_threads: bool
+
+
+@dataclass(frozen=True)
+class ThreadSamples:
+    """The arrays have shape (samples,), in order of time."""
+
+    times_ns: IntArray
+    places: IntArray  # into `stacks`
+    stacks: list[UserStack]
+
+    def within(self, spans: Intervals) -> tuple[IntArray, FloatArray]:
+        """For each stack, how many samples lie in `spans`, and the time that they stand for."""
+        spans, times = spans.merged(), self.times_ns
+        is_inside = spans.covered_within(Intervals(times, times + 1)) > 0
+        # The rate falls as a process ages, so a later sample stands for more time.
+        weights = (np.gradient(times) if len(times) > 1 else np.ones(len(times)))[is_inside]
+        weights = weights * (spans.ends - spans.starts).sum() / max(weights.sum(), 1)
+        places, count = self.places[is_inside], len(self.stacks)
+        return np.bincount(places, minlength=count), np.bincount(places, weights, count)
+
+
+class Usual(NamedTuple):
+    """Time to compare with: a peer's, or the same thread's at another time."""
+
+    process_id: int
+    tid: int | None
+    spans: Intervals
+    scale: float = 1  # how many times as many steps the other time has
+
+
+class Stacks:
+    """A `tid` of None is the main thread."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._read: dict[tuple[int, int | None], ThreadSamples] = {}
+
+    def where(
+        self,
+        process_id: int,
+        tid: int | None,
+        spans: Intervals,
+        time_ns: float | None = None,
+        usual: Usual | None = None,
+        is_unmarked: bool = False,
+    ) -> str | None:
+        """The innermost function that holds `time_ns` of `spans`, above what is `usual`.
+
+        `time_ns` defaults to all of them. With `is_unmarked`, stacks in a phase are left out.
+        """
+        samples = self._samples(process_id, tid)
+        counts, times = samples.within(spans)
+        if is_unmarked:
+            times = times * [not stack.is_in_phase for stack in samples.stacks]
+        extra = _by_frame(samples, times)
+        if usual:
+            theirs = self._samples(usual.process_id, usual.tid)
+            extra.subtract(_by_frame(theirs, theirs.within(usual.spans)[1] * usual.scale))
+        if time_ns is None:
+            time_ns = float((spans.ends - spans.starts).sum())
+        if not (frame := _innermost(samples, counts, extra, _EXPLAINS * time_ns)):
+            return None
+        return self._awaited(process_id, tid, spans, frame, times) or without_folders(frame)
+
+    def places(self, process_id: int, tid: int | None, spans: Intervals) -> list[Place]:
+        """The functions of the user's in which much of the time is spent, the largest first."""
+        samples = self._samples(process_id, tid)
+        counts, times = samples.within(spans)
+        lines: dict[tuple[object, bool], Counter[str]] = {}
+        sampled: Counter[tuple[object, bool]] = Counter()
+        for place in np.flatnonzero(counts):
+            stack = samples.stacks[place]
+            if stack.frames:
+                frame = stack.frames[-1]
+                # A script's top level does unrelated things on each line.
+                is_top = frame.startswith("<module>") and not stack.is_import
+                key = frame if is_top else _function_of(frame), stack.is_import
+                lines.setdefault(key, Counter())[frame] += times[place]
+                sampled[key] += counts[place]
+        found = [
+            Place(without_folders(own.most_common(1)[0][0]), float(own.total()), key[1])
+            for key, own in lines.items()
+            if sampled[key] >= _MIN_SAMPLES and own.total() >= _MIN_PART * times.sum()
+        ]
+        return sorted(found, key=lambda place: -place.time_ns)
+
+    def _awaited(
+        self, process_id: int, tid: int | None, spans: Intervals, frame: str, times: FloatArray
+    ) -> str | None:
+        """If that line only waits for a loader's workers or for a thread, what those do."""
+        stacks = self._samples(process_id, tid).stacks
+        times = times * [stack.frames[-1:] == [frame] for stack in stacks]
+        if times @ [stack.awaits_workers for stack in stacks] > _EXPLAINS * times.sum():
+            condition = "process_id in (select process_id from processes where parent_id = $owner)"
+            condition += " and tid = pid"
+        elif times @ [stack.awaits_threads for stack in stacks] > _EXPLAINS * times.sum():
+            condition = "process_id = $owner and tid <> pid"
+        else:
+            return None
+        query = (
+            f"select process_id, tid from samples where kind = 'python' and {condition} "
+            "and start_ns between $first and $last group by all order by count(*) desc, 1, 2"
+        )
+        bounds = {"first": int(spans.starts.min()), "last": int(spans.ends.max())}
+        threads = self._run.stored_sql(query, {"owner": process_id, **bounds})
+        found = [
+            place
+            for thread in threads[:_MAX_WORKERS]
+            for place in self.places(thread["process_id"], thread["tid"], spans)
+        ]
+        return max(found, key=lambda place: place.time_ns).where if found else None
+
+    def _samples(self, process_id: int, tid: int | None) -> ThreadSamples:
+        key = process_id, tid
+        if key not in self._read:
+            self._read[key] = self._run.stored("stacks", key, lambda: _read(self._run, *key))
+        return self._read[key]
+
+
+def _read(run: Run, process_id: int, tid: int | None) -> ThreadSamples:
+    own = (
+        "(select start_ns, stack, (hash(stack) >> 1)::bigint as key from samples where "
+        f"kind = 'python' and process_id = {int(process_id)} and tid = {int(tid or 0) or 'pid'})"
+    )
+    rows = as_arrays(run.sql(f"select start_ns, key from {own} order by start_ns").to_arrow())
+    distinct = run.sql(f"select any_value(stack) from {own} group by key order by key")
+    stacks = [
+        UserStack(
+            user_frames(frames or []),
+            any("(<frozen importlib" in frame for frame in frames or []),
+            any(map(_IN_A_PHASE.search, frames or [])),
+            any(map(_AWAITS_WORKERS.match, frames or [])),
+            any(map(_AWAITS_THREADS.match, frames or [])),
+        )
+        for (frames,) in distinct
+    ]
+    return ThreadSamples(rows["start_ns"], np.unique(rows["key"], return_inverse=True)[1], stacks)
+
+
+def _by_frame(samples: ThreadSamples, times: FloatArray) -> Counter[str]:
+    """The time on each line, with all that it calls."""
+    found: Counter[str] = Counter()
+    for place in np.flatnonzero(times):
+        found.update(dict.fromkeys(samples.stacks[place].frames, times[place]))
+    return found
+
+
+def _innermost(
+    samples: ThreadSamples, counts: IntArray, extra: Counter[str], least_ns: float
+) -> str | None:
+    """The costliest line of the deepest function that has `least_ns` of the `extra` time."""
+    lines: dict[Function, Counter[str]] = {}
+    for frame, time_ns in (+extra).items():
+        lines.setdefault(_function_of(frame), Counter())[frame] = time_ns
+    depths: dict[Function, int] = {}
+    sampled: Counter[Function] = Counter()
+    for place in np.flatnonzero(counts):
+        for depth, function in enumerate(map(_function_of, samples.stacks[place].frames)):
+            depths[function] = max(depth, depths.get(function, 0))
+            sampled[function] += counts[place]
+    holding = [
+        function
+        for function, own in lines.items()
+        if own.total() >= least_ns and sampled[function] >= _MIN_SAMPLES
+    ]
+    if not holding:
+        return None
+    deepest = max(holding, key=lambda function: (depths[function], lines[function].total()))
+    return lines[deepest].most_common(1)[0][0]
