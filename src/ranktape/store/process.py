@@ -44,6 +44,7 @@ class Recorded:
     names_seen: list[str] = field(default_factory=list)  # while it waited for a window
     samples: str | None = None  # what it samples, if it is ranktape's own process and not the job's
     child_ends: list[ChildEnd] = field(default_factory=list)
+    frameworks: list[str] = field(default_factory=list)
 
     def note(self, code: str, detail: str = "", count: int = 1) -> None:
         self.diagnostics.append(Diagnostic(code, detail, count, self.process_id))

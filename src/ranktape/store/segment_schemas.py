@@ -12,6 +12,7 @@ from ranktape.store.schema import STORED_FOR_THE_MODEL, TABLES
 _PROCESS_TYPES = {
     "lineage": pa.list_(pa.string()),
     "names_seen": pa.list_(pa.string()),
+    "frameworks": pa.list_(pa.string()),
     "environment": pa.map_(pa.string(), pa.string()),
     "child_ends": pa.list_(pa.struct((field.name, pa.int64()) for field in fields(ChildEnd))),
     "alive": pa.bool_(),

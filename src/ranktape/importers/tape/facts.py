@@ -175,6 +175,8 @@ def _apply(tape: Tape, ticks: int, subject: str, values: dict[str, str]) -> None
             values.get("version"),
             values.get("python"),
         )
+    elif subject == "framework":
+        process.frameworks = sorted({*process.frameworks, values.get("name", "")})
     elif subject == "rank":
         world_size = _integer(values, "world_size", LARGEST_WORLD) or 0
         if world_size > (process.joined_world_size or 0):

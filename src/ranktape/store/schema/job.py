@@ -71,6 +71,12 @@ PROCESSES = Table(
             "clock_error_ns", "How well collectives tie it to the job's clock; null if none do"
         ),
         *_PLACE,
+        Column(
+            "frameworks",
+            "varchar[]",
+            "Which of these it used: `transformers` (its Trainer), `accelerate`, `lightning`, "
+            "`deepspeed`, `megatron`, `ddp`, `fsdp`, `tensor_parallel`",
+        ),
     ),
     per_process=False,
 )

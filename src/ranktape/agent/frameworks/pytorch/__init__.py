@@ -11,7 +11,7 @@ from ... import recorder as recorder_module
 from ...import_hooks import after_import
 from ...recorder import Recorder
 from ...wrapping import raise_if_the_jobs, replace
-from . import children, collectives, modules, operators, phases
+from . import children, collectives, modules, operators, phases, usage
 
 
 def attach(torch: Any, recorder: Recorder, level: str) -> None:
@@ -29,6 +29,7 @@ def attach(torch: Any, recorder: Recorder, level: str) -> None:
         "data loading": phases.record_data_loaders,
         "checkpoints": phases.record_checkpoints,
         "garbage collection": phases.record_garbage_collection,
+        "parallelism": usage.record_parallelism,
         "ranks": collectives.record_rank,
         "collectives": collectives.record_collectives,
         "child processes": children.record_child_ends,
