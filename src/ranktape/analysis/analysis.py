@@ -4,14 +4,22 @@ from collections.abc import Callable
 from functools import cached_property
 
 from ranktape.analysis import summaries, totals
-from ranktape.analysis.advice import Advice, give_advice
+from ranktape.analysis.advice import Advice, badput, give_advice
+from ranktape.analysis.failures import find_failures
 from ranktape.analysis.findings import Finding
+from ranktape.analysis.goodput.delays import Delay, find_delays
+from ranktape.analysis.goodput.ledger import Attempt, Ledger, draw_up
+from ranktape.analysis.goodput.losses import AttemptLosses, losses_without_steps
+from ranktape.analysis.goodput.periods import Periods, known_time_ns
+from ranktape.analysis.goodput.unmarked import UnmarkedTime, find_unmarked_time
+from ranktape.analysis.goodput.wall_time import WallTime, read_wall_times
 from ranktape.analysis.gpu_compute import compute_summary
 from ranktape.analysis.kinds import detectors
 from ranktape.analysis.report import Compute, JobRow, Report, TopNames
+from ranktape.analysis.stacks import Stacks
 from ranktape.analysis.stragglers.detection import StragglerResult, find_stragglers
 from ranktape.analysis.stragglers.peers import Peers
-from ranktape.analysis.verdict import Recording, Verdict, find_obstacle, reach_verdict
+from ranktape.analysis.verdict import JobFacts, Recording, Verdict, find_obstacle, reach_verdict
 from ranktape.model.breakdown.job import JobBreakdown, compute_breakdown
 from ranktape.model.breakdown.step_matrix import StepMatrix, align_steps
 from ranktape.model.compute.rules import Rules, load_rules
@@ -52,7 +60,46 @@ class Analysis:
         """Empty where the ranks cannot be compared."""
         if self.matrix is None or len(self.matrix.tracks) < 2 or self._obstacle:
             return StragglerResult()
-        return find_stragglers(self.run, self.breakdown, self.matrix)
+        return find_stragglers(self.run, self.breakdown, self.matrix, self.stacks, self.run_ns)
+
+    @cached_property
+    def stacks(self) -> Stacks:
+        return Stacks(self.run)
+
+    @cached_property
+    def periods(self) -> Periods | None:
+        """The attempt's whole time on every track. None if the steps are unknown or guessed."""
+        wall = self._wall_times.get(self.attempt)
+        if self.matrix is None or self.matrix.is_guessed or wall is None:
+            return None
+        return Periods(self.run, self.breakdown, self.matrix, wall, self.stacks)
+
+    @cached_property
+    def run_ns(self) -> float:
+        """What "of the run" means: all attempts' wall time, less what was not recorded."""
+        known = [attempt.periods for attempt in self._attempts]
+        if not any(known):
+            return self.matrix.run_ns if self.matrix else 0
+        walls = [self._wall_times[attempt.attempt] for attempt in self._attempts]
+        return sum(map(known_time_ns, walls, known))
+
+    @cached_property
+    def delays(self) -> list[Delay]:
+        """Where some ranks made the others wait, beyond what `stragglers` accounts for."""
+        if self.periods is None or self._obstacle:
+            return []
+        return find_delays(self.periods, self.stragglers.excess_ns)
+
+    @cached_property
+    def failures(self) -> list[Finding]:
+        return find_failures(self.run, self.attempt)
+
+    @cached_property
+    def ledger(self) -> Ledger | None:
+        """The wall time of all attempts. None if none has steps."""
+        if not any(attempt.periods for attempt in self._attempts):
+            return None
+        return draw_up([attempt._account() for attempt in self._attempts])
 
     @cached_property
     def peers(self) -> Peers | None:
@@ -68,9 +115,15 @@ class Analysis:
 
     @cached_property
     def verdict(self) -> Verdict:
-        return reach_verdict(
-            self.findings, self._recording, self.breakdown, self.matrix, self.stragglers.noise_ns
+        facts = JobFacts(
+            self._recording,
+            self.breakdown,
+            self.matrix,
+            self.stragglers.noise_ns,
+            self.ledger,
+            self._unmarked,
         )
+        return reach_verdict(self.findings, facts)
 
     @cached_property
     def sample(self) -> Sample | None:
@@ -79,7 +132,12 @@ class Analysis:
 
     @cached_property
     def advice(self) -> list[Advice]:
-        return give_advice(self.run, self.breakdown, self.matrix, self.sample)
+        found = give_advice(self.run, self.breakdown, self.matrix, self.sample)
+        if self.ledger:
+            found += badput.advise(self.ledger, self.findings, self._unmarked)
+        if {item.kind for item in (*self.findings, *found)} & {"slowdown", "pauses"}:
+            found = [advice for advice in found if advice.kind != "uneven_steps"]
+        return sorted(found, key=lambda advice: -(advice.saving_ms or 0))
 
     def top_names(self, top: int) -> TopNames:
         """The `top` operators, ranges and kernels that took the most time."""
@@ -96,6 +154,32 @@ class Analysis:
         """What `report --format json` prints. `top` bounds the lists of names."""
         report = self._report
         return {**report, **self.top_names(top), "compute": _first(report["compute"], top)}
+
+    @cached_property
+    def _wall_times(self) -> dict[int, WallTime]:
+        return read_wall_times(self.run)
+
+    @cached_property
+    def _attempts(self) -> list["Analysis"]:
+        """Every attempt's analysis, in order. They share this list."""
+        attempts = [
+            self if number == self.attempt else Analysis(self.run, number, self.rules)
+            for number in self._wall_times
+        ]
+        for attempt in attempts:
+            attempt._attempts = attempts
+        return attempts
+
+    def _account(self) -> Attempt:
+        wall, periods = self._wall_times[self.attempt], self.periods
+        if periods is None:
+            return Attempt(wall, None, losses_without_steps(wall, self.failures))
+        losses = AttemptLosses(periods, self.stragglers, self.delays, self.failures)
+        return Attempt(wall, periods, losses.all())
+
+    @cached_property
+    def _unmarked(self) -> UnmarkedTime | None:
+        return find_unmarked_time(self.periods) if self.periods else None
 
     @cached_property
     def _recording(self) -> Recording:
@@ -118,6 +202,7 @@ class Analysis:
         return {
             "job": self.job,
             "verdict": self.verdict.as_row(),
+            "goodput": self.ledger.as_row() if self.ledger else None,
             "findings": [finding.as_row() for finding in self.verdict.findings],
             "notes": [note.as_row() for note in self.verdict.notes],
             "advice": [advice.as_row() for advice in self.advice],

@@ -4,9 +4,20 @@ import signal
 from collections.abc import Collection
 from dataclasses import dataclass
 from statistics import fmean
+from typing import NamedTuple
 
-from ranktape.analysis.report import FindingRow, GpuTimeRow, GpuTimes, RankRow, Report
+from ranktape.analysis.report import (
+    BadputPart,
+    FindingRow,
+    Goodput,
+    GpuTimeRow,
+    GpuTimes,
+    RankRow,
+    Report,
+)
 from ranktape.store.caveats import DAMAGE_CODES
+
+_MIN_LISTED = 0.01  # of the wall time
 
 
 @dataclass(frozen=True)
@@ -42,6 +53,29 @@ def conclusions(report: Report) -> list[FindingRow]:
             where=None,
         )
     ]
+
+
+class LedgerLine(NamedTuple):
+    kind: str  # `productive`, a kind of badput, or `rest`
+    seconds: float
+    share: float  # of the wall time
+    parts: list[BadputPart]
+
+
+def ledger_lines(goodput: Goodput) -> list[LedgerLine]:
+    """They add up to the wall time. Small entries are joined, and small parts left out."""
+    wall_s = max(goodput["wall_s"], 1e-9)
+    lines = [
+        LedgerLine("productive", goodput["productive_s"], goodput["productive_s"] / wall_s, [])
+    ]
+    small = [row for row in goodput["badput"] if row["seconds"] < _MIN_LISTED * wall_s]
+    for row in goodput["badput"]:
+        if row not in small:
+            parts = [part for part in row["parts"] if part["seconds"] >= _MIN_LISTED * wall_s]
+            lines.append(LedgerLine(row["kind"], row["seconds"], row["seconds"] / wall_s, parts))
+    if (rest_s := sum(row["seconds"] for row in small)) >= _MIN_LISTED / 2 * wall_s:
+        lines.append(LedgerLine("rest", rest_s, rest_s / wall_s, []))
+    return lines
 
 
 def culprits_of(report: Report) -> set[int]:

@@ -10,10 +10,12 @@ import importlib
 from dataclasses import dataclass
 from types import ModuleType
 
-# Findings of equal gravity are given in this order.
+# Faults are given by gravity and then by cost, and notes in this order.
 DETECTORS = [
     "ranktape.analysis.detectors.failures",
     "ranktape.analysis.detectors.stragglers",
+    "ranktape.analysis.detectors.late_ranks",
+    "ranktape.analysis.detectors.slowdowns",
     "ranktape.analysis.detectors.normal_pauses",
 ]
 
@@ -50,6 +52,7 @@ class FindingKind:
 
 # What the verdict is when there is no fault.
 BALANCED = FindingKind("balanced", "Balanced", tone=Tone.GOOD)
+BADPUT = FindingKind("badput", "Time is lost", tone=Tone.WARNING)
 SINGLE = FindingKind("single", "One rank")
 UNKNOWN = FindingKind("unknown", "Cannot tell")
 EMPTY = FindingKind("empty", "Empty")
@@ -69,4 +72,4 @@ def kind_named(name: str) -> FindingKind:
 @functools.cache
 def _kinds(modules: tuple[str, ...]) -> dict[str, FindingKind]:
     found = [kind for name in modules for kind in importlib.import_module(name).KINDS]
-    return {kind.name: kind for kind in (BALANCED, SINGLE, UNKNOWN, EMPTY, *found)}
+    return {kind.name: kind for kind in (BALANCED, BADPUT, SINGLE, UNKNOWN, EMPTY, *found)}

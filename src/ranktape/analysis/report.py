@@ -20,7 +20,7 @@ class JobRow(TypedDict):
 
 
 class VerdictRow(TypedDict):
-    state: str  # the kind of the first finding, or `balanced`, `single` or `unknown`
+    state: str  # the kind of the first finding, or `balanced`, `badput`, `single` or `unknown`
     summary: str
     advice: str
 
@@ -35,6 +35,28 @@ class FindingRow(TypedDict):
     evidence: list[str]
     details: Mapping[str, object]  # each kind has its own
     where: str | None
+
+
+class BadputPart(TypedDict):
+    seconds: float
+    doing: str
+    ranks: list[int]
+    where: str | None
+
+
+class BadputRow(TypedDict):
+    kind: str
+    seconds: float
+    ranks: list[int]
+    where: str | None
+    parts: list[BadputPart]  # the largest; they need not add up
+
+
+class Goodput(TypedDict):
+    wall_s: float
+    productive_s: float
+    share: float
+    badput: list[BadputRow]
 
 
 class AdviceRow(TypedDict):
@@ -229,6 +251,7 @@ class DiagnosticRow(TypedDict):
 class Report(TopNames):
     job: JobRow | None  # None if the input holds no job
     verdict: VerdictRow
+    goodput: Goodput | None  # None if no step is known
     findings: list[FindingRow]
     notes: list[FindingRow]
     advice: list[AdviceRow]

@@ -15,6 +15,7 @@ from ranktape.store.run import Run
 _MIN_SAMPLES = 2  # one may have strayed in from the code around
 _EXPLAINS = 0.5  # of the time asked about, for a function to be named
 _MIN_PART = 0.1  # of the time asked about, for a place to be listed
+_LONGEST_GAP_NS = 10**9  # between samples; time further from all of them was not sampled
 _MAX_WORKERS = 4  # a loader's workers all do the same
 
 _FRAME = re.compile(r"(?P<function>.*?) \((?P<file>.*):(?P<line>\w+)\)")
@@ -24,9 +25,8 @@ _FRAMEWORK = re.compile(
     r"(?P<root>.*?)/(torch|torchdata|transformers|accelerate|(pytorch_)?lightning|deepspeed|"
     r"huggingface_hub|tensorflow|keras|jax|numpy)/"
 )
-_IN_A_PHASE = re.compile(
-    r"/torch/(nn/modules/module|autograd/|optim/|utils/data/|distributed/|serialization)"
-)
+_LOADER = re.compile(r"/torch/utils/data/|/torchdata/")
+_TRAINING = re.compile(r"/torch/(nn/modules/module|autograd/|optim/|distributed/|serialization)")
 _WORKER = "_worker_loop ("
 _AWAITS_WORKERS = re.compile(r"\S*_try_get_data \(")
 _AWAITS_THREADS = re.compile(r"(Future\.)?result \(.*concurrent/futures|(Thread\.)?join \(.*thread")
@@ -82,7 +82,7 @@ def _function_of(frame: str) -> Function:
 class UserStack:
     frames: list[str]  # the user's, outermost first
     is_import: bool
-    is_in_phase: bool  # in the loader, the model, the optimizer, a collective or a checkpoint
+    phase: str  # `data`; `training`, for the rest of PyTorch's loop; or `other`
     awaits_workers: bool
     awaits_threads: bool
 
@@ -101,7 +101,9 @@ class ThreadSamples:
         is_inside = spans.covered_within(Intervals(times, times + 1)) > 0
         # The rate falls as a process ages, so a later sample stands for more time.
         weights = (np.gradient(times) if len(times) > 1 else np.ones(len(times)))[is_inside]
-        weights = weights * (spans.ends - spans.starts).sum() / max(weights.sum(), 1)
+        if len(times):
+            sampled = spans.clipped(times[0] - _LONGEST_GAP_NS, times[-1] + _LONGEST_GAP_NS)
+            weights = weights * (sampled.ends - sampled.starts).sum() / max(weights.sum(), 1)
         places, count = self.places[is_inside], len(self.stacks)
         return np.bincount(places, minlength=count), np.bincount(places, weights, count)
 
@@ -129,16 +131,16 @@ class Stacks:
         spans: Intervals,
         time_ns: float | None = None,
         usual: Usual | None = None,
-        is_unmarked: bool = False,
+        phase: str | None = None,
     ) -> str | None:
         """The innermost function that holds `time_ns` of `spans`, above what is `usual`.
 
-        `time_ns` defaults to all of them. With `is_unmarked`, stacks in a phase are left out.
+        `time_ns` defaults to all of them. With a `phase`, only the stacks in it count.
         """
         samples = self._samples(process_id, tid)
         counts, times = samples.within(spans)
-        if is_unmarked:
-            times = times * [not stack.is_in_phase for stack in samples.stacks]
+        if phase:
+            times = times * [stack.phase == phase for stack in samples.stacks]
         extra = _by_frame(samples, times)
         if usual:
             theirs = self._samples(usual.process_id, usual.tid)
@@ -170,6 +172,15 @@ class Stacks:
             if sampled[key] >= _MIN_SAMPLES and own.total() >= _MIN_PART * times.sum()
         ]
         return sorted(found, key=lambda place: -place.time_ns)
+
+    def usual_functions(self, process_id: int, tid: int | None, spans: Intervals) -> list[str]:
+        """The names of the user's functions that are on the stack for most of that time."""
+        samples = self._samples(process_id, tid)
+        times = samples.within(spans)[1]
+        by_function: Counter[Function] = Counter()
+        for frame, time_ns in _by_frame(samples, times).items():
+            by_function[_function_of(frame)] += time_ns
+        return [name for (name, _), own in by_function.items() if own > _EXPLAINS * times.sum()]
 
     def _awaited(
         self, process_id: int, tid: int | None, spans: Intervals, frame: str, times: FloatArray
@@ -215,13 +226,19 @@ def _read(run: Run, process_id: int, tid: int | None) -> ThreadSamples:
         UserStack(
             user_frames(frames or []),
             any("(<frozen importlib" in frame for frame in frames or []),
-            any(map(_IN_A_PHASE.search, frames or [])),
+            _phase_of(frames or []),
             any(map(_AWAITS_WORKERS.match, frames or [])),
             any(map(_AWAITS_THREADS.match, frames or [])),
         )
         for (frames,) in distinct
     ]
     return ThreadSamples(rows["start_ns"], np.unique(rows["key"], return_inverse=True)[1], stacks)
+
+
+def _phase_of(frames: list[str]) -> str:
+    if any(map(_LOADER.search, frames)):
+        return "data"
+    return "training" if any(map(_TRAINING.search, frames)) else "other"
 
 
 def _by_frame(samples: ThreadSamples, times: FloatArray) -> Counter[str]:

@@ -1,23 +1,29 @@
 """The few sentences that open the report. "Nobody" and "it cannot be told" are answers too."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ranktape.analysis.findings import Finding
-from ranktape.analysis.kinds import BALANCED, SINGLE, UNKNOWN, kind_named
+from ranktape.analysis.goodput.ledger import Ledger
+from ranktape.analysis.goodput.thresholds import MIN_BADPUT
+from ranktape.analysis.goodput.unmarked import UnmarkedTime
+from ranktape.analysis.goodput.wording import at, cost_of
+from ranktape.analysis.kinds import BADPUT, BALANCED, SINGLE, UNKNOWN, kind_named
 from ranktape.analysis.report import VerdictRow
-from ranktape.analysis.stragglers.thresholds import MIN_DELAY
+from ranktape.analysis.stragglers.thresholds import BEYOND_SCHEDULING_NS, MIN_DELAY
 from ranktape.analysis.summaries import phase_columns
 from ranktape.diagnostics import CATALOG
 from ranktape.model.breakdown.job import JobBreakdown
 from ranktape.model.breakdown.step_matrix import StepMatrix
 from ranktape.store.run import Run
 from ranktape.util.queries import load_query
-from ranktape.util.wording import as_runs, counted, duration
+from ranktape.util.wording import as_runs, capitalised, counted, duration, named_ranks
 
 _MIN_STEPS = 3  # with fewer, one slow step cannot be told from a slow rank
 _MAIN_PHASE_SHARE = 0.3  # of a step; a smaller phase does not characterise it
+_MIN_JOINED = 0.25  # collectives in a step; a few at the start or in evaluations show nothing
+_LARGE_WAIT = 0.25  # of a step; pipelines with enough micro-batches wait less
 _NAME_THE_STEPS = "If the job has a loop, record a few turns, and name its range with --step-range."
 _PHASES = {
     "data": "waiting for the data loader",
@@ -31,7 +37,7 @@ _PHASES = {
 
 @dataclass
 class Verdict:
-    state: str  # the kind of its first finding, or `balanced`, `single` or `unknown`
+    state: str  # the kind of its first finding, or `balanced`, `badput`, `single` or `unknown`
     summary: str
     advice: str = ""
     findings: list[Finding] = field(default_factory=list)
@@ -60,26 +66,47 @@ class Recording:
         return Recording(**facts, ambiguity=ambiguity)
 
 
-def reach_verdict(
-    findings: list[Finding],
-    recording: Recording,
-    breakdown: JobBreakdown,
-    matrix: StepMatrix | None,
-    noise_ns: float,
-) -> Verdict:
-    """`noise_ns` is how far chance moves a rank from step to step."""
+@dataclass(frozen=True)
+class JobFacts:
+    """What a verdict is made from when there is no fault."""
+
+    recording: Recording
+    breakdown: JobBreakdown
+    matrix: StepMatrix | None
+    noise_ns: float  # how far chance moves a rank from step to step
+    ledger: Ledger | None
+    unmarked: UnmarkedTime | None
+
+
+def reach_verdict(findings: list[Finding], facts: JobFacts) -> Verdict:
+    """Faults come first, and then the ledger's largest entry that can be avoided."""
     faults = [finding for finding in findings if finding.is_fault]
-    faults.sort(key=lambda fault: -kind_named(fault.kind).gravity)
+    faults.sort(key=lambda fault: (-kind_named(fault.kind).gravity, -(fault.cost_ms_per_step or 0)))
     if faults:
         verdict = Verdict(faults[0].kind, faults[0].summary, faults[0].advice)
-    elif obstacle := find_obstacle(recording, breakdown, matrix):
+    elif obstacle := find_obstacle(facts.recording, facts.breakdown, facts.matrix):
         verdict = obstacle
     else:
-        assert matrix
-        verdict = _no_culprit(recording, breakdown, matrix, noise_ns)
+        assert facts.matrix
+        verdict = _with_badput(_no_culprit(facts, facts.matrix), facts)
     verdict.findings = faults
     verdict.notes = [finding for finding in findings if not finding.is_fault]
     return verdict
+
+
+def _with_badput(verdict: Verdict, facts: JobFacts) -> Verdict:
+    ledger = facts.ledger
+    if not ledger or not (entries := ledger.avoidable()):
+        return verdict
+    largest = cost_of(entries[0], ledger.run_ns)
+    is_large = sum(entry.time_ns for entry in entries) >= MIN_BADPUT * ledger.run_ns
+    if verdict.state == BALANCED.name and (is_large or any(entry.ranks for entry in entries)):
+        assert facts.matrix
+        step = _a_step(facts.matrix, facts.unmarked)
+        return Verdict(BADPUT.name, f"{largest} Within the steps, no rank stands out. {step}")
+    if verdict.state == SINGLE.name and is_large:
+        return replace(verdict, summary=f"{largest} {verdict.summary}")
+    return replace(verdict, summary=f"{verdict.summary} {largest}")
 
 
 def _missing(recording: Recording) -> Verdict:
@@ -132,10 +159,9 @@ def find_obstacle(
     return None
 
 
-def _no_culprit(
-    recording: Recording, breakdown: JobBreakdown, matrix: StepMatrix, noise_ns: float
-) -> Verdict:
-    step = _a_step(matrix.without_pauses())
+def _no_culprit(facts: JobFacts, matrix: StepMatrix) -> Verdict:
+    recording, breakdown, noise_ns = facts.recording, facts.breakdown, facts.noise_ns
+    step = _a_step(matrix, facts.unmarked)
     if recording.missing:
         verdict = _missing(recording)
         others = " Of the others, none stands out." if len(matrix.tracks) > 1 else ""
@@ -162,20 +188,59 @@ def _no_culprit(
         )
     owners = {track.process_id for track in matrix.tracks}
     subject = counted(len(matrix.tracks), "rank" if len(owners) == len(matrix.tracks) else "GPU")
+    if not _are_waits_seen(breakdown, matrix):
+        return Verdict(
+            UNKNOWN.name,
+            f"None of the {subject} works clearly longer than the others. {step} No collective "
+            "is seen to join them, so if they keep in step in another way, a slow one looks like "
+            "the rest.",
+        )
+    if waiting := _large_waits(facts, matrix):
+        return Verdict(
+            UNKNOWN.name,
+            f"{waiting}, and the data cannot tell for which rank: none is slower than its peers. "
+            f"Stages or roles that take turns wait so, and so do the few when most are slow. {step}",
+        )
     summary = f"The {subject} are balanced: none holds the others up. {step}"
     if noise_ns > MIN_DELAY * np.median(matrix.step_ns):
         summary += f" Chance moves a rank by about {duration(noise_ns)} from step to step."
     return Verdict(BALANCED.name, summary)
 
 
-def _a_step(matrix: StepMatrix) -> str:
+def _are_waits_seen(breakdown: JobBreakdown, matrix: StepMatrix) -> bool:
+    """Whether most steps have a collective that a rank could have waited in."""
+    matches = breakdown.matches
+    joining = matches.depends[matrix.calls_of(0, matches)].sum()
+    return bool(joining >= _MIN_JOINED * len(matrix.numbers))
+
+
+def _large_waits(facts: JobFacts, matrix: StepMatrix) -> str | None:
+    steady = matrix.without_pauses()
+    waits_ns = np.median(steady.waiting_ns, axis=1)
+    least_ns = max(
+        _LARGE_WAIT * np.median(steady.step_ns), 0 if matrix.on_gpu else BEYOND_SCHEDULING_NS
+    )
+    run_ns = facts.ledger.run_ns if facts.ledger else matrix.run_ns
+    is_waiting = (waits_ns > least_ns) & (waits_ns * len(matrix.numbers) > MIN_BADPUT * run_ns)
+    if not is_waiting.any():
+        return None
+    ranks = matrix.ranks(is_waiting)
+    who = capitalised(named_ranks(ranks)) if ranks else "A GPU"
+    verb = "wait" if len(ranks) > 1 else "waits"
+    return f"{who} {verb} for others for {duration(waits_ns[is_waiting].mean())} in a step"
+
+
+def _a_step(matrix: StepMatrix, unmarked: UnmarkedTime | None) -> str:
+    matrix = matrix.without_pauses()
     step_ns, phases = matrix.step_ns.mean(), phase_columns(matrix.times.mean(axis=(0, 1)))
     parts = {words: phases[name] for name, words in _PHASES.items()}
     largest = max(parts, key=parts.__getitem__)
     share = parts[largest] / step_ns
     mostly = f", {share:.0%} of it {largest}" if share > _MAIN_PHASE_SHARE else ""
+    if unmarked and unmarked.where and unmarked.share > share:
+        mostly = f", {unmarked.share:.0%} of it outside the model{at(unmarked.where)}"
     subject = "A step, guessed from what repeats," if matrix.is_guessed else "A step"
-    return f"{subject} takes {duration(step_ns)}{mostly}."
+    return f"{subject} takes {duration(step_ns)} on average{mostly}."
 
 
 def _latest(breakdown: JobBreakdown, matrix: StepMatrix) -> str:

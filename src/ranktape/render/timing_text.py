@@ -54,7 +54,7 @@ def step_times(report: Report, width: int) -> Iterator[RenderableType]:
         table.add_row(who(rank), milliseconds(rank["step_ms"]), *cells)
     yield table
     if between:
-        yield Text("between: evaluation, which is in no step.", "dim")
+        yield Text("between: what is in no step, such as an evaluation or a rollout.", "dim")
     if len(shown) < len(ranks):
         yield Text(f"The {len(shown)} ranks that wait least; --format json has all.", "dim")
     if any(rank["phases_ms"]["collective"] for rank in ranks):

@@ -10,6 +10,7 @@ from ranktape.analysis.digest import conclusions, is_damaged
 from ranktape.analysis.kinds import Tone, kind_named
 from ranktape.analysis.report import Report
 from ranktape.render.blocks import plain
+from ranktape.render.goodput_text import goodput_blocks
 
 DAMAGE_WARNING = "Some of the input is damaged, so this may be wrong. See Diagnostics."
 _STYLES = {Tone.ERROR: "bold red", Tone.WARNING: "bold yellow"}
@@ -32,6 +33,7 @@ def verdict_blocks(report: Report) -> Iterator[RenderableType]:
         if finding["advice"]:
             yield _indented(f"What to do: {finding['advice']}")
         yield Text()
+    yield from goodput_blocks(report["goodput"])
     for note in report["notes"]:
         yield plain(note["summary"])
         yield from (_indented(line, "dim") for line in note["evidence"])

@@ -13,6 +13,7 @@ from ranktape.util.wording import duration
 _MIN_STEPS, _MIN_LONG = 8, 3  # fewer show neither a usual step nor a pattern
 _LONG = 0.25  # of the usual step, on top of it
 _MIN_SHARE = 0.05  # chance alone gives a few per cent
+_MIN_BACKWARD = 0.05  # of forward's growth; a larger batch makes backward longer too
 
 _SIZES = (
     "If batches differ in size or length, group similar ones or pack them to one size, which also "
@@ -55,6 +56,10 @@ def advise(context: AdviceContext, claimed_ns: FloatArray) -> Iterator[Advice]:
     phase = list(_CAUSES)[(growth - usual).argmax()]
     if usual[list(_CAUSES).index("optimizer")] == 0 < growth[list(_CAUSES).index("optimizer")]:
         return  # the steps are micro-batches, and only some of them update
+    grown = dict(zip(_CAUSES, growth - usual, strict=True))
+    learns = usual[list(_CAUSES).index("backward")] > 0
+    if phase == "forward" and learns and grown["backward"] < _MIN_BACKWARD * grown["forward"]:
+        return  # passes that nothing is learnt from, such as rollouts
     place, change = _CAUSES[phase]
     numbers = matrix.numbers[kept][is_long].tolist()
     summary = (

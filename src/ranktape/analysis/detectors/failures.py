@@ -1,7 +1,6 @@
 """Detects a job that hangs or has died."""
 
 from ranktape.analysis.analysis import Analysis
-from ranktape.analysis.failures import find_failures
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.kinds import FindingKind, OpensAt, Tone
 
@@ -16,4 +15,4 @@ KINDS = (
 
 
 def find(analysis: Analysis) -> list[Finding]:
-    return find_failures(analysis.run, analysis.attempt)
+    return analysis.failures

@@ -6,8 +6,9 @@ import numpy as np
 
 from ranktape.analysis.analysis import Analysis
 from ranktape.analysis.findings import Finding
+from ranktape.analysis.goodput.thresholds import MIN_COST
 from ranktape.analysis.kinds import FindingKind
-from ranktape.arrays.grouping import BoolArray
+from ranktape.arrays.grouping import BoolArray, FloatArray
 from ranktape.model.breakdown.step_matrix import StepMatrix
 from ranktape.model.breakdown.tracks import PAUSES, Durations, TimeCategory
 from ranktape.util.wording import capitalised, counted, duration, named_ranks
@@ -41,9 +42,17 @@ def find(analysis: Analysis) -> Iterator[Finding]:
         yield Finding("warm_up", [], f"{summary}. That is left out.")
 
     pauses = matrix.pauses
+    costly = [delay for delay in analysis.delays if delay.cost_ns >= MIN_COST * analysis.run_ns]
+    faults = {delay.activity for delay in costly if not delay.is_routine}
     for index, kind in enumerate(PAUSES):
-        yield from _pause(matrix, kind, pauses[:, :, index])
-    yield from _long_step(matrix, usual_ns, pauses.sum(axis=(0, 2)) > 0)
+        if kind not in faults:
+            own = analysis.periods.marked_ns[kind] if analysis.periods else pauses[:, :, index]
+            yield from _pause(matrix, kind, own, analysis.run_ns)
+    is_explained = pauses.sum(axis=(0, 2)) > 0
+    for delay in costly:
+        # The ranks that waited may have done so in the next step.
+        is_explained |= np.isin(matrix.numbers, [delay.steps, np.add(delay.steps, 1)])
+    yield from _long_step(matrix, usual_ns, is_explained)
 
     stepping = {track.process_id for track in matrix.tracks}
     # TensorFlow's parameter server never ends by itself.
@@ -63,9 +72,11 @@ def find(analysis: Analysis) -> Iterator[Finding]:
         yield Finding("idle_rank", idle, summary)
 
 
-def _pause(matrix: StepMatrix, kind: str, times: Durations) -> Iterator[Finding]:
+def _pause(
+    matrix: StepMatrix, kind: str, times: Durations | FloatArray, run_ns: float
+) -> Iterator[Finding]:
     longest = times.max(axis=0)
-    share = longest.sum() / matrix.run_ns
+    share = longest.sum() / run_ns
     if share < _MIN_PAUSE_SHARE:
         return
     is_pausing = times.sum(axis=1) > _MIN_PART_IN_PAUSES * longest.sum()

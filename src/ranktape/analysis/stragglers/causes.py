@@ -17,7 +17,7 @@ class Cause:
 
 
 _COMPARE = "Compare its inputs' shapes and its share of the model with its peers'."
-_IN_PHASE = {
+IN_PHASE = {
     "data": Cause(
         "data",
         "waiting for its data loader",
@@ -39,9 +39,8 @@ _IN_PHASE = {
     ),
     "other": Cause(
         "other",
-        "outside what is marked as the loader, the model or the optimizer",
-        "Look at what the loop does there, such as logging. Python stacks find the line: "
-        "--python-sampling=true, or with_stack=True in torch.profiler.",
+        "outside the loader, the model and the optimizer",
+        "Look at what the loop does there, such as logging. Do it less often, or in another thread.",
     ),
 }
 _SLOW_GPU = Cause(
@@ -68,7 +67,7 @@ def cause_of(excess: Excess, cells: Any, on_gpu: bool) -> Cause:
     """The cause of the excess in `cells`, an index into arrays of shape (tracks, steps)."""
     extra, usual = (times[cells].mean(axis=0) for times in (excess.by_phase, excess.usual_by_phase))
     phase = int(extra.argmax())
-    cause = _IN_PHASE[WORK[phase]]
+    cause = IN_PHASE[WORK[phase]]
     if excess.held[cells].mean() > extra.clip(min=0).sum():
         return _IDLE_GPU
     is_large = usual > thresholds.MIN_PHASE * usual.sum()

@@ -1,18 +1,19 @@
 """Replays the job without each candidate's excess, and confirms those that cost something."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.report import ReplayFacts
+from ranktape.analysis.stacks import Stacks
 from ranktape.analysis.stragglers import thresholds
 from ranktape.analysis.stragglers.candidates import Candidate, CandidateSearch
 from ranktape.analysis.stragglers.peers import Peers
 from ranktape.analysis.stragglers.replay import Replay, Scenario
 from ranktape.analysis.stragglers.wording import ComparedJob, Cost, describe
-from ranktape.arrays.grouping import BoolArray
+from ranktape.arrays.grouping import BoolArray, FloatArray
 from ranktape.model.breakdown.job import JobBreakdown
 from ranktape.model.breakdown.step_matrix import StepMatrix
 from ranktape.model.breakdown.tracks import OTHER, TimeCategory
@@ -26,28 +27,29 @@ class StragglerResult:
     noise_ns: float = 0
     replay: ReplayFacts | None = None
     peers: Peers | None = None  # the comparison that the findings rest on
+    lost_ns: float = 0  # through all the faults together, over all timed steps
+    excess_ns: FloatArray | None = None  # (tracks, steps): what the faults account for
 
 
-def find_stragglers(run: Run, breakdown: JobBreakdown, matrix: StepMatrix) -> StragglerResult:
-    """The matrix must have at least two tracks."""
-    result = _search(run, breakdown, matrix, Peers(matrix, breakdown.matches))
+def find_stragglers(
+    run: Run, breakdown: JobBreakdown, matrix: StepMatrix, stacks: Stacks, run_ns: float
+) -> StragglerResult:
+    """The matrix must have at least two tracks. `run_ns` is what shares of the run are of."""
+    job = ComparedJob(run, breakdown, matrix, Peers(matrix, breakdown.matches), stacks, run_ns)
+    result = _search(job)
     held_ns = np.median(matrix.times[:, :, TimeCategory.IDLE_UNEXPLAINED], axis=1).max()
     if (
         not any(finding.is_fault for finding in result.findings)
         and held_ns > thresholds.MIN_COST * matrix.step_ns.mean()
     ):
-        return _search(
-            run, breakdown, matrix, Peers(matrix, breakdown.matches, blames_idle_gpus=True)
-        )
+        return _search(replace(job, peers=Peers(matrix, breakdown.matches, blames_idle_gpus=True)))
     return result
 
 
-def _search(run: Run, breakdown: JobBreakdown, matrix: StepMatrix, peers: Peers) -> StragglerResult:
+def _search(job: ComparedJob) -> StragglerResult:
+    run, breakdown, matrix, peers = job.run, job.breakdown, job.matrix, job.peers
     search = CandidateSearch(peers, float(np.median(matrix.step_ns)), matrix.on_gpu)
-    job, result = (
-        ComparedJob(run, breakdown, matrix, peers),
-        StragglerResult(noise_ns=search.noise_ns, peers=peers),
-    )
+    result = StragglerResult(noise_ns=search.noise_ns, peers=peers)
     candidates = search.candidates()
     candidates.sort(
         key=lambda candidate: -(candidate.excess.total * candidate.hits).max(axis=0).sum()
@@ -75,9 +77,16 @@ def _search(run: Run, breakdown: JobBreakdown, matrix: StepMatrix, peers: Peers)
     is_healthy = np.ones(len(matrix.tracks), bool)
     for candidate, _ in confirmed:
         is_healthy &= ~candidate.tracks
+    faults = []
     for candidate, cost in sorted(confirmed, key=lambda pair: -pair[1].cost_ns):
         note = _as_housekeeping(job, candidate, cost)
         result.findings.append(note or describe(job, candidate, cost, is_healthy))
+        faults += [] if note else [(candidate, cost)]
+    if faults:
+        gain_ns = max(max(cost.cost_ns, cost.joint_gain_ns) for _, cost in faults)
+        result.lost_ns = gain_ns * len(matrix.numbers)
+        sizes = [candidate.excess.total * candidate.hits for candidate, _ in faults]
+        result.excess_ns = np.max(sizes, axis=0).astype(np.float64)
     if not confirmed:
         result.findings += _lightly_loaded(matrix, search)
     return result
@@ -200,8 +209,10 @@ def _waits_recur(matrix: StepMatrix) -> bool:
 
 
 def _as_housekeeping(job: ComparedJob, candidate: Candidate, cost: Cost) -> Finding | None:
-    """Rank 0 alone, now and then, in no phase of training: a checkpoint that left no range."""
-    hits = candidate.hits
+    """Rank 0 alone, now and then, in no phase of training, and cheaply: logging or the like."""
+    hits, share = candidate.hits, job.share_of_run(cost)
+    if share >= thresholds.MAX_HOUSEKEEPING:
+        return None
     is_rare = candidate.pattern == "intermittent" and hits.any(axis=0).mean() <= thresholds.RARE
     if not is_rare or job.matrix.ranks(candidate.tracks) != [0]:
         return None
@@ -211,6 +222,6 @@ def _as_housekeeping(job: ComparedJob, candidate: Candidate, cost: Cost) -> Find
     summary = (
         f"Rank 0 pauses for {pause} outside the training phases in {hits.sum():,} of "
         f"{hits.shape[1]:,} steps, as a checkpoint or logging makes it. That is "
-        f"{cost.cost_ns / cost.step_ns:.0%} of the run."
+        f"{share:.0%} of the run."
     )
     return Finding("checkpoint", [0], summary, cost_ms_per_step=cost.cost_ns / 1e6)

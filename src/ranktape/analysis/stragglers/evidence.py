@@ -1,20 +1,16 @@
 """What differs between a culprit and its peers, down to the module, operator or kernel."""
 
 import statistics
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
+from ranktape.analysis.stacks import Stacks, Usual
 from ranktape.analysis.stored import stored_rows
 from ranktape.analysis.stragglers import thresholds
 from ranktape.analysis.stragglers.causes import Cause
 from ranktape.arrays.grouping import IntArray
-from ranktape.arrays.intervals import Intervals
 from ranktape.model.breakdown.step_matrix import StepMatrix
 from ranktape.model.breakdown.time_by_name import Name, NameTime, noun, shown, time_by_name
-from ranktape.model.breakdown.tracks import RankTrack
 from ranktape.store.pushdown import of_processes
 from ranktape.store.run import Run
 from ranktape.util.queries import load_query
@@ -35,6 +31,7 @@ class Evidence:
     places: list[dict[str, Any]] = field(default_factory=list)
     throttled: str | None = None  # `gpu` or `cpu`
     throttling: str = ""
+    where: str | None = None
 
 
 @dataclass(frozen=True)
@@ -47,13 +44,15 @@ class Comparison:
     excess_ns: float  # in each of those steps
 
 
-def gather_evidence(run: Run, matrix: StepMatrix, comparison: Comparison, cause: Cause) -> Evidence:
+def gather_evidence(
+    run: Run, stacks: Stacks, matrix: StepMatrix, comparison: Comparison, cause: Cause
+) -> Evidence:
     evidence = Evidence()
     if comparison.peers:
         _add_places(evidence, run, matrix, comparison, cause)
         _add_throttling(evidence, run, matrix, comparison)
     if not cause.in_kernels:
-        _add_stacks(evidence, run, matrix, comparison)
+        evidence.where = _where(stacks, matrix, comparison)
     return evidence
 
 
@@ -143,24 +142,16 @@ def _add_throttling(
             evidence.throttled, evidence.throttling = "gpu", "Its GPU runs at a lower clock."
 
 
-def _add_stacks(evidence: Evidence, run: Run, matrix: StepMatrix, comparison: Comparison) -> None:
-    track = matrix.tracks[comparison.culprit]
-    steps = track.marked.spans[matrix.places[comparison.culprit, comparison.steps]]
-    key = track.process_id, track.marked.tid, steps.starts.tobytes(), steps.ends.tobytes()
-    frames = Counter(run.stored("frames", key, lambda: _count_frames(run, track, steps)))
-    share = comparison.excess_ns / (steps.ends - steps.starts).mean()
-    for frame, count in frames.most_common(1):
-        if count >= thresholds.MIN_STACKS and abs(count / frames.total() - share) < share / 2:
-            evidence.lines.append(f"{count:,} of {frames.total():,} Python stacks end in {frame}.")
+def _where(stacks: Stacks, matrix: StepMatrix, comparison: Comparison) -> str | None:
+    def time_of(index: int) -> Usual:
+        track = matrix.tracks[index]
+        spans = track.marked.since_last[matrix.places[index, comparison.steps]]
+        return Usual(track.process_id, track.marked.tid, spans)
 
-
-def _count_frames(run: Run, track: RankTrack, steps: Intervals) -> dict[str, int]:
-    """How many of the loop's Python samples within these steps end in each frame."""
-    samples = run.sql(
-        "select start_ns, name from samples "
-        "where kind = 'python' and process_id = ? and tid = ? and start_ns between ? and ?",
-        [track.process_id, track.marked.tid, int(steps.starts[0]), int(steps.ends[-1])],
-    ).to_arrow()
-    times = samples["start_ns"].to_numpy()
-    is_inside = times < steps.ends[np.searchsorted(steps.starts, times, "right") - 1]
-    return Counter(samples["name"].filter(is_inside).to_pylist())
+    process_id, tid, spans, _ = time_of(comparison.culprit)
+    excess_ns = comparison.excess_ns * len(comparison.steps)
+    usual = time_of(comparison.peers[0]) if comparison.peers else None
+    # A peer may wait on the very line on which the culprit works, as in backward.
+    return stacks.where(process_id, tid, spans, excess_ns, usual) or stacks.where(
+        process_id, tid, spans
+    )

@@ -31,7 +31,7 @@ MAX_STRAYS, MAX_STRAY_SHARE = 2, 0.25  # like pauses on other tracks; more make 
 ROTATING_PART = 0.6  # of the usual pause, for a track to have had its turn
 ROTATING_LEAD = 2.5  # times the runner-up's excess; among many ranks one is always last
 OVER_OTHER_PHASES = 2  # times the pauses of the other phases, which show what chance does
-RARE = 0.3  # of the steps: rank 0's pauses in fewer are taken for checkpoints
+RARE, MAX_HOUSEKEEPING = 0.3, 0.05  # of the steps, and of the run: rank 0 may pause so much
 
 # A scheduler takes a core away for a few milliseconds at a time, and is not even-handed.
 MIN_ON_A_HOST_NS, SCHEDULER_SLICES_NS, BEYOND_SCHEDULING_NS = 2e6, 8e6, 40e6
@@ -56,6 +56,5 @@ ALIKE = 0.4  # of the worst phase's slowdown: two phases that slow so much mean 
 EXPLAINS = 0.6  # of the excess, for a range to hold it
 MIN_PART_NAMED = 0.1  # of the excess, for a kernel or a phase to be named
 CALLS_DIFFER = 0.1  # by this share of the peers' calls, for the counts to be given
-MIN_STACKS = 3  # fewer samples in one frame are chance
 THROTTLED_POINTS = 10  # per cent of the time, above the peers'
 LOW_CLOCK = 0.95  # of the peers' clock; boost alone varies by less

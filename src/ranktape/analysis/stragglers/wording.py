@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ranktape.analysis.findings import Finding
+from ranktape.analysis.stacks import Stacks
 from ranktape.analysis.stragglers import thresholds
 from ranktape.analysis.stragglers.candidates import Candidate
 from ranktape.analysis.stragglers.causes import cause_of, opaque_cause
@@ -17,6 +18,7 @@ from ranktape.store.run import Run
 from ranktape.util.wording import as_runs, capitalised, counted, duration, named_places, named_ranks
 
 _MAX_PEERS, _MAX_STEPS_LISTED = 3, 1000
+_SAME_SHARE = 0.05  # closer shares of the steps and of the run are given as one
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,11 @@ class ComparedJob:
     breakdown: JobBreakdown
     matrix: StepMatrix
     peers: Peers
+    stacks: Stacks
+    run_ns: float
+
+    def share_of_run(self, cost: Cost) -> float:
+        return min(cost.cost_ns * len(self.matrix.numbers) / self.run_ns, 1)
 
     def who(self, candidate: Candidate) -> tuple[str, bool]:
         """The culprits in words, and whether that is a plural."""
@@ -80,7 +87,11 @@ def describe(job: ComparedJob, candidate: Candidate, cost: Cost, is_healthy: np.
     in_role = is_peer & (job.peers.roles == job.peers.roles[worst])
     peers = np.flatnonzero(in_role if in_role.any() else is_peer)[:_MAX_PEERS].tolist()
     found = gather_evidence(
-        job.run, matrix, Comparison(worst, peers, steps, sizes[worst, steps].mean()), cause
+        job.run,
+        job.stacks,
+        matrix,
+        Comparison(worst, peers, steps, sizes[worst, steps].mean()),
+        cause,
     )
 
     _, is_plural = job.who(candidate)
@@ -91,9 +102,10 @@ def describe(job: ComparedJob, candidate: Candidate, cost: Cost, is_healthy: np.
     is_stage = (
         len(set(job.peers.roles)) > 1 and not in_role.any() and candidate.pattern == "constant"
     )
+    place = ", ".join(filter(None, (doing, found.where and f"at {found.where}")))
     sentences = (
         _delay(job, candidate, cost),
-        f"{subject} that time {doing}." if doing else "",
+        f"{subject} that time {place}." if place else "",
         found.throttling if candidate.pattern != "rotating" and not is_plural else "",
         "" if matrix.is_opaque else _without(cost),
     )
@@ -124,7 +136,9 @@ def describe(job: ComparedJob, candidate: Candidate, cost: Cost, is_healthy: np.
             ),
             "devices": sorted({track.device for track in tracks if track.device is not None}),
             "steps": hit_steps[:_MAX_STEPS_LISTED],
-            "share_of_run": cost.cost_ns / cost.step_ns,
+            "seconds": cost.cost_ns * len(matrix.numbers) / 1e9,
+            "share_of_run": job.share_of_run(cost),
+            "share_of_step": cost.cost_ns / cost.step_ns,
             "step_ms": cost.step_ns / 1e6,
             "step_ms_without": (cost.step_ns - cost.gain_ns) / 1e6,
             "is_replayed": cost.is_replayed,
@@ -136,12 +150,16 @@ def describe(job: ComparedJob, candidate: Candidate, cost: Cost, is_healthy: np.
             "places": found.places,
             "throttled": found.throttled,
         },
+        found.where,
     )
 
 
 def _delay(job: ComparedJob, candidate: Candidate, cost: Cost) -> str:
     who, is_plural = job.who(candidate)
-    delay, share = duration(cost.cost_ns), f"{cost.cost_ns / cost.step_ns:.0%} of the run"
+    delay, share = duration(cost.cost_ns), f"{job.share_of_run(cost):.0%} of the run"
+    of_steps = cost.cost_ns / cost.step_ns
+    if of_steps - job.share_of_run(cost) > _SAME_SHARE:
+        share = f"{of_steps:.0%} of the time in steps and {share}"
     hit, steps = int(candidate.hits.any(axis=0).sum()), candidate.hits.shape[1]
     if candidate.pattern in ("rotating", "uneven"):
         when = "each step" if hit == steps else f"{hit:,} of {steps:,} steps"
@@ -149,7 +167,7 @@ def _delay(job: ComparedJob, candidate: Candidate, cost: Cost) -> str:
     who, ending = capitalised(who), "" if is_plural else "s"
     if not job.peers.has_calls:
         if job.matrix.is_opaque:  # the run need not wait for it
-            share = share.replace("the run", "their time" if is_plural else "its time")
+            share = f"{of_steps:.0%} of {'their' if is_plural else 'its'} time"
         mean = "" if hit == steps else f", on average ({hit:,} of {steps:,} steps are slow)"
         return f"{who} take{ending} {delay} longer than the others in a step{mean}, {share}."
     if cost.is_hidden:

@@ -32,6 +32,12 @@ class Steps:
         return replace(self, **kept)
 
     @property
+    def since_last(self) -> Intervals:
+        """Each step with what lies between it and the one before."""
+        starts = np.where(self.follows_break, self.spans.starts, np.roll(self.spans.ends, 1))
+        return Intervals(starts, self.spans.ends)
+
+    @property
     def capabilities(self) -> StepSource:
         return step_source(self.source)
 

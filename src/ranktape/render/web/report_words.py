@@ -19,12 +19,15 @@ from ranktape.analysis.kinds import EMPTY, OpensAt, Tone, kind_named
 from ranktape.analysis.report import FindingRow, Report, StepFacts
 from ranktape.model.steps.sources import step_source
 from ranktape.render import compute_text, timing_text
-from ranktape.render.advice_text import saved_time, saving
 from ranktape.render.verdict_text import DAMAGE_WARNING
 from ranktape.util.queries import Row
 from ranktape.util.wording import as_runs, capitalised, counted, duration, named_ranks
 
-__all__ = ["capitalised", "counted", "named_ranks", "saved_time", "saving"]  # for the templates
+# For the templates.
+__all__ = [
+    *("TITLES", "capitalised", "counted", "duration", "goodput_title", "ledger_lines"),
+    *("named_ranks", "parts_of", "saved_time", "saving"),
+]
 
 _BINARY_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 
@@ -42,7 +45,9 @@ def title_of(kind: str) -> str:
 
 def css_class_of(name: str) -> str:
     kind = kind_named(name)
-    return "fault" if kind.is_fault else "good" if kind.tone is Tone.GOOD else ""
+    if kind.is_fault or kind.tone is Tone.WARNING:
+        return "fault"
+    return "good" if kind.tone is Tone.GOOD else ""
 
 
 def damage_warning(report: Report) -> str | None:

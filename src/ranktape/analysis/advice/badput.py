@@ -1,0 +1,79 @@
+"""The ledger's costly entries that no other advice covers, and a step's unmarked time."""
+
+from collections.abc import Iterator, Sequence
+
+from ranktape.analysis.advice.advice import Advice
+from ranktape.analysis.findings import Finding
+from ranktape.analysis.goodput.ledger import Ledger
+from ranktape.analysis.goodput.unmarked import UnmarkedTime
+from ranktape.analysis.goodput.wording import at, cost_of, how_often
+from ranktape.util.wording import duration
+
+_MIN_UNMARKED = 0.1  # of the run
+
+# By the ledger's kind: the advice's kind, and the change for all ranks and for a few.
+CHANGES = {
+    "checkpoint": (
+        "checkpoints",
+        "Save less often, or in the background with torch.distributed.checkpoint.async_save.",
+        "Let each rank write its share in the background, with "
+        "torch.distributed.checkpoint.async_save, or save less often.",
+    ),
+    "evaluation": (
+        "evaluation",
+        "Evaluate less often or on fewer samples, or in a job of its own, from the checkpoints.",
+        "Share the evaluation between all ranks, or run it in a job of its own.",
+    ),
+    "other": ("pauses", "Do that less often, or in another thread.", ""),
+    "restart": (
+        "restarts",
+        "`--attempt` shows why an earlier attempt ended. Saving more often loses less work.",
+        "",
+    ),
+    "startup": (
+        "startup",
+        "Do that work ahead of the job, and keep its result.",
+        "Do that work ahead of the job, or share it between the ranks.",
+    ),
+    "shutdown": ("shutdown", "Do that work after the job has given its GPUs back.", ""),
+}
+
+
+def advise(
+    ledger: Ledger, findings: Sequence[Finding], unmarked: UnmarkedTime | None
+) -> Iterator[Advice]:
+    """Shares are of the run, since these are not paid in each step."""
+    found = {finding.details.get("activity") for finding in findings}
+    for entry in ledger.avoidable():
+        if entry.kind in CHANGES and entry.kind not in found:
+            kind, for_all, for_few = CHANGES[entry.kind]
+            evidence = []
+            if entry.count:
+                each = duration(entry.time_ns / entry.count)
+                evidence.append(
+                    f"It happens {how_often(entry.count)}, and takes {each} on average."
+                )
+            yield Advice(
+                kind,
+                cost_of(entry, ledger.run_ns),
+                (entry.ranks and for_few) or for_all,
+                evidence,
+                entry.time_ns / 1e6,
+                entry.time_ns / ledger.run_ns,
+                ranks=entry.ranks,
+                details={"count": entry.count},
+                where=entry.where,
+            )
+    if unmarked and unmarked.where and unmarked.total_ns >= _MIN_UNMARKED * ledger.run_ns:
+        yield Advice(
+            "unmarked_time",
+            f"{duration(unmarked.step_ns)} of each step is spent outside the loader, the model and "
+            f"the optimizer{at(unmarked.where)}.",
+            "If that prepares batches, give it to a DataLoader's workers. If it logs or measures, "
+            "do it less often, or in another thread.",
+            [],
+            unmarked.total_ns / 1e6,
+            unmarked.share,
+            unmarked.step_ns / 1e6,
+            where=unmarked.where,
+        )

@@ -1,0 +1,34 @@
+"""The time that every step spends in no phase, on all ranks alike. It counts as productive."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ranktape.analysis.goodput.periods import Periods, lower_median
+from ranktape.model.breakdown.tracks import OTHER, TimeCategory
+
+_MIN_SHARE = 0.3  # of a step; a loss function and the loop itself take less
+
+
+@dataclass(frozen=True)
+class UnmarkedTime:
+    step_ns: float  # in the median step
+    total_ns: float
+    share: float  # of the median step
+    where: str | None
+
+
+def find_unmarked_time(periods: Periods) -> UnmarkedTime | None:
+    """None if it is small. On a GPU, only the time for which that is idle counts."""
+    matrix = periods.matrix
+    base = TimeCategory.IDLE_HOST_BOUND if matrix.on_gpu else TimeCategory.BUSY
+    times_ns = matrix.times[:, :, base + OTHER].astype(np.float64)
+    step_ns = float(np.median(lower_median(times_ns)))
+    if matrix.is_opaque or step_ns < _MIN_SHARE * periods.usual_ns:
+        return None
+    track = int(np.argsort(times_ns.sum(axis=1))[(len(times_ns) - 1) // 2])
+    is_usual = times_ns[track] <= 2 * np.median(times_ns[track])
+    steps = matrix.tracks[track].marked.spans[matrix.places[track]][is_usual]
+    where = periods.stacks.where(*periods.thread(track), steps, step_ns * len(steps), phase="other")
+    total_ns = step_ns * len(matrix.numbers)
+    return UnmarkedTime(step_ns, total_ns, min(step_ns / periods.usual_ns, 1), where)
