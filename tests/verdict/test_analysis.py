@@ -132,7 +132,8 @@ def test_a_report_and_a_diff_have_their_declared_types():
 
 def test_an_analysis_leaves_the_runs_tables_as_they_were():
     with open_for_analysis([simulated(fault=Fault("data", (2,)), gpu_metrics=True)[1]]) as run:
-        before = run.sql("show tables").fetchall()
+        with run.connection() as connection:  # it creates every table
+            before = connection.sql("show tables").fetchall()
         page = gather_contents(Analysis(run))
 
         assert page.charts["model"]["kernels"]

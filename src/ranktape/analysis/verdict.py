@@ -199,7 +199,7 @@ def _no_culprit(facts: JobFacts, matrix: StepMatrix) -> Verdict:
         return Verdict(
             UNKNOWN.name,
             f"{waiting}, and the data cannot tell for which rank: none is slower than its peers. "
-            f"Stages or roles that take turns wait so, and so do the few when most are slow. {step}",
+            f"Stages or roles that take turns wait so, as do the few when most are slow. {step}",
         )
     summary = f"The {subject} are balanced: none holds the others up. {step}"
     if noise_ns > MIN_DELAY * np.median(matrix.step_ns):

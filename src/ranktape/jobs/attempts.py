@@ -2,10 +2,11 @@
 
 from collections import Counter, defaultdict
 from dataclasses import replace
+from itertools import pairwise
 
 from ranktape.jobs.grouping import Job, Launch
 from ranktape.jobs.pods import attempts_by_time, number_pods
-from ranktape.jobs.ranks import root_of
+from ranktape.jobs.ranks import ancestors, root_of
 from ranktape.store.process import TRAINING_SOURCES, Process
 
 _STEP_SOURCES = (None, "forward", "data", "backward", *TRAINING_SOURCES)  # least telling first
@@ -99,8 +100,25 @@ def _choose_mains_without_ranks(job: Job) -> None:
     for process in mains:
         process.role = "main"
     # As in PyTorch, a process that trains alone is rank 0.
-    if len(mains) == 1 and (mains[0].recorded.pytorch_version or mains[0].trains):
-        root = root_of(mains[0])
+    if _are_retries(mains) or (len(mains) == 1 and _is_alone(mains[0])):
+        roots = set(map(root_of, mains))
         for process in job.processes:
-            if root_of(process) is root:
+            owner = next((main for main in mains if main in (process, *ancestors(process))), None)
+            if root_of(process) in roots:
                 process.identity = replace(process.identity, rank=0, world_size=1, source="alone")
+                process.attempt = mains.index(owner) if owner else 0
+
+
+def _is_alone(process: Process) -> bool:
+    return bool(process.recorded.pytorch_version or process.trains)
+
+
+def _are_retries(mains: list[Process]) -> bool:
+    """One command that is run again each time it fails, as by `until python train.py`."""
+    return len(mains) > 1 and all(
+        later.trains
+        and earlier.state in ("failed", "killed")
+        and earlier.recorded.command == later.recorded.command
+        and earlier.recorded.last_seen_ns < later.recorded.start_ns
+        for earlier, later in pairwise(mains)
+    )

@@ -40,7 +40,7 @@ IN_PHASE = {
     "other": Cause(
         "other",
         "outside the loader, the model and the optimizer",
-        "Look at what the loop does there, such as logging. Do it less often, or in another thread.",
+        "Look at what the loop does there, such as logging. Do it less often, or in a thread.",
     ),
 }
 _SLOW_GPU = Cause(
