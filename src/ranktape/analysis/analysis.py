@@ -135,7 +135,8 @@ class Analysis:
         found = give_advice(self.run, self.breakdown, self.matrix, self.sample)
         if self.ledger:
             found += badput.advise(self.ledger, self.findings, self._unmarked)
-        if {item.kind for item in (*self.findings, *found)} & {"slowdown", "pauses"}:
+        kinds = {finding.kind for finding in self.findings} | {advice.kind for advice in found}
+        if kinds & {"slowdown", "pauses"}:  # either says better why some steps are long
             found = [advice for advice in found if advice.kind != "uneven_steps"]
         return sorted(found, key=lambda advice: -(advice.saving_ms or 0))
 

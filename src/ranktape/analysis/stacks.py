@@ -100,12 +100,13 @@ class ThreadSamples:
         spans, times = spans.merged(), self.times_ns
         is_inside = spans.covered_within(Intervals(times, times + 1)) > 0
         # The rate falls as a process ages, so a later sample stands for more time.
-        weights = (np.gradient(times) if len(times) > 1 else np.ones(len(times)))[is_inside]
+        gaps_ns = np.gradient(times - times[0]) if len(times) > 1 else np.ones(len(times))
+        weights = np.asarray(gaps_ns)[is_inside]
         if len(times):
             sampled = spans.clipped(times[0] - _LONGEST_GAP_NS, times[-1] + _LONGEST_GAP_NS)
             weights = weights * (sampled.ends - sampled.starts).sum() / max(weights.sum(), 1)
         places, count = self.places[is_inside], len(self.stacks)
-        return np.bincount(places, minlength=count), np.bincount(places, weights, count)
+        return np.bincount(places, minlength=count), np.bincount(places, weights, count) * 1.0
 
 
 class Usual(NamedTuple):

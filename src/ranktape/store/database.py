@@ -18,7 +18,7 @@ from ranktape.store.range_totals import LANDMARKS, TALLIES, tallied_files
 from ranktape.util.queries import load_definitions, load_query
 
 _READ_OPTIONS = "union_by_name = true, hive_partitioning = false"  # a folder may be "lr=0.1"
-TIME_COLUMNS = ("start_ns", "end_ns", "enqueued_ns", "gpu_start_ns")
+TIME_COLUMNS = ("start_ns", "end_ns", "enqueued_ns", "gpu_start_ns", "whole_after_ns")
 _WORDS = re.compile(r"'[^']*+'|--.*|(\w+)")  # outside text and comments
 NARROWED_TABLES = (schema.RANGES, schema.KERNELS, schema.MEMOPS, schema.GPU_RANGES)
 

@@ -51,7 +51,7 @@ def find(analysis: Analysis) -> Iterator[Finding]:
     is_explained = pauses.sum(axis=(0, 2)) > 0
     for delay in costly:
         # The ranks that waited may have done so in the next step.
-        is_explained |= np.isin(matrix.numbers, [delay.steps, np.add(delay.steps, 1)])
+        is_explained |= np.isin(matrix.numbers, np.add.outer(delay.steps, [0, 1]))
     yield from _long_step(matrix, usual_ns, is_explained)
 
     stepping = {track.process_id for track in matrix.tracks}

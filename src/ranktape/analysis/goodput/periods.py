@@ -5,6 +5,7 @@ The head has the start-up and the warm-up, and the tail all that follows the las
 """
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -121,27 +122,27 @@ class Periods:
     @cached_property
     def _waited_outside_ns(self) -> FloatArray:
         waited = self.matrix.waiting_ns + self._before[:, :, TimeCategory.WAITING]
-        return waited.astype(np.float64)
+        return np.asarray(waited, np.float64)
 
     @cached_property
     def _pauses_ns(self) -> FloatArray:
         """Shape (tracks, periods, PAUSES)."""
         pauses = slice(TimeCategory.PAUSE, None)
-        return (self.matrix.times[:, :, pauses] + self._before[:, :, pauses]).astype(np.float64)
+        return np.asarray(self.matrix.times[:, :, pauses] + self._before[:, :, pauses], np.float64)
 
     @cached_property
     def _waited_in_pauses_ns(self) -> FloatArray:
         """On a host a pause hides the waits in it, also those of a thread that saves."""
         paused_ns = self._pauses_ns.sum(axis=2)
         waited = np.zeros_like(paused_ns)
-        for track in np.flatnonzero(paused_ns.any(axis=1)):
+        for track in np.flatnonzero(paused_ns.any(axis=1)).tolist():
             if self.matrix.tracks[track].device is None:
                 periods = Intervals(self._starts[track], self._ends[track])
                 hidden = self.waits(track).covered_within(periods) - self._waited_outside_ns[track]
                 # Calls that overlap with backward wait in every step, without blocking.
                 ordinary = hidden[paused_ns[track] == 0]
                 waited[track] = hidden - (np.median(ordinary) if len(ordinary) else 0)
-        return waited.clip(0, paused_ns)
+        return np.asarray(waited.clip(0, paused_ns))
 
     def waits(self, track: int) -> Intervals:
         """From each of a track's calls until the last member's, merged."""
@@ -182,7 +183,7 @@ class Periods:
     @cached_property
     def is_ordinary(self) -> BoolArray:
         """Shape (periods,): no rank did any of MARKS."""
-        return ~np.any([times.any(axis=0) for times in self.marked_ns.values()], axis=0)
+        return np.asarray(~np.stack(list(self.marked_ns.values())).any(axis=(0, 1)))
 
     def marks(self, track: int, kind: str) -> Intervals:
         """The ranges of that kind on a track's thread, merged. sql/marks.sql says which."""
@@ -207,10 +208,10 @@ class Periods:
     @cached_property
     def rendezvous_ns(self) -> FloatArray:
         """Shape (tracks,)."""
-        waited = dict(self._ask("rendezvous"))
+        waited: dict[int, int] = dict(self._ask("rendezvous"))
         return np.array([waited.get(track.process_id, 0) for track in self.matrix.tracks], float)
 
-    def _ask(self, name: str) -> list[tuple[int, ...]]:
+    def _ask(self, name: str) -> list[tuple[Any, ...]]:
         query = load_query(
             "analysis.goodput",
             name,

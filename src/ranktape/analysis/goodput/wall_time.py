@@ -25,7 +25,7 @@ class WallTime:
 
 def read_wall_times(run: Run) -> dict[int, WallTime]:
     """By attempt."""
-    rows = run.stored_sql(load_query("analysis.goodput", "attempts", never=NEVER))
+    rows = run.stored_sql(load_query("analysis.goodput", "attempts", never=NEVER // 2))
     if not rows or rows[0]["first_ns"] is None or rows[0]["last_ns"] is None:
         return {}
     bounds = [rows[0]["first_ns"], *(row["start_ns"] for row in rows[1:]), rows[0]["last_ns"]]

@@ -33,6 +33,7 @@ TABLES = (
 MODEL_TABLES = (
     *(table for table in TABLES if table.per_process and table is not STEPS),
     EVENT_COUNTS,
+    WINDOWS,
 )
 
 __all__ = [
