@@ -26,7 +26,7 @@ _TESTS = Path(__file__).parent
 # These start first, so that no worker is left alone with one at the end.
 _LONGEST = (
     *("kube/", "scale/test_dask", "storage/", "tensorflow_jobs/", "launchers/"),
-    "record/test_launchers",
+    *("frameworks/test_frameworks", "record/test_launchers"),
     *("gpu/test_checks", "record/test_kills", "captures/test_corpus", "verdict/test_real_jobs"),
     *("verdict/test_published", "verdict/test_stops", "gpu/test_metrics", "pytorch/"),
     *("web/test_timeline", "windows/", "record/", "gpu/", "export/", "web/test_report_page"),

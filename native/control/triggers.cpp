@@ -143,6 +143,14 @@ void on_step_end() {
     if (control->trigger == Trigger::steps && !*control->range_name) begin_step(next);
 }
 
+uint64_t reach_step(uint64_t ended) {
+    if (ended > steps_ended()) {
+        __atomic_store_n(&optimizer_steps, ended - 1, __ATOMIC_RELAXED);
+        on_step_end();
+    }
+    return steps_ended();
+}
+
 uint64_t steps_ended() { return __atomic_load_n(&optimizer_steps, __ATOMIC_RELAXED); }
 
 void add_follower(void (*follow)()) {

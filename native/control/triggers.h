@@ -27,6 +27,8 @@ inline bool is_dismissed(uint64_t hash) {
 // From the agent.
 void on_step_end();
 uint64_t steps_ended();
+// The job's own count, as after a resume. The count never goes back, and is returned.
+uint64_t reach_step(uint64_t ended);
 
 // A source that is turned off outside windows, and must be on by the time a trigger returns.
 void add_follower(void (*follow)());

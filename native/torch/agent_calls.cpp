@@ -67,11 +67,18 @@ RANKTAPE_EXPORT uint64_t ranktape_start_update(const char* label) {
 
 RANKTAPE_EXPORT void ranktape_end_step() { triggers::on_step_end(); }
 
+// Returns how many steps have ended, which is at least `ended`.
+RANKTAPE_EXPORT uint64_t ranktape_reach_step(uint64_t ended) { return triggers::reach_step(ended); }
+
+RANKTAPE_EXPORT void ranktape_end_range_with(uint64_t id, uint64_t result) {
+    Values values;
+    values.add(ValueType::result, result);
+    if (Recording log; log && id) log->end(id, values);
+}
+
 // For a call that is a whole step. Its result is the step's number; one that failed has none.
 RANKTAPE_EXPORT void ranktape_end_step_range(uint64_t id) {
-    Values values;
-    values.add(ValueType::result, triggers::steps_ended());
-    if (Recording log; log && id) log->end(id, values);
+    ranktape_end_range_with(id, triggers::steps_ended());
     triggers::on_step_end();
 }
 

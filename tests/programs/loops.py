@@ -55,6 +55,37 @@ def two_optimizers():
         adam.step()
 
 
+def group_by_group():
+    model = nn.Linear(4, 4)
+    optimizer = torch.optim.SGD([{"params": [it]} for it in model.parameters()], lr=0.01)
+    groups = optimizer.param_groups
+    for _ in range(STEPS):
+        model(X).sum().backward()
+        for group in groups:
+            optimizer.param_groups = [group]
+            optimizer.step()
+
+
+def one_group_in_each_step():
+    model, optimizer = learner()
+    for step in range(STEPS):
+        optimizer.param_groups[0]["params"] = [model.bias if step % 2 else model.weight]
+        train(model, optimizer, X)
+
+
+def gradients_from_elsewhere():
+    model, optimizer = learner()
+    model(X).sum().backward()
+    for _ in range(STEPS):
+        optimizer.step()
+
+
+def batches_from_a_generator():
+    model, optimizer = learner()
+    for batch in (X + step for step in range(STEPS)):
+        train(model, optimizer, batch)
+
+
 def adversaries(source=None):
     critic, generator = learner(), learner()
     for batch in source or [X] * STEPS:
@@ -113,6 +144,7 @@ def closure():
     model, optimizer = learner(torch.optim.LBFGS, max_iter=3)
 
     def loss():
+        time.sleep(0.01)
         optimizer.zero_grad()
         value = model(X).square().sum()
         value.backward()

@@ -10,6 +10,10 @@ SOURCES = {
     "plain": "optimizer",
     "accumulation": "optimizer",
     "two_optimizers": "optimizer",
+    "group_by_group": "optimizer",
+    "one_group_in_each_step": "optimizer",
+    "gradients_from_elsewhere": "optimizer",
+    "batches_from_a_generator": "optimizer",
     "adversaries": "optimizer",
     "adversaries_with_loader": "optimizer",
     "one_model_after_another": "optimizer",
@@ -59,6 +63,10 @@ def test_time_goes_to_the_phase_that_spent_it(loops):
 
     assert all(ms >= slept for ms, slept in zip(least_ms, (10, 20, 30, 40, 50), strict=True))
     assert least_gc_ns > 0
+
+
+def test_a_closures_time_is_not_the_optimizers(loops):
+    assert value(f"select min(other_ns) from steps where rank = {RANK_OF['closure']}", loops) >= 1e7
 
 
 @pytest.mark.parametrize("loop", ["evaluation", "evaluation_without_loader"])

@@ -21,6 +21,19 @@ def peer(name, program):
     return path
 
 
+def frameworks(home):
+    """The variables of a job that uses Transformers, Lightning or DeepSpeed, and stays offline."""
+    path = ROOT / ".peers" / "frameworks"
+    require(path.exists(), "frameworks; run .ci/install-peers frameworks")
+    return {
+        "PYTHONPATH": str(path),
+        "HOME": str(home),
+        "HF_HUB_OFFLINE": "1",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "DS_ACCELERATOR": "cpu",
+    }
+
+
 def installed(program):
     return require(shutil.which(program), f"{program} on the PATH")
 

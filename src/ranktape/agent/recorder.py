@@ -17,12 +17,13 @@ def label(
     *,
     domain: str = "",
     detail: str = "",
+    shapes: str = "",
     dtypes: str = "",
     mode: str = "",
     category: Optional[int] = None,
 ) -> bytes:
     """A label's fields in the tape's order; `mode` takes the place of a category's name."""
-    fields = (kind, name, domain, detail, "", dtypes, category or "", mode)
+    fields = (kind, name, domain, detail, shapes, dtypes, category or "", mode)
     return b"\0".join(_encode(field)[:_LONGEST_FIELD] for field in fields).rstrip(b"\0") + b"\xff"
 
 
@@ -47,6 +48,8 @@ class Recorder:
         self.start_update = self.function("start_update", u64)
         self.end_step = self.function("end_step", None)
         self.end_step_range = self.function("end_step_range", None, u64)
+        self.reach_step = self.function("reach_step", u64, u64)
+        self.end_range_with = self.function("end_range_with", None, u64, u64)
         self.stack = self.function("stack", None, text, ctypes.c_uint32, u64)
         self.is_recording = self.function("is_recording", ctypes.c_int)
         self.end_range = self.function("end_range", None, u64)

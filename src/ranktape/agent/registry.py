@@ -1,9 +1,18 @@
 """The frameworks that the agent knows, by the names under which a job imports them."""
 
-# Those whose steps are recorded, each with its adapter in frameworks/.
+# The modules whose calls are recorded, each with its adapter in frameworks/.
 ADAPTERS = {
     "torch": "pytorch",
     "tensorflow": "tensorflow",
+    "safetensors.torch": "safetensors",
+    "transformers.trainer": "trainer",
+    "transformers.generation.utils": "generation",
+    "accelerate.accelerator": "accelerate",
+    "lightning.pytorch.trainer.trainer": "lightning",
+    "pytorch_lightning.trainer.trainer": "lightning",
+    "deepspeed.runtime.engine": "deepspeed",
+    "megatron.training.training": "megatron",
+    "megatron.training": "megatron",
 }
 
 # A Python that imports none of these is some tool of the job's, and its stacks are not sampled.

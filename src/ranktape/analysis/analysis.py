@@ -19,6 +19,7 @@ from ranktape.analysis.report import Compute, JobRow, Report, TopNames
 from ranktape.analysis.stacks import Stacks
 from ranktape.analysis.stragglers.detection import StragglerResult, find_stragglers
 from ranktape.analysis.stragglers.peers import Peers
+from ranktape.analysis.throughput import infer_throughput, request_totals
 from ranktape.analysis.verdict import JobFacts, Recording, Verdict, find_obstacle, reach_verdict
 from ranktape.model.breakdown.job import JobBreakdown, compute_breakdown
 from ranktape.model.breakdown.step_matrix import StepMatrix, align_steps
@@ -209,6 +210,8 @@ class Analysis:
             "advice": [advice.as_row() for advice in self.advice],
             "ranks": summaries.rank_rows(run, breakdown, matrix),
             "steps": summaries.step_facts(matrix) if matrix else None,
+            "throughput": infer_throughput(run, attempt, matrix),
+            "requests": request_totals(run, attempt),
             "replay": self.stragglers.replay,
             "collectives": summaries.collective_totals(breakdown, matrix),
             "clock": summaries.clock_facts(breakdown),

@@ -112,6 +112,23 @@ class StepFacts(TypedDict):
     median_ms: float
 
 
+class Throughput(TypedDict):
+    samples_per_s: float | None
+    tokens_per_s: float | None
+    is_inferred: bool
+
+
+class Requests(TypedDict):
+    """How many calls of `generate` there were, and their means."""
+
+    count: int
+    mean_ms: float
+    prefill_ms: float | None
+    decode_ms: float | None
+    prompt_tokens: float | None
+    new_tokens: float | None
+
+
 class ReplayFacts(TypedDict):
     steps: int
     step_ms: float
@@ -257,6 +274,8 @@ class Report(TopNames):
     advice: list[AdviceRow]
     ranks: list[RankRow]
     steps: StepFacts | None
+    throughput: Throughput | None
+    requests: Requests | None
     replay: ReplayFacts | None
     collectives: list[CollectiveRow]
     clock: ClockFacts

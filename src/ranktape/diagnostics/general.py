@@ -142,6 +142,11 @@ GENERAL: dict[str, Explanation] = {
         "Part of PyTorch could not be followed",
         "Use PyTorch 2.5 or later, or upgrade ranktape. Other events are unaffected.",
     ),
+    "framework_hook_failed": Explanation(
+        "warning",
+        "Part of a training framework could not be followed",
+        "Upgrade the framework or ranktape. Steps are still found from its optimizers.",
+    ),
     "tensorflow_hook_failed": Explanation(
         "warning",
         "Some of TensorFlow's steps could not be followed",

@@ -9,7 +9,8 @@ from ranktape.jobs.pods import attempts_by_time, number_pods
 from ranktape.jobs.ranks import ancestors, root_of
 from ranktape.store.process import TRAINING_SOURCES, Process
 
-_STEP_SOURCES = (None, "forward", "data", "backward", *TRAINING_SOURCES)  # least telling first
+# The least telling comes first.
+_STEP_SOURCES = (None, "forward", "data", "request", "backward", *TRAINING_SOURCES)
 
 _AttemptKey = tuple[int, int | None, int]  # the launcher's restarts, world size, occurrence
 

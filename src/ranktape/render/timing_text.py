@@ -17,9 +17,10 @@ from ranktape.render.blocks import (
     rows_left_out,
     who,
 )
+from ranktape.render.throughput_text import throughput_sentences
 from ranktape.store.schema import PHASES
 from ranktape.util.kernel_names import short_name
-from ranktape.util.wording import counted, duration, shortened
+from ranktape.util.wording import counted, duration, named_ranks, shortened
 
 _ROUGH_REPLAY = 0.05
 
@@ -65,11 +66,10 @@ def step_times(report: Report, width: int) -> Iterator[RenderableType]:
         yield Text(
             "-: waits for collectives cannot be told apart, and count in other phases.", "dim"
         )
-    sources = {step_source(rank["step_source"] or "") for rank in ranks}
-    for stand_in in sorted({source.stands_in for source in sources} - {""}):
-        yield Text(f"No optimizer step was seen, so steps are {stand_in}.", "dim")
+    yield from _stand_ins(ranks)
     if steps:
         yield from step_marks(steps)
+    yield from map(Text, throughput_sentences(report))
     if (replay := report["replay"]) and any(
         finding["details"].get("is_replayed") for finding in report["findings"]
     ):
@@ -78,6 +78,16 @@ def step_times(report: Report, width: int) -> Iterator[RenderableType]:
             yield Text(
                 f"Costs are rough: a replay of the job as it was is {error:.0%} off.", "yellow"
             )
+
+
+def _stand_ins(ranks: list[RankRow]) -> Iterator[Text]:
+    stand_ins = [step_source(rank["step_source"] or "").stands_in for rank in ranks]
+    for stand_in in sorted(set(stand_ins) - {""}):
+        own = [row["rank"] for row, it in zip(ranks, stand_ins, strict=True) if it == stand_in]
+        known = [rank for rank in own if rank is not None]
+        where = f" on {named_ranks(known) if known else 'some'}" if len(own) < len(ranks) else ""
+        steps = "steps there" if where else "steps"
+        yield Text(f"No optimizer step was seen{where}, so {steps} are {stand_in}.", "dim")
 
 
 def _whole_steps(

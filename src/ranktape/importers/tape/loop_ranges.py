@@ -11,7 +11,10 @@ from ranktape.arrays.grouping import BoolArray
 from ranktape.store.schema import LOOP_RANGES
 
 _KEPT_KINDS = pa.array(
-    ["data", "backward", "optimizer", "gc", "collective", "backend", "step", "evaluation"]
+    [
+        *("data", "backward", "optimizer", "gc", "collective", "backend"),
+        *("step", "evaluation", "request"),
+    ]
 )
 _COMPILED_REGION = "Torch-Compiled Region"
 
@@ -60,6 +63,8 @@ def _source(kinds: Counter[str]) -> str | None:
     # One pass alone may be a first step that never finished.
     if kinds["backward"] > 1:
         return "backward"
+    if kinds["request"]:
+        return "request"
     if kinds["module"] + kinds["op"] > 1:
         return "data" if kinds["data"] > 1 else "forward"
     return None

@@ -6,6 +6,7 @@ from functools import cached_property, reduce
 import numpy as np
 
 from ranktape.arrays.grouping import BoolArray, FloatArray, IntArray, nearest
+from ranktape.model.breakdown.iterations import in_shared_iterations
 from ranktape.model.breakdown.job import JobBreakdown
 from ranktape.model.breakdown.tracks import Durations, RankTrack, TimeCategory
 from ranktape.model.collectives.waits import MatchedCollectives
@@ -114,12 +115,14 @@ def align_steps(breakdown: JobBreakdown) -> StepMatrix | None:
     ]
     if not tracks:
         return None
+    is_on_one_clock = breakdown.clock_error_ns is not None and breakdown.matches.depends.any()
+    if is_on_one_clock:
+        tracks = in_shared_iterations(tracks)
     usual = np.median([len(track.steps) for track in tracks])
     # Steps that are single calls all train, and the slowest asynchronous worker makes the fewest.
     is_training = not tracks[0].marked.capabilities.has_phases
     fewest = min(usual / 4, MIN_STEPS + 1) if is_training else usual / 4
     tracks = [track for track in tracks if len(track.steps) >= fewest]
-    is_on_one_clock = breakdown.clock_error_ns is not None and breakdown.matches.depends.any()
     numbers = [
         track.marked.numbers + (_shift(track, tracks[0]) if is_on_one_clock else 0)
         for track in tracks

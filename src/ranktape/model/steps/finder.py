@@ -11,6 +11,7 @@ from ranktape.arrays.grouping import as_arrays
 from ranktape.arrays.intervals import Intervals, Stretch
 from ranktape.model.steps.markers import marked_steps
 from ranktape.model.steps.phases import by_process
+from ranktape.model.steps.requests import steps_from_requests
 from ranktape.model.steps.step_calls import steps_from_calls
 from ranktape.model.steps.steps import NO_STEPS, step_rows
 from ranktape.model.steps.training_loop import steps_from_loop
@@ -22,6 +23,7 @@ from ranktape.util.queries import load_query
 # Each takes one process's loop ranges in order of start, and its windows if it had any.
 LOOP_STRATEGIES: tuple[Callable[[pa.Table, list[Stretch]], pa.Table], ...] = (
     steps_from_calls,
+    steps_from_requests,
     steps_from_loop,
 )
 

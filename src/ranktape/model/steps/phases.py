@@ -101,10 +101,22 @@ def _compacted(phases: dict[str, Intervals], time: TimeSlice) -> dict[str, Inter
 def _completed(phases: dict[str, Intervals], steps: Intervals) -> dict[str, Intervals]:
     if not any(map(len, phases.values())):
         return phases
+    phases["optimizer"] = _after_closures(
+        phases["optimizer"], union(phases["forward"], phases["backward"])
+    )
     phases["autograd"] = phases["backward"].merged(_PHASE_GAP_NS)
     phases["operator"] = NOTHING if len(phases["forward"]) else _passes(phases)
     phases["evaluation"] = union(phases["evaluation"], _extra_batches(phases, steps))
     return phases
+
+
+def _after_closures(updates: Intervals, passes: Intervals) -> Intervals:
+    """An optimizer that runs the passes itself, in a closure, has only the time after the last."""
+    if not len(passes):
+        return updates
+    last = passes[np.searchsorted(passes.ends, updates.ends, "right") - 1]
+    is_inside = (last.starts >= updates.starts) & (last.ends <= updates.ends)
+    return Intervals(np.where(is_inside, last.ends, updates.starts), updates.ends)
 
 
 def _passes(phases: dict[str, Intervals]) -> Intervals:

@@ -24,6 +24,7 @@ STEP_SOURCES = {
         StepSource("backward", ends_with_work=True, is_numbered=True, stands_in="backward passes"),
         StepSource("data", ends_with_work=True, is_numbered=True, stands_in="batches"),
         StepSource("forward", ends_with_work=True, is_numbered=True, stands_in="forward calls"),
+        StepSource("request", ends_with_work=True, is_numbered=True, stands_in="requests"),
         StepSource(
             "tensorflow",
             ends_with_work=True,

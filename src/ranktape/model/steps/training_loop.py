@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ranktape.arrays.columns import replace_column
+from ranktape.arrays.grouping import IntArray
 from ranktape.arrays.intervals import NOTHING, Intervals, Stretch, Times, union
 from ranktape.model.steps.steps import NO_STEPS, step_rows
 from ranktape.util.times import NEVER
@@ -26,7 +27,8 @@ class _Loop:
     compiled: Intervals
     backwards: Intervals
     updates: Intervals  # outermost optimizer steps
-    optimizers: list[str]  # for each update
+    optimizers: list[str]  # for each update: its optimizer, or the framework that counts them
+    continues: NDArray[np.bool_]  # for each update, whether it is in the step of the one before
 
     @property
     def training(self) -> Intervals:
@@ -43,6 +45,13 @@ def _of_kind(rows: pa.Table, kind: str) -> pa.Table:
 
 def _intervals(rows: pa.Table) -> Intervals:
     return Intervals(rows["start_ns"].to_numpy(), rows["end_ns"].to_numpy())
+
+
+def _is_continued(updates: pa.Table) -> NDArray[np.bool_]:
+    is_continued: NDArray[np.bool_] = (
+        pc.equal(updates["category_name"], "continued").fill_null(False).to_numpy()
+    )
+    return is_continued
 
 
 def _next_start(intervals: Intervals, times: Times) -> Times:
@@ -67,14 +76,18 @@ def _read_loop(rows: pa.Table) -> _Loop:
         _intervals(_of_kind(rows, "op")).merged(),
         backwards,
         _intervals(updates),
-        updates["detail"].to_pylist(),
+        pc.coalesce(updates["domain"], updates["detail"]).to_pylist(),
+        _is_continued(updates),
     )
 
 
 def _ends_by_optimizer(loop: _Loop) -> Times:
     """Groups updates into steps. Two optimizers that take turns, as a GAN's do, share a step."""
-    updates, optimizers = loop.updates, loop.optimizers
-    if len(set(optimizers)) == 1:
+    firsts = np.flatnonzero(~loop.continues)
+    lasts = np.append(firsts[1:], len(loop.updates))[: len(firsts)] - 1
+    updates = Intervals(loop.updates.starts[firsts], loop.updates.ends[lasts])
+    optimizers = [loop.optimizers[first] for first in firsts]
+    if len(set(optimizers)) <= 1:
         return updates.ends
     follows_work = (_next_start(loop.work, updates.ends[:-1]) < updates.starts[1:]).tolist()
     follows_fetch = (_next_start(loop.fetches, updates.ends[:-1]) < updates.starts[1:]).tolist()
@@ -109,7 +122,7 @@ def _ends_by_fetch(loop: _Loop) -> Times:
 
 
 def _step_ends(loop: _Loop) -> tuple[str, Times]:
-    if len(loop.updates):
+    if not loop.continues.all():
         return "optimizer", _ends_by_optimizer(loop)
     # One pass alone may be a first step that never finished, so these need two.
     for source, ends in (
@@ -145,6 +158,22 @@ def _step_starts(loop: _Loop, ends: Times, trains: bool) -> Times:
     return starts
 
 
+def _without_evaluations(rows: pa.Table, evaluations: Intervals) -> pa.Table:
+    """What a framework marks as an evaluation is no part of training, whatever it does."""
+    starts = rows["start_ns"].to_numpy()
+    is_inside = evaluations.covered_within(Intervals(starts, starts + 1)) > 0
+    return rows.filter(~is_inside)
+
+
+def _after_evaluations(steps: Intervals, evaluations: Intervals, loop: _Loop) -> Intervals:
+    """An evaluation that comes before a step's training is between the steps."""
+    evaluated = evaluations.ends[evaluations.ends < steps.ends[-1]]
+    places, starts = np.searchsorted(steps.ends, evaluated), steps.starts.copy()
+    leads_step = evaluated <= _next_start(union(loop.training, loop.updates), starts[places])
+    np.maximum.at(starts, places[leads_step], evaluated[leads_step])
+    return Intervals(starts, steps.ends)
+
+
 def _loop_thread(rows: pa.Table) -> int | None:
     for kind in ("optimizer", "backward", "module", "op"):
         tids, counts = np.unique(_of_kind(rows, kind)["tid"].to_numpy(), return_counts=True)
@@ -156,7 +185,7 @@ def _loop_thread(rows: pa.Table) -> int | None:
 def steps_from_loop(rows: pa.Table, windows: list[Stretch]) -> pa.Table:
     """`rows` are one process's loop ranges, in order of start. No step spans two windows."""
     if not windows:
-        return _steps_in(rows)
+        return _numbered_by_job(_steps_in(rows), rows)
     starts, found, count = rows["start_ns"].to_numpy(), [NO_STEPS], 0
     for window in windows:
         own = rows[slice(*np.searchsorted(starts, [window.start_ns, window.end_ns]))]
@@ -165,15 +194,36 @@ def steps_from_loop(rows: pa.Table, windows: list[Stretch]) -> pa.Table:
             steps = steps.slice(1)
         else:
             steps = steps.filter(pc.greater(steps["end_ns"], window.whole_after_ns))
-        # An optimizer's range has the job's own number for the step.
-        numbers = np.arange(count, count + steps.num_rows)
-        updates = _of_kind(own, "optimizer").select(["start_ns", "seq"]).drop_null()
-        if updates.num_rows:
-            leading = np.searchsorted(updates["start_ns"].to_numpy(), steps["start_ns"].to_numpy())
-            numbers = updates["seq"].to_numpy()[leading.clip(max=updates.num_rows - 1)]
+        numbers = _recorded_numbers(steps, own)
+        if numbers is None:
+            numbers = np.arange(count, count + steps.num_rows)
         found.append(replace_column(steps, "step", pa.array(numbers)))
         count += steps.num_rows
     return pa.concat_tables(found)
+
+
+def _recorded_numbers(steps: pa.Table, rows: pa.Table) -> IntArray | None:
+    """The range of a step's first update has the step's number, as the process counted it."""
+    if "seq" not in rows.column_names:
+        return None
+    updates = _of_kind(rows, "optimizer")
+    updates = updates.filter(~_is_continued(updates)).select(["start_ns", "seq"]).drop_null()
+    if not updates.num_rows:
+        return None
+    leading = np.searchsorted(updates["start_ns"].to_numpy(), steps["start_ns"].to_numpy())
+    numbers: IntArray = updates["seq"].to_numpy()[leading.clip(max=updates.num_rows - 1)]
+    return numbers
+
+
+def _numbered_by_job(steps: pa.Table, rows: pa.Table) -> pa.Table:
+    """A framework numbers each step. A plain loop counts on from its first, which may resume."""
+    numbers = _recorded_numbers(steps, rows)
+    if numbers is None or not steps.num_rows:
+        return steps
+    is_by_framework = pc.any(pc.is_valid(_of_kind(rows, "optimizer")["domain"])).as_py()
+    if not is_by_framework or (np.diff(numbers) <= 0).any():
+        numbers = numbers[0] + np.arange(steps.num_rows)
+    return replace_column(steps, "step", pa.array(numbers))
 
 
 def _steps_in(rows: pa.Table) -> pa.Table:
@@ -181,10 +231,17 @@ def _steps_in(rows: pa.Table) -> pa.Table:
     tid = _loop_thread(rows)
     if tid is None:
         return NO_STEPS
-    loop = _read_loop(rows.filter(pc.equal(rows["tid"], tid)))
+    rows = rows.filter(pc.equal(rows["tid"], tid))
+    evaluations = _intervals(_of_kind(rows, "evaluation")).merged()
+    training = _without_evaluations(rows, evaluations)
+    # In a process that only evaluates, that is the work which has steps.
+    is_training = _of_kind(training, "optimizer").num_rows > 0
+    loop = _read_loop(training if is_training else rows)
     source, ends = _step_ends(loop)
     if not source:
         return NO_STEPS
     spans = Intervals(_step_starts(loop, ends, source in ("optimizer", "backward")), ends)
+    if is_training:
+        spans = _after_evaluations(spans, evaluations, loop)
     owner = rows["process_id"][0].as_py()
     return step_rows(owner, tid, "step", source, np.arange(len(spans)), spans)

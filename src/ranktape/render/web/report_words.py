@@ -19,6 +19,7 @@ from ranktape.analysis.kinds import EMPTY, OpensAt, Tone, kind_named
 from ranktape.analysis.report import FindingRow, Report, StepFacts
 from ranktape.model.steps.sources import step_source
 from ranktape.render import compute_text, timing_text
+from ranktape.render.throughput_text import throughput_sentences
 from ranktape.render.verdict_text import DAMAGE_WARNING
 from ranktape.util.queries import Row
 from ranktape.util.wording import as_runs, capitalised, counted, duration, named_ranks
@@ -169,6 +170,7 @@ def step_notes(report: Report) -> Iterator[str]:
         if steps["warm_up"]:
             yield f"The warm-up, {counted(steps['warm_up'], 'step')}, is left out."
         yield from (text.plain for text in timing_text.step_marks(steps))
+    yield from throughput_sentences(report)
     if any(rank["steps"] and rank["phases_ms"]["collective"] is None for rank in report["ranks"]):
         yield "Waits for collectives cannot be told apart, and count in other phases."
 

@@ -25,7 +25,8 @@ RANGES = Table(
             "kind",
             "`nvtx`, `op`, `module`, `data`, `backward`, `optimizer`, `gc`, `checkpoint`, "
             "`annotation` (`record_function`), `collective` (the call), `backend` (its execution), "
-            "`step` (a call of TensorFlow's that trains), `evaluation`, "
+            "`step` (a call of TensorFlow's that trains), `evaluation`, `restore`, "
+            "`request` (a call of `generate`), `prefill`, `decode`, "
             "`cuda_api`, `cublas`, `cudnn`, `mpi`, `osrt`, `python`, `overhead` (the profiler's) "
             "or `other`",
         ),
@@ -45,7 +46,8 @@ RANGES = Table(
         integer("range_id", "Unique within the process; null for an imported call into a library"),
         repeated(
             "domain",
-            "NVTX domain; a collective's group; CUDA's `runtime` or `driver`; an MPI call's class",
+            "NVTX domain; a collective's group; CUDA's `runtime` or `driver`; an MPI call's class; "
+            "the framework that counts an optimizer's steps",
         ),
         repeated(
             "detail",
@@ -59,7 +61,8 @@ RANGES = Table(
         integer("category", "NVTX category"),
         repeated(
             "category_name",
-            "Its name; for a module, `no_grad` or `evaluation`; for a CUDA call that ranktape "
+            "Its name; for a module, `no_grad` or `evaluation`; for an optimizer, `continued` if "
+            "its step began with an earlier update; for a CUDA call that ranktape "
             "recorded, `launch`, or `captured` for a launch while a graph was being captured",
         ),
         integer("color", "NVTX colour, as ARGB"),
@@ -67,7 +70,11 @@ RANGES = Table(
         text("end_payload", "The payload given when the range ended"),
         integer("end_tid", "The thread that ended it, if nsys says that it was another"),
         CORRELATION,
-        integer("result", "What a CUDA or OS call returned; of a `step` that finished, its number"),
+        integer(
+            "result",
+            "What a CUDA or OS call returned; of a `step` that finished, its number; "
+            "of a `request`, its new tokens",
+        ),
         repeated("kernel", "The kernel that a call launched, if ranktape recorded it"),
         repeated(
             "arguments",
@@ -123,13 +130,16 @@ STEP_BOUNDS = Table(
         TID,
         text("name", "`step`, or the range or kernel that marks it"),
         integer(
-            "step", "The number in its range's name, or else counted from 0 at the job's start"
+            "step",
+            "[The job's own number](frameworks.md#step-numbers), the number in its range's name, "
+            "or else counted from 0 at the job's start",
         ),
         START,
         integer("end_ns", "End"),
         text(
             "source",
-            "What marks the steps: `optimizer`, `backward`, `data`, `forward`, `profiler`, "
+            "What marks the steps: `optimizer`, `backward`, `data`, `forward`, `request`, "
+            "`profiler`, "
             "`tensorflow`, `range`, `pattern` (a range that repeats) or `kernel` (one that does)",
         ),
     ),

@@ -11,7 +11,17 @@ from ... import recorder as recorder_module
 from ...import_hooks import after_import
 from ...recorder import Recorder
 from ...wrapping import raise_if_the_jobs, replace
-from . import children, collectives, modules, operators, phases, usage
+from . import (
+    checkpoints,
+    children,
+    collectives,
+    modules,
+    operators,
+    optimizers,
+    phases,
+    step_counter,
+    usage,
+)
 
 
 def attach(torch: Any, recorder: Recorder, level: str) -> None:
@@ -25,9 +35,10 @@ def attach(torch: Any, recorder: Recorder, level: str) -> None:
     hooks = {
         "modules": modules.record_modules,
         "backward passes": phases.record_backward,
-        "optimizer steps": phases.record_optimizers,
+        "optimizer steps": optimizers.record_optimizers,
+        "optimizer states": optimizers.follow_optimizer_states,
         "data loading": phases.record_data_loaders,
-        "checkpoints": phases.record_checkpoints,
+        "checkpoints": checkpoints.record_checkpoints,
         "garbage collection": phases.record_garbage_collection,
         "parallelism": usage.record_parallelism,
         "ranks": collectives.record_rank,
@@ -77,7 +88,8 @@ def _hide_from_compiler(eval_frame: Any) -> None:
     base = sys.modules["torch.optim.optimizer"].Optimizer
     if hasattr(base, "profile_hook_step"):
         skip_code(base.profile_hook_step(lambda: None).__code__)
-    for module in (collectives, modules, phases, recorder_module, wrapping):
+    own = (checkpoints, collectives, modules, optimizers, phases, step_counter, usage)
+    for module in (*own, recorder_module, wrapping):
         for value in vars(module).values():
             if getattr(value, "__module__", None) != module.__name__:
                 continue

@@ -1,4 +1,4 @@
-"""Notes which frameworks and kinds of parallelism a process uses. To import one is not to use it."""
+"""Notes which frameworks and kinds of parallelism a process uses, and not merely imports."""
 
 import functools
 import os

@@ -6,7 +6,8 @@ select process_id, if(kind = 'python', 4, 3) as track, coalesce(tid, 0) as a, 0 
         when kind in ('collective', 'backend', 'mpi') then 'communication'
         when kind = 'nvtx' and starts_with(name, 'aten::') then 'op'
         when kind = 'nvtx' and starts_with(name, 'autograd::engine') then 'backward'
-        when kind in ('nvtx', 'annotation', 'python', 'step', 'evaluation') then 'range'
+        when kind in ('nvtx', 'annotation', 'python', 'step', 'evaluation', 'request', 'prefill', 'decode')
+            then 'range'
         when kind in ('cublas', 'cudnn') then 'cuda_api'
         else 'other'
     end as category,

@@ -6,7 +6,7 @@ with whole as (
     group by process_id
     having count(*) = 1 and min(coverage.start_ns) <= min(processes.start_ns)
 )
-select process_id, tid, kind, name, detail, category_name, result, start_ns, end_ns
+select process_id, tid, kind, name, domain, detail, category_name, result, start_ns, end_ns
 from ranges semi join whole using (process_id)
 where $condition and (
     kind in ('data', 'backward', 'optimizer', 'step', 'evaluation')

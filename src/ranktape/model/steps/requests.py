@@ -1,0 +1,52 @@
+"""Finds steps in a process that only generates: each is a request, or an iteration of them."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ranktape.arrays.intervals import Intervals, Stretch
+from ranktape.model.steps.steps import NO_STEPS, step_rows
+
+_MIN_ITERATIONS = 3  # fewer collectives between requests are a start or an end, and no loop
+
+
+def steps_from_requests(rows: pa.Table, windows: list[Stretch]) -> pa.Table:
+    """`rows` are one process's loop ranges. Requests that overlap, on threads, are one step."""
+    rows = rows.filter(pc.is_valid(rows["end_ns"]))
+    requests = _of_kinds(rows, "request")
+    if not requests.num_rows or _of_kinds(rows, "optimizer", "backward").num_rows:
+        return NO_STEPS
+    spans = _intervals(requests).merged()
+    calls = _intervals(_of_kinds(rows, "collective", "backend"))
+    window_starts = np.array([window.start_ns for window in windows], np.int64)
+    spans = _iterations(spans, calls, window_starts)
+    tids, counts = np.unique(requests["tid"].to_numpy(), return_counts=True)
+    owner, tid = rows["process_id"][0].as_py(), int(tids[counts.argmax()])
+    return step_rows(owner, tid, "generate", "request", np.arange(len(spans)), spans)
+
+
+def _iterations(requests: Intervals, calls: Intervals, window_starts: np.ndarray) -> Intervals:
+    """Where requests alternate with collectives, a step lasts until the last of those has ended.
+
+    The rank then shares an iteration with others, as a generator does with the learners.
+    """
+    windows = window_starts.searchsorted(requests.starts, "right")
+    before = np.searchsorted(requests.starts, calls.starts, "right") - 1
+    is_between = (before >= 0) & (calls.starts >= requests.ends[before])
+    is_between &= window_starts.searchsorted(calls.starts, "right") == windows[before]
+    ends = requests.ends.copy()
+    np.maximum.at(ends, before[is_between], calls.ends[is_between])
+    is_last = ends > requests.ends
+    if is_last.sum() < _MIN_ITERATIONS:
+        return requests
+    ends[:-1] = np.minimum(ends[:-1], requests.starts[1:])
+    is_last |= np.diff(windows, append=-1) != 0
+    return Intervals(requests.starts[np.roll(is_last, 1)], ends[is_last])
+
+
+def _of_kinds(rows: pa.Table, *kinds: str) -> pa.Table:
+    return rows.filter(pc.is_in(rows["kind"], pa.array(kinds)))
+
+
+def _intervals(rows: pa.Table) -> Intervals:
+    return Intervals(rows["start_ns"].to_numpy(), rows["end_ns"].to_numpy())

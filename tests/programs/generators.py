@@ -1,0 +1,49 @@
+"""Two ranks learn from what two others generate, and the last of those is slow to score it.
+
+The arguments say how many updates, and how many sends, an iteration has.
+"""
+
+import sys
+import time
+
+import torch
+import torch.distributed as dist
+from transformers import GPT2Config, GPT2LMHeadModel
+
+ITERATIONS, SLOW_S = 12, 0.4
+UPDATES, SENDS = map(int, sys.argv[1:])
+
+dist.init_process_group("gloo")
+rank, learners = dist.get_rank(), dist.new_group([0, 1])
+sizes = {"vocab_size": 16, "n_positions": 16, "n_embd": 8, "n_layer": 1, "n_head": 1}
+model = GPT2LMHeadModel(GPT2Config(**sizes, bos_token_id=0, eos_token_id=None, pad_token_id=0))
+
+
+def score():
+    time.sleep((0.1 + SLOW_S * (rank == 3)) / SENDS)
+
+
+def generate():
+    prompts = torch.ones(2, 4, dtype=torch.long)
+    for _ in range(SENDS):
+        answers = [model.generate(prompts, max_new_tokens=4) for _ in range(2)]
+        score()
+        dist.send(torch.cat(answers), rank - 2)
+
+
+def learn():
+    answers = torch.empty(4, 8, dtype=torch.long)
+    for _ in range(SENDS):
+        dist.recv(answers, rank + 2)
+    for _ in range(UPDATES):
+        parallel(answers, labels=answers).loss.backward()
+        optimizer.step()
+
+
+if rank < 2:
+    parallel = torch.nn.parallel.DistributedDataParallel(model, process_group=learners)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+for _ in range(ITERATIONS):
+    learn() if rank < 2 else generate()
+    dist.broadcast(model.lm_head.weight.data, 0)
+dist.destroy_process_group()
