@@ -68,8 +68,8 @@ bench: $(INSTALLED)
 	    $(BIN)/python benchmarks/$$benchmark.py || status=1; done; exit $$status
 
 accuracy: $(INSTALLED)
-	.ci/install-peers hta
-	status=0; for jobs in "simulated --hta" real; do \
+	.ci/install-peers hta frameworks
+	status=0; for jobs in "simulated --hta" real frameworks; do \
 	    $(BIN)/python benchmarks/accuracy.py $$jobs || status=1; done; exit $$status
 
 # GPU_PYTHON is one whose PyTorch sees the GPU. ARGS has further options, such as --quick.

@@ -3,11 +3,12 @@
 import argparse
 import sys
 
+import framework_jobs
 import real_jobs
 import simulated_jobs
 
 # Each has `add_arguments(parser)`, and `main(options)`, which returns an exit status.
-COMMANDS = {"simulated": simulated_jobs, "real": real_jobs}
+COMMANDS = {"simulated": simulated_jobs, "real": real_jobs, "frameworks": framework_jobs}
 
 
 def main() -> int:
