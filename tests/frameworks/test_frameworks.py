@@ -47,6 +47,7 @@ def test_jobs_train_to_the_same_weights(recorded, jobs, tmp_path):
 
     assert len(weights(plain)) == len(JOBS)
     assert weights(recorded[1]) == weights(plain)
+    assert "cannot follow" not in recorded[1].stderr
     assert not codes(jobs) & {"framework_hook_failed", "pytorch_hook_failed"}
 
 

@@ -11,6 +11,7 @@ ADAPTERS = {
     "lightning.pytorch.trainer.trainer": "lightning",
     "pytorch_lightning.trainer.trainer": "lightning",
     "deepspeed.runtime.engine": "deepspeed",
+    "deepspeed.runtime.pipe.engine": "deepspeed",
     "megatron.training.training": "megatron",
     "megatron.training": "megatron",
 }

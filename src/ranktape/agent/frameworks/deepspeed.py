@@ -2,7 +2,6 @@
 
 from typing import Any, Optional, Tuple
 
-from ..import_hooks import after_import
 from ..recorder import Recorder
 from .hooks import RAISED, Hooks
 from .pytorch.optimizers import COUNTING_FRAMEWORKS, Update, Updates
@@ -10,8 +9,11 @@ from .pytorch.usage import is_used, note_use
 
 
 def attach(module: Any, recorder: Recorder, _level: str) -> None:
-    hooks, engine_class = Hooks("deepspeed", recorder), module.DeepSpeedEngine
-    updates = Updates(recorder)
+    hooks = Hooks("deepspeed", recorder)
+    if hasattr(module, "PipelineEngine"):
+        hooks.mark(module.PipelineEngine, "eval_batch", "evaluation")
+        return
+    engine_class, updates = module.DeepSpeedEngine, Updates(recorder)
 
     def follow_count(engine: Any) -> None:
         if not any(map(is_used, COUNTING_FRAMEWORKS)):
@@ -36,9 +38,6 @@ def attach(module: Any, recorder: Recorder, _level: str) -> None:
             hooks.steps.is_muted = begun[1]
             updates.end(begun[0])
 
-    def follow_pipeline(pipe: Any) -> None:
-        hooks.mark(pipe.PipelineEngine, "eval_batch", "evaluation")
-
     # Older releases of ZeRO step once, to allocate the optimizer's state.
     hooks.mute(engine_class, "__init__")
     hooks.around(engine_class, "__init__", engine_of, end_setup)
@@ -47,4 +46,3 @@ def attach(module: Any, recorder: Recorder, _level: str) -> None:
     hooks.around(engine_class, "load_checkpoint", engine_of, lambda it, _: follow_count(it))
     hooks.mark(engine_class, "load_checkpoint", "restore")
     hooks.mark(engine_class, "save_checkpoint", "checkpoint")
-    after_import("deepspeed.runtime.pipe.engine", follow_pipeline)
