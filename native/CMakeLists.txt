@@ -39,8 +39,10 @@ add_library(ranktape SHARED
   process/secrets.cpp
   process/settings.cpp
   process/words.cpp
+  python/api.cpp
   python/builtins.cpp
   python/sampler.cpp
+  python/sampler_module.cpp
   tape/chunk.cpp
   tape/clock.cpp
   tape/lock.cpp

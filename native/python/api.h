@@ -15,15 +15,24 @@ struct MethodDef {
 };
 
 // X(result, symbol, parameters) for each function.
-#define RANKTAPE_PYTHON_FUNCTIONS(X)                            \
-    X(Object*, PyCFunction_NewEx, MethodDef*, Object*, Object*) \
-    X(Object*, PyObject_CallObject, Object*, Object*)           \
-    X(int, PyArg_ParseTuple, Object*, const char*, ...)         \
-    X(Object*, PyDict_GetItemString, Object*, const char*)      \
-    X(long, PyLong_AsLong, Object*)                             \
-    X(Object*, Py_BuildValue, const char*, ...)                 \
-    X(void, Py_IncRef, Object*)                                 \
-    X(void*, PyEval_SaveThread)                                 \
+#define RANKTAPE_PYTHON_FUNCTIONS(X)                              \
+    X(Object*, PyCFunction_NewEx, MethodDef*, Object*, Object*)   \
+    X(Object*, PyImport_AddModule, const char*)                   \
+    X(int, PyObject_SetAttrString, Object*, const char*, Object*) \
+    X(Object*, PyObject_CallObject, Object*, Object*)             \
+    X(Object*, PyObject_CallFunction, Object*, const char*, ...)  \
+    X(int, PyArg_ParseTuple, Object*, const char*, ...)           \
+    X(Object*, PyDict_GetItemString, Object*, const char*)        \
+    X(long, PyLong_AsLong, Object*)                               \
+    X(double, PyFloat_AsDouble, Object*)                          \
+    X(const char*, PyBytes_AsString, Object*)                     \
+    X(Object*, Py_BuildValue, const char*, ...)                   \
+    X(void, Py_IncRef, Object*)                                   \
+    X(void, Py_DecRef, Object*)                                   \
+    X(void, PyErr_Clear)                                          \
+    X(int, PyGILState_Ensure)                                     \
+    X(void, PyGILState_Release, int)                              \
+    X(void*, PyEval_SaveThread)                                   \
     X(void, PyEval_RestoreThread, void*)
 
 struct Api {
@@ -31,5 +40,10 @@ struct Api {
     RANKTAPE_PYTHON_FUNCTIONS(RANKTAPE_DECLARE)
 #undef RANKTAPE_DECLARE
 };
+
+extern Api api;
+
+// False if this is no CPython.
+bool bind_api();
 
 }  // namespace ranktape::python

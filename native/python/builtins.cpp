@@ -1,29 +1,14 @@
-// Hooks that must be built-in functions. Python runs a signal's handler in the next Python code,
-// and in a garbage collector's callback it drops what the handler raises. And a warning that `fork`
-// gives goes to the nearest Python frame, which must be the job's.
-#include <dlfcn.h>
+// The garbage collector's hook must be a built-in function. Python runs a signal's handler in the
+// next Python code, and in that callback it drops what the handler raises.
 #include <string.h>
-#include <unistd.h>
 
 #include "base/attributes.h"
 #include "base/hash.h"
 #include "python/api.h"
-#include "python/sampler.h"
 #include "tape/recording.h"
 
 namespace ranktape::python {
 namespace {
-
-Api api;
-
-bool bind_api() {
-#define RANKTAPE_BIND(Result, symbol, ...)                                             \
-    api.symbol = reinterpret_cast<decltype(api.symbol)>(dlsym(RTLD_DEFAULT, #symbol)); \
-    if (!api.symbol) return false;
-    RANKTAPE_PYTHON_FUNCTIONS(RANKTAPE_BIND)
-#undef RANKTAPE_BIND
-    return true;
-}
 
 Object* on_collection(Object*, Object* arguments) {
     static uint64_t range_id;  // one collection runs at a time
@@ -45,42 +30,14 @@ Object* on_collection(Object*, Object* arguments) {
     return api.Py_BuildValue("");
 }
 
-// From 3.12, a fork warns if the process has another thread, so the sampler's ends for that time.
-template <int kWhich>
-struct Fork {
-    static inline Object* original;
-
-    static Object* call(Object*, Object*) {
-        void* thread = api.PyEval_SaveThread();
-        const bool was_running = sampler::stop();
-        api.PyEval_RestoreThread(thread);
-        const pid_t parent = getpid();
-        Object* result = api.PyObject_CallObject(original, nullptr);
-        if (was_running && getpid() == parent) sampler::resume();
-        return result;
-    }
-};
-
 MethodDef collection_callback{"ranktape_on_collection", on_collection, MethodDef::kPositional, ""};
-MethodDef forks[] = {{"fork", Fork<0>::call, MethodDef::kNoArguments, ""},
-                     {"forkpty", Fork<1>::call, MethodDef::kNoArguments, ""}};
 
 }  // namespace
 }  // namespace ranktape::python
 
 using namespace ranktape::python;
 
-// These two give null if this is no CPython.
+// Gives null if this is no CPython.
 RANKTAPE_EXPORT Object* ranktape_collection_callback() {
     return bind_api() ? api.PyCFunction_NewEx(&collection_callback, nullptr, nullptr) : nullptr;
-}
-
-// A stand-in for `posix.fork` or `posix.forkpty`.
-RANKTAPE_EXPORT Object* ranktape_fork_without_sampler(int is_pty, Object* original, const char* doc,
-                                                      Object* module, Object* module_name) {
-    if (!bind_api()) return nullptr;
-    api.Py_IncRef(original);
-    (is_pty ? Fork<1>::original : Fork<0>::original) = original;
-    forks[is_pty].doc = strdup(doc);
-    return api.PyCFunction_NewEx(&forks[is_pty], module, module_name);
 }

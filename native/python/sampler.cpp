@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <sys/prctl.h>
 
-#include "base/attributes.h"
 #include "base/threads.h"
 #include "preload/os_calls.h"
 #include "tape/clock.h"
@@ -14,11 +13,8 @@ namespace {
 constexpr int64_t kLongestStopNs = 1000000000;  // a sample may be waiting for the GIL
 constexpr long kStopPollNs = 20000;
 
-// Takes one sample, given the main thread. Returns the seconds until the next, or 0 for never.
-using Sample = double (*)(pthread_t main_thread);
-
 Sample sample;
-pthread_t main_thread;
+int64_t first_ns;
 int64_t due_ns;  // outlasts the thread, or a job that forks often would never be sampled
 pid_t owner;     // the process that has the thread, or 0
 uint32_t turn;   // a thread ends when this changes
@@ -40,9 +36,12 @@ void* keep_sampling(void* given) {
             timed_out_on(turn, own_turn, left_ns);
             continue;
         }
-        const double seconds = sample(main_thread);
-        if (!(seconds > 0)) break;
-        const int64_t next_ns = clock_ns(CLOCK_MONOTONIC) + int64_t(1e9 * seconds);
+        const int64_t began_ns = clock_ns(CLOCK_MONOTONIC);
+        const auto period_ns = int64_t(1e9 * sample());
+        if (period_ns <= 0) break;
+        // A sample that was slow still leaves the GIL to the job for a while.
+        const int64_t soonest_ns = clock_ns(CLOCK_MONOTONIC) + period_ns / 10;
+        const int64_t next_ns = began_ns + period_ns > soonest_ns ? began_ns + period_ns : soonest_ns;
         __atomic_store_n(&due_ns, next_ns, __ATOMIC_SEQ_CST);
     }
     return nullptr;
@@ -80,26 +79,15 @@ void resume() {
     errno = job_errno;
 }
 
-}  // namespace ranktape::python::sampler
-
-using namespace ranktape;
-using namespace ranktape::python::sampler;
-
-RANKTAPE_EXPORT void ranktape_start_sampler(Sample given, pthread_t main, double first_s) {
+void start(Sample given, double first_s) {
     sample = given;
-    main_thread = main;
-    due_ns = clock_ns(CLOCK_MONOTONIC) + int64_t(1e9 * first_s);
+    first_ns = int64_t(1e9 * first_s);
+    put_off();
     resume();
 }
 
-// In the child of a fork, whose one thread is its main one.
-RANKTAPE_EXPORT void ranktape_restart_sampler() {
-    main_thread = pthread_self();
-    resume();
-}
+void put_off() { due_ns = clock_ns(CLOCK_MONOTONIC) + first_ns; }
 
-// No sample may begin while the interpreter is taken apart.
-RANKTAPE_EXPORT void ranktape_end_sampler() {
-    __atomic_store_n(&has_exited, true, __ATOMIC_SEQ_CST);
-    stop();
-}
+void never_resume() { __atomic_store_n(&has_exited, true, __ATOMIC_SEQ_CST); }
+
+}  // namespace ranktape::python::sampler

@@ -4,9 +4,16 @@
 
 namespace ranktape::python::sampler {
 
+// Takes one sample. Returns the seconds from its start to the next, or 0 for never.
+using Sample = double (*)();
+
+void start(Sample sample, double first_s);
+// For the child of a fork: its first sample is due as late as its parent's was.
+void put_off();
 // Waits until the kernel no longer counts the thread. The caller must not hold the GIL. False if
 // there was no thread to end.
 bool stop();
 void resume();
+void never_resume();
 
 }  // namespace ranktape::python::sampler

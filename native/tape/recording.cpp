@@ -64,6 +64,7 @@ ThreadLog* ThreadLogs::adopt() {
         log->busy_ = true;
         current_ = log;
     }
+    if (!tape::is_sampler_thread) tape::note_more_than_stacks();
     log->enter_window(window::latest());
     log->announce_thread();
     __atomic_signal_fence(__ATOMIC_SEQ_CST);

@@ -34,8 +34,10 @@ uint64_t Ring::most_bytes(int fd) {
     return share > kLeastShareBytes ? uint64_t(share) : kLeastShareBytes;
 }
 
-bool Ring::has_room_for(uint32_t bytes) {
-    return !control->most_bytes || used_bytes() + bytes <= control->most_bytes;
+bool Ring::has_room_for(uint32_t bytes) { return has_room_for(bytes, control->most_bytes); }
+
+bool Ring::has_room_for(uint32_t bytes, uint64_t most_bytes) {
+    return !most_bytes || used_bytes() + bytes <= most_bytes;
 }
 
 void Ring::count(int64_t bytes) {

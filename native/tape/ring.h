@@ -27,6 +27,7 @@ class Ring {
     // The cap, or less while the disk of `fd` is short of space.
     static uint64_t most_bytes(int fd);
     static bool has_room_for(uint32_t bytes);
+    static bool has_room_for(uint32_t bytes, uint64_t most_bytes);
     static void count(int64_t bytes);
 
   private:

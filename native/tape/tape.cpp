@@ -18,6 +18,7 @@ namespace ranktape::tape {
 
 bool stopped_flag = false;
 uint64_t next_clock_ticks = 0;
+__thread bool is_sampler_thread;
 
 namespace {
 
@@ -27,6 +28,7 @@ constexpr size_t kRoomForClock = Chunk::kRoomForEvent + sizeof(Slot);
 constexpr uint32_t kRoomForNewTape = 16 << 10;
 constexpr uint32_t kLargestFactsChunk = 32 << 10;
 constexpr uint64_t kWorthWatchingBytes = 1 << 20;
+constexpr uint64_t kSpareShare = 4;  // spare chunks stop when the tapes fill 1/4 of the cap
 constexpr double kLongestClockGapNs = 10e9;
 constexpr double kShortestClockGapNs = 100e3;
 
@@ -37,7 +39,11 @@ Ring ring;
 Ring emptied;  // chunks whose room was given back to the job
 bool has_reclaimer = false;
 bool has_waited = false;
+bool has_only_stacks = false;
+int64_t process_started_ns = 0;
+int64_t tape_begins_ns = 0;
 uint32_t tapes_closed = 0;
+uint32_t tapes_closed_at_fork = 0;
 uint64_t tape_id = 0;
 uint64_t forked_from = 0;
 // Not reset by fork, so the id of a range started in the parent names none in the child.
@@ -126,6 +132,15 @@ int append_chunk(Chunk& chunk, ChunkRole role, uint32_t size) {
     return begin_chunk(chunk, role, {offset, size, 0, 0});
 }
 
+// A later tape, as after `ranktape start`, begins when it is opened.
+bool begins_with_process() { return process_started_ns && tapes_closed == tapes_closed_at_fork; }
+
+void describe(Text& fact) {
+    describe_process(forked_from, fact);
+    if (begins_with_process()) fact.next_field().add("started=").add_signed(process_started_ns);
+    if (has_only_stacks) fact.next_field().add("only_stacks=1");
+}
+
 // The process's fact is written twice, so that one damaged chunk cannot take its rank away.
 int open_tape() {
     tape_id = new_tape_id();
@@ -133,7 +148,8 @@ int open_tape() {
     if (refused == ENOENT) refused = file.create(tape_id);  // the copier removes an empty spool
     if (refused) return refused;
     Text process(kMaxFactBytes);
-    describe_process(forked_from, process);
+    describe(process);
+    tape_begins_ns = begins_with_process() ? process_started_ns : clock_ns(CLOCK_MONOTONIC);
     const size_t room = room_for_fact(process.size());
     if (int error = append_chunk(first_chunk, ChunkRole::facts, Chunk::size_for(room)))
         return error;
@@ -229,6 +245,7 @@ void let_go_of_file() {
     emptied.clear();
     has_reclaimer = false;
     has_waited = false;
+    has_only_stacks = false;
 }
 
 }  // namespace
@@ -253,8 +270,38 @@ void close() {
     __atomic_add_fetch(&tapes_closed, 1, __ATOMIC_RELAXED);
 }
 
-bool replace_chunk(const TapeLock& lock, Chunk& chunk, uint32_t size, uint32_t least) {
+bool is_open() { return facts.mapped(); }
+
+void note_process_start() { process_started_ns = clock_ns(CLOCK_MONOTONIC); }
+
+int64_t started_ns() { return process_started_ns; }
+
+int64_t earliest_ns() { return tape_begins_ns; }
+
+void open_for_stacks(bool is_tool) {
+    TapeLock lock;
+    if (is_open()) return;
+    has_only_stacks = is_tool;
+    if (!ensure_open(lock)) has_only_stacks = false;
+}
+
+// The process is described again, since a script may have set its rank's variables by now.
+void note_more_than_stacks() {
+    if (!__atomic_load_n(&has_only_stacks, __ATOMIC_RELAXED)) return;
+    TapeLock lock;
+    has_only_stacks = false;
+    Text process(kMaxFactBytes);
+    describe(process);
+    write_passing_fact(process);
+}
+
+bool replace_chunk(const TapeLock& lock, Chunk& chunk, uint32_t size, uint32_t least,
+                   bool is_spare) {
     if (!ensure_open(lock) || !succeeded(file.reopen_if_closed())) return false;
+    if (is_spare) {
+        return Ring::has_room_for(size, Ring::most_bytes(file.fd()) / kSpareShare) &&
+               succeeded(grow_by_chunk(chunk, size));
+    }
     Ring::Advice advice = Ring::has_room_for(size) ? Ring::Advice::grow : Ring::Advice::wait;
     int error = 0;
     if (file.try_lock_chunks()) {
@@ -274,6 +321,7 @@ bool replace_chunk(const TapeLock& lock, Chunk& chunk, uint32_t size, uint32_t l
 void write_fact(const char* fields, size_t size) {
     if (size > kMaxFactBytes) size = kMaxFactBytes;
     window::current();
+    note_more_than_stacks();
     TapeLock lock;
     if (ensure_open(lock)) add_fact_if_room(fields, size);
     keep_for_later_tapes(fields, size);
@@ -306,6 +354,7 @@ void write_clock() {
 
 void forget_after_fork() {
     if (tape_id) forked_from = tape_id;
+    tapes_closed_at_fork = tapes_closed;
     lasting_size = 0;
     let_go_of_file();
 }

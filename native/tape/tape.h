@@ -24,9 +24,23 @@ bool ensure_open(const TapeLock&);
 // With the lock held. The next event begins a new tape.
 void close();
 
+bool is_open();
+
+// A Python says when it began, or was forked, since its tape opens later.
+void note_process_start();
+int64_t started_ns();
+// The earliest time that belongs on the open tape. These times are CLOCK_MONOTONIC's.
+int64_t earliest_ns();
+
+// A tool's tape says that it holds only stacks, until the process records anything else.
+extern __thread bool is_sampler_thread;
+void open_for_stacks(bool is_tool);
+void note_more_than_stacks();
+
 // Seals `chunk` and puts a new one in its place, of `size` bytes, or else an old one of at least
-// `least`. On failure `chunk` is left as it was.
-bool replace_chunk(const TapeLock&, Chunk& chunk, uint32_t size, uint32_t least);
+// `least`. On failure `chunk` is left as it was. One that `is_spare`, for stacks outside a window,
+// never takes the place of events.
+bool replace_chunk(const TapeLock&, Chunk& chunk, uint32_t size, uint32_t least, bool is_spare);
 
 // A fact is a name and then `key=value` fields, with NUL between them. Each later tape of the
 // process gets it too.

@@ -149,8 +149,10 @@ void ThreadLog::add_past_range(const Label& label, uint64_t start, uint64_t end,
     finish(values, end);
 }
 
-void ThreadLog::add_stack(const Label& frames, uint32_t tid, uint64_t time_ns) {
+void ThreadLog::add_stack(const Label& frames, uint32_t tid, uint64_t time_ns, bool is_spare) {
+    is_spare_ = is_spare;
     const uint32_t label_slot = prepare(frames, 0);
+    is_spare_ = false;
     if (!label_slot) return;
     chunk_.add_stack(label_slot, tid, time_ns);
     chunk_.commit();
@@ -214,7 +216,7 @@ bool ThreadLog::next_chunk(size_t room) {
         TapeLock lock;
         const uint32_t least = 2 * Chunk::size_for(kRoomForThread + room);
         replaced = tape_generation_ == tape::generation() &&
-                   tape::replace_chunk(lock, chunk_, size, least < size ? least : size);
+                   tape::replace_chunk(lock, chunk_, size, least < size ? least : size, is_spare_);
     }
     retry_at_ = replaced ? 0 : ticks() + kRetryTicks;
     if (replaced) {

@@ -63,8 +63,8 @@ class ThreadLog {
     void mark(const Label& label, const Values& values);
     void add_gpu_work(const GpuWork& work, const Values& values);
     void add_past_range(const Label& label, uint64_t start, uint64_t end, const Values& values);
-    // `time_ns` is CLOCK_MONOTONIC's.
-    void add_stack(const Label& frames, uint32_t tid, uint64_t time_ns);
+    // `time_ns` is CLOCK_MONOTONIC's. A stack from outside a window `is_spare`.
+    void add_stack(const Label& frames, uint32_t tid, uint64_t time_ns, bool is_spare = false);
     void add_sample(const Label& metric, double value);
 
     void name_thread(uint32_t tid, const char* name);
@@ -119,6 +119,7 @@ class ThreadLog {
 
     Chunk chunk_;
     bool busy_ = false;
+    bool is_spare_ = false;  // of the event that is being added
     uint32_t window_ = 0;
     uint32_t tape_generation_ = 0;
     uint64_t retry_at_ = 0;  // in ticks, after there was no chunk to be had

@@ -134,8 +134,8 @@ def test_the_job_sees_its_own_path_and_packages(old_python):
         return {it for it in now.keys() - before.keys() if not it.startswith("_ranktape_agent")}
 
     assert path_now == path
-    assert added(early_now, early) == {"sitecustomize"}
-    assert "_ranktape_agent.stacks" in late_now
+    assert added(early_now, early) == {"sitecustomize", "atexit"}
+    assert "_ranktape_agent.native" in early_now
     for name in added(late_now, late) - {"sitecustomize"}:
         assert re.search(r"/lib/python3\.6/(?!site-packages)|^None$", str(late_now[name]))
 

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import pytest
 from support.commands import RANKTAPE, profiling, run, unreported
 from support.native import program
 from support.runs import codes, column, rows
@@ -27,6 +28,23 @@ def train():
         pass
 threading.Thread(target=load).start()
 train()
+"""
+
+SLOW_START = """
+import multiprocessing, os, subprocess, sys, time
+print(time.time_ns(), flush=True)
+def download():
+    time.sleep(float(sys.argv[1]))
+def work():
+    print(time.time_ns(), flush=True)
+    time.sleep(1.6)
+subprocess.run([sys.executable, "-c", "import time; time.sleep(0.3)"])
+download()
+os.environ.update(RANK="0", WORLD_SIZE="1")
+import mpi4py
+worker = multiprocessing.get_context("fork").Process(target=work)
+worker.start()
+worker.join()
 """
 
 # Makes perf_event_open fail as a container's seccomp profile does, then runs the arguments.
@@ -81,3 +99,44 @@ def test_a_killed_rank_leaves_its_last_stack_with_no_flag():
     [last] = column("select stack[-1] from samples order by start_ns desc limit 1")
     assert last.startswith("wait_for_a_file_that_never_comes (")
     assert last.endswith("train.py:5)")
+
+
+@pytest.mark.parametrize("seconds", [1, pytest.param(5.5, marks=pytest.mark.slow)])
+def test_stacks_begin_with_the_process_and_a_brief_tool_leaves_nothing(seconds):
+    Path("mpi4py.py").touch()
+    Path("train.py").write_text(SLOW_START)
+    done = unreported(sys.executable, "train.py", seconds)
+
+    began_ns, forked_ns = map(int, done.stdout.split())
+    main, worker = rows("select role, rank, start_ns from processes order by start_ns")
+    assert main[:2] == ("main", 0)
+    assert began_ns - 2e9 < main[2] < began_ns
+    assert worker[:2] == ("helper", 0)
+    assert began_ns + seconds * 1e9 < worker[2] < forked_ns
+    counts = dict(rows("select split_part(name, ' ', 1), count(*) from samples group by all"))
+    assert counts["download"] >= 4
+    assert counts["work"] >= 4
+
+
+def test_a_tool_that_lasts_is_a_helper_and_changes_no_rank(emit):
+    tool = f"SLURM_PROCID=1 SLURM_NTASKS=4 {sys.executable} -c 'import time; time.sleep(6)'"
+    unreported("sh", "-c", f"{tool}; RANK=0 WORLD_SIZE=1 {emit} mark m")
+
+    assert rows("select role, rank, attempt from processes order by start_ns") == [
+        ("helper", None, 0),
+        ("main", 0, 0),
+    ]
+    assert column("select distinct name from samples") == ["<module> (<string>:1)"]
+
+
+def test_stacks_outside_a_window_are_marked_and_are_no_coverage():
+    Path("mpi4py.py").touch()
+    job = "import mpi4py, ranktape, time; time.sleep(1.5); ranktape.start(); time.sleep(1); "
+    job += "ranktape.stop(); time.sleep(1)"
+    unreported("-c", "cudaProfilerApi", sys.executable, "-c", job)
+
+    [(opened_ns, closed_ns)] = rows("select start_ns, end_ns from coverage")
+    assert rows(
+        f"select distinct start_ns > {opened_ns}, start_ns > {closed_ns}, outside_window "
+        "from samples order by all"
+    ) == [(False, False, True), (True, False, None), (True, True, True)]

@@ -1,10 +1,9 @@
 """The native recorder, as the agent calls it."""
 
 import ctypes
-from typing import Any, List, Optional
+from typing import Any, Optional
 
 _LONGEST_FIELD = 4096
-_LONGEST_FRAME, _LONGEST_STACK = 1024, 30_000
 
 
 def _encode(text: object) -> bytes:
@@ -25,14 +24,6 @@ def label(
     """A label's fields in the tape's order; `mode` takes the place of a category's name."""
     fields = (kind, name, domain, detail, shapes, dtypes, category or "", mode)
     return b"\0".join(_encode(field)[:_LONGEST_FIELD] for field in fields).rstrip(b"\0") + b"\xff"
-
-
-def stack_label(kind: str, frames: List[str], pid: Optional[int] = None) -> bytes:
-    """Frames come outermost first, and the innermost are kept. `pid` is another process's."""
-    lines = b"\n".join(_encode(frame)[:_LONGEST_FRAME].replace(b"\n", b" ") for frame in frames)
-    if len(lines) > _LONGEST_STACK:
-        lines = b"...\n" + lines[-_LONGEST_STACK:].partition(b"\n")[2]
-    return b"\0".join((_encode(kind), lines, b"", b"", b"", b"", _encode(pid or ""))) + b"\xff"
 
 
 class Recorder:

@@ -16,8 +16,8 @@ ADAPTERS = {
     "megatron.training": "megatron",
 }
 
-# A Python that imports none of these is some tool of the job's, and its stacks are not sampled.
-SAMPLED = (*ADAPTERS, "jax", "mxnet", "paddle", "cupy", "mpi4py", "nvtx")
+# A Python that imports none of these is some tool of the job's, and is left out if it is brief.
+FRAMEWORKS = (*ADAPTERS, "jax", "mxnet", "paddle", "cupy", "mpi4py", "nvtx")
 
 # Besides PyTorch's, the modules that start a CUPTI profiler, each with its hook in profiler.py.
 PROFILERS = {

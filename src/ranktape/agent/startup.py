@@ -1,9 +1,10 @@
-"""Waits for a framework to be imported. Every Python of the job pays for this: keep it small."""
+"""Starts the sampler, and waits for a framework. Every Python of the job pays: keep it small."""
 
 import os
 
 from .import_hooks import after_import, complain
-from .registry import ADAPTERS, PROFILERS, SAMPLED
+from .registry import ADAPTERS, FRAMEWORKS, PROFILERS
+from .stacks import start_sampler
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ def install() -> None:
     library = os.environ["RANKTAPE_RECORDER"]
     level = os.environ.get("RANKTAPE_PYTORCH", "operators")
     rate_hz = float(os.environ.get("RANKTAPE_PYTHON_HZ") or 0)
+    sampler = start_sampler(library, rate_hz)
 
     def attaching(adapter_name: str) -> "Callable[[Any], None]":
         def attach(module: "Any") -> None:
@@ -44,11 +46,11 @@ def install() -> None:
 
         return attach
 
-    def sample(_: "Any" = None) -> None:
-        if _can_load(library):
-            from . import stacks
-
-            stacks.sample_stacks(library, rate_hz)
+    def note_framework(_: "Any" = None) -> None:
+        if sampler:
+            sampler.note_framework()
+        else:
+            _can_load(library)  # says why not
 
     def share_cupti(module: "Any") -> None:
         if _can_load(library):
@@ -62,7 +64,6 @@ def install() -> None:
     if level != "none":
         for name, adapter_name in ADAPTERS.items():
             after_import(name, attaching(adapter_name))
+    after_import(" ".join(FRAMEWORKS), note_framework)
     if rate_hz:
-        sample()
-    else:
-        after_import(" ".join(SAMPLED), sample)
+        note_framework()

@@ -96,7 +96,8 @@ def _choose_mains_without_ranks(job: Job) -> None:
     mains: list[Process] = []
     for launch in job.launches:
         trainers = [process for process in launch.processes if process.trains]
-        tops = [p for p in launch.processes if _first_image(p).is_root and not p.replaced_by_exec]
+        own = [process for process in launch.processes if not process.is_bystander]
+        tops = [p for p in own if _first_image(p).is_root and not p.replaced_by_exec]
         mains += trainers or [p for p in tops if p.recorded.step_source] or tops
     for process in mains:
         process.role = "main"

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ranktape.diagnostics import Diagnostic
+from ranktape.jobs.bystanders import place_bystanders, split_off_bystanders
 from ranktape.jobs.pods import add_container_ends
 from ranktape.jobs.ranks import ancestors, assign_ranks
 from ranktape.runformat.part import DROPPED_FILE, GPU_METRICS, Part, PartEnd, PartFacts
@@ -53,7 +54,13 @@ def read_contents(
         if not superseded or len(superseded) < len(held[index]):
             _add_segment(contents, segment, superseded, scratch / f"salvaged-{index}")
 
+    contents.processes, bystanders = split_off_bystanders(contents.processes, part.facts)
     assign_ranks(contents.processes)
+    place_bystanders(bystanders, contents.processes)
+    if part.facts is not None and not contents.processes:
+        contents.processes.append(_stand_in(part))
+    if contents.processes:
+        contents.processes += bystanders
     _add_child_ends(contents.processes)
     _add_supervisor_facts(contents)
     contents.diagnostics += add_container_ends(part, contents.processes)
@@ -134,8 +141,6 @@ def _add_supervisor_facts(contents: PartContents) -> None:
         return
     contents.diagnostics += [Diagnostic(*note) for note in facts.diagnostics.items()]
     contents.diagnostics += _gpu_shortfalls(contents, facts)
-    if not contents.processes:
-        contents.processes.append(_stand_in(part))
     with contextlib.suppress(OSError):
         count = (part.path / DROPPED_FILE).stat().st_size
         contents.diagnostics.append(Diagnostic("tapes_dropped", count=count))

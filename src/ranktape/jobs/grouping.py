@@ -60,7 +60,7 @@ class Job:
     def is_false_start(self) -> bool:
         """Whether the job failed before its first step, as after a typo."""
         processes = self.processes
-        has_failed = any(process.state == "failed" for process in processes)
+        has_failed = any(p.state == "failed" and not p.is_bystander for p in processes)
         return has_failed and not any(process.recorded.step_source for process in processes)
 
     def add(self, launch: Launch) -> None:
@@ -103,7 +103,8 @@ def launches_of(part: Part, processes: list[Process]) -> list[Launch]:
 def _from_processes(part: Part, processes: list[Process]) -> Launch:
     ranked = [process for process in processes if process.rank is not None]
     first = (ranked or processes)[0]
-    running = any(process.state == "running" for process in processes)
+    own = [process for process in processes if not process.is_bystander] or processes
+    running = any(process.state == "running" for process in own)
     return Launch(
         part,
         processes,
@@ -111,8 +112,8 @@ def _from_processes(part: Part, processes: list[Process]) -> Launch:
         {p.rank: p.identity.restarts for p in reversed(ranked) if p.rank is not None},
         processes[0].recorded.command or "",
         (first.recorded.host, processes[0].recorded.ppid),
-        min(process.recorded.start_ns for process in processes),
-        None if running else max(process.recorded.last_seen_ns for process in processes),
+        min(process.recorded.start_ns for process in own),
+        None if running else max(process.recorded.last_seen_ns for process in own),
     )
 
 

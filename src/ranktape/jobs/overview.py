@@ -151,7 +151,7 @@ def _job_diagnostics(
     missing = [r["rank"] for r in ranks if (r["state"], r["attempt"]) == ("missing", last_attempt)]
     if missing:
         yield Diagnostic("ranks_missing", as_runs(missing), len(missing))
-    if running := [p.recorded for p in processes if p.state == "running"]:
+    if running := [p.recorded for p in processes if p.state == "running" and not p.is_bystander]:
         names = [f"pid {facts.pid} ({_gist(facts.command or '')})" for facts in running]
         yield Diagnostic("still_running", listed(names), len(running))
     if last_attempt and not any(note.code == "rank_repeated" for note in notes):

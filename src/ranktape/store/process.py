@@ -45,6 +45,8 @@ class Recorded:
     samples: str | None = None  # what it samples, if it is ranktape's own process and not the job's
     child_ends: list[ChildEnd] = field(default_factory=list)
     frameworks: list[str] = field(default_factory=list)
+    attach_delay_ns: int = 0  # from its start until it recorded more than Python's stacks
+    has_only_stacks: bool = False  # a Python that never imported a framework
 
     def note(self, code: str, detail: str = "", count: int = 1) -> None:
         self.diagnostics.append(Diagnostic(code, detail, count, self.process_id))
@@ -59,6 +61,7 @@ class Process:
     role: str = "helper"
     is_root: bool = False  # has a rank of its own, or no ancestor to take one from
     has_tape: bool = True
+    is_bystander: bool = False  # see jobs/bystanders.py
     replaced_by_exec: bool = False
     status: int | None = None  # from its supervisor or parent: an exit code, or minus a signal
     attempt: int = 0

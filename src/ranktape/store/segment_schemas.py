@@ -16,6 +16,7 @@ _PROCESS_TYPES = {
     "environment": pa.map_(pa.string(), pa.string()),
     "child_ends": pa.list_(pa.struct((field.name, pa.int64()) for field in fields(ChildEnd))),
     "alive": pa.bool_(),
+    "has_only_stacks": pa.bool_(),
     "diagnostics": pa.list_(
         pa.struct([("code", pa.string()), ("detail", pa.string()), ("count", pa.int64())])
     ),

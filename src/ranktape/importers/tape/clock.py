@@ -1,6 +1,6 @@
 """Turns a tape's ticks into nanoseconds since 1970."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from ranktape.arrays.intervals import Times
 # Readings closer than this tell more of their own jitter than of the rate between them.
 _SHORTEST_SPAN_NS = 50_000
 _NOTABLE_STEP_NS = 100_000_000
+
+_Time = TypeVar("_Time", int, Times)
 
 
 class Reading(NamedTuple):
@@ -52,7 +54,7 @@ class TapeClock:
         times: Times = elapsed.astype(np.int64) + self._first.wall_ns
         return times
 
-    def from_monotonic(self, monotonic_ns: Times) -> Times:
+    def from_monotonic(self, monotonic_ns: _Time) -> _Time:
         return monotonic_ns + (self._first.wall_ns - self._first.monotonic_ns)
 
     def time_of(self, ticks: int) -> int:

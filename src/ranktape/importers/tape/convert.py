@@ -336,7 +336,7 @@ def _note_problems(tape: Tape) -> None:
         process.note("tape_damaged", f"{name}, {first}", len(spans))
     if skipped := tape.skipped_records + tape.index.unknown:
         process.note("tape_from_newer_version", count=skipped)
-    if tape.windows.horizon_ns and process.samples is None:
+    if tape.windows.dropped_events and process.samples is None:
         process.note("oldest_dropped" if tape.windows.was_full else "newest_kept")
     if tape.file.partial_copy and not tape.file.alive:
         process.note("copy_incomplete")

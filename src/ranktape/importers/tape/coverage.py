@@ -50,7 +50,7 @@ def covered_intervals(tape: Tape) -> list[tuple[int, int]]:
         return intact
     # A window was open from its opening, though the tape begins only with its first event.
     if intact and intact[0][0] == tape.process.start_ns:
-        intact[0] = tape.windows.born_ns, intact[0][1]
+        intact[0] = tape.windows.first_ns, intact[0][1]
     both = [
         (max(stretch.start_ns, start), min(stretch.end_ns, end))
         for stretch in tape.windows.stretches()

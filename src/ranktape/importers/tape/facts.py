@@ -109,6 +109,8 @@ def read_facts(source: TapeFile, file: io.FileIO) -> Tape:
     tape.drop_before(headers)
     for ticks, subject, values in facts:
         _apply(tape, ticks, subject, values)
+    if process.has_only_stacks:
+        process.attach_delay_ns = 0
     if step_ns := tape.clock.wall_step_ns:
         process.note("wall_clock_stepped", f"by {step_ns / 1e9:+.1f} s")
     return tape
@@ -170,6 +172,7 @@ def _apply(tape: Tape, ticks: int, subject: str, values: dict[str, str]) -> None
         process.lineage = values.get("lineage", "").split()
         environ = {key[4:]: value for key, value in values.items() if key.startswith("env.")}
         process.environment = without_private_settings(environ)
+        _apply_start(tape, ticks, values)
     elif subject == "pytorch":
         process.pytorch_version, process.python_version = (
             values.get("version"),
@@ -228,6 +231,19 @@ def _apply(tape: Tape, ticks: int, subject: str, values: dict[str, str]) -> None
         process.last_seen_ns = max(process.last_seen_ns, tape.clock.time_of(ticks))
     else:
         tape.skipped_records += 1
+
+
+def _apply_start(tape: Tape, ticks: int, values: dict[str, str]) -> None:
+    """A Python's tape opens after its start, and says so again if it was opened for stacks."""
+    process, only_stacks = tape.process, "only_stacks" in values
+    attached_ns = process.start_ns + process.attach_delay_ns
+    if process.has_only_stacks and not only_stacks:
+        attached_ns = tape.windows.born_ns = tape.clock.time_of(ticks)
+    process.has_only_stacks = only_stacks
+    if started_ns := _integer(values, "started"):
+        process.start_ns = min(tape.clock.from_monotonic(started_ns), attached_ns)
+        tape.windows.started_ns = process.start_ns
+    process.attach_delay_ns = attached_ns - process.start_ns
 
 
 def _expand(runs: str) -> list[int]:

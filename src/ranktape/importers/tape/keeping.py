@@ -34,7 +34,7 @@ def _last_work_ns(tape: Tape, file: io.FileIO) -> int:
 def keep_newest(tape: Tape, file: io.FileIO) -> None:
     windows, keep_ns = tape.windows, tape.keep_ns
     wanted_ns = max(tape.file.wanted_from_ns, keep_ns and _last_work_ns(tape, file) - keep_ns)
-    if wanted_ns > max(windows.horizon_ns, tape.process.start_ns):
+    if wanted_ns > max(windows.horizon_ns, tape.process.start_ns + tape.process.attach_delay_ns):
         windows.horizon_ns, windows.was_full = wanted_ns, False
     # With --keep, old chunks are reused long before the cap is reached.
     if keep_ns and windows.horizon_ns < tape.process.last_seen_ns - keep_ns * 9 // 10:

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from ranktape.arrays.columns import for_each_distinct
+from ranktape.arrays.intervals import Stretch, Times
 from ranktape.importers.tape.slots import Slots
 from ranktape.runformat.tape_format import Kind
 from ranktape.store.schema import SAMPLES, Table
@@ -20,8 +22,11 @@ def stack_tables(slots: Slots) -> Iterator[tuple[Table, pa.Table]]:
     for first in range(0, len(every), _ROWS_PER_BATCH):
         events = every[first : first + _ROWS_PER_BATCH]
         times, labels = slots.words[events].astype(np.int64), slots.label_at(events)
+        is_inside = np.ones(len(events), bool)
         for tape, span in slots.tape_spans(events):
             times[span] = tape.clock.from_monotonic(times[span])
+            if tape.windows.edges and tape.process.samples is None:
+                is_inside[span] = _within(times[span], tape.windows.stretches())
         distinct, of_event = np.unique(labels, return_inverse=True)
         lines = pc.split_pattern(slots.labels.field("name").take(distinct), "\n")
         frames = for_each_distinct(lines.values, demangled)
@@ -37,5 +42,12 @@ def stack_tables(slots: Slots) -> Iterator[tuple[Table, pa.Table]]:
             ),
             "kind": slots.labels.names("kind", labels),
             "sampled_pid": slots.labels.integers("category", labels),
+            "outside_window": pa.array(~is_inside, mask=is_inside),
         }
         yield SAMPLES, pa.table(columns, schema=SAMPLES.arrow)
+
+
+def _within(times: Times, windows: list[Stretch]) -> NDArray[np.bool_]:
+    edges = [edge for window in windows for edge in (window.start_ns, window.end_ns)]
+    is_within: NDArray[np.bool_] = np.searchsorted(np.array(edges, np.int64), times) % 2 == 1
+    return is_within

@@ -13,16 +13,30 @@ class Windows:
     edges: list[tuple[str, int]] = field(default_factory=list)  # `opened`, `asked` or `closed`
     horizon_ns: int = 0  # what ended earlier is dropped
     was_full: bool = False  # and not merely asked to keep so much
+    started_ns: int = NEVER  # a Python's start, from which its stacks are sampled
 
     @property
     def is_partial(self) -> bool:
         return bool(self.edges or self.horizon_ns)
 
+    @property
+    def first_ns(self) -> int:
+        return min(self.born_ns, self.started_ns)
+
+    @property
+    def dropped_events(self) -> bool:
+        """Whether more was dropped than the stacks from before the first window."""
+        edge, time_ns = self.edges[0] if self.edges else ("closed", NEVER)
+        if edge == "closed" and time_ns:
+            return self.horizon_ns > 0
+        openings = [time_ns for edge, time_ns in self.edges if edge == "opened"]
+        return self.horizon_ns > min(openings, default=NEVER)
+
     def stretches(self) -> list[Stretch]:
         """The last has no end unless its window closed."""
         found: list[Stretch] = []
         first = self.edges[0] if self.edges else ("closed", NEVER)
-        opened = self.born_ns if first[0] == "closed" and first[1] else None
+        opened = self.first_ns if first[0] == "closed" and first[1] else None
         asked = None
         for edge, time_ns in [*self.edges, ("closed", NEVER)]:
             if edge == "opened" and opened is None:

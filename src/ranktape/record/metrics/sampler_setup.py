@@ -13,7 +13,8 @@ import socket
 import time
 from collections.abc import Callable
 
-from ranktape.agent.recorder import Recorder, label, stack_label
+from ranktape.agent.recorder import Recorder, label
+from ranktape.agent.stacks import stack_label
 from ranktape.record.metrics.sampler_process import ASSIGNMENT_VARIABLE, Assignment
 from ranktape.record.recorder import find_recorder
 

@@ -202,5 +202,6 @@ SAMPLES = Table(
         Column("stack", "varchar[]", "The frames, outermost first"),
         repeated("kind", "`cpu` for a running thread's native stack; `python` for any thread's"),
         SAMPLED_PID,
+        Column("outside_window", "boolean", "True if no window was open; otherwise null"),
     ),
 )

@@ -48,7 +48,7 @@ PROCESSES = Table(
         _STATE,
         _EXIT_CODE,
         _SIGNAL,
-        integer("start_ns", "When it, or its capture, began to record"),
+        integer("start_ns", "When it, or its capture, began to record: a Python's start or fork"),
         integer("end_ns", "Its exit, or else its last event; null while it runs"),
         _WORLD_SIZE,
         small("local_rank", "Its rank within the node"),
@@ -77,6 +77,7 @@ PROCESSES = Table(
             "Which of these it used: `transformers` (its Trainer), `accelerate`, `lightning`, "
             "`deepspeed`, `megatron`, `ddp`, `fsdp`, `tensor_parallel`",
         ),
+        integer("attach_delay_ns", "For how long after `start_ns` it recorded only Python's stacks"),
     ),
     per_process=False,
 )

@@ -2,7 +2,8 @@
 -- direction between two of its ranks.
 with own as (
     select process_id, if(count(*) > 1, max(coverage.start_ns), 0) as since_ns,
-        max(coverage.start_ns) <= min(processes.start_ns) + 1000 as is_whole
+        max(coverage.start_ns) <= min(processes.start_ns + coalesce(attach_delay_ns, 0)) + 1000
+            as is_whole
     from coverage join processes using (process_id)
     where role = 'main' and processes.attempt = $attempt and processes.rank is not null
     group by all

@@ -22,7 +22,11 @@ work as (
     group by all
 ),
 stepped as (select process_id, max(step) as last_step, max(end_ns) as stepped_ns from step_bounds group by all),
-sampled as (select process_id, max(start_ns) as sampled_ns from samples where kind = 'python' group by all),
+sampled as (
+    select process_id, max(start_ns) as sampled_ns from samples
+    where kind = 'python' and outside_window is null
+    group by all
+),
 -- A dead process that nobody has waited for is still measured, but has no memory.
 measured as (
     select process_id, max(start_ns) as measured_ns from metrics
@@ -54,7 +58,8 @@ select coalesce(own.rank, -1) as rank, process_id, own.host, own.state, own.exit
     coalesce(is_in_slurm, false) as is_in_slurm
 from own
 left join (
-    select process_id, start_ns, end_ns, rank_source = 'tf_config' as has_tf_config,
+    select process_id, start_ns + coalesce(attach_delay_ns, 0) as start_ns, end_ns,
+        rank_source = 'tf_config' as has_tf_config,
         rank_source = 'slurm' or contains(environment, '"SLURM_JOB_ID"') as is_in_slurm
     from processes
 ) using (process_id)

@@ -23,7 +23,8 @@ members as (
 ),
 recorded as (
     select processes.rank, max(coverage.start_ns) as covered_from_ns,
-        max(coverage.start_ns) <= min(processes.start_ns) + 1000 as is_whole
+        max(coverage.start_ns) <= min(processes.start_ns + coalesce(attach_delay_ns, 0)) + 1000
+            as is_whole
     from coverage join processes using (process_id)
     where role = 'main' and processes.attempt = $attempt
     group by all

@@ -4,4 +4,4 @@ union all select process_id, start_ns, end_ns, 1 from kernels
 union all select process_id, start_ns, end_ns, 1 from memops
 union all select process_id, start_ns, end_ns, 1 from gpu_ranges
 union all select process_id, start_ns, end_ns, 1 from metrics
-union all select process_id, start_ns, end_ns, 30 from samples
+union all select process_id, start_ns, end_ns, 30 from samples where outside_window is null

@@ -5,7 +5,9 @@ from (
     select process_id, rank, attempt, pid, host, role, state,
         if(end_ns is null, null, greatest(end_ns, sampled_ns)) as end_ns
     from processes
-    left join (select process_id, max(start_ns) as sampled_ns from samples group by all) using (process_id)
+    left join (
+        select process_id, max(start_ns) as sampled_ns from samples where outside_window is null group by all
+    ) using (process_id)
     union all
     select null, rank, attempt, null, host, 'main', state, null from ranks where process_id is null
 )

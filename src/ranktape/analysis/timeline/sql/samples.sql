@@ -3,7 +3,7 @@ with spaced as (
     select process_id, coalesce(tid, 0) as a, (kind = 'cpu')::bigint as b, stack[:$deepest] as stack, start_ns,
         lead(start_ns) over thread - start_ns as gap_ns, lead(hash(stack)) over thread = hash(stack) as goes_on
     from samples
-    where $condition
+    where outside_window is null and $condition
     window thread as (partition by process_id, tid, kind order by start_ns)
 ),
 timed as (

@@ -14,7 +14,7 @@ from (
     union select if(kind = 'cuda_api', coalesce(detail, name), name)
     from ranges where kind in ('cuda_api', 'osrt', 'cublas', 'cudnn', 'overhead', 'mpi')
     union select name from threads
-    union select unnest(stack) from samples
+    union select unnest(stack) from samples where outside_window is null
 )
 where value is not null;
 
@@ -76,4 +76,5 @@ left join (select process_id, device, id from gpus) as gpus using (process_id, d
 
 create or replace temp view sample_events as
 select *, row_number() over (order by start_ns, globalPid, tid, stack) as id
-from samples join owners using (process_id);
+from samples join owners using (process_id)
+where outside_window is null;
