@@ -24,9 +24,40 @@ def test_each_fault_of_a_cpu_job_is_advised_on():
     assert "GPU" not in str(advice)
     assert advice["recompilation"]["details"] == {"recompiles": 3, "frame": 0, "versions": 4}
     assert "waits for its data loader" in said
+    assert advice["data_loader"]["where"].startswith("Samples.__getitem__ (advised.py:")
+    assert advice["recompilation"]["where"].startswith("<lambda> (advised.py:")
+    assert "expected 10, actual 11" in str(advice["recompilation"]["evidence"])
+    assert "mark_dynamic" in advice["recompilation"]["change"]
+    compiles = report_on("run.ranktape")["compiles"]
+    assert [(it["ranks"], it["step"], it["is_recompile"]) for it in compiles] == [
+        ([0], step, step > 0) for step in (0, 3, 6, 9)
+    ]
 
 
 @pytest.mark.slow
 def test_a_healthy_cpu_job_gets_none_even_with_a_gpus_debug_variable():
     _, advice = advice_for(env={"CUDA_LAUNCH_BLOCKING": "1", "NCCL_DEBUG": "TRACE"})
     assert not advice
+
+
+RESETS = """
+import torch
+def scale(batch, key):
+    return batch * len(key)
+for _ in range(2):
+    compiled = torch.compile(scale, backend="aot_eager")
+    for key in ("hunter2", "swordfish"):
+        compiled(torch.ones(2, requires_grad=True), key).sum().backward()
+    torch._dynamo.reset()
+"""
+
+
+@pytest.mark.slow
+def test_compiles_are_seen_after_a_reset_and_keep_no_string_of_the_job():
+    Path("train.py").write_text(RESETS)
+    profile(sys.executable, "train.py")
+
+    compiles = report_on("run.ranktape")["compiles"]
+    assert [(it["where"], it["reason"]) for it in compiles] == [
+        ("scale (train.py:3)", reason) for reason in (None, "key == ...", None, "key == ...")
+    ]

@@ -20,9 +20,10 @@ def label(
     dtypes: str = "",
     mode: str = "",
     category: Optional[int] = None,
+    arguments: str = "",
 ) -> bytes:
     """A label's fields in the tape's order; `mode` takes the place of a category's name."""
-    fields = (kind, name, domain, detail, shapes, dtypes, category or "", mode)
+    fields = (kind, name, domain, detail, shapes, dtypes, category or "", mode, "", "", arguments)
     return b"\0".join(_encode(field)[:_LONGEST_FIELD] for field in fields).rstrip(b"\0") + b"\xff"
 
 

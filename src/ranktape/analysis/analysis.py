@@ -5,6 +5,7 @@ from functools import cached_property
 
 from ranktape.analysis import summaries, totals
 from ranktape.analysis.advice import Advice, badput, give_advice
+from ranktape.analysis.compiles import compile_rows
 from ranktape.analysis.failures import find_failures
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.goodput.delays import Delay, find_delays
@@ -213,7 +214,8 @@ class Analysis:
             "throughput": infer_throughput(run, attempt, matrix),
             "requests": request_totals(run, attempt),
             "replay": self.stragglers.replay,
-            "collectives": summaries.collective_totals(breakdown, matrix),
+            "collectives": summaries.collective_totals(run, breakdown, matrix),
+            "compiles": compile_rows(run, attempt),
             "clock": summaries.clock_facts(breakdown),
             "gpu_time": list(summaries.gpu_totals(breakdown, matrix)),
             "compute": compute_summary(run, self.sample, attempt) if self.sample else None,

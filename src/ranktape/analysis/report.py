@@ -139,6 +139,7 @@ class ReplayFacts(TypedDict):
 
 class CollectiveRow(TypedDict):
     name: str
+    group: str | None
     group_size: int | None
     calls: int
     unmatched: int
@@ -147,6 +148,16 @@ class CollectiveRow(TypedDict):
     wait_ms: float | None
     transfer_ms: float | None
     bus_gb_per_s: float | None
+
+
+class CompileRow(TypedDict):
+    ranks: list[int]
+    step: int | None
+    seconds: float | None  # None if it never ended
+    where: str
+    reason: str | None
+    is_recompile: bool
+    compile_id: str | None
 
 
 class ClockRow(TypedDict):
@@ -278,6 +289,7 @@ class Report(TopNames):
     requests: Requests | None
     replay: ReplayFacts | None
     collectives: list[CollectiveRow]
+    compiles: list[CompileRow]
     clock: ClockFacts
     gpu_time: list[GpuTimeRow]
     compute: Compute | None

@@ -19,6 +19,7 @@ from ranktape.model.breakdown.job import JobBreakdown
 from ranktape.model.breakdown.step_matrix import StepMatrix
 from ranktape.model.breakdown.tracks import WORK, Durations, RankTrack, TimeCategory
 from ranktape.model.collectives.calls import NAMES
+from ranktape.model.collectives.groups import labels_of_channels
 from ranktape.model.collectives.waits import MatchedCollectives
 from ranktape.model.job_clock import clock_of
 from ranktape.model.steps.sources import step_source
@@ -117,8 +118,10 @@ def step_facts(matrix: StepMatrix) -> StepFacts:
     }
 
 
-def collective_totals(breakdown: JobBreakdown, matrix: StepMatrix | None) -> list[CollectiveRow]:
-    """A row for each kind of collective and size of group, after the warm-up."""
+def collective_totals(
+    run: Run, breakdown: JobBreakdown, matrix: StepMatrix | None
+) -> list[CollectiveRow]:
+    """A row for each kind of collective, and each kind and size of group, after the warm-up."""
     matches, calls = breakdown.matches, breakdown.matches.calls
     rows = np.arange(len(calls))
     if matrix and len(
@@ -129,13 +132,18 @@ def collective_totals(breakdown: JobBreakdown, matrix: StepMatrix | None) -> lis
         rows = timed
     wait_ns, transfer_ns, bus_bytes = matches.wait_ns, matches.transfer_ns, matches.bus_bytes
     totals: list[CollectiveRow] = []
-    for own in groups_of(numbered(calls.name[rows], calls.size[rows])):
+    labels = labels_of_channels(run)
+    channels, of_row = np.unique(calls.channel[rows], return_inverse=True)
+    names = [labels.get(channel, "") for channel in channels.tolist()]
+    groups = np.unique(names, return_inverse=True)[1][of_row]
+    for own in groups_of(numbered(calls.name[rows], calls.size[rows], groups)):
         own = rows[own]
         matched, sized = own[matches.collective[own] >= 0], own[~np.isnan(bus_bytes[own])]
         known = own[calls.bytes[own] >= 0]
         totals.append(
             {
                 "name": NAMES[calls.name[own[0]]],
+                "group": labels.get(int(calls.channel[own[0]])),
                 "group_size": _group_size(matches, own, matched),
                 "calls": len(own),
                 "unmatched": len(own) - len(matched),

@@ -44,19 +44,23 @@ def _look(parts: list[Part], part_path: Path, run_name: str) -> Stall:
             "select max(attempt), (select count(cupti_version) from processes) from ranks"
         )
         findings = find_failures(run, attempt or 0)
-    if not (fault := next((finding for finding in findings if finding.is_fault), None)):
+    fault = next((finding for finding in findings if finding.is_fault), None)
+    # A job that blocks between steps may mean to, so it is told of, and still watched.
+    said = fault or next((note for note in findings if note.details.get("is_blocked")), None)
+    if not said:
         is_busy = any(kind_named(finding.kind).explains_stall for finding in findings)
         return Stall.HEALTHY if is_busy else Stall.UNEXPLAINED
-    details = fault.details
+    details = said.details
     if gpus and details["reason"] == "all_entered" and details["seconds"] < _GPU_FLUSH_S:
         return Stall.UNEXPLAINED
-    subject = repr((attempt, fault.kind, fault.ranks, details.get("collective")))
+    place = details.get("collective") if fault else said.where
+    subject = ascii((attempt, said.kind, said.ranks, place))
     mark = f"stall-said-{hashlib.sha256(subject.encode()).hexdigest()[:16]}"
     if _is_first(min(launch.part.path for launch in job.launches) / mark):
-        lines = [f"steps have stalled. {fault.summary}", *fault.evidence, fault.advice]
+        lines = [f"steps have stalled. {said.summary}", *said.evidence, said.advice]
         lines.append(f"The job is left alone. To look again: ranktape report {run_name}")
-        say("\n  ".join(lines))
-    return Stall.FAULT
+        say("\n  ".join(filter(None, lines)))
+    return Stall.FAULT if fault else Stall.UNEXPLAINED
 
 
 def _takes_turn(folder: Path) -> bool:

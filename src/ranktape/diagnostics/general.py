@@ -83,7 +83,7 @@ GENERAL: dict[str, Explanation] = {
     "window_never_opened": Explanation(
         "warning",
         "The window never opened",
-        "Check the flags against the job, or leave them out to record all of it.",
+        "If the job ran as it should, choose a window that it reaches, or record all of it.",
     ),
     "control_unreachable": Explanation(
         "warning",

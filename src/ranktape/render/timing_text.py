@@ -142,7 +142,7 @@ def collectives(report: Report) -> Iterator[RenderableType]:
                 row["bus_gb_per_s"],
             )
             table.add_row(
-                row["name"],
+                plain(row["name"] + (f" ({row['group']})" if row["group"] else "")),
                 str(row["group_size"] or "-"),
                 f"{row['calls']:,}",
                 *map(milliseconds, figures),

@@ -1,5 +1,6 @@
 """torch.compile compiling the same code again."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -7,12 +8,23 @@ import numpy as np
 
 from ranktape.analysis.advice.advice import Advice
 from ranktape.analysis.advice.context import MIN_SHARE, AdviceContext
+from ranktape.analysis.compiles import compile_rows
+from ranktape.analysis.report import CompileRow
 from ranktape.arrays.grouping import FloatArray, IntArray, as_arrays
 from ranktape.arrays.intervals import Intervals
 from ranktape.model.steps.phases import by_process
-from ranktape.util.wording import counted, duration
+from ranktape.util.wording import agreeing, counted, duration, named_ranks
 
-_CHANGE = (
+# By what the failed guard says. The first that fits counts.
+_CHANGES = {
+    r"size mismatch|stride mismatch|\.size\(\)": "Pad that input to a few fixed sizes, or mark "
+    "the size that varies with torch._dynamo.mark_dynamic.",
+    r"^len\(": "Pad that list to a fixed length, or loop over it outside the compiled function.",
+    r"== -?\d": "Pass that number as a tensor, or keep it out of the compiled function.",
+    r".": "Keep what that guard tests the same from call to call, or move it out of the compiled "
+    "function.",
+}
+_WITHOUT_REASON = (
     "Run with TORCH_LOGS=recompiles to see which guard fails. If it is a size, pad to a few fixed "
     "sizes, or use torch._dynamo.mark_dynamic or dynamic=True. If it is a Python number that "
     "changes, pass it as a tensor."
@@ -21,7 +33,7 @@ _CHANGE = (
 
 @dataclass(frozen=True)
 class Recompiles:
-    """One process's recompilations, in order. The arrays have shape (recompilations,)."""
+    """One process's recompilations, in order. `frames` and `versions` have an item for each."""
 
     spans: Intervals
     frames: IntArray  # PyTorch's numbers for the compiled functions
@@ -30,9 +42,11 @@ class Recompiles:
 
 
 def find_recompiles(context: AdviceContext) -> dict[int, Recompiles]:
-    if not context.may_have_range("name >= 'Torch' and name < 'Torci'"):
+    is_recorded = context.may_have_range("kind = 'compile'")
+    if not is_recorded and not context.may_have_range("name >= 'Torch' and name < 'Torci'"):
         return {}
-    run, query = context.run, context.query("recompiles", attempt=context.breakdown.attempt)
+    name = "recorded_recompiles" if is_recorded else "recompiles"
+    run, query = context.run, context.query(name, attempt=context.breakdown.attempt)
     rows = run.stored("recompiles", query, lambda: run.sql(query).to_arrow())
     tracks = context.matrix.tracks if context.matrix and context.steps else []
     loops = {track.process_id: track.marked.spans.ends for track in tracks if len(track.steps) > 1}
@@ -42,9 +56,9 @@ def find_recompiles(context: AdviceContext) -> dict[int, Recompiles]:
         if owner in loops:
             first_ns, last_ns = loops[owner][[0, -1]]
         kept = (own["start_ns"] >= first_ns) & (own["end_ns"] <= last_ns)
-        if kept.any():
+        if (is_new := kept & (own["version"] > 0)).any():
             spans = Intervals(own["start_ns"], own["end_ns"])[kept].merged()
-            frames, versions = own["frame"][kept], own["version"][kept]
+            frames, versions = own["frame"][is_new], own["version"][is_new]
             found[owner] = Recompiles(spans, frames, versions, int(last_ns - first_ns))
     return found
 
@@ -74,18 +88,49 @@ def advise(context: AdviceContext, recompiles: dict[int, Recompiles]) -> Iterato
     frame = int(np.bincount(worst.frames).argmax())
     versions = int(worst.versions[worst.frames == frame].max()) + 1
     times = "once" if count == 1 else counted(count, "time")
+    ranks = context.ranks_of(totals)
+    evidence = [
+        f"Compiled function {frame} has {versions} versions, each made when no other fitted."
+    ]
+    latest, change = _latest(context, owner, frame), _WITHOUT_REASON
+    if latest:
+        evidence = [f"It has made {versions} versions at {latest['where']}."]
+    if latest and (reason := latest["reason"]):
+        evidence.append(f"The reason for the last one: {reason}.")
+        change = next(text for guard, text in _CHANGES.items() if re.search(guard, reason))
+    is_alone = bool(ranks) and not set(ranks) >= set(context.ranks())
+    if is_alone and context.breakdown.matches.depends.any():
+        verb = agreeing(ranks, "compiles", "compile")
+        evidence.append(f"Only {named_ranks(ranks)} {verb} again, and the others wait meanwhile.")
+    per_step_ns = total_ns / _later_steps(context)
+    # What the warm-up lost cannot be saved on each of the later steps.
+    is_per_step = context.steps and per_step_ns < context.judged_ns / context.steps
     yield Advice(
         "recompilation",
-        f"torch.compile compiles again {times}, which takes {duration(total_ns)} of "
-        f"{duration(worst.loop_ns)}.",
-        _CHANGE,
-        [f"Compiled function {frame} has {versions} versions, each made when no other fitted."],
+        f"torch.compile compiles again {times}{f' on {named_ranks(ranks)}' if is_alone else ''}, "
+        f"which takes {duration(total_ns)} of {duration(worst.loop_ns)}.",
+        change,
+        evidence,
         total_ns / 1e6,
         total_ns / worst.loop_ns,
-        total_ns / 1e6 / _later_steps(context) if context.steps else None,
-        context.ranks_of(totals),
+        per_step_ns / 1e6 if is_per_step else None,
+        ranks,
         {"recompiles": count, "frame": frame, "versions": versions},
+        where=latest["where"] if latest else None,
     )
+
+
+def _latest(context: AdviceContext, owner: int, frame: int) -> CompileRow | None:
+    """The process's last recompile of that function, if the agent recorded it."""
+    rank = set(context.ranks_of([owner]))
+    rows = [
+        row
+        for row in compile_rows(context.run, context.breakdown.attempt)
+        if row["is_recompile"]
+        and rank <= set(row["ranks"])
+        and (row["compile_id"] or "").split("/")[-2:-1] == [str(frame)]
+    ]
+    return rows[-1] if rows else None
 
 
 def _later_steps(context: AdviceContext) -> int:

@@ -11,7 +11,8 @@ import numpy as np
 from ranktape.analysis.advice.advice import Advice
 from ranktape.analysis.stacks import Stacks
 from ranktape.analysis.stored import stored_rows
-from ranktape.arrays.grouping import BoolArray, FloatArray
+from ranktape.arrays.grouping import BoolArray, FloatArray, as_arrays
+from ranktape.arrays.intervals import Intervals
 from ranktape.model.breakdown.gpu_time import GpuTime
 from ranktape.model.breakdown.job import JobBreakdown
 from ranktape.model.breakdown.step_matrix import StepMatrix
@@ -78,6 +79,48 @@ class AdviceContext:
 
     def fitting(self, texts: Mapping[str, str]) -> str:
         return texts.get(self.framework, texts["other"])
+
+    @cached_property
+    def uses(self) -> frozenset[str]:
+        """As in `processes.frameworks`."""
+        return frozenset(name for (name,) in self.ask("parallelism") if name)
+
+    def by_use(self, texts: Mapping[str, str]) -> str:
+        """The first text whose framework the job uses, or else the last."""
+        return next((texts[name] for name in texts if name in self.uses), [*texts.values()][-1])
+
+    def host_bounds_ns(self, track: int) -> tuple[int, int]:
+        if self.matrix is None:
+            return self.bounds_ns(track)
+        steps = self.matrix.tracks[track].marked.spans[self.matrix.places[track]]
+        return int(steps.starts[0]), int(steps.ends[-1])
+
+    def spans(self, track: int, condition: str) -> Intervals:
+        """The ranges of a track's process that meet a condition, within the time judged."""
+        start_ns, end_ns = self.host_bounds_ns(track)
+        query = self.query(
+            "spans",
+            process_id=self.process_ids[track],
+            start_ns=start_ns,
+            end_ns=end_ns,
+            condition=condition,
+        )
+        rows = as_arrays(self.run.stored("spans", query, lambda: self.run.sql(query).to_arrow()))
+        return Intervals(rows["start_ns"], rows["end_ns"])
+
+    def line_of(self, track: int, spans: Intervals, **options: Any) -> str | None:
+        """The user's line on which a track's loop spends those times. See `Stacks.where`."""
+        if not len(spans):
+            return None
+        return self.stacks.where(self.process_ids[track], self.tid(track), spans, **options)
+
+    def line_in(self, track: int, condition: str) -> str | None:
+        """Likewise, for the ranges that meet a condition."""
+        [(has_stacks,)] = self.run.sql("select exists (from samples where kind = 'python')")
+        return self.line_of(track, self.spans(track, condition)) if has_stacks else None
+
+    def tid(self, track: int) -> int | None:
+        return self.matrix.tracks[track].marked.tid if self.matrix else None
 
     def of_gpus(self, name: str) -> FloatArray:
         """A column of `GpuTime` or of `IdleBreakdown`; 0 on a host."""
@@ -183,8 +226,9 @@ class AdviceContext:
     ) -> Advice:
         advice = Advice(kind, summary, change, evidence, ranks=self.ranks(tracks), details=details)
         if saving_ns is not None:
+            saving_ns = min(saving_ns, self.judged_ns)
             advice.saving_ms = saving_ns / 1e6
-            advice.saving_share = min(saving_ns / self.judged_ns, 1)
+            advice.saving_share = saving_ns / self.judged_ns
             advice.saving_ms_per_step = saving_ns / 1e6 / self.steps if self.steps else None
         return advice
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 from ranktape.analysis.advice.advice import Advice
 from ranktape.analysis.advice.context import AdviceContext, quoted_names
 from ranktape.arrays.grouping import FloatArray
+from ranktape.arrays.intervals import Intervals
 from ranktape.model.breakdown.gpu_idle import LONG_GAP_NS
 from ranktape.model.breakdown.tracks import WORK, TimeCategory
 from ranktape.util.wording import duration
@@ -111,20 +112,27 @@ def _busy_host(context: AdviceContext, compiling_ns: FloatArray) -> Iterator[Adv
         "synchronisation explains."
     ]
     option = "--sample=cpu" if context.framework == "other" else "--python-sampling=true"
-    change = _HOST_CHANGE.format(option=option)
+    where = context.line_of(worst, long_gaps(context, worst))
+    change = _MOVE_THE_WORK if where else _HOST_CHANGE.format(option=option)
     if names:
         evidence.append(f"In them, the host is mostly within {quoted_names(names)}.")
         change = _KEEP_BUFFERS if names[0].endswith("flatten_dense_tensors") else _MOVE_THE_WORK
-    yield context.advice("busy_host", summary, change, evidence, saving_ns, tracks, ranges=names)
+    advice = context.advice("busy_host", summary, change, evidence, saving_ns, tracks, ranges=names)
+    advice.where = where
+    yield advice
+
+
+def long_gaps(context: AdviceContext, track: int) -> Intervals:
+    gpu, (start_ns, end_ns) = context.gpus[track], context.bounds_ns(track)
+    assert gpu
+    gaps = gpu.idle_gaps.long_gaps
+    return gaps[(gaps.ends > start_ns) & (gaps.starts < end_ns)]
 
 
 def in_long_gaps(context: AdviceContext, track: int) -> list[str]:
     """The ranges that the host is mostly in."""
-    gpu, (start_ns, end_ns) = context.gpus[track], context.bounds_ns(track)
-    assert gpu
-    gaps = gpu.idle_gaps.long_gaps
-    gaps = gaps[(gaps.ends > start_ns) & (gaps.starts < end_ns)]
-    run, query = context.run, context.query("in_long_gaps", process_id=gpu.process_id)
+    gaps = long_gaps(context, track)
+    run, query = context.run, context.query("in_long_gaps", process_id=context.process_ids[track])
 
     def read() -> list[str]:
         run.add_table("long_gaps", pa.table({"start_ns": gaps.starts, "end_ns": gaps.ends}))

@@ -9,23 +9,28 @@ from ranktape.analysis.advice.context import AdviceContext
 from ranktape.arrays.grouping import FloatArray
 from ranktape.model.breakdown.dataloader_wait import DataloaderWait
 from ranktape.model.breakdown.tracks import WORK, TimeCategory
-from ranktape.util.wording import duration
+from ranktape.util.wording import counted, duration
 
 _DATA = WORK.index("data")
 _SLOW_START = 3  # times the other batches' mean
 
-_CHANGES = {
-    "pytorch": "Raise the DataLoader's num_workers, up to the cores that each rank has, and set "
-    "persistent_workers=True. If that is not enough, decode and augment ahead of time, or keep the "
-    "data on a local disk.",
+_MOSTLY = 0.5  # of the waiting
+
+# By what the job uses: how it calls the number of workers, and keeping them.
+_WORKERS = {
+    "transformers": "TrainingArguments' dataloader_num_workers",
+    "megatron": "--num-workers",
+    "pytorch": "the DataLoader's num_workers",
+}
+_PERSISTENT = {
+    "transformers": "TrainingArguments' dataloader_persistent_workers=True",
+    "pytorch": "the DataLoader's persistent_workers=True",
+}
+_ELSEWHERE = {
     "tensorflow": "Give the dataset's map num_parallel_calls=tf.data.AUTOTUNE, end it with "
     "prefetch, and cache what is costly to decode.",
     "other": "Prepare the next batches in other threads or processes while this one is in use.",
 }
-_WITHOUT_WORKERS = (
-    "Give the DataLoader num_workers (start with 4) and persistent_workers=True, so that batches "
-    "are prepared while the model runs."
-)
 
 
 def lost_ns(context: AdviceContext) -> FloatArray:
@@ -60,14 +65,13 @@ def advise(context: AdviceContext) -> Iterator[Advice]:
     evidence = [_waits(loop)] if loop else []
     if is_gpu:
         evidence.append(f"Meanwhile the GPU is idle for {context.part(lost[worst].sum())}.")
-    [(has_no_workers,)] = context.ask("loader_kind", process_id=context.process_ids[worst])
-    if has_no_workers:
-        evidence.append("The loader has no workers: the training process makes each batch itself.")
-    change = _WITHOUT_WORKERS if has_no_workers else context.fitting(_CHANGES)
-    advice = context.advice("data_loader", summary, change, evidence, saving_ns, tracks)
+    cause, change = _cause_and_change(context, worst)
+    advice = context.advice("data_loader", summary, change, evidence + cause, saving_ns, tracks)
+    advice.where = context.line_in(worst, "kind = 'data'")
     if loop:
         # The timed steps decide, but waits at the start and between epochs are the loader's too.
-        advice.saving_ms = max(loop.bare_ns * saving_ns / lost[worst].sum(), saving_ns) / 1e6
+        whole_ns = max(loop.bare_ns * saving_ns / lost[worst].sum(), saving_ns)
+        advice.saving_ms = min(whole_ns, loop_ns) / 1e6
         advice.details = {
             "waited_ms": loop.waited_ns / 1e6,
             "loop_ms": loop_ns / 1e6,
@@ -75,6 +79,28 @@ def advise(context: AdviceContext) -> Iterator[Advice]:
             "batches": loop.batches,
         }
     yield advice
+
+
+def _cause_and_change(context: AdviceContext, track: int) -> tuple[list[str], str]:
+    if context.framework != "pytorch":
+        return [], context.fitting(_ELSEWHERE)
+    process_id, (start_ns, end_ns) = context.process_ids[track], context.host_bounds_ns(track)
+    workers = context.by_use(_WORKERS)
+    [(has_no_workers,)] = context.ask("loader_kind", process_id=process_id)
+    if has_no_workers:
+        return (
+            ["The loader has no workers: the training process makes each batch itself."],
+            f"Set {workers} (start with 4), so that batches are prepared while the model runs.",
+        )
+    [(starts, share)] = context.ask(
+        "new_workers", process_id=process_id, start_ns=start_ns, end_ns=end_ns
+    )
+    if starts and share > _MOSTLY:
+        return (
+            [f"Its workers start anew {counted(starts, 'time')}, with {share:.0%} of the waiting."],
+            f"Set {context.by_use(_PERSISTENT)}, so that the workers outlast an epoch.",
+        )
+    return [], f"Raise {workers}, up to the cores that each rank has."
 
 
 def _tenths(ns: float) -> str:

@@ -8,6 +8,7 @@ from ranktape.analysis.advice.host import in_long_gaps
 
 _FEWEST = 3  # fewer may be the bounds of a measurement
 
+_WAITING = "kind = 'cuda_api' and regexp_matches(name, 'Synchronize|Memcpy|Free')"
 _COPYING = {"aten::to", "aten::_to_copy", "aten::copy_"}
 
 _COPY_LATER = (
@@ -40,7 +41,7 @@ def advise(context: AdviceContext) -> Iterator[Advice]:
         evidence.append(f"The longest waits are within {quoted_names(operators)}.")
     if ranges := in_long_gaps(context, worst):
         evidence.append(f"In the longest gaps, the host is mostly within {quoted_names(ranges)}.")
-    yield context.advice(
+    advice = context.advice(
         "synchronisation",
         summary,
         _COPY_LATER if _COPYING.intersection(operators[:1]) else context.fitting(_CHANGES),
@@ -52,6 +53,8 @@ def advise(context: AdviceContext) -> Iterator[Advice]:
         calls=calls,
         operators=operators,
     )
+    advice.where = context.line_in(worst, _WAITING)
+    yield advice
 
 
 def _culprits(context: AdviceContext, track: int) -> tuple[list[str], list[str]]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from ranktape.analysis.advice.advice import Advice
 from ranktape.analysis.advice.context import AdviceContext
+from ranktape.analysis.stacks import Usual
 from ranktape.arrays.grouping import FloatArray
 from ranktape.model.breakdown.tracks import WORK, TimeCategory
 from ranktape.util.wording import duration
@@ -71,5 +72,9 @@ def advise(context: AdviceContext, claimed_ns: FloatArray) -> Iterator[Advice]:
     advice = context.advice(
         "uneven_steps", summary, change, evidence, saving_ns, long_steps=len(numbers), phase=phase
     )
+    steps = matrix.tracks[0].marked.spans[matrix.places[0][kept]]
+    scale = is_long.sum() / max((~is_long).sum(), 1)
+    short = Usual(context.process_ids[0], context.tid(0), steps[~is_long], float(scale))
+    advice.where = context.line_of(0, steps[is_long], time_ns=saving_ns, usual=short)
     advice.shows_in_worst_step = True
     yield advice

@@ -1,10 +1,13 @@
 """Explains a job that hangs or has died. docs/hangs.md gives the rules."""
 
-from ranktape.analysis.failures.deaths import Deaths
+from ranktape.analysis.failures.deaths import Deaths, find_dead_worker
 from ranktape.analysis.failures.describe import who, with_evidence
 from ranktape.analysis.failures.final_state import SIGABRT, SIGTERM, FinalState
 from ranktape.analysis.failures.hangs import explain_stall, stalled_waits
+from ranktape.analysis.failures.lone_calls import find_lone_call
 from ranktape.analysis.failures.mismatches import find_mismatch
+from ranktape.analysis.failures.outside_windows import find_standstill_outside
+from ranktape.analysis.failures.skipped_batches import with_skipped_batch
 from ranktape.analysis.failures.standstills import (
     find_failed_rendezvous,
     find_standstill,
@@ -20,14 +23,16 @@ from ranktape.util.wording import agreeing, capitalised, duration
 
 
 def find_failures(run: Run, attempt: int) -> list[Finding]:
-    """The one explanation of why the job stopped, if it did, and then any idle server."""
+    """The one explanation of why the job stopped, if it did, and then any idle rank."""
     if run.sql(load_query("analysis.failures", "unfinished", attempt=attempt)).fetchone() == (0,):
         return []
     final = FinalState(run, attempt)
     waits = find_waits(final)
     idle = [wait for wait in waits if _is_idle_server(final, wait)]
     finding = _explain(final, [wait for wait in waits if not _is_idle_server(final, wait)])
-    return list(filter(None, (finding, _idle_note(final, stalled_waits(final, idle)))))
+    finding = finding and with_skipped_batch(final, finding)
+    outside = None if finding and finding.is_fault else find_standstill_outside(final)
+    return list(filter(None, (finding, outside, _idle_note(final, stalled_waits(final, idle)))))
 
 
 def _explain(final: FinalState, waits: list[Wait]) -> Finding | None:
@@ -36,8 +41,12 @@ def _explain(final: FinalState, waits: list[Wait]) -> Finding | None:
     has_failed = any(
         rank.state == "failed" or rank.signal == SIGABRT for rank in final.ranks.values()
     )
+    if has_failed and (dead_worker := find_dead_worker(final, waits)):
+        return dead_worker
     if (stalled or was_alone or has_failed) and (mismatch := find_mismatch(final, waits)):
         return mismatch
+    if lone_call := find_lone_call(final, waits, stalled):
+        return lone_call
     if stalled:
         chains = Chains(final, waits, stalled)
         if not (was_alone and _stall_follows_death(final, deaths, chains)):

@@ -48,6 +48,10 @@ def _is_setup(final: FinalState, wait: Wait) -> bool:
     return not final.has_steps and wait.name in _SETTING_UP and wait.seq < CALLS_OF_SETUP
 
 
+def is_saving(frames: list[str]) -> bool:
+    return any(_SAVER.search(frame) or "state_dict" in frame.partition(" ")[0] for frame in frames)
+
+
 def benign_pause_of(final: FinalState, rank: Rank, wait: Wait | None) -> BenignPause | None:
     """Why the rank may rightly be silent."""
     ranges, frames = final.open_ranges(rank), final.present_stack(rank)
@@ -57,7 +61,7 @@ def benign_pause_of(final: FinalState, rank: Rank, wait: Wait | None) -> BenignP
         found.append(SAVING)
     if rank.saved_ns == rank.active_ns:
         found.append(_AFTER_SAVING)
-    if any(map(_COMPILER.search, frames)):
+    if "compile" in kinds or any(map(_COMPILER.search, frames)):
         found.append(COMPILING)
     if any(map(_EVALUATOR.search, frames)) or any(
         "evaluation" in (open_range.kind, open_range.mode) for open_range in ranges

@@ -2,9 +2,19 @@
 
 from collections import defaultdict
 
-from ranktape.analysis.failures.describe import call_of, ending, whereabouts, who, with_evidence
+from ranktape.analysis.failures.describe import (
+    at_line,
+    call_of,
+    ending,
+    stack_line,
+    whereabouts,
+    who,
+    with_evidence,
+)
 from ranktape.analysis.failures.final_state import (
+    NO_RANK,
     SIGABRT,
+    SIGBUS,
     SIGHUP,
     SIGINT,
     SIGKILL,
@@ -15,6 +25,7 @@ from ranktape.analysis.failures.final_state import (
 from ranktape.analysis.failures.thresholds import AFTER_ERROR_NS, SHUTDOWN_NS
 from ranktape.analysis.failures.waits import Wait
 from ranktape.analysis.findings import Finding
+from ranktape.analysis.stacks import user_frame
 from ranktape.util.wording import agreeing, capitalised, named_ranks
 
 _ASKED_TO_END = (SIGHUP, SIGINT, SIGTERM)
@@ -37,8 +48,12 @@ class Deaths:
         return rank.seen_ns if is_seen or rank.end_ns is None else rank.end_ns
 
     def _place(self, rank: Rank) -> str:
+        stack = self._scene.stack_outside(rank)
+        line = f", {at_line(stack.frames)}" if stack and stack.frames else ""
         if self._scene.ended_unrecorded:
-            return "after the recording had stopped"
+            return f"after the recording had stopped{line}"
+        if line:
+            return f"outside the window{line}"
         return whereabouts(self._scene, rank)
 
     def _find_first(self) -> list[Rank]:
@@ -140,7 +155,7 @@ class Deaths:
         if wait:
             them = agreeing(ranks, "it", "them")
             summary += f" {capitalised(named_ranks(wait.waiters))} waited for {them} in "
-            summary += f"{call_of(wait)}."
+            summary += f"{call_of(final, wait)}."
         numbers = [rank.rank for rank in ranks]
         finding = Finding("dead_rank", numbers, summary, advice, details={"reason": reason})
         finding.evidence = _fates(self._others)
@@ -180,6 +195,43 @@ class Deaths:
         return with_evidence(
             self._scene, finding, [first, *(rank for rank in ranks if rank is not first)]
         )
+
+
+def find_dead_worker(final: FinalState, waits: list[Wait]) -> Finding | None:
+    """A rank that failed because its loader's worker had died."""
+    dead = [(rank, worker) for rank in final.ranks.values() if (worker := final.dead_worker(rank))]
+    if not dead:
+        return None
+    rank, worker = min(dead, key=lambda pair: pair[0].active_ns)
+    how = ending(worker) if worker.exit_code is not None else f"was {ending(worker)}"
+    summary = (
+        f"A data loader worker (pid {worker.pid}) of {who([rank])} {how}, and so that rank "
+        f"{ending(rank)}, {whereabouts(final, rank)}."
+    )
+    if worker.signal == SIGKILL:
+        advice = (
+            f"Look in `dmesg` on {rank.host} for the out-of-memory killer. Fewer workers, or a "
+            "lower prefetch_factor, need less memory."
+        )
+    elif worker.signal == SIGBUS:
+        advice = "Workers pass batches through shared memory. See whether /dev/shm is full."
+    else:
+        advice = "Run with num_workers=0 and PYTHONFAULTHANDLER=1 to see where the dataset crashes."
+    stack = final.last_stack_of(worker)
+    frames = stack.frames if stack else []
+    details = {
+        "reason": "died_first",
+        "worker": {"pid": worker.pid, "signal": worker.signal, "exit_code": worker.exit_code},
+    }
+    ranks = [rank, *(other for other, _ in dead if other is not rank)]
+    numbers = sorted(other.rank for other in ranks if other.rank != NO_RANK)
+    finding = Finding("dead_rank", numbers, summary, advice, "data", details=details)
+    finding.evidence = _fates([other for other in final.ranks.values() if other is not rank])
+    if where := user_frame(frames):
+        finding.where = where
+        finding.evidence.append(stack_line("The worker's last Python stack", frames))
+    wait = next((wait for wait in waits if rank.rank in wait.awaited), None)
+    return with_evidence(final, finding, ranks, wait)
 
 
 def _fates(ranks: list[Rank]) -> list[str]:

@@ -1,13 +1,13 @@
 """Puts a rank's last moments into words."""
 
-import re
 import signal
 from collections.abc import Sequence
 from typing import Any
 
-from ranktape.analysis.failures.final_state import NO_RANK, FinalState, Rank
+from ranktape.analysis.failures.final_state import NO_RANK, FinalState, LoaderWorker, Rank
 from ranktape.analysis.failures.waits import Wait
 from ranktape.analysis.findings import Finding
+from ranktape.analysis.stacks import user_frame, without_folders
 from ranktape.util.wording import capitalised, duration, named_places, named_ranks
 
 _CAUSES = {
@@ -24,8 +24,6 @@ _PLACES = {
     "optimizer": "the optimizer's step",
     "gc": "garbage collection",
 }
-_LIBRARY = re.compile(r"(site|dist)-packages/|/lib/python[\d.]+/|\(<frozen ")
-_FOLDERS = re.compile(r"(?<=\()[^()]*/(?=[^/]*$)")
 _MAX_DESCRIBED, _MAX_FRAMES, _MAX_RANGES = 3, 6, 6
 
 
@@ -37,11 +35,11 @@ def who(ranks: Sequence[Rank]) -> str:
     return named_ranks([rank.rank for rank in ranks]) + (places and f" ({places})")
 
 
-def call_of(wait: Wait) -> str:
-    return f"{wait.name} #{wait.seq} of group {wait.group}"
+def call_of(final: FinalState, wait: Wait) -> str:
+    return f"{wait.name} #{wait.seq} of group {final.group_named(wait.group)}"
 
 
-def ending(rank: Rank) -> str:
+def ending(rank: Rank | LoaderWorker) -> str:
     """ "killed by SIGKILL", or "exited with code 1"."""
     if rank.exit_code is not None:
         return f"exited with code {rank.exit_code}"
@@ -62,8 +60,8 @@ def phase_of(final: FinalState, rank: Rank) -> str:
     return next((_CAUSES[kind] for kind in order if kind in kinds), "other")
 
 
-def whereabouts(final: FinalState, rank: Rank) -> str:
-    """ "in step 3, after the forward pass, at load (train.py:12)"."""
+def whereabouts(final: FinalState, rank: Rank, frames: list[str] | None = None) -> str:
+    """ "in step 3, after the forward pass, at load (train.py:12)". `frames` default to its last."""
     words = []
     if rank.last_step is not None:
         is_inside = rank.batch_ns > rank.stepped_ns
@@ -78,14 +76,21 @@ def whereabouts(final: FinalState, rank: Rank) -> str:
         words.append(f"after {_PLACES[_CAUSES[rank.last_phase]]}")
     elif not words and rank.last_range:
         words.append(f"after {rank.last_range}")
-    if frames := final.present_stack(rank):
-        own = [frame for frame in frames if not _LIBRARY.search(frame)]
-        words.append(f"at {_short((own or frames)[-1])}")
+    if frames := frames or final.present_stack(rank):
+        words.append(at_line(frames))
+    if stuck := final.stuck_worker(rank):
+        words.append(f"waiting for its worker (pid {stuck[0].pid}) {at_line(stuck[1].frames)}")
     return ", ".join(words) or "before any recorded work"
 
 
-def _short(frame: str) -> str:
-    return _FOLDERS.sub("", frame)
+def at_line(frames: list[str]) -> str:
+    return f"at {user_frame(frames) or without_folders(frames[-1])}"
+
+
+def stack_line(subject: str, frames: list[str]) -> str:
+    shown = [without_folders(frame) for frame in frames[::-1][:_MAX_FRAMES]]
+    shown += ["…"] if len(frames) > _MAX_FRAMES else []
+    return f"{subject}, innermost first: {' < '.join(shown)}."
 
 
 def with_evidence(
@@ -95,10 +100,17 @@ def with_evidence(
     details: dict[str, Any] = {}
     if wait:
         details["collective"] = {"name": wait.name, "group": wait.group, "seq": wait.seq}
+        details["group"] = final.group_named(wait.group)
         details["waiting_ranks"] = sorted(wait.waiters)
         details["seconds"] = round(wait.waited_ns / 1e9, 3)
     if ranks:
-        first, stack = ranks[0], final.last_stack(ranks[0])
+        first, outside = ranks[0], final.stack_outside(ranks[0])
+        stack = final.last_stack(first) or outside
+        frames = outside.frames if outside and not wait else final.present_stack(first)
+        if stuck := final.stuck_worker(first):
+            frames = stuck[1].frames
+            details["worker"] = {"pid": stuck[0].pid, "stack": frames}
+        finding.where = finding.where or user_frame(frames)
         details |= {
             "about_ranks": [rank.rank for rank in ranks if rank.rank != NO_RANK],
             "signal": first.signal,
@@ -130,7 +142,8 @@ def _evidence(final: FinalState, rank: Rank) -> list[str]:
         if stack.taken_ns < rank.stepped_ns and any("importlib" in frame for frame in stack.frames):
             return lines  # it is from the start-up, and says nothing of what came after
         when = f", from {duration(age_ns)} before its last work" if age_ns > 0 else ""
-        frames = [_short(frame) for frame in stack.frames[::-1][:_MAX_FRAMES]]
-        frames += ["…"] if len(stack.frames) > _MAX_FRAMES else []
-        lines.append(f"{owner}'s last Python stack{when}, innermost first: {' < '.join(frames)}.")
+        lines.append(stack_line(f"{owner}'s last Python stack{when}", stack.frames))
+    if stuck := final.stuck_worker(rank):
+        subject = f"Its loader's worker has been on one line for {duration(stuck[1].lasted_ns)}"
+        lines.append(stack_line(subject, stuck[1].frames))
     return lines

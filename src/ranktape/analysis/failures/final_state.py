@@ -1,5 +1,6 @@
 """Where each rank stands at the end of the recording."""
 
+import itertools
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,12 +15,14 @@ from ranktape.analysis.failures.thresholds import (
     USUAL_STEPS,
 )
 from ranktape.analysis.stored import stored_rows
+from ranktape.model.collectives.groups import group_label
 from ranktape.model.steps.sources import step_source
 from ranktape.model.steps.warm_up import count_warm_up
 from ranktape.store.run import Run
 from ranktape.util.queries import load_query
+from ranktape.util.times import NEVER
 
-SIGHUP, SIGINT, SIGABRT, SIGKILL, SIGTERM = 1, 2, 6, 9, 15  # as on the job's Linux
+SIGHUP, SIGINT, SIGABRT, SIGBUS, SIGKILL, SIGTERM = 1, 2, 6, 7, 9, 15  # as on the job's Linux
 NO_RANK = -1  # the one process of a job that has no ranks
 
 _PACKAGE = "analysis.failures"
@@ -34,6 +37,20 @@ class OpenRange(NamedTuple):
 class Stack(NamedTuple):
     taken_ns: int
     frames: list[str]  # outermost first
+    since_ns: int  # when another was last seen
+
+    @property
+    def lasted_ns(self) -> int:
+        return self.taken_ns - self.since_ns
+
+
+class LoaderWorker(NamedTuple):
+    process_id: int
+    pid: int
+    is_running: bool
+    exit_code: int | None
+    signal: int | None
+    end_ns: int | None
 
 
 @dataclass(frozen=True)
@@ -93,13 +110,23 @@ class Rank:
         return 0 if self.is_truncated else self.seen_ns - self.active_ns
 
 
+def _is_at_work(frames: list[str]) -> bool:
+    """Whether a loader's worker is in anything but its wait for the next index."""
+    return any(
+        outer.startswith("_worker_loop (") and "/multiprocessing/" not in inner
+        for outer, inner in itertools.pairwise(frames)
+    )
+
+
 class FinalState:
     def __init__(self, run: Run, attempt: int) -> None:
         self._run, self._attempt = run, int(attempt)
 
-    def query(self, name: str) -> list[tuple[Any, ...]]:
-        calls = load_query(_PACKAGE, "calls", attempt=self._attempt)
-        text = load_query(_PACKAGE, name, attempt=self._attempt, calls=calls)
+    def query(self, name: str, **numbers: int) -> list[tuple[Any, ...]]:
+        shared = {
+            part: load_query(_PACKAGE, part, attempt=self._attempt) for part in ("calls", "samples")
+        }
+        text = load_query(_PACKAGE, name, attempt=self._attempt, **shared, **numbers)
         return stored_rows(self._run, text, self._diagnostics)
 
     @cached_property
@@ -175,15 +202,73 @@ class FinalState:
         return max(self.min_stall_ns, LONGEST_STEPS * self._pace_ns[1])
 
     @cached_property
-    def _stacks(self) -> dict[int | None, Stack]:
-        return {key: Stack(at_ns, frames or []) for key, at_ns, frames in self.query("stacks")}
+    def _stacks(self) -> dict[tuple[int | None, bool], Stack]:
+        """By process, and by whether it is from outside a window."""
+        return {
+            (process_id, is_outside): Stack(taken_ns, frames or [], since_ns)
+            for process_id, is_outside, taken_ns, frames, since_ns in self.query("stacks")
+        }
+
+    @cached_property
+    def _loader_workers(self) -> dict[int | None, list[LoaderWorker]]:
+        found: dict[int | None, list[LoaderWorker]] = {}
+        for parent_id, *row in self.query("loader_workers"):
+            found.setdefault(parent_id, []).append(LoaderWorker(*row))
+        return found
+
+    @cached_property
+    def _group_labels(self) -> dict[str, str | None]:
+        return {name: group_label(description) for name, description in self.query("groups")}
+
+    def group_named(self, group: str) -> str:
+        """`tp` and the like, or else the name that it has in the tables."""
+        return self._group_labels.get(group) or group
 
     @cached_property
     def _open_ranges(self) -> dict[int | None, list[tuple[str, str, str | None]]]:
         return dict(self.query("open_ranges"))
 
     def last_stack(self, rank: Rank) -> Stack | None:
-        return self._stacks.get(rank.process_id)
+        """The last from inside a window."""
+        return self._stacks.get((rank.process_id, False))
+
+    def stack_outside(self, rank: Rank) -> Stack | None:
+        """The last of all, if that is from outside a window."""
+        stack = self._stacks.get((rank.process_id, True))
+        return stack if stack and stack.taken_ns > max(rank.sampled_ns, rank.active_ns) else None
+
+    def stack_in_call(self, rank: Rank, start_ns: int) -> list[str]:
+        """The frames in which it waited for the collective that it entered then."""
+        rows = self.query(
+            "stack_in_call", process_id=rank.process_id or 0, start_ns=start_ns, never=NEVER
+        )
+        return (rows[0][0] or []) if rows else []
+
+    def dead_worker(self, rank: Rank) -> LoaderWorker | None:
+        """A loader's worker that died as its rank failed. The rank itself ends the rest."""
+        dead = [
+            worker
+            for worker in self._loader_workers.get(rank.process_id, [])
+            if (worker.exit_code or worker.signal not in (None, SIGINT, SIGTERM, SIGHUP))
+            and (worker.end_ns or 0) > rank.active_ns - SHUTDOWN_NS
+        ]
+        return dead[0] if dead and rank.state == "failed" else None
+
+    def last_stack_of(self, worker: LoaderWorker) -> Stack | None:
+        return self._stacks.get((worker.process_id, False))
+
+    def stuck_worker(self, rank: Rank) -> tuple[LoaderWorker, Stack] | None:
+        """Of the workers that a rank waits for, the one that has been on one line the longest."""
+        if not any("_get_data (" in frame for frame in self.present_stack(rank)):
+            return None
+        busy = [
+            (worker, stack)
+            for worker in self._loader_workers.get(rank.process_id, [])
+            if (stack := self.last_stack_of(worker))
+            and stack.taken_ns >= rank.active_ns
+            and _is_at_work(stack.frames)
+        ]
+        return min(busy, key=lambda pair: pair[1].since_ns, default=None)
 
     def present_stack(self, rank: Rank) -> list[str]:
         """The rank's Python frames; none if it has moved on since its last sample."""

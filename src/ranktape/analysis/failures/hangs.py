@@ -2,7 +2,14 @@
 
 from ranktape.analysis.failures import benign_pauses
 from ranktape.analysis.failures.benign_pauses import BenignPause
-from ranktape.analysis.failures.describe import call_of, ending, whereabouts, who, with_evidence
+from ranktape.analysis.failures.describe import (
+    call_of,
+    ending,
+    stack_line,
+    whereabouts,
+    who,
+    with_evidence,
+)
 from ranktape.analysis.failures.final_state import FinalState, Rank
 from ranktape.analysis.failures.thresholds import (
     CLOCK_ERROR_NS,
@@ -55,9 +62,10 @@ def _waiting(
     )
 
 
-def _links(waits: list[Wait]) -> list[str]:
+def _links(final: FinalState, waits: list[Wait]) -> list[str]:
     return [
-        f"In {call_of(link)}, {named_ranks(link.waiters)} waited for {named_ranks(link.awaited)}."
+        f"In {call_of(final, link)}, {named_ranks(link.waiters)} waited for "
+        f"{named_ranks(link.awaited)}."
         for link in [wait for wait in waits if wait.awaited][:_MAX_LINKS]
     ]
 
@@ -80,7 +88,7 @@ def _is_stuck(final: FinalState, rank: Rank, wait: Wait, waited_ns: int) -> bool
         final.min_stall_ns, min(worked_ns, benign_pauses.WORKING.max_silence_ns)
     ):
         return True
-    # Its own signs of life come only once a second, and not at all if it is frozen.
+    # Its own signs of life may come only once a second, and not at all if it is frozen.
     is_near = any(final.ranks[waiter].host == rank.host for waiter in wait.waiters)
     slack_ns = 0 if is_near else CLOCK_ERROR_NS
     min_ns = final.min_stall_ns if rank.has_ended else max(final.min_stall_ns, LIVE_FROZEN_NS)
@@ -130,18 +138,25 @@ def _hang(final: FinalState, chains: Chains, stuck: list[Rank], wait: Wait) -> F
     verb = "hung" if first.has_ended else agreeing(stuck, "hangs", "hang")
     pronoun, its = agreeing(stuck, "it", "they"), agreeing(stuck, "its", "their")
     cause, advice = "other", f"Find what blocks rank {first.rank} there."
+    call = call_of(final, wait)
+    if worker := final.stuck_worker(first):
+        advice = f"Find what blocks its loader's worker there: `py-spy dump --pid {worker[0].pid}`."
     if wait.reason == "kernel_not_started":
-        what = f"on the GPU: {its} kernel of {call_of(wait)} never started, while the others' did."
+        what = f"on the GPU: {its} kernel of {call} never started, while the others' did."
         cause, advice = "kernels", f"Look at rank {first.rank}'s last kernels, and at its GPU."
     elif wait.reason == "frozen":
-        what = f"in {call_of(wait)}, where {its} Python stopped running altogether."
+        what = f"in {call}, where {its} Python stopped running altogether."
         advice = f"See whether rank {first.rank} was stopped by a signal, a debugger or its node."
     else:
         deed = f"answered {named_ranks(wait.waiters)}'s" if wait.is_pair else "entered"
-        what = f"{whereabouts(final, first)}. {capitalised(pronoun)} never {deed} {call_of(wait)}."
+        what = f"{whereabouts(final, first)}. {capitalised(pronoun)} never {deed} {call}."
     if not final.present_stack(first):
         advice += " No Python stack was taken after it stopped; `py-spy dump` shows a live one."
-    evidence = _links(chains.waits)
+    evidence = _links(final, chains.waits)
+    if len(wait.waiters) <= len(stuck):  # it may as well be the call that is out of place
+        number, waiter = next(iter(wait.waiters.items()))
+        if frames := final.stack_in_call(final.ranks[number], waiter.start_ns):
+            evidence.append(stack_line(f"Rank {number}'s Python stack in the call", frames))
     if first.has_ended:
         evidence.append(f"In the end rank {first.rank} {_was(first)}.")
     summary = f"{capitalised(who(stuck))} {verb} {what} {waiting}"
@@ -164,7 +179,9 @@ def _note(
         "If that was a timeout, give init_process_group a longer one." if wait.timed_out else ""
     )
     details["reason"] = pause.kind
-    finding = Finding(pause.kind, [], summary, advice, evidence=_links([wait]), details=details)
+    finding = Finding(
+        pause.kind, [], summary, advice, evidence=_links(final, [wait]), details=details
+    )
     return with_evidence(final, finding, ranks, wait)
 
 
@@ -172,7 +189,7 @@ def _missing(final: FinalState, chains: Chains, missing: list[int]) -> Finding:
     wait = next(link for link in chains.waits if link.reason == "missing")
     waiting, details = _waiting(final, chains, [])
     summary = (
-        f"The job hangs in {call_of(wait)}, which every recorded member entered, "
+        f"The job hangs in {call_of(final, wait)}, which every recorded member entered, "
         f"and {named_ranks(missing)} left no trace. {waiting}"
     )
     advice = "The cause is probably on a rank that is missing. Record every rank into one output."
@@ -194,13 +211,16 @@ def _deadlock(final: FinalState, chains: Chains, cycle: list[Wait]) -> Finding:
     ranks = [final.ranks[culprit] for culprit in culprits]
     if is_minority:
         usual = next(wait for wait in cycle if wait is not odd)
-        what = f"entered {call_of(odd)} while the others entered {call_of(usual)}: a deadlock."
+        calls = call_of(final, odd), call_of(final, usual)
+        what = f"entered {calls[0]} while the others entered {calls[1]}: a deadlock."
     else:
         what = "wait for each other in a cycle: a deadlock."
     summary = f"{capitalised(who(ranks))} {what} {waiting}"
     advice = "Make every rank issue its collectives, sends and receives in a matching order."
     details["reason"] = "cycle"
-    finding = Finding("hang", culprits, summary, advice, evidence=_links(cycle), details=details)
+    finding = Finding(
+        "hang", culprits, summary, advice, evidence=_links(final, cycle), details=details
+    )
     return with_evidence(final, finding, ranks, odd)
 
 
@@ -214,7 +234,7 @@ def _all_entered(final: FinalState, chains: Chains, wait: Wait) -> Finding | Non
     if all(benign_pauses.benign_pause_of(final, rank, None) for rank in ranks):
         return None
     waiting, details = _waiting(final, chains, [])
-    summary = f"Every member entered {call_of(wait)} and none finished it. {waiting}"
+    summary = f"Every member entered {call_of(final, wait)} and none finished it. {waiting}"
     advice = (
         "No rank is behind, so look at the network and the backend (NCCL_DEBUG=INFO). "
         "On GPUs, 30 s into a hang the report also shows whose kernel never started."

@@ -4,6 +4,7 @@ from ranktape.analysis.failures.describe import whereabouts, who, with_evidence
 from ranktape.analysis.failures.final_state import FinalState
 from ranktape.analysis.failures.waits import Wait
 from ranktape.analysis.findings import Finding
+from ranktape.analysis.stacks import user_frame
 from ranktape.util.wording import capitalised, named_ranks
 
 
@@ -24,10 +25,13 @@ def find_mismatch(final: FinalState, waits: list[Wait]) -> Finding | None:
         return f"{name} of {size:,} bytes" if sizes_only and size is not None else name
 
     first = [final.ranks[number] for number in others[0][4] if number in final.ranks] or ranks
+    entries = [wait.waiters.get(first[0].rank) for wait in waits if wait.group == group]
+    entry = next(filter(None, entries), None)
+    frames = final.stack_in_call(first[0], entry.start_ns) if entry else []
     summary = (
         f"{capitalised(who(first))} entered {call(*others[0][2:4])} as call #{seq} of group "
-        f"{group}, where {named_ranks(usual)} entered {call(name, size)}. "
-        f"Rank {first[0].rank} got there {whereabouts(final, first[0])}."
+        f"{final.group_named(group)}, where {named_ranks(usual)} entered {call(name, size)}. "
+        f"Rank {first[0].rank} got there {whereabouts(final, first[0], frames)}."
     )
     advice = (
         "Every rank must give this call the same shape and type."
@@ -38,6 +42,7 @@ def find_mismatch(final: FinalState, waits: list[Wait]) -> Finding | None:
     details = {
         "reason": "different_size" if sizes_only else "different_collective",
         "collective": {"name": name, "group": group, "seq": seq},
+        "group": final.group_named(group),
         "waiting_ranks": [] if is_tie else usual,
         "seconds": round(waited_ns / 1e9, 3),
         "versions": [
@@ -49,4 +54,5 @@ def find_mismatch(final: FinalState, waits: list[Wait]) -> Finding | None:
         for version in versions[:4]
     ]
     finding = Finding("hang", odd, summary, advice, evidence=evidence, details=details)
+    finding.where = user_frame(frames)
     return with_evidence(final, finding, ranks)

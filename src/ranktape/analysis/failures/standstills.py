@@ -97,7 +97,7 @@ def find_standstill(final: FinalState) -> Finding | None:
     first, verb = ranks[0], agreeing(ranks, "is", "are")
     if not final.is_live:
         verb = agreeing(ranks, "was", "were")
-    details = {"reason": "standstill", "seconds": round(silent_ns / 1e9, 3)}
+    details: dict[str, object] = {"reason": "standstill", "seconds": round(silent_ns / 1e9, 3)}
     if pause := next(filter(None, (benign_pause_of(final, rank, None) for rank in ranks)), None):
         summary = f"The job {'is' if final.is_live else 'was'} {pause.doing}."
         return with_evidence(final, Finding(pause.kind, [], summary, details=details), ranks)
@@ -121,7 +121,12 @@ def find_standstill(final: FinalState) -> Finding | None:
         and first.evaluated_ns < first.stepped_ns < first.batch_ns
     )
     if silent_ns < WORKING_NS if phase == "data" else phase == "other" and not has_begun_step:
-        return with_evidence(final, Finding("idle", [], summary, details=details), ranks)
+        stack = final.last_stack(first)
+        details["is_blocked"] = is_blocked = bool(stack and stack.lasted_ns > STEP_SILENCE_NS)
+        # A job that somebody ended after so long on one line was likely stuck.
+        was_stuck = is_blocked and first.state == "killed" and silent_ns > SLOW_START_NS
+        if not was_stuck:
+            return with_evidence(final, Finding("idle", [], summary, details=details), ranks)
     culprits = [first.rank] if len(ranks) == 1 and first.rank != NO_RANK else []
     advice = "No rank is seen to wait for another. Find what blocks there."
     finding = Finding("hang", culprits, f"The job has stalled. {summary}", advice, details=details)

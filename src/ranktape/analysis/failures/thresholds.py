@@ -11,7 +11,7 @@ SHUTDOWN_NS = 3 * SECOND  # allows for clocks, for sampling, and for Python's ow
 CLOCK_ERROR_NS = 2 * SECOND  # between hosts
 AFTER_ERROR_NS = SECOND // 10  # a rank seen this long after its call failed had outlived the peer
 
-# Signs of life come about once a second, so a few must be missed.
+# Signs of life come about once a second or more, so a few must be missed.
 SAMPLER_STOPPED_NS = 3 * SECOND
 LIVE_FROZEN_NS = 5 * SECOND
 STEP_SILENCE_NS = 5 * SECOND  # within a step, where nobody is seen to wait

@@ -75,6 +75,7 @@ def describe_job(
             {
                 "process_id": main.process_id,
                 "group_name": _text(group.get("pg_name")),
+                "description": _text(group.get("pg_desc")),
                 "size": stated_number(group.get("pg_size")),
                 "ranks": list(map(stated_number, ranks)) if isinstance(ranks, list) else None,
             }

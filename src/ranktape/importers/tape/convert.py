@@ -295,6 +295,7 @@ class Conversion:
                     "size": group.size,
                     "ranks": group.ranks,
                     "group_rank": group.own_rank,
+                    "description": group.description,
                 }
                 for group in tape.groups
             ]

@@ -32,6 +32,7 @@ class Group:
     size: int | None
     ranks: list[int] | None
     own_rank: int | None = None
+    description: str | None = None
 
 
 @dataclass
@@ -187,7 +188,8 @@ def _apply(tape: Tape, ticks: int, subject: str, values: dict[str, str]) -> None
             process.joined_world_size = world_size
     elif subject == "group":
         size = _integer(values, "size", LARGEST_WORLD)
-        tape.groups.append(Group(values.get("name", ""), size, _expand(values.get("ranks", ""))))
+        ranks, description = _expand(values.get("ranks", "")), values.get("description") or None
+        tape.groups.append(Group(values.get("name", ""), size, ranks, description=description))
     elif subject == "cuda":
         process.cupti_version = _integer(values, "version") or 0
         tape.driver_major = _integer(values, "driver_major")

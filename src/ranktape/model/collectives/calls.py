@@ -48,5 +48,5 @@ class Calls:
 
 
 def read_calls(ask: QueryFn) -> Calls:
-    query = load_query("model.collectives", "calls", names=list(NAMES))
+    query = load_query("model.collectives", "calls", names=list(NAMES), more="")
     return Calls(**as_arrays(ask(query)))

@@ -25,7 +25,7 @@ RANGES = Table(
             "kind",
             "`nvtx`, `op`, `module`, `data`, `backward`, `optimizer`, `gc`, `checkpoint`, "
             "`annotation` (`record_function`), `collective` (the call), `backend` (its execution), "
-            "`step` (a call of TensorFlow's that trains), `evaluation`, `restore`, "
+            "`step` (a call of TensorFlow's that trains), `evaluation`, `restore`, `compile`, "
             "`request` (a call of `generate`), `prefill`, `decode`, "
             "`cuda_api`, `cublas`, `cudnn`, `mpi`, `osrt`, `python`, `overhead` (the profiler's) "
             "or `other`",
@@ -52,7 +52,7 @@ RANGES = Table(
         repeated(
             "detail",
             "A module's class; `backward` for an autograd node; an optimizer's number; "
-            "a collective's backend; a CUDA call's name with its version",
+            "a collective's backend; a compile's id; a CUDA call's name with its version",
         ),
         repeated("shapes", "An operator's input shapes, as JSON with an item per argument"),
         repeated("dtypes", "An operator's input dtypes, likewise; null items are not tensors"),
@@ -63,7 +63,8 @@ RANGES = Table(
             "category_name",
             "Its name; for a module, `no_grad` or `evaluation`; for an optimizer, `continued` if "
             "its step began with an earlier update; for a CUDA call that ranktape "
-            "recorded, `launch`, or `captured` for a launch while a graph was being captured",
+            "recorded, `launch`, or `captured` for a launch while a graph was being captured; "
+            "for a compile, `forward`, `backward` or `cudagraph`",
         ),
         integer("color", "NVTX colour, as ARGB"),
         text("payload", "NVTX payload, or a call's arguments, as JSON"),
@@ -79,7 +80,7 @@ RANGES = Table(
         repeated(
             "arguments",
             "A convolution's arguments, as JSON with an item for each; null items are not "
-            "integers, booleans or lists of them",
+            "integers, booleans or lists of them. A compile's `reason` and `callers`",
         ),
     ),
 )
@@ -170,6 +171,7 @@ PROCESS_GROUPS = Table(
         small("size", "Number of members"),
         Column("ranks", "integer[]", "The members, in the group's order, if all are known"),
         small("group_rank", "This process's place in a communicator made outside PyTorch"),
+        text("description", "PyTorch's `group_desc`, such as `mesh_tp`"),
     ),
 )
 

@@ -77,7 +77,9 @@ PROCESSES = Table(
             "Which of these it used: `transformers` (its Trainer), `accelerate`, `lightning`, "
             "`deepspeed`, `megatron`, `ddp`, `fsdp`, `tensor_parallel`",
         ),
-        integer("attach_delay_ns", "For how long after `start_ns` it recorded only Python's stacks"),
+        integer(
+            "attach_delay_ns", "For how long after `start_ns` it recorded only Python's stacks"
+        ),
     ),
     per_process=False,
 )

@@ -15,6 +15,7 @@ from . import (
     checkpoints,
     children,
     collectives,
+    compiles,
     modules,
     operators,
     optimizers,
@@ -43,6 +44,7 @@ def attach(torch: Any, recorder: Recorder, level: str) -> None:
         "parallelism": usage.record_parallelism,
         "ranks": collectives.record_rank,
         "collectives": collectives.record_collectives,
+        "compiles": compiles.record_compiles,
         "child processes": children.record_child_ends,
         "torch.profiler": profiler.share_with_pytorch,
     }
@@ -88,7 +90,7 @@ def _hide_from_compiler(eval_frame: Any) -> None:
     base = sys.modules["torch.optim.optimizer"].Optimizer
     if hasattr(base, "profile_hook_step"):
         skip_code(base.profile_hook_step(lambda: None).__code__)
-    own = (checkpoints, collectives, modules, optimizers, phases, step_counter, usage)
+    own = (checkpoints, collectives, compiles, modules, optimizers, phases, step_counter, usage)
     for module in (*own, recorder_module, wrapping):
         for value in vars(module).values():
             if getattr(value, "__module__", None) != module.__name__:

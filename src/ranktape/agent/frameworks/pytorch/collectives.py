@@ -75,7 +75,13 @@ class _Group:
             raise_if_the_jobs(error)
             self.ranks = []  # built by hand, so PyTorch does not know its members
         self.labels: Dict[Tuple[str, Any, Any], bytes] = {}
-        recorder.fact("group", name=self.name, size=group.size(), ranks=_as_runs(self.ranks))
+        recorder.fact(
+            "group",
+            name=self.name,
+            size=group.size(),
+            ranks=_as_runs(self.ranks),
+            description=getattr(group, "group_desc", ""),
+        )
 
     def label_of(self, group: Any, name: str, tensor: Any) -> bytes:
         key = (name, None, None) if tensor is None else (name, tensor.device.type, tensor.dtype)

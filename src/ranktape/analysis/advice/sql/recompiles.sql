@@ -21,7 +21,8 @@ look_ups as (
     where starts_with(name, 'TorchDynamo Cache Lookup')
 )
 select first_runs.process_id, id.frame::bigint as frame, id.version::bigint as version,
-    look_ups.start_ns, first_runs.end_ns, coalesce(processes.start_ns, look_ups.start_ns) as opened_ns,
+    look_ups.start_ns, first_runs.end_ns,
+    coalesce(processes.start_ns + coalesce(attach_delay_ns, 0), look_ups.start_ns) as opened_ns,
     coalesce(processes.end_ns, max(first_runs.end_ns) over ()) as closed_ns
 from first_runs
 asof join look_ups on first_runs.process_id = look_ups.process_id and first_runs.tid = look_ups.tid

@@ -23,8 +23,8 @@ work as (
 ),
 stepped as (select process_id, max(step) as last_step, max(end_ns) as stepped_ns from step_bounds group by all),
 sampled as (
-    select process_id, max(start_ns) as sampled_ns from samples
-    where kind = 'python' and outside_window is null
+    select process_id, max(start_ns) as sampled_ns from ($samples)
+    where outside_window is null
     group by all
 ),
 -- A dead process that nobody has waited for is still measured, but has no memory.

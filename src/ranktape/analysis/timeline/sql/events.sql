@@ -7,7 +7,7 @@ select process_id, if(kind = 'python', 4, 3) as track, coalesce(tid, 0) as a, 0 
         when kind = 'nvtx' and starts_with(name, 'aten::') then 'op'
         when kind = 'nvtx' and starts_with(name, 'autograd::engine') then 'backward'
         when kind in ('nvtx', 'annotation', 'python', 'step', 'evaluation', 'request', 'prefill', 'decode')
-            then 'range'
+            or kind = 'compile' then 'range'
         when kind in ('cublas', 'cudnn') then 'cuda_api'
         else 'other'
     end as category,

@@ -11,7 +11,7 @@ select * replace (
 from ranges
 where kind in (
     'nvtx', 'annotation', 'op', 'module', 'data', 'backward', 'optimizer', 'gc', 'checkpoint',
-    'collective', 'backend', 'step', 'evaluation', 'restore', 'request', 'prefill', 'decode'
+    'collective', 'backend', 'step', 'evaluation', 'restore', 'request', 'prefill', 'decode', 'compile'
 )
     and not (kind = 'collective' and coalesce(domain, '') like 'mpi:%')
     and not (kind = 'backend' and starts_with(name, 'MPI_'))

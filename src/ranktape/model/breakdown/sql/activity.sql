@@ -1,6 +1,6 @@
 -- What threads did. A range `is_work` unless a wait may hide in it.
 select process_id, tid, start_ns, end_ns,
-    kind in ('data', 'gc', 'checkpoint')
+    kind in ('data', 'gc', 'checkpoint', 'compile')
         or kind = 'op' and detail is null and not regexp_matches(name, '^_?c10d|^record_param_comms')
         as is_work
 from ranges

@@ -1,7 +1,8 @@
 -- The collective calls whose true end is known. Calls can match only within a `channel`: a group,
 -- or one direction between two of its ranks.
 with groups as (
-    select process_id, group_name, max(size) as size, min(ranks[1]) as first_rank
+    select process_id, group_name, max(size) as size, min(ranks[1]) as first_rank,
+        min(description) as description
     from process_groups group by all
 )
 select
@@ -21,7 +22,7 @@ select
     timing = 'kernel' as on_gpu,
     coalesce(gpu_start_ns, start_ns) as start_ns,
     coalesce(enqueued_ns, end_ns) as enqueued_ns,
-    end_ns
+    end_ns$more
 from collectives
 left join groups using (process_id, group_name)
 where timing <> 'enqueue' and end_ns >= coalesce(gpu_start_ns, start_ns)

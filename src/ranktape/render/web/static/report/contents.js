@@ -30,7 +30,8 @@
  * @typedef {{on_gpu: boolean, sample: {steps: number}, operators: Operator[],
  *   kernels: (Cost & {operator: number})[]}} Model
  * @typedef {{name: string, calls: number, total_ms: number, mean_us: number, max_us: number}} Total
- * @typedef {{name: string, group_size: number | null, calls: number, mean_bytes: number | null,
+ * @typedef {{name: string, group: string | null,
+ *   group_size: number | null, calls: number, mean_bytes: number | null,
  *   mean_ms: number, wait_ms: number | null, transfer_ms: number | null,
  *   bus_gb_per_s: number | null}} Collective
  */

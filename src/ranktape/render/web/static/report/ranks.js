@@ -89,7 +89,11 @@ export function mountCollectives(rows) {
     );
   /** @type {Column<Collective>[]} */
   const columns = [
-    { title: "Collective", value: (collective) => collective.name, isText: true },
+    {
+      title: "Collective",
+      value: ({ name, group }) => (group ? `${name} (${group})` : name),
+      isText: true,
+    },
     numeric("Ranks", (collective) => collective.group_size, count),
     numeric("Calls", (collective) => collective.calls, count),
     numeric("MB", (collective) => collective.mean_bytes && collective.mean_bytes / 1e6),
