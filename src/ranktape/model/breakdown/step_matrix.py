@@ -8,7 +8,7 @@ import numpy as np
 from ranktape.arrays.grouping import BoolArray, FloatArray, IntArray, nearest
 from ranktape.model.breakdown.iterations import in_shared_iterations
 from ranktape.model.breakdown.job import JobBreakdown
-from ranktape.model.breakdown.tracks import Durations, RankTrack, TimeCategory
+from ranktape.model.breakdown.tracks import PAUSES, Durations, RankTrack, TimeCategory
 from ranktape.model.collectives.waits import MatchedCollectives
 from ranktape.model.steps.warm_up import MIN_STEPS, count_warm_up
 
@@ -45,7 +45,10 @@ class StepMatrix:
     @property
     def pauses(self) -> Durations:
         """Pauses within each step or just before it, shape (tracks, steps, PAUSES)."""
-        return self.times[:, :, TimeCategory.PAUSE :] + self.between
+        before = self.between.copy()
+        is_idle = [track.marked.capabilities.waits_for_work for track in self.tracks]
+        before[is_idle, :, PAUSES.index("evaluation")] = 0
+        return self.times[:, :, TimeCategory.PAUSE :] + before
 
     @property
     def waiting_ns(self) -> Durations:

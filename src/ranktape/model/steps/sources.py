@@ -12,6 +12,7 @@ class StepSource:
     has_phases: bool = True  # false if a step is one call whose phases and waits are not recorded
     lacks_lead_in: bool = False  # the first step starts with its range, so it has no data loading
     is_on_gpu: bool = False  # a kernel marks each step
+    waits_for_work: bool = False  # so some time precedes every step, and is no evaluation
     marked_by: str = ""  # what the steps' `name` names, if it is worth showing
     framework: str = ""  # whose call a step is, where it has no phases
     stands_in: str = ""  # what the steps are, where they are found for lack of an optimizer
@@ -24,7 +25,13 @@ STEP_SOURCES = {
         StepSource("backward", ends_with_work=True, is_numbered=True, stands_in="backward passes"),
         StepSource("data", ends_with_work=True, is_numbered=True, stands_in="batches"),
         StepSource("forward", ends_with_work=True, is_numbered=True, stands_in="forward calls"),
-        StepSource("request", ends_with_work=True, is_numbered=True, stands_in="requests"),
+        StepSource(
+            "request",
+            ends_with_work=True,
+            is_numbered=True,
+            waits_for_work=True,
+            stands_in="requests",
+        ),
         StepSource(
             "tensorflow",
             ends_with_work=True,
