@@ -16,6 +16,7 @@ from ranktape.arrays.grouping import (
 from ranktape.model.collectives.calls import NAMES, Calls
 
 _MIN_TOLERANCE_NS = 20_000
+_NEARLY_LAST = 0.1  # of a wait; a replay takes it for one for all members, and errs by so much
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,25 @@ class MatchedCollectives:
         return np.where(self.depends & (calls.bytes > 0), factor * calls.bytes, np.nan)
 
 
+def _waits_for_root(
+    calls: Calls, own: IntArray, latest: IntArray, left_early: BoolArray
+) -> tuple[IntArray, IntArray]:
+    """The receivers that waited long and left just before the last came, and whom they awaited.
+
+    That is the last member to begin before they ended, whose start is returned.
+    """
+    rows = np.flatnonzero(left_early & calls.are(("broadcast", "scatter")))
+    members = np.flatnonzero(np.isin(own, own[rows]))
+    times = np.append(calls.start_ns[members], calls.end_ns[rows])
+    order = np.lexsort((times, np.append(own[members], own[rows])))
+    is_start = order < len(members)
+    last_start = order[np.maximum.accumulate(np.where(is_start, np.arange(len(order)), 0))]
+    awaited = np.empty(len(rows), np.int64)
+    awaited[order[~is_start] - len(members)] = times[last_start[~is_start]]
+    is_near = latest[rows] - awaited < _NEARLY_LAST * (awaited - calls.start_ns[rows])
+    return rows[is_near], awaited[is_near]
+
+
 def split_waits(calls: Calls, collective: IntArray, clock_error_ns: int) -> MatchedCollectives:
     is_matched = collective >= 0
     own = numbered(np.where(is_matched, collective, -1 - np.arange(len(calls))))
@@ -74,6 +94,8 @@ def split_waits(calls: Calls, collective: IntArray, clock_error_ns: int) -> Matc
     depends = is_matched & (calls.end_ns >= latest - tolerance_ns)
     typical = medians_by(own, calls.start_ns)[own]
     is_last = is_matched & (calls.start_ns == latest) & (latest > typical + tolerance_ns)
+    rows, awaited = _waits_for_root(calls, own, latest, is_matched & ~depends)
+    depends[rows], latest[rows] = True, awaited
     latest = np.where(depends, np.minimum(latest, calls.end_ns), calls.start_ns)
     # Calls that share a kernel end together, when the last of all their partners has come.
     fused = numbered(calls.process_id, calls.start_ns, calls.end_ns)
