@@ -43,7 +43,10 @@ def stack_label(kind: str, frames: "Iterable[str]", pid: "Optional[int]" = None)
 
 
 def start_sampler(library: str, rate_hz: float) -> "Optional[Sampler]":
-    """Samples this process, and each child of multiprocessing. None if `library` cannot load."""
+    """Samples this process, and each child of multiprocessing. Only CPython can be sampled.
+
+    Raises ImportError if `library` cannot be loaded.
+    """
     native = _load(library)
     if not native:
         return None
@@ -63,7 +66,7 @@ def _load(library: str) -> "Any":
         spec = sys.modules["_frozen_importlib"].ModuleSpec("ranktape_sampler", None, origin=library)
         try:  # noqa: SIM105 (contextlib is not built in)
             _imp.create_dynamic(spec)
-        except (ImportError, SystemError):
+        except SystemError:
             pass
     return sys.modules.get("_ranktape_agent.native")
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from typing import Any, Callable, Optional
 
 _is_loadable: "Optional[bool]" = None
+_load_error: "Optional[str]" = None
 
 
 def _can_load(library: str) -> bool:
@@ -18,6 +19,8 @@ def _can_load(library: str) -> bool:
     global _is_loadable
     if _is_loadable is None:
         try:
+            if _load_error:  # an old glibc crashes on a second try
+                raise ImportError(_load_error)
             import ctypes
 
             ctypes.PyDLL(library)
@@ -29,10 +32,14 @@ def _can_load(library: str) -> bool:
 
 
 def install() -> None:
+    global _load_error
     library = os.environ["RANKTAPE_RECORDER"]
     level = os.environ.get("RANKTAPE_PYTORCH", "operators")
     rate_hz = float(os.environ.get("RANKTAPE_PYTHON_HZ") or 0)
-    sampler = start_sampler(library, rate_hz)
+    try:
+        sampler = start_sampler(library, rate_hz)
+    except ImportError as error:  # a mere tool hears nothing of it
+        sampler, _load_error = None, str(error)
 
     def attaching(adapter_name: str) -> "Callable[[Any], None]":
         def attach(module: "Any") -> None:
