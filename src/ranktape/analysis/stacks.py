@@ -106,7 +106,8 @@ class ThreadSamples:
             sampled = spans.clipped(times[0] - _LONGEST_GAP_NS, times[-1] + _LONGEST_GAP_NS)
             weights = weights * (sampled.ends - sampled.starts).sum() / max(weights.sum(), 1)
         places, count = self.places[is_inside], len(self.stacks)
-        return np.bincount(places, minlength=count), np.bincount(places, weights, count) * 1.0
+        times_ns = np.bincount(places, weights, count).astype(np.float64)
+        return np.bincount(places, minlength=count), times_ns
 
 
 class Usual(NamedTuple):

@@ -104,7 +104,9 @@ def _with_badput(verdict: Verdict, facts: JobFacts) -> Verdict:
         assert facts.matrix
         step = _a_step(facts.matrix, facts.unmarked)
         return Verdict(BADPUT.name, f"{largest} Within the steps, no rank stands out. {step}")
-    if verdict.state == SINGLE.name and is_large:
+    if verdict.state != BALANCED.name and not is_large:
+        return verdict
+    if verdict.state == SINGLE.name:
         return replace(verdict, summary=f"{largest} {verdict.summary}")
     return replace(verdict, summary=f"{verdict.summary} {largest}")
 
