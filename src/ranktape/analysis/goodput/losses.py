@@ -19,6 +19,7 @@ from ranktape.model.breakdown.tracks import WORK, TimeCategory
 _DOING = {"checkpoint": "saving", "compile": "compiling again"}
 _AT_THE_START = {"compile": ("compile", ""), "restore": ("checkpoint", "restoring")}
 _ANYWHERE = {"checkpoint": ("checkpoint", "saving"), "evaluation": ("evaluation", "")}
+_ROUNDING = 1e-6  # of the wall time; steps are kept as float32
 _MIN_ROLLOUT = 1.5  # times a step's usual forward time
 
 
@@ -56,7 +57,7 @@ class AttemptLosses:
             *self._tail(),
             Loss("unknown", periods.wall.length_ns - periods.known_ns, is_avoidable=False),
         ]
-        return [loss for loss in losses if loss.time_ns > 0]
+        return [loss for loss in losses if loss.time_ns > _ROUNDING * periods.wall.length_ns]
 
     def _head(self) -> list[Loss]:
         """A warm-up step is productive for as long as a usual one takes."""
