@@ -1,5 +1,6 @@
 """Transformers, Accelerate, Lightning and DeepSpeed, each run for real."""
 
+import shutil
 import sys
 
 import pytest
@@ -148,10 +149,13 @@ def test_each_request_is_a_step_with_its_prefill_and_decode(jobs):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("job", USED)
-@pytest.mark.parametrize(("window", "numbers"), [("3:5", [3, 4]), ("4:6", [4, 5])])
-def test_a_window_holds_the_jobs_own_steps_after_a_resume(job, window, numbers, tmp_path):
-    run(*PROGRAM, job, env=frameworks(tmp_path))
-    unreported("--steps", window, *PROGRAM, f"resumed_{job}", env=frameworks(tmp_path))
+@pytest.mark.parametrize("first", [3, 4])
+def test_a_window_holds_the_jobs_own_steps_after_a_resume(recorded, job, first):
+    folder, numbers = recorded[0], [first, first + 1]
+    shutil.copytree(folder, ".", ignore=shutil.ignore_patterns("*.ranktape"), dirs_exist_ok=True)
+    unreported(
+        "--steps", f"{first}:{first + 2}", *PROGRAM, f"resumed_{job}", env=frameworks(folder)
+    )
 
     assert column("select step from steps order by start_ns") == numbers
     assert rows(f"{OWN_NUMBERS} order by 1") == [(n, n) for n in numbers]

@@ -1,6 +1,6 @@
 """Two ranks learn from what two others generate, and the last of those is slow to score it.
 
-The arguments say how many updates, and how many sends, an iteration has.
+The arguments say how many updates and how many sends an iteration has, and that rank's delay.
 """
 
 import sys
@@ -10,8 +10,8 @@ import torch
 import torch.distributed as dist
 from transformers import GPT2Config, GPT2LMHeadModel
 
-ITERATIONS, SLOW_S = 12, 0.4
-UPDATES, SENDS = map(int, sys.argv[1:])
+ITERATIONS = 12
+UPDATES, SENDS, SLOW_MS = map(int, sys.argv[1:])
 
 dist.init_process_group("gloo")
 rank, learners = dist.get_rank(), dist.new_group([0, 1])
@@ -20,7 +20,7 @@ model = GPT2LMHeadModel(GPT2Config(**sizes, bos_token_id=0, eos_token_id=None, p
 
 
 def score():
-    time.sleep((0.1 + SLOW_S * (rank == 3)) / SENDS)
+    time.sleep((0.1 + SLOW_MS / 1000 * (rank == 3)) / SENDS)
 
 
 def generate():

@@ -8,6 +8,7 @@ import numpy as np
 
 from ranktape.analysis.report import Requests, Throughput
 from ranktape.model.breakdown.step_matrix import StepMatrix
+from ranktape.model.steps.warm_up import MIN_STEPS
 from ranktape.store.pushdown import narrowed
 from ranktape.store.run import Run
 from ranktape.util.queries import Row, load_query
@@ -70,7 +71,8 @@ def _may_repeat_batches(rows: list[Row], steps: int) -> bool:
     """A GAN and L-BFGS run several backward passes on one batch, which is no accumulation."""
     loop = rows[0]
     if loop["fetches"]:
-        return bool(loop["fetches"] < len(rows) - 1)  # a loader may be a batch ahead
+        # A loader may be a batch ahead, which in very few steps cannot be told from a repeat.
+        return bool(len(rows) - loop["fetches"] > (1 if steps >= MIN_STEPS else 0))
     return bool(loop["optimizers"] > 1 or loop["closures"] > steps)
 
 

@@ -127,7 +127,7 @@ class CandidateSearch:
         """Tracks that are like their peers, but together slower than the other roles."""
         found = np.zeros(self._tracks, bool)
         for members in groups_of(self._peers.roles):
-            others = ~is_slow
+            others = ~is_slow & self._peers.comparable(members[0])
             others[members] = False
             if len(members) > 1 and others.sum() >= len(members) and not is_slow[members].any():
                 min_ns = max(self._min_ns, self._step_ns * thresholds.MIN_BETWEEN_STAGES)

@@ -100,6 +100,7 @@ class Peers:
         )
         self._has_host = np.array([track.host_track is not None for track in tracks])
         self.roles, calls = _roles(matrix, matches)
+        self._generates = np.array([track.marked.source == "request" for track in tracks])
         self.has_calls = bool(calls.any())
         # A checkpoint or an evaluation has unmarked work around it.
         self._is_paused = matrix.pauses.sum(axis=2) > 0
@@ -117,12 +118,18 @@ class Peers:
         self.unrecorded_waits[:, :, IDLE_UNEXPLAINED] = self._work[:, :, IDLE_UNEXPLAINED] * is_wait
         self._work -= self.unrecorded_waits
 
+    def comparable(self, track: int) -> BoolArray:
+        """Stages of a pipeline should take equally long, but generators and learners need not."""
+        is_comparable: BoolArray = self._generates == self._generates[track]
+        return is_comparable
+
     @cached_property
     def over_others(self) -> Excess:
         """The excess over the median of the others in the same role, or else of all the others."""
-        usual = _median_of_others(self._work)
-        for members in groups_of(self.roles):
-            if 1 < len(members) < len(self.roles):
+        usual = self._work.copy()
+        roles = groups_of(self.roles) if self.roles.any() else []
+        for members in (*groups_of(self._generates.astype(int)), *roles):
+            if len(members) > 1:
                 usual[members] = _median_of_others(self._work[members])
         return self._excess(usual)
 
@@ -131,7 +138,9 @@ class Peers:
         usual = np.empty_like(self._work)
         for members in groups_of(self.roles):
             healthy = members[is_healthy[members]]
-            usual[members] = np.median(self._work[healthy if len(healthy) else is_healthy], axis=0)
+            others = np.flatnonzero(is_healthy & self.comparable(members[0]))
+            peers = next(it for it in (healthy, others, members) if len(it))
+            usual[members] = np.median(self._work[peers], axis=0)
         return self._excess(usual)
 
     def over_itself(self) -> tuple[Excess, Excess]:
@@ -205,7 +214,8 @@ def _roles(matrix: StepMatrix, matches: MatchedCollectives) -> tuple[IntArray, I
         calls, steps = matches.calls[track.calls], track.steps[places]
         keys = (calls.name.astype(np.int64) * 3 + calls.direction + 1) * (1 << 32) + calls.size
         distinct, repeats = np.unique(keys, return_counts=True)
-        kinds.append(distinct[repeats > len(track.steps) / 2].tobytes())
+        usual = distinct[repeats > len(track.steps) / 2].tobytes()
+        kinds.append((track.marked.source == "request", usual))
         counts.append(
             np.diff(np.searchsorted(calls.start_ns, [steps.starts, steps.ends]), axis=0)[0]
         )
