@@ -140,3 +140,27 @@ def test_stacks_outside_a_window_are_marked_and_are_no_coverage():
         f"select distinct start_ns > {opened_ns}, start_ns > {closed_ns}, outside_window "
         "from samples order by all"
     ) == [(False, False, True), (True, False, None), (True, True, True)]
+
+
+# Each sample has another stack of some 30 kB, so these would soon fill a small cap.
+DEEP_AFTER_WINDOW = """
+import mpi4py, ranktape, time
+ranktape.start()
+with ranktape.range("kept"):
+    time.sleep(0.3)
+ranktape.stop()
+for turn in range(60):
+    name = f"f{turn}" + "_" * 900
+    exec(f"def {name}(depth): {name}(depth - 1) if depth else time.sleep(0.1)\\n{name}(40)")
+"""
+
+
+@pytest.mark.slow
+def test_stacks_after_a_window_never_push_it_out():
+    Path("mpi4py.py").touch()
+    flags = ["-c", "cudaProfilerApi", "--max-size", "1M"]
+    unreported(*flags, sys.executable, "-c", DEEP_AFTER_WINDOW)
+
+    assert column("select name from ranges") == ["kept"]
+    assert 0 < column("select count(*) from samples where outside_window")[0] < 20
+    assert codes() == set()

@@ -101,5 +101,5 @@ def test_a_job_that_is_stuck_before_its_window_says_where():
         job.wait()
 
     assert "at post_to_tracker (train.py:5), outside the window" in note.summary
-    killed = findings()[0]
+    [killed] = findings()
     assert (killed.kind, killed.where) == ("killed", "post_to_tracker (train.py:5)")

@@ -23,7 +23,7 @@ from ranktape.util.wording import agreeing, capitalised, duration
 
 
 def find_failures(run: Run, attempt: int) -> list[Finding]:
-    """The one explanation of why the job stopped, if it did, and then any idle rank."""
+    """The one explanation of why the job stopped, if it did, and then any idle server."""
     if run.sql(load_query("analysis.failures", "unfinished", attempt=attempt)).fetchone() == (0,):
         return []
     final = FinalState(run, attempt)
@@ -31,8 +31,9 @@ def find_failures(run: Run, attempt: int) -> list[Finding]:
     idle = [wait for wait in waits if _is_idle_server(final, wait)]
     finding = _explain(final, [wait for wait in waits if not _is_idle_server(final, wait)])
     finding = finding and with_skipped_batch(final, finding)
-    outside = None if finding and finding.is_fault else find_standstill_outside(final)
-    return list(filter(None, (finding, outside, _idle_note(final, stalled_waits(final, idle)))))
+    if finding is None or finding.kind in ("killed", "failed"):
+        finding = find_standstill_outside(final, finding) or finding
+    return list(filter(None, (finding, _idle_note(final, stalled_waits(final, idle)))))
 
 
 def _explain(final: FinalState, waits: list[Wait]) -> Finding | None:

@@ -6,6 +6,7 @@ from ranktape.analysis.failures.describe import (
     at_line,
     call_of,
     ending,
+    ending_with_verb,
     stack_line,
     whereabouts,
     who,
@@ -203,7 +204,7 @@ def find_dead_worker(final: FinalState, waits: list[Wait]) -> Finding | None:
     if not dead:
         return None
     rank, worker = min(dead, key=lambda pair: pair[0].active_ns)
-    how = ending(worker) if worker.exit_code is not None else f"was {ending(worker)}"
+    how = ending_with_verb(worker)
     summary = (
         f"A data loader worker (pid {worker.pid}) of {who([rank])} {how}, and so that rank "
         f"{ending(rank)}, {whereabouts(final, rank)}."

@@ -46,6 +46,10 @@ def ending(rank: Rank | LoaderWorker) -> str:
     return f"killed by {signal_name(rank.signal)}" if rank.signal else "killed"
 
 
+def ending_with_verb(rank: Rank | LoaderWorker) -> str:
+    return ending(rank) if rank.exit_code is not None else f"was {ending(rank)}"
+
+
 def signal_name(number: int) -> str:
     try:
         return f"{signal.Signals(number).name} ({number})"
@@ -89,7 +93,9 @@ def at_line(frames: list[str]) -> str:
 
 def stack_line(subject: str, frames: list[str]) -> str:
     shown = [without_folders(frame) for frame in frames[::-1][:_MAX_FRAMES]]
-    shown += ["…"] if len(frames) > _MAX_FRAMES else []
+    if len(frames) > _MAX_FRAMES:
+        own = user_frame(frames)
+        shown += ["…", own] if own and own not in shown else ["…"]
     return f"{subject}, innermost first: {' < '.join(shown)}."
 
 

@@ -4,7 +4,7 @@ from ranktape.analysis.failures import benign_pauses
 from ranktape.analysis.failures.benign_pauses import BenignPause
 from ranktape.analysis.failures.describe import (
     call_of,
-    ending,
+    ending_with_verb,
     stack_line,
     whereabouts,
     who,
@@ -158,15 +158,11 @@ def _hang(final: FinalState, chains: Chains, stuck: list[Rank], wait: Wait) -> F
         if frames := final.stack_in_call(final.ranks[number], waiter.start_ns):
             evidence.append(stack_line(f"Rank {number}'s Python stack in the call", frames))
     if first.has_ended:
-        evidence.append(f"In the end rank {first.rank} {_was(first)}.")
+        evidence.append(f"In the end rank {first.rank} {ending_with_verb(first)}.")
     summary = f"{capitalised(who(stuck))} {verb} {what} {waiting}"
     details["reason"] = wait.reason
     finding = Finding("hang", numbers, summary, advice, cause, None, evidence, details)
     return with_evidence(final, finding, stuck, wait)
-
-
-def _was(rank: Rank) -> str:
-    return ending(rank) if rank.exit_code is not None else f"was {ending(rank)}"
 
 
 def _note(

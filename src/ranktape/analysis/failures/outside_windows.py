@@ -1,6 +1,6 @@
 """A job that stands still outside a window, where only its stacks are recorded."""
 
-from ranktape.analysis.failures.describe import at_line, stack_line, who
+from ranktape.analysis.failures.describe import at_line, ending_with_verb, stack_line, who
 from ranktape.analysis.failures.final_state import NO_RANK, FinalState
 from ranktape.analysis.failures.thresholds import STEP_SILENCE_NS
 from ranktape.analysis.failures.waits import is_communicating
@@ -9,8 +9,11 @@ from ranktape.analysis.stacks import user_frame
 from ranktape.util.wording import capitalised, duration
 
 
-def find_standstill_outside(final: FinalState) -> Finding | None:
-    """Only a note: a stack that stays the same may be that of one long call that is at work."""
+def find_standstill_outside(final: FinalState, end: Finding | None) -> Finding | None:
+    """Only a note: a stack that stays the same may be that of one long call that is at work.
+
+    It takes in the note on the job's `end`, if there is one.
+    """
     ranks = [rank for rank in final.ranks.values() if rank.state not in ("finished", "detached")]
     still = [
         (rank, stack)
@@ -26,6 +29,8 @@ def find_standstill_outside(final: FinalState) -> Finding | None:
     )
     if len(still) > 1:
         summary += " The other ranks' stacks do not change either."
+    if rank.has_ended:
+        summary += f" Then it {ending_with_verb(rank)}."
     details = {
         "reason": "standstill",
         "seconds": round(stack.lasted_ns / 1e9, 3),
@@ -33,11 +38,11 @@ def find_standstill_outside(final: FinalState) -> Finding | None:
         "stack": stack.frames,
     }
     return Finding(
-        "idle",
+        end.kind if end else "idle",
         [],
         summary,
         "Find what blocks there.",
         evidence=[stack_line("Its last Python stack", stack.frames)],
-        details=details,
+        details=details | (end.details if end else {}),
         where=user_frame(stack.frames),
     )
