@@ -37,7 +37,7 @@ def test_only_a_restarted_loop_counts_on_from_its_optimizers_state(jobs, job, fi
 def test_data_in_files_is_no_checkpoint(jobs):
     assert marks("fine_tuning", jobs) == ["torch.load"]
     assert marks("samples_in_files", jobs) == []
-    assert marks("batches_in_files", jobs) == ["torch.load"]  # the first might have been one
+    assert marks("batches_in_files", jobs) == ["torch.load"] * 2  # its first, and another line's
 
 
 def test_the_wait_for_an_asynchronous_save_is_marked(jobs):

@@ -23,7 +23,8 @@ def first_run():
 
 def fine_tuning():
     model, optimizer = learner(torch.optim.Adam)
-    optimizer.load_state_dict(torch.load("optimizer.pt"))
+    assert "weights_only" in torch.load.__code__.co_varnames  # as some programs ask
+    optimizer.load_state_dict(torch.load("optimizer.pt", weights_only=True))
     for _ in range(3):
         train(model, optimizer, X)
 
@@ -51,6 +52,7 @@ def batches_in_files():
     model, optimizer = learner()
     for _ in range(3):
         train(model, optimizer, torch.load("batch.pt"))
+    torch.load("optimizer.pt")
 
 
 def asynchronous_save():

@@ -33,15 +33,33 @@ def record_checkpoints(torch: Any, recorder: Recorder) -> None:
             _record_waits(recorder, saver)
 
     record_save(torch, recorder, torch, "save", "torch.save")
+    is_safe = "weights_only" in getattr(getattr(torch.load, "__code__", None), "co_varnames", ())
     record_load(torch, recorder, torch, "load", "torch.load")
+    if is_safe:
+        _name_weights_only(torch)
     after_import(_DISTRIBUTED + ".state_dict_saver", follow_saver)
     follow_loader = functools.partial(follow, "restore", ("load", "load_state_dict"))
     after_import(_DISTRIBUTED + ".state_dict_loader", follow_loader)
 
 
-def _callers(frame: Optional[FrameType]) -> Iterator[FrameType]:
+def _name_weights_only(torch: Any) -> None:
+    """Some programs look for this name in `torch.load`'s code, and without it load unsafely."""
+    recorded, unset = torch.load, object()
+
+    def load(*args: Any, weights_only: Any = unset, **kwargs: Any) -> Any:
+        if weights_only is not unset:
+            kwargs["weights_only"] = weights_only
+        return recorded(*args, **kwargs)
+
+    replace(torch, "load", load)
+
+
+def _callers() -> Iterator[FrameType]:
+    """The job's frames, innermost first."""
+    frame: Optional[FrameType] = sys._getframe(1)
     while frame is not None:
-        yield frame
+        if frame.f_globals.get("__package__") != __package__:
+            yield frame
         frame = frame.f_back
 
 
@@ -54,7 +72,7 @@ def record_save(torch: Any, recorder: Recorder, owner: Any, function: str, name:
     fields = label("checkpoint", name)
 
     def begin(_args: Any, _kwargs: Any) -> Any:
-        is_data = any(map(_handles_data, _callers(sys._getframe(1))))
+        is_data = any(map(_handles_data, _callers()))
         return not is_data and recorder.start_range(fields)
 
     wrap(torch, owner, function, begin, lambda begun: begun and recorder.end_range(begun))
@@ -65,7 +83,7 @@ def record_load(torch: Any, recorder: Recorder, owner: Any, function: str, name:
     fields = label("restore", name)
 
     def begin(_args: Any, _kwargs: Any) -> Any:
-        frames = list(_callers(sys._getframe(1).f_back))
+        frames = list(_callers())
         if any(_handles_data(it) or it.f_code.co_flags & inspect.CO_GENERATOR for it in frames):
             return 0
         ended = recorder.reach_step(0)
