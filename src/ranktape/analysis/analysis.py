@@ -62,7 +62,9 @@ class Analysis:
         """Empty where the ranks cannot be compared."""
         if self.matrix is None or len(self.matrix.tracks) < 2 or self._obstacle:
             return StragglerResult()
-        return find_stragglers(self.run, self.breakdown, self.matrix, self.stacks, self.run_ns)
+        return find_stragglers(
+            self.run, self.breakdown, self.matrix, self.stacks, self.periods, self.run_ns
+        )
 
     @cached_property
     def stacks(self) -> Stacks:
@@ -90,7 +92,7 @@ class Analysis:
         """Where some ranks made the others wait, beyond what `stragglers` accounts for."""
         if self.periods is None or self._obstacle:
             return []
-        return find_delays(self.periods, self.stragglers.excess_ns)
+        return find_delays(self.periods, self.stragglers.faults, self.stragglers.excess_ns)
 
     @cached_property
     def failures(self) -> list[Finding]:
@@ -177,7 +179,8 @@ class Analysis:
         wall, periods = self._wall_times[self.attempt], self.periods
         if periods is None:
             return Attempt(wall, None, losses_without_steps(wall, self.failures))
-        losses = AttemptLosses(periods, self.stragglers, self.delays, self.failures)
+        found = self.stragglers
+        losses = AttemptLosses(periods, found.faults, found.lost_ns, self.delays, self.failures)
         return Attempt(wall, periods, losses.all())
 
     @cached_property

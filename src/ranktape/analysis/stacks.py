@@ -73,6 +73,13 @@ def without_folders(frame: str) -> str:
     return frame
 
 
+def same_function(one: str | None, other: str | None) -> bool:
+    """A script's top level does unrelated things on each line."""
+    if not one or not other or one.startswith("<module>"):
+        return bool(one) and one == other
+    return _function_of(one) == _function_of(other)
+
+
 def _function_of(frame: str) -> Function:
     match = _FRAME.fullmatch(frame)
     return (match["function"], match["file"]) if match else (frame, "")
@@ -174,6 +181,20 @@ class Stacks:
             if sampled[key] >= _MIN_SAMPLES and own.total() >= _MIN_PART * times.sum()
         ]
         return sorted(found, key=lambda place: -place.time_ns)
+
+    def time_in(self, process_id: int, tid: int | None, spans: Intervals, where: str) -> float:
+        """How much of that time the function of `where` is on the stack."""
+        samples = self._samples(process_id, tid)
+        times = _by_frame(samples, samples.within(spans)[1])
+        return sum(
+            time_ns
+            for frame, time_ns in times.items()
+            if same_function(without_folders(frame), where)
+        )
+
+    def last_sample_ns(self, process_id: int, tid: int | None) -> int | None:
+        times = self._samples(process_id, tid).times_ns
+        return int(times[-1]) if len(times) else None
 
     def usual_functions(self, process_id: int, tid: int | None, spans: Intervals) -> list[str]:
         """The names of the user's functions that are on the stack for most of that time."""

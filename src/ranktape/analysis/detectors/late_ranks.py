@@ -62,7 +62,7 @@ def _finding(analysis: Analysis, delay: Delay) -> Finding:
     rows = [analysis.breakdown.processes[track.process_id] for track in late]
     places = named_places([row["node"] for row in rows], [row["pod"] for row in rows])
     who = capitalised(named_ranks(delay.ranks)) + (places and f" ({places})")
-    count, share = max(len(delay.steps), 1), delay.cost_ns / analysis.run_ns
+    count, share = delay.count, delay.cost_ns / analysis.run_ns
     summary = (
         f"{who} {agreeing(delay.ranks, 'makes', 'make')} the others wait {how_often(count)}, for "
         f"{duration(delay.cost_ns / count)}{' each' if count > 1 else ''}, {share:.0%} of the run. "
@@ -72,7 +72,8 @@ def _finding(analysis: Analysis, delay: Delay) -> Finding:
     evidence = []
     if delay.steps:
         noun = agreeing(delay.steps, "step", "steps")
-        evidence.append(f"That is in or just before {noun} {as_runs(delay.steps)}.")
+        last = ", and after the last step" if delay.repeated_ns else ""
+        evidence.append(f"That is in or just before {noun} {as_runs(delay.steps)}{last}.")
     if delay.activity == "rollout" and (periods := analysis.periods):
         rollouts = periods.marked_ns["rollout"].any(axis=0).sum()
         each = duration(periods.length_ns.sum(axis=1).mean() / rollouts)

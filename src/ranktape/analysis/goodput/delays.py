@@ -3,14 +3,15 @@
 That is in a checkpoint, an evaluation or a compile, in one long pause, or at either end of the job.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from ranktape.analysis.findings import Finding
 from ranktape.analysis.goodput import thresholds
 from ranktape.analysis.goodput.periods import MARKS, Periods, lower_median
-from ranktape.analysis.stacks import Usual
+from ranktape.analysis.stacks import Usual, same_function
 from ranktape.arrays.grouping import BoolArray, FloatArray, spread
 from ranktape.model.breakdown.tracks import WORK
 
@@ -26,6 +27,11 @@ class Delay:
     steps: list[int]  # in which, or before which, it happened
     cost_ns: float  # in all
     where: str | None
+    repeated_ns: float = 0  # of the cost, after the last step
+
+    @property
+    def count(self) -> int:
+        return max(len(self.steps) + (self.repeated_ns > 0), 1)
 
     @property
     def is_routine(self) -> bool:
@@ -33,11 +39,19 @@ class Delay:
         return self.activity in _ROUTINE and self.ranks == [0]
 
 
-def find_delays(periods: Periods, explained_ns: FloatArray | None) -> list[Delay]:
-    """`explained_ns`, shape (tracks, periods), is the excess that other findings account for."""
+def find_delays(
+    periods: Periods, faults: Sequence[Finding], explained_ns: FloatArray | None
+) -> list[Delay]:
+    """`explained_ns`, shape (tracks, periods), is the excess that `faults` account for."""
     if len(periods.matrix.tracks) < 2 or not periods.breakdown.matches.depends.any():
         return []
-    found = [*_between_steps(periods, explained_ns), *_at_either_end(periods)]
+    found = list(_between_steps(periods, explained_ns))
+    known = [fault.where for fault in faults] + [delay.where for delay in found]
+    found += [
+        delay
+        for delay in _at_either_end(periods)
+        if not any(same_function(delay.where, where) for where in known)
+    ]
     return sorted(found, key=lambda delay: -delay.cost_ns)
 
 
@@ -100,7 +114,9 @@ def _between_steps(periods: Periods, explained_ns: FloatArray | None) -> Iterato
         longest = own_costs[tracks].max(axis=0)
         steps = periods.matrix.numbers[longest > 0].tolist()
         ranks = periods.matrix.ranks(tracks)
-        yield Delay(_ACTIVITIES[activity], tracks, ranks, steps, float(longest.sum()), where)
+        repeated_ns = periods.repeated_ns(worst, peer, where)
+        cost_ns = float(longest.sum()) + repeated_ns
+        yield Delay(_ACTIVITIES[activity], tracks, ranks, steps, cost_ns, where, repeated_ns)
 
 
 def _at_either_end(periods: Periods) -> Iterator[Delay]:
@@ -110,8 +126,7 @@ def _at_either_end(periods: Periods) -> Iterator[Delay]:
     ends = {}
     if wall.has_start and periods.head_ns > thresholds.MIN_AT_EITHER_END_NS:
         ends["startup"] = periods.head, periods.rendezvous_ns
-    has_finished = all(process["state"] == "finished" for process in processes)
-    if has_finished and periods.tail_ns > thresholds.MIN_AT_EITHER_END_NS:
+    if periods.has_finished and periods.tail_ns > thresholds.MIN_AT_EITHER_END_NS:
         exits = np.array([process["end_ns"] for process in processes])
         ends["shutdown"] = periods.tail, (exits.max() - exits).astype(float)
     for activity, (time_of, waited_ns) in ends.items():

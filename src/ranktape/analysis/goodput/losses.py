@@ -10,8 +10,7 @@ from ranktape.analysis.goodput import thresholds
 from ranktape.analysis.goodput.delays import Delay, min_unmarked_ns, rise
 from ranktape.analysis.goodput.periods import MARKS, Periods, known_time_ns, lower_median, span
 from ranktape.analysis.goodput.wall_time import WallTime
-from ranktape.analysis.stacks import Usual
-from ranktape.analysis.stragglers.detection import StragglerResult
+from ranktape.analysis.stacks import Usual, same_function
 from ranktape.arrays.grouping import FloatArray
 from ranktape.arrays.intervals import Intervals, union
 from ranktape.model.breakdown.tracks import WORK, TimeCategory
@@ -39,22 +38,26 @@ class AttemptLosses:
     def __init__(
         self,
         periods: Periods,
-        stragglers: StragglerResult,
+        stragglers: Sequence[Finding],
+        straggling_ns: float,
         delays: Sequence[Delay],
         failures: Sequence[Finding],
     ) -> None:
+        """`straggling_ns` is what the `stragglers` together cost the timed steps."""
         self._periods, self._stacks = periods, periods.stacks
         self._stragglers, self._delays, self._failures = stragglers, delays, failures
+        self._straggling_ns = straggling_ns
         self._tracks = range(len(periods.matrix.tracks))
 
     def all(self) -> list[Loss]:
         """They add up to the attempt's wall time, less its productive time."""
         periods = self._periods
         steps_ns = float(periods.length_ns.sum(axis=1).mean())
+        steady = _within(steps_ns, [*self._marked(), *self._late(), *self._shared()])
         losses = [
             *self._head(),
-            *_within(steps_ns, [*self._marked(), *self._late(), *self._shared()]),
-            *self._tail(),
+            *steady,
+            *(_as_repeat(loss, steady) for loss in self._tail()),
             Loss("unknown", periods.wall.length_ns - periods.known_ns, is_avoidable=False),
         ]
         return [loss for loss in losses if loss.time_ns > _ROUNDING * periods.wall.length_ns]
@@ -98,28 +101,56 @@ class AttemptLosses:
         periods = self._periods
         losses = [replace(loss, is_fixed=True) for loss in self._marks_in(spans, marks)]
         delay = next((delay for delay in self._delays if delay.activity == kind), None)
-        track = int(delay.tracks.argmax()) if delay else 0
+        # The rank that others wait for does the most, and after the last step it exits last.
+        lengths_ns = [
+            own.ends[0] - own.starts[0] - periods.waits(track).covered_within(own)[0]
+            for track, own in enumerate(spans)
+        ]
+        track = int(np.argmax(delay.tracks if delay else lengths_ns))
         own = span(spans[track].starts[0], spans[track].ends[0] - int(cut_ns))
-        own = own.without(union(*(periods.marks(track, mark) for mark in marks)))
-        places = (
-            self._stacks.places(*periods.thread(track), own) if self._is_large(total_ns) else []
-        )
-        for place in places:
-            doing = "importing" if place.is_import else ""
-            loss = Loss(kind, place.time_ns, doing, place.where, is_fixed=True)
-            losses.append(loss)
+        if self._is_large(total_ns):
+            unmarked = own.without(union(*(periods.marks(track, mark) for mark in marks)))
+            losses += self._places(kind, *periods.thread(track), unmarked)
+            losses += self._launch(track) if kind == "startup" else self._exit(track, own)
         if delay:
             # The late rank's function is among those losses, be it marked or not.
-            function = (delay.where or "").rpartition(":")[0]
             losses = [
                 replace(loss, ranks=delay.ranks, is_fixed=False)
-                if (loss.where or "").rpartition(":")[0] == function
+                if same_function(loss.where, delay.where)
                 else loss
                 for loss in losses
             ]
         losses = _within(total_ns, losses)
         rest_ns = total_ns - sum(loss.time_ns for loss in losses)
         return [*losses, Loss(kind, rest_ns, is_fixed=True)]
+
+    def _places(self, kind: str, process_id: int, tid: int | None, spans: Intervals) -> list[Loss]:
+        return [
+            Loss(kind, time_ns, "importing" if is_import else "", where, is_fixed=True)
+            for where, time_ns, is_import in self._stacks.places(process_id, tid, spans)
+        ]
+
+    def _launch(self, track: int) -> list[Loss]:
+        """The time before a rank's process was there, in the script that started it if any did."""
+        periods = self._periods
+        process = periods.breakdown.processes[periods.matrix.tracks[track].process_id]
+        if not periods.wall.has_start:
+            return []
+        before = span(periods.wall.start_ns, process["start_ns"])
+        places = []
+        if process["parent_id"] is not None:
+            places = self._places("startup", process["parent_id"], None, before)
+        rest_ns = before.ends[0] - before.starts[0] - sum(loss.time_ns for loss in places)
+        return [*places, Loss("startup", max(rest_ns, 0), "launching the ranks", is_fixed=True)]
+
+    def _exit(self, track: int, own: Intervals) -> list[Loss]:
+        """Python takes no sample while it shuts down, and a launcher ends after its ranks."""
+        periods = self._periods
+        sampled_ns = self._stacks.last_sample_ns(*periods.thread(track))
+        if sampled_ns is None or not periods.has_finished:
+            return []
+        time_ns = periods.wall.end_ns - max(sampled_ns, own.starts[0])
+        return [Loss("shutdown", max(time_ns, 0), "exiting", is_fixed=True)]
 
     def _marks_in(
         self, spans: list[Intervals], marks: dict[str, tuple[str, str]]
@@ -157,16 +188,14 @@ class AttemptLosses:
             yield Loss(kind, float(longest.sum()), _DOING.get(kind, ""), where, ranks, count)
 
     def _late(self) -> Iterator[Loss]:
-        faults = [finding for finding in self._stragglers.findings if finding.kind == "straggler"]
-        costs = [finding.details["seconds"] for finding in faults]
-        for finding, cost in zip(faults, costs, strict=True):
-            time_ns = self._stragglers.lost_ns * cost / sum(costs)
+        costs = [finding.cost_ms_per_step or 0 for finding in self._stragglers]
+        for finding, cost in zip(self._stragglers, costs, strict=True):
+            time_ns = self._straggling_ns * cost / sum(costs)
             yield Loss("straggler", time_ns, "", finding.where, finding.ranks)
         for delay in self._delays:
             if delay.activity in (*WORK, "rollout"):
-                yield Loss(
-                    "straggler", delay.cost_ns, "", delay.where, delay.ranks, len(delay.steps)
-                )
+                time_ns = delay.cost_ns - delay.repeated_ns
+                yield Loss("straggler", time_ns, "", delay.where, delay.ranks, len(delay.steps))
 
     def _shared(self) -> Iterator[Loss]:
         """What most ranks lose alike. One rank's excess over that is a straggler's."""
@@ -225,6 +254,17 @@ def losses_without_steps(wall: WallTime, failures: Sequence[Finding]) -> list[Lo
     hangs = _within(wall.length_ns, _hangs(failures))
     rest_ns = wall.length_ns - sum(loss.time_ns for loss in hangs)
     return [*hangs, replace(_restart(failures), time_ns=rest_ns)]
+
+
+def _as_repeat(loss: Loss, steady: list[Loss]) -> Loss:
+    """What follows the last step is no shutdown, and no fixed cost, if it followed others too."""
+    for earlier in steady:
+        if loss.kind in ("shutdown", earlier.kind) and same_function(loss.where, earlier.where):
+            # An unmarked piece of a checkpoint or an evaluation is counted with its range.
+            count = loss.count if earlier.kind in MARKS else 1
+            return replace(earlier, time_ns=loss.time_ns, count=count)
+    is_repeat = any(earlier.kind == loss.kind for earlier in steady)
+    return replace(loss, is_fixed=False) if is_repeat else loss
 
 
 def _hangs(failures: Sequence[Finding]) -> list[Loss]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ranktape.analysis.goodput import thresholds
 from ranktape.analysis.goodput.rollouts import are_rollouts
 from ranktape.analysis.goodput.wall_time import WallTime
 from ranktape.analysis.stacks import Stacks
@@ -82,6 +83,24 @@ class Periods:
         """The process id and the thread id of a track's loop."""
         return self.matrix.tracks[track].process_id, self.matrix.tracks[track].marked.tid
 
+    def repeated_ns(self, track: int, peer: int, where: str | None) -> float:
+        """How much longer than its peer a track is in that function after the last step.
+
+        A callback or a save that follows some steps often follows the last one too.
+        """
+        if not where or not self.tail_ns or not self.has_finished:
+            return 0
+        own_ns, peers_ns = (
+            self.stacks.time_in(*self.thread(index), self.tail(index), where)
+            for index in (track, peer)
+        )
+        return own_ns - peers_ns if own_ns - peers_ns > thresholds.MIN_UNMARKED_NS else 0
+
+    @cached_property
+    def has_finished(self) -> bool:
+        rows = (self.breakdown.processes[track.process_id] for track in self.matrix.tracks)
+        return all(row["state"] == "finished" for row in rows)
+
     def on_host(self, track: int) -> Intervals:
         """A track's periods as its loop's thread saw them, which is where its stacks are."""
         return self.matrix.tracks[track].marked.since_last[self.matrix.places[track]]
@@ -132,7 +151,7 @@ class Periods:
 
     @cached_property
     def _waited_in_pauses_ns(self) -> FloatArray:
-        """On a host a pause hides the waits in it, also those of a thread that saves."""
+        """Those of another thread, such as one that saves while the loop waits for it."""
         paused_ns = self._pauses_ns.sum(axis=2)
         waited = np.zeros_like(paused_ns)
         for track in np.flatnonzero(paused_ns.any(axis=1)).tolist():
@@ -171,11 +190,10 @@ class Periods:
             return False
         steps = self.matrix.tracks[track].marked.spans[self.matrix.places[track]]
         between = Intervals(self.on_host(track).starts, steps.starts)[is_hit]
-        process = self.breakdown.processes[self.matrix.tracks[track].process_id]
         return are_rollouts(
             np.flatnonzero(is_hit) + self.matrix.warm_up,
             comes_first=len(self.marks(track, "no_grad")) > 0,
-            comes_last=len(self.marks(track, "evaluation")) > 0 and process["state"] == "finished",
+            comes_last=len(self.marks(track, "evaluation")) > 0 and self.has_finished,
             has_loader=bool(np.median(self.phases["data"][track])),
             functions=self.stacks.usual_functions(*self.thread(track), between),
         )

@@ -47,11 +47,11 @@ class CandidateSearch:
     def uneven(self) -> Candidate:
         """Work that varies on all ranks, as sequences of different lengths make it."""
         total = self._excess.total * ~(self._excess.is_on_host & self._on_gpu)
-        return Candidate(
-            "uneven",
-            total > np.maximum(thresholds.MIN_PART_OF_WORST * total.max(axis=0), 0),
-            self._excess,
-        )
+        worst = total.max(axis=0)
+        # A lone pause that dwarfs the rest is its rank's, and is priced by itself.
+        is_usual = worst <= max(self._step_ns, thresholds.OVER_UNEVEN * np.median(worst))
+        hits = (total > np.maximum(thresholds.MIN_PART_OF_WORST * worst, 0)) & is_usual
+        return Candidate("uneven", hits, self._excess)
 
     def candidates(self) -> list[Candidate]:
         is_slow = self._always_slow(self._excess, self._min_ns)

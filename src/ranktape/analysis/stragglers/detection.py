@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ranktape.analysis.findings import Finding
+from ranktape.analysis.goodput.periods import Periods
 from ranktape.analysis.report import ReplayFacts
 from ranktape.analysis.stacks import Stacks
 from ranktape.analysis.stragglers import thresholds
@@ -30,18 +31,25 @@ class StragglerResult:
     lost_ns: float = 0  # through all the faults together, over all timed steps
     excess_ns: FloatArray | None = None  # (tracks, steps): what the faults account for
 
+    @property
+    def faults(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.is_fault]
+
 
 def find_stragglers(
-    run: Run, breakdown: JobBreakdown, matrix: StepMatrix, stacks: Stacks, run_ns: float
+    run: Run,
+    breakdown: JobBreakdown,
+    matrix: StepMatrix,
+    stacks: Stacks,
+    periods: Periods | None,
+    run_ns: float,
 ) -> StragglerResult:
     """The matrix must have at least two tracks. `run_ns` is what shares of the run are of."""
-    job = ComparedJob(run, breakdown, matrix, Peers(matrix, breakdown.matches), stacks, run_ns)
+    peers = Peers(matrix, breakdown.matches)
+    job = ComparedJob(run, breakdown, matrix, peers, stacks, periods, run_ns)
     result = _search(job)
     held_ns = np.median(matrix.times[:, :, TimeCategory.IDLE_UNEXPLAINED], axis=1).max()
-    if (
-        not any(finding.is_fault for finding in result.findings)
-        and held_ns > thresholds.MIN_COST * matrix.step_ns.mean()
-    ):
+    if not result.faults and held_ns > thresholds.MIN_COST * matrix.step_ns.mean():
         return _search(replace(job, peers=Peers(matrix, breakdown.matches, blames_idle_gpus=True)))
     return result
 

@@ -31,6 +31,7 @@ MAX_STRAYS, MAX_STRAY_SHARE = 2, 0.25  # like pauses on other tracks; more make 
 ROTATING_PART = 0.6  # of the usual pause, for a track to have had its turn
 ROTATING_LEAD = 2.5  # times the runner-up's excess; among many ranks one is always last
 OVER_OTHER_PHASES = 2  # times the pauses of the other phases, which show what chance does
+OVER_UNEVEN = 5  # times the usual step's worst excess; more is no unevenness
 RARE, MAX_HOUSEKEEPING = 0.3, 0.05  # of the steps, and of the run: rank 0 may pause so much
 
 # A scheduler takes a core away for a few milliseconds at a time, and is not even-handed.

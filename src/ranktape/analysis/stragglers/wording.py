@@ -1,10 +1,11 @@
 """Puts a confirmed candidate and its cost into a finding."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ranktape.analysis.findings import Finding
+from ranktape.analysis.goodput.periods import Periods
 from ranktape.analysis.stacks import Stacks
 from ranktape.analysis.stragglers import thresholds
 from ranktape.analysis.stragglers.candidates import Candidate
@@ -30,6 +31,7 @@ class Cost:
     step_ns: float
     is_replayed: bool
     joint_gain_ns: float = 0  # from fixing all the faults
+    repeated_ns: float = 0  # once more, after the last step
 
     @property
     def is_hidden(self) -> bool:
@@ -46,10 +48,14 @@ class ComparedJob:
     matrix: StepMatrix
     peers: Peers
     stacks: Stacks
+    periods: Periods | None
     run_ns: float
 
     def share_of_run(self, cost: Cost) -> float:
-        return min(cost.cost_ns * len(self.matrix.numbers) / self.run_ns, 1)
+        return min(self.total_ns(cost) / self.run_ns, 1)
+
+    def total_ns(self, cost: Cost) -> float:
+        return cost.cost_ns * len(self.matrix.numbers) + cost.repeated_ns
 
     def who(self, candidate: Candidate) -> tuple[str, bool]:
         """The culprits in words, and whether that is a plural."""
@@ -94,6 +100,9 @@ def describe(job: ComparedJob, candidate: Candidate, cost: Cost, is_healthy: np.
         cause,
     )
 
+    if job.periods and peers:
+        cost = replace(cost, repeated_ns=job.periods.repeated_ns(worst, peers[0], found.where))
+
     _, is_plural = job.who(candidate)
     doing = cause.doing.replace("its ", "their ") if is_plural else cause.doing
     subject = "They spend" if is_plural else "It spends"
@@ -118,7 +127,8 @@ def describe(job: ComparedJob, candidate: Candidate, cost: Cost, is_healthy: np.
     ):
         lines.insert(len(lines) - len(found.lines), f"The slowest is {named_ranks(ranks)}:")
     if candidate.pattern == "intermittent":
-        lines.insert(0, f"The slow steps are {as_runs(hit_steps)}.")
+        last = " It pauses after the last step too." if cost.repeated_ns else ""
+        lines.insert(0, f"The slow steps are {as_runs(hit_steps)}.{last}")
     tracks = [matrix.tracks[index] for index in np.flatnonzero(candidate.tracks)]
     return Finding(
         "straggler",
@@ -136,7 +146,7 @@ def describe(job: ComparedJob, candidate: Candidate, cost: Cost, is_healthy: np.
             ),
             "devices": sorted({track.device for track in tracks if track.device is not None}),
             "steps": hit_steps[:_MAX_STEPS_LISTED],
-            "seconds": cost.cost_ns * len(matrix.numbers) / 1e9,
+            "seconds": job.total_ns(cost) / 1e9,
             "share_of_run": job.share_of_run(cost),
             "share_of_step": cost.cost_ns / cost.step_ns,
             "step_ms": cost.step_ns / 1e6,

@@ -75,9 +75,14 @@ def host_track(
     phases = {phase: clock.spans(spans) for phase, spans in summary.phases.items()}
     marked = tracks.phase_layers(phases, TimeCategory.BUSY)
     calling = union(Intervals(calls.start_ns, calls.enqueued_ns), clock.spans(summary.waking))
+    standing = list(tracks.blocked_layers(own, blocked))
+    # A wait within a checkpoint or an evaluation is another rank's time, not this one's.
+    waiting = dict(standing)[TimeCategory.WAITING]
+    paused = union(*(phases[pause] for pause in tracks.PAUSES))
     layers = [
+        (TimeCategory.WAITING, paused.without(paused.without(waiting))),
         *marked[:_OVERRIDING],
-        *tracks.blocked_layers(own, blocked),
+        *standing,
         (TimeCategory.IN_CALL, calling),
         *marked[_OVERRIDING:],
     ]
