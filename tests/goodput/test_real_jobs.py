@@ -66,6 +66,24 @@ def test_a_rollout_is_productive_and_a_rank_that_is_late_in_it_is_a_straggler():
 
 
 @pytest.mark.slow
+def test_a_callback_of_rank_0_is_one_finding_also_after_the_last_step():
+    report, ledger = planted("post:0:2.5")
+
+    assert [(row["ranks"], function_of(row)) for row in report["findings"]] == [
+        ([0], "post_metrics")
+    ]
+    assert report["findings"][0]["details"]["seconds"] == pytest.approx(4 * 2.5, rel=0.1)
+    assert ledger["straggler"]["seconds"] == pytest.approx(4 * 2.5, rel=0.1)
+
+
+@pytest.mark.slow
+def test_a_wait_inside_an_operator_on_a_dtensor_is_no_work():
+    unreported(*forked(2), PROGRAMS / "tensor_parallel_wait.py")
+
+    assert culprits(report_on("run")) == {("straggler", 1): "rotate"}
+
+
+@pytest.mark.slow
 def test_an_evaluation_at_the_top_of_the_loop_is_no_rollout():
     report, ledger = planted("estimates:all:0", "pass:all:0.3")
 

@@ -83,7 +83,7 @@ for step in range(STEPS):
     search_history(step)
     if step % EVERY == 1 and "save" in PLANTED:
         torch.save(State(), f"state-{RANK}.pt")
-    if step % EVERY == 3:
+    if step % EVERY == EVERY - 1:  # after the last step too
         post_metrics()
     if step == 9:
         flush_logs()

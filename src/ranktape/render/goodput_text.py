@@ -57,7 +57,7 @@ def goodput_title(goodput: Goodput) -> str:
 def parts_of(line: LedgerLine) -> Iterator[str]:
     """Such as "6.0 s on rank 1 at tokenize (train.py:31)"."""
     for part in line.parts:
-        is_whole = part["seconds"] >= _NEARLY_ALL * line.seconds
+        is_whole = len(line.parts) == 1 and part["seconds"] >= _NEARLY_ALL * line.seconds
         words = (
             "" if is_whole else duration(part["seconds"] * 1e9),
             part["doing"],

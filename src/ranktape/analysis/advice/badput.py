@@ -15,7 +15,8 @@ _MIN_UNMARKED = 0.1  # of the run
 CHANGES = {
     "checkpoint": (
         "checkpoints",
-        "Save less often, or in the background with torch.distributed.checkpoint.async_save.",
+        "Save less often, or to faster storage. torch.distributed.checkpoint.async_save hides a "
+        "save that ends before the next begins.",
         "Let each rank write its share in the background, with "
         "torch.distributed.checkpoint.async_save, or save less often.",
     ),

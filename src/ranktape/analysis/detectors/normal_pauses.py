@@ -6,12 +6,14 @@ import numpy as np
 
 from ranktape.analysis.analysis import Analysis
 from ranktape.analysis.findings import Finding
+from ranktape.analysis.goodput.ledger import Ledger, joined
 from ranktape.analysis.goodput.thresholds import MIN_COST
+from ranktape.analysis.goodput.wording import how_often
 from ranktape.analysis.kinds import FindingKind
-from ranktape.arrays.grouping import BoolArray, FloatArray
+from ranktape.arrays.grouping import BoolArray
 from ranktape.model.breakdown.step_matrix import StepMatrix
-from ranktape.model.breakdown.tracks import PAUSES, Durations, TimeCategory
-from ranktape.util.wording import capitalised, counted, duration, named_ranks
+from ranktape.model.breakdown.tracks import PAUSES, TimeCategory
+from ranktape.util.wording import capitalised, duration, named_ranks
 
 KINDS = (
     FindingKind("warm_up", "Warm-up", explains_stall=True),
@@ -23,7 +25,6 @@ KINDS = (
 
 _SLOW_WARM_UP = 1.5  # times the usual step; a quicker warm-up would not be noticed
 _MIN_PAUSE_SHARE = 0.01  # of the run
-_MIN_PART_IN_PAUSES = 0.1  # of all the pauses' time, for a rank to be named
 # A long step takes this many times the usual one, and is long enough for a person to notice.
 _LONG_STEP_RATIO, _MIN_LONG_STEP_EXTRA_NS = 3, 200e6
 _MAX_LONG_STEPS = 2  # more are a pattern, which the straggler search or the advice explains
@@ -41,14 +42,12 @@ def find(analysis: Analysis) -> Iterator[Finding]:
         )
         yield Finding("warm_up", [], f"{summary}. That is left out.")
 
-    pauses = matrix.pauses
     costly = [delay for delay in analysis.delays if delay.cost_ns >= MIN_COST * analysis.run_ns]
     faults = {delay.activity for delay in costly if not delay.is_routine}
-    for index, kind in enumerate(PAUSES):
-        if kind not in faults:
-            own = analysis.periods.marked_ns[kind] if analysis.periods else pauses[:, :, index]
-            yield from _pause(matrix, kind, own, analysis.run_ns)
-    is_explained = pauses.sum(axis=(0, 2)) > 0
+    for kind in PAUSES:
+        if analysis.ledger and kind not in faults:
+            yield from _pause(matrix, analysis.ledger, kind)
+    is_explained = matrix.pauses.sum(axis=(0, 2)) > 0
     for delay in costly:
         # The ranks that waited may have done so in the next step.
         is_explained |= np.isin(matrix.numbers, np.add.outer(delay.steps, [0, 1]))
@@ -72,22 +71,20 @@ def find(analysis: Analysis) -> Iterator[Finding]:
         yield Finding("idle_rank", idle, summary)
 
 
-def _pause(
-    matrix: StepMatrix, kind: str, times: Durations | FloatArray, run_ns: float
-) -> Iterator[Finding]:
-    longest = times.max(axis=0)
-    share = longest.sum() / run_ns
-    if share < _MIN_PAUSE_SHARE:
+def _pause(matrix: StepMatrix, ledger: Ledger, kind: str) -> Iterator[Finding]:
+    losses = [loss for loss in ledger.losses if loss.kind == kind and loss.doing != "restoring"]
+    entry = joined(losses)
+    if not entry or (share := entry.time_ns / ledger.run_ns) < _MIN_PAUSE_SHARE:
         return
-    is_pausing = times.sum(axis=1) > _MIN_PART_IN_PAUSES * longest.sum()
-    ranks, count = matrix.ranks(is_pausing), int(np.count_nonzero(longest))
-    where = "" if is_pausing.all() or not ranks else f" on {named_ranks(ranks)}"
-    subject = "Evaluation" if kind == "evaluation" else "Saving a checkpoint"
+    on = f" on {named_ranks(entry.ranks)}" if entry.ranks else ""
+    subject, count = "Evaluation" if kind == "evaluation" else "Saving a checkpoint", entry.count
     summary = (
-        f"{subject}{where} takes {duration(longest.sum() / count)}, "
-        f"{'once' if count == 1 else counted(count, 'time')}: {share:.0%} of the run."
+        f"{subject}{on} takes {duration(entry.time_ns / count)}, {how_often(count)}: "
+        f"{share:.0%} of the run."
     )
-    yield Finding(kind, ranks, summary, cost_ms_per_step=float(longest.mean() / 1e6))
+    ranks = entry.ranks or matrix.ranks(np.arange(len(matrix.tracks)))
+    cost_ms = entry.time_ns / 1e6 / len(matrix.numbers)
+    yield Finding(kind, ranks, summary, cost_ms_per_step=cost_ms, where=entry.where)
 
 
 def _long_step(matrix: StepMatrix, usual_ns: float, is_paused: BoolArray) -> Iterator[Finding]:

@@ -26,6 +26,8 @@ _DEVIATIONS = 6  # of the steps' scatter around the fit
 _MIN_GROWTH = 0.15  # of the earlier step
 # A host's speed moves with whatever else runs on it.
 _MIN_GROWTH_ON_A_HOST, _MIN_GROWTH_ON_A_HOST_NS = 0.5, 25e6
+# A neighbour on its cores slows all phases, and its transfers, by up to so much of the earlier step.
+_IN_ONE_PHASE, _BEYOND_LOAD = 0.6, 2
 _STAYS = 0.6  # of the growth, which the last steps must still have
 _MAX_KNOTS, _MAX_STEPS_LISTED = 64, 1000  # places tried for the start of a growth
 
@@ -63,7 +65,11 @@ def find(analysis: Analysis) -> Iterator[Finding]:
     every = np.arange(len(periods.is_ordinary))
     cost_ns = float((np.interp(every, places, trend.fitted_ns) - before_ns).sum())
     if growth_ns > least_ns and stays and cost_ns >= MIN_COST * analysis.run_ns:
-        yield _finding(analysis, periods, places, trend, cost_ns)
+        finding = _finding(analysis, periods, places, trend, cost_ns)
+        is_spread = finding.details["phase_ms"] * 1e6 < _IN_ONE_PHASE * growth_ns
+        is_like_load = is_spread or finding.details["phase"] == "collective"
+        if periods.matrix.on_gpu or not is_like_load or growth_ns > _BEYOND_LOAD * before_ns:
+            yield finding
 
 
 def _running_median(values: FloatArray) -> FloatArray:
@@ -134,6 +140,7 @@ def _finding(
         "step_ms_before": float(trend.fitted_ns[0] / 1e6),
         "step_ms_after": float(trend.fitted_ns[-1] / 1e6),
         "phase": phase,
+        "phase_ms": float(grown[phase][worst] / 1e6),
         "seconds": cost_ns / 1e9,
         "share_of_run": cost_ns / analysis.run_ns,
     }

@@ -37,7 +37,7 @@ class Ledger:
 
     def entry(self, *kinds: str) -> Loss | None:
         """All losses of those kinds as one."""
-        return _joined([loss for loss in self.losses if loss.kind in kinds])
+        return joined([loss for loss in self.losses if loss.kind in kinds])
 
     def avoidable(self) -> list[Loss]:
         """The entries that cost much and need not, the largest first. Lost work is a restart's."""
@@ -48,7 +48,7 @@ class Ledger:
                 if loss.kind == "lost_work":
                     loss = replace(loss, kind="restart", count=0)
                 by_kind.setdefault(loss.kind, []).append(loss)
-        entries = [entry for losses in by_kind.values() if (entry := _joined(losses))]
+        entries = [entry for losses in by_kind.values() if (entry := joined(losses))]
         costly = [entry for entry in entries if entry.time_ns >= thresholds.MIN_COST * self.run_ns]
         return sorted(costly, key=lambda entry: -entry.time_ns)
 
@@ -71,7 +71,7 @@ class Ledger:
             BadputPart(
                 seconds=part.time_ns / 1e9, doing=part.doing, ranks=part.ranks, where=part.where
             )
-            for part in filter(None, map(_joined, alike.values()))
+            for part in filter(None, map(joined, alike.values()))
         ]
         entry = self.entry(kind)
         assert entry
@@ -103,7 +103,7 @@ def _lost_work(attempt: Attempt, periods: Periods, following: Periods) -> list[L
     return [Loss("lost_work", max(productive_ns, 0) * count / taken, doing)] if count else []
 
 
-def _joined(losses: list[Loss]) -> Loss | None:
+def joined(losses: list[Loss]) -> Loss | None:
     """It has the line of the largest that has one, and the ranks of those that make up much."""
     if not losses:
         return None

@@ -7,6 +7,7 @@ import numpy as np
 
 from ranktape.arrays.grouping import IntArray, as_arrays, groups_of, numbered
 from ranktape.arrays.intervals import NOTHING, Intervals, joined, union
+from ranktape.model.steps.phases import by_process
 from ranktape.store.run import Run
 from ranktape.util.queries import load_query
 
@@ -32,6 +33,7 @@ def read_activity(
     busy: dict[Thread, list[Intervals]] = {}
     undecided: dict[Thread, Intervals] = {}
     first_end_ns: dict[Thread, int] = {}
+    called = _with_late_waits(run, condition, called)
     for thread, spans, is_work in _ranges_by_thread(run, condition):
         first_end_ns[thread] = min(int(spans.ends.min()), first_end_ns.get(thread, spans.ends[0]))
         work = joined(spans[is_work], undecided.get(thread, NOTHING))
@@ -49,6 +51,20 @@ def whole_activity(parts: list[Activity], called: IntArray) -> Intervals:
     """Of a thread whose ranges are all in `parts`."""
     early = _busy(joined(*(part.undecided for part in parts)), NOTHING, called)
     return union(early, *(part.busy for part in parts), bridging_ns=SHORTEST_WAIT_NS)
+
+
+def _with_late_waits(
+    run: Run, condition: str, called: Mapping[int, IntArray]
+) -> dict[int, IntArray]:
+    """A functional collective, such as DTensor's, is waited for in the operator that uses it."""
+    waits = run.sql(
+        "select process_id, start_ns from ranges "
+        f"where name = '_c10d_functional::wait_tensor' and ({condition}) order by process_id"
+    )
+    found = dict(called)
+    for owner, own in by_process(as_arrays(waits.to_arrow())).items():
+        found[owner] = np.union1d(found.get(owner, NOTHING.starts), own["start_ns"])
+    return found
 
 
 def _ranges_by_thread(run: Run, condition: str) -> Iterator[tuple[Thread, Intervals, np.ndarray]]:
