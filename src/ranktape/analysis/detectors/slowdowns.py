@@ -26,7 +26,7 @@ _DEVIATIONS = 6  # of the steps' scatter around the fit
 _MIN_GROWTH = 0.15  # of the earlier step
 # A host's speed moves with whatever else runs on it.
 _MIN_GROWTH_ON_A_HOST, _MIN_GROWTH_ON_A_HOST_NS = 0.5, 25e6
-# A neighbour on its cores slows all phases, and its transfers, by up to so much of the earlier step.
+# A neighbour on its cores slows all phases and transfers, by up to so many earlier steps.
 _IN_ONE_PHASE, _BEYOND_LOAD = 0.6, 2
 _STAYS = 0.6  # of the growth, which the last steps must still have
 _MAX_KNOTS, _MAX_STEPS_LISTED = 64, 1000  # places tried for the start of a growth
