@@ -29,6 +29,18 @@ def test_generators_are_compared_over_the_learners_iterations(updates, sends, tm
 
 
 @pytest.mark.slow
+def test_a_generator_that_calls_the_model_itself_has_a_step_for_each_rollout(tmp_path):
+    unreported(*forked(4), PROGRAMS / "generators.py", 1, 1, 400, "own", env=frameworks(tmp_path))
+    found = report()
+
+    assert [(row["steps"], row["step_source"]) for row in found["ranks"][2:]] == [
+        (12, "rollout")
+    ] * 2
+    assert found["findings"][0]["ranks"] == [3]
+    assert found["findings"][0]["cost_ms_per_step"] == pytest.approx(400, rel=0.25)
+
+
+@pytest.mark.slow
 def test_generators_are_no_stragglers_for_taking_longer_than_learners(tmp_path):
     unreported(*forked(4), PROGRAMS / "generators.py", 1, 1, 0, env=frameworks(tmp_path))
 

@@ -1,6 +1,7 @@
 """Two ranks learn from what two others generate, and the last of those is slow to score it.
 
-The arguments say how many updates and how many sends an iteration has, and that rank's delay.
+The arguments say how many updates and how many sends an iteration has, and that rank's delay. With
+a further one, the generators call the model themselves.
 """
 
 import sys
@@ -11,7 +12,7 @@ import torch.distributed as dist
 from transformers import GPT2Config, GPT2LMHeadModel
 
 ITERATIONS = 12
-UPDATES, SENDS, SLOW_MS = map(int, sys.argv[1:])
+UPDATES, SENDS, SLOW_MS = map(int, sys.argv[1:4])
 
 dist.init_process_group("gloo")
 rank, learners = dist.get_rank(), dist.new_group([0, 1])
@@ -23,10 +24,17 @@ def score():
     time.sleep((0.1 + SLOW_MS / 1000 * (rank == 3)) / SENDS)
 
 
+def answer(prompts):
+    if not sys.argv[4:]:
+        return model.generate(prompts, max_new_tokens=4)
+    with torch.no_grad():
+        return torch.cat([prompts, model(prompts).logits.argmax(-1)], 1)
+
+
 def generate():
     prompts = torch.ones(2, 4, dtype=torch.long)
     for _ in range(SENDS):
-        answers = [model.generate(prompts, max_new_tokens=4) for _ in range(2)]
+        answers = [answer(prompts) for _ in range(2)]
         score()
         dist.send(torch.cat(answers), rank - 2)
 

@@ -197,7 +197,16 @@ def _no_culprit(facts: JobFacts, matrix: StepMatrix) -> Verdict:
             "is seen to join them, so if they keep in step in another way, a slow one looks like "
             "the rest.",
         )
-    if waiting := _large_waits(facts, matrix):
+    generates = np.array([track.marked.capabilities.generates for track in matrix.tracks])
+    if (waiting := _large_waits(facts, matrix)) and 0 < generates.sum() < len(generates):
+        learners, generators = (named_ranks(matrix.ranks(own)) for own in (~generates, generates))
+        return Verdict(
+            UNKNOWN.name,
+            f"The learners ({learners}) and the generators ({generators}) take turns, and within "
+            f"each role none stands out. {waiting}. {step}",
+            "To hide those waits, generate the next rollouts while the learners train.",
+        )
+    if waiting:
         return Verdict(
             UNKNOWN.name,
             f"{waiting}, and the data cannot tell for which rank: none is slower than its peers. "

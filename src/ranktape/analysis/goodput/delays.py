@@ -141,4 +141,6 @@ def _at_either_end(periods: Periods) -> Iterator[Delay]:
         # Ranks that share cores or a file system import at different speeds.
         if where and not any(place.is_import and place.where == where for place in places):
             tracks = lateness > thresholds.MOSTLY * cost_ns
+            spent_ns = periods.stacks.time_in(*periods.thread(worst), time_of(worst), where)
+            cost_ns = min(cost_ns, spent_ns)
             yield Delay(activity, tracks, periods.matrix.ranks(tracks), [], cost_ns, where)

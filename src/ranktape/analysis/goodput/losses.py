@@ -208,7 +208,7 @@ class AttemptLosses:
             where = self._where(track, periods.on_host(track), total_ns, "data")
             yield Loss("data", total_ns, "", where)
 
-        if matrix.tracks[0].marked.capabilities.waits_for_work:
+        if matrix.tracks[0].marked.capabilities.generates:
             idle_ns = lower_median(periods.idle_between_ns)
             where = self._where_added(0, idle_ns, "other")
             yield Loss("other", idle_ns.sum(), "between requests", where, is_avoidable=False)

@@ -100,7 +100,7 @@ class Peers:
         )
         self._has_host = np.array([track.host_track is not None for track in tracks])
         self.roles, calls = _roles(matrix, matches)
-        self._generates = np.array([track.marked.source == "request" for track in tracks])
+        self._generates = np.array([track.marked.capabilities.generates for track in tracks])
         self.has_calls = bool(calls.any())
         # A checkpoint or an evaluation has unmarked work around it.
         self._is_paused = matrix.pauses.sum(axis=2) > 0
@@ -215,7 +215,7 @@ def _roles(matrix: StepMatrix, matches: MatchedCollectives) -> tuple[IntArray, I
         keys = (calls.name.astype(np.int64) * 3 + calls.direction + 1) * (1 << 32) + calls.size
         distinct, repeats = np.unique(keys, return_counts=True)
         usual = distinct[repeats > len(track.steps) / 2].tobytes()
-        kinds.append((track.marked.source == "request", usual))
+        kinds.append((track.marked.capabilities.generates, usual))
         counts.append(
             np.diff(np.searchsorted(calls.start_ns, [steps.starts, steps.ends]), axis=0)[0]
         )

@@ -13,7 +13,7 @@ _MORE_STEPS = 1.5  # times as many as the other role has; fewer are a difference
 
 def in_shared_iterations(tracks: list[RankTrack]) -> list[RankTrack]:
     """A role that takes several steps in each of the other's has them joined. Needs one clock."""
-    generators = [track for track in tracks if track.marked.source == "request"]
+    generators = [track for track in tracks if track.marked.capabilities.generates]
     learners = [track for track in tracks if track.marked.source == "optimizer"]
     if not generators or not learners:
         return tracks
@@ -24,7 +24,7 @@ def in_shared_iterations(tracks: list[RankTrack]) -> list[RankTrack]:
         if source == "optimizer" and count > _MORE_STEPS * len(generator.steps):
             places = generator.steps.starts[1:].searchsorted(track.steps.ends)
             return _joined(track, generator.marked.numbers[places])
-        if source == "request" and count > _MORE_STEPS * len(learner.steps):
+        if track.marked.capabilities.generates and count > _MORE_STEPS * len(learner.steps):
             places = learner.steps.ends[:-1].searchsorted(track.steps.starts)
             return _joined(track, learner.marked.numbers[places])
         return track

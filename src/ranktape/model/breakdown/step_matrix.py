@@ -46,7 +46,7 @@ class StepMatrix:
     def pauses(self) -> Durations:
         """Pauses within each step or just before it, shape (tracks, steps, PAUSES)."""
         before = self.between.copy()
-        is_idle = [track.marked.capabilities.waits_for_work for track in self.tracks]
+        is_idle = [track.marked.capabilities.generates for track in self.tracks]
         before[is_idle, :, PAUSES.index("evaluation")] = 0
         return self.times[:, :, TimeCategory.PAUSE :] + before
 

@@ -11,7 +11,7 @@ from ranktape.arrays.grouping import as_arrays
 from ranktape.arrays.intervals import Intervals, Stretch
 from ranktape.model.steps.markers import marked_steps
 from ranktape.model.steps.phases import by_process
-from ranktape.model.steps.requests import steps_from_requests
+from ranktape.model.steps.requests import steps_from_requests, steps_from_rollouts
 from ranktape.model.steps.step_calls import steps_from_calls
 from ranktape.model.steps.steps import NO_STEPS, step_rows
 from ranktape.model.steps.training_loop import steps_from_loop
@@ -35,10 +35,7 @@ def find_process_steps(run: Run, loops: Mapping[int, pa.Table]) -> dict[int, pa.
     # Segments 1 and 2 have steps of their own, which are kept where none can be found again.
     kept = run.sql(f"select {', '.join(STEP_BOUNDS.arrow.names)} from steps order by start_ns")
     found = split_by_process(kept.to_arrow().cast(STEP_BOUNDS.arrow))
-    windows: dict[int, list[Stretch]] = {}
-    query = "select process_id, start_ns, end_ns, whole_after_ns from windows order by start_ns"
-    for owner, *window in run.sql(query):
-        windows.setdefault(owner, []).append(Stretch(*window))
+    windows = _windows(run)
     if earlier := found.keys() - loops.keys():
         query = load_query("model.steps", "loop_ranges", condition=of_processes(earlier))
         loops = {**loops, **split_by_process(run.sql(query).to_arrow())}
@@ -52,6 +49,33 @@ def find_process_steps(run: Run, loops: Mapping[int, pa.Table]) -> dict[int, pa.
         found |= split_by_process(marked_steps(run, replaying, _GRAPH_LAUNCH))
     unmarked = [owner for owner in run.origin.imported if owner not in found]
     return found | split_by_process(marked_steps(run, unmarked))
+
+
+def _windows(run: Run) -> dict[int, list[Stretch]]:
+    windows: dict[int, list[Stretch]] = {}
+    query = "select process_id, start_ns, end_ns, whole_after_ns from windows order by start_ns"
+    for owner, *window in run.sql(query):
+        windows.setdefault(owner, []).append(Stretch(*window))
+    return windows
+
+
+def _rollouts(run: Run, own: Mapping[int, pa.Table]) -> dict[int, pa.Table]:
+    """Beside ranks that train, one that only calls its model generates for them."""
+    sources = {owner: steps["source"][0].as_py() for owner, steps in own.items()}
+    calling = [owner for owner, source in sources.items() if source == "forward"]
+    if not calling or "optimizer" not in sources.values():
+        return {}
+    rows = run.sql(
+        "select process_id, tid, kind, start_ns, end_ns from ranges where end_ns is not null "
+        "and (kind in ('collective', 'backend') or kind = 'module' and depth = 0) "
+        f"and {of_processes(calling)} order by start_ns"
+    )
+    windows = _windows(run)
+    found = {
+        owner: steps_from_rollouts(loop, windows.get(owner, []))
+        for owner, loop in split_by_process(rows.to_arrow()).items()
+    }
+    return {owner: steps for owner, steps in found.items() if steps.num_rows}
 
 
 def _replaying(run: Run, found: Mapping[int, pa.Table]) -> list[int]:
@@ -73,7 +97,8 @@ def find_job_steps(run: Run, own: Mapping[int, pa.Table], step_range: str | None
         named = marked_steps(run, mains, step_range)
         if named.num_rows:
             return named
-    found = [own[owner] for owner in mains if owner in own]
+    of_mains = {owner: own[owner] for owner in mains if owner in own}
+    found = list((of_mains | _rollouts(run, of_mains)).values())
     # Beside ranks that train, one with no steps is a parameter server or an evaluator.
     recorded = set(mains).intersection(run.origin.hooked)
     if own.keys().isdisjoint(recorded):

@@ -16,20 +16,31 @@ def steps_from_requests(rows: pa.Table, windows: list[Stretch]) -> pa.Table:
     requests = _of_kinds(rows, "request")
     if not requests.num_rows or _of_kinds(rows, "optimizer", "backward").num_rows:
         return NO_STEPS
-    spans = _intervals(requests).merged()
-    calls = _intervals(_of_kinds(rows, "collective", "backend"))
-    window_starts = np.array([window.start_ns for window in windows], np.int64)
-    spans = _iterations(spans, calls, window_starts)
-    tids, counts = np.unique(requests["tid"].to_numpy(), return_counts=True)
-    owner, tid = rows["process_id"][0].as_py(), int(tids[counts.argmax()])
-    return step_rows(owner, tid, "generate", "request", np.arange(len(spans)), spans)
+    spans = _iterations(requests, rows, windows) or _intervals(requests).merged()
+    return _rows(requests, "generate", "request", spans)
 
 
-def _iterations(requests: Intervals, calls: Intervals, window_starts: np.ndarray) -> Intervals:
+def steps_from_rollouts(rows: pa.Table, windows: list[Stretch]) -> pa.Table:
+    """For a process that only calls its model, beside learners with which it communicates."""
+    forwards = _of_kinds(rows, "module")
+    spans = _iterations(forwards, rows, windows) if forwards.num_rows else None
+    return _rows(forwards, "step", "rollout", spans) if spans else NO_STEPS
+
+
+def _rows(work: pa.Table, name: str, source: str, spans: Intervals) -> pa.Table:
+    tids, counts = np.unique(work["tid"].to_numpy(), return_counts=True)
+    owner, tid = work["process_id"][0].as_py(), int(tids[counts.argmax()])
+    return step_rows(owner, tid, name, source, np.arange(len(spans)), spans)
+
+
+def _iterations(work: pa.Table, rows: pa.Table, stretches: list[Stretch]) -> Intervals | None:
     """Where requests alternate with collectives, a step lasts until the last of those has ended.
 
     The rank then shares an iteration with others, as a generator does with the learners.
     """
+    requests = _intervals(work).merged()
+    calls = _intervals(_of_kinds(rows, "collective", "backend"))
+    window_starts = np.array([stretch.start_ns for stretch in stretches], np.int64)
     windows = window_starts.searchsorted(requests.starts, "right")
     before = np.searchsorted(requests.starts, calls.starts, "right") - 1
     is_between = (before >= 0) & (calls.starts >= requests.ends[before])
@@ -38,7 +49,7 @@ def _iterations(requests: Intervals, calls: Intervals, window_starts: np.ndarray
     np.maximum.at(ends, before[is_between], calls.ends[is_between])
     is_last = ends > requests.ends
     if is_last.sum() < _MIN_ITERATIONS:
-        return requests
+        return None
     ends[:-1] = np.minimum(ends[:-1], requests.starts[1:])
     is_last |= np.diff(windows, append=-1) != 0
     return Intervals(requests.starts[np.roll(is_last, 1)], ends[is_last])

@@ -12,7 +12,8 @@ class StepSource:
     has_phases: bool = True  # false if a step is one call whose phases and waits are not recorded
     lacks_lead_in: bool = False  # the first step starts with its range, so it has no data loading
     is_on_gpu: bool = False  # a kernel marks each step
-    waits_for_work: bool = False  # so some time precedes every step, and is no evaluation
+    # It learns nothing, so it is not compared with learners. The time before a step is idle.
+    generates: bool = False
     marked_by: str = ""  # what the steps' `name` names, if it is worth showing
     framework: str = ""  # whose call a step is, where it has no phases
     stands_in: str = ""  # what the steps are, where they are found for lack of an optimizer
@@ -29,8 +30,11 @@ STEP_SOURCES = {
             "request",
             ends_with_work=True,
             is_numbered=True,
-            waits_for_work=True,
+            generates=True,
             stands_in="requests",
+        ),
+        StepSource(
+            "rollout", ends_with_work=True, is_numbered=True, generates=True, stands_in="rollouts"
         ),
         StepSource(
             "tensorflow",

@@ -140,7 +140,7 @@ STEP_BOUNDS = Table(
         text(
             "source",
             "What marks the steps: `optimizer`, `backward`, `data`, `forward`, `request`, "
-            "`profiler`, "
+            "`rollout`, `profiler`, "
             "`tensorflow`, `range`, `pattern` (a range that repeats) or `kernel` (one that does)",
         ),
     ),
