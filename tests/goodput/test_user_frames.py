@@ -30,6 +30,7 @@ TORCH = "/venv/lib/python3.11/site-packages/torch"
         ([MAIN, f"_worker_loop ({TORCH}/utils/data/_utils/worker.py:1)"], None),
         (["...", "f (/home/a b/my (old)/net.py:7)"], "f (net.py:7)"),
         ([f"main ({TORCH}/distributed/run.py:1)"], None),
+        (["<module> (/venv/bin/torchrun:5)"], None),
         ([], None),
     ],
 )

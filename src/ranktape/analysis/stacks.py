@@ -15,18 +15,21 @@ from ranktape.store.run import Run
 _MIN_SAMPLES = 2  # one may have strayed in from the code around
 _EXPLAINS = 0.5  # of the time asked about, for a function to be named
 _MIN_PART = 0.1  # of the time asked about, for a place to be listed
-_LONGEST_GAP_NS = 10**9  # between samples; time further from all of them was not sampled
+_SLOWEST_SAMPLING_NS = 1e9
 _MAX_WORKERS = 4  # a loader's workers all do the same
 
 _FRAME = re.compile(r"(?P<function>.*?) \((?P<file>.*):(?P<line>\w+)\)")
-_INSTALLED = re.compile(r"(site|dist)-packages/|/lib(64)?/python[\d.]+/|/torchinductor_")
+_INSTALLED = re.compile(
+    r"(site|dist)-packages/|/lib(64)?/python[\d.]+/|/torchinductor_|/bin/[\w-]+$"
+)
 # These are libraries wherever they lie, as on a PYTHONPATH or in an editable install.
 _FRAMEWORK = re.compile(
     r"(?P<root>.*?)/(torch|torchdata|transformers|accelerate|(pytorch_)?lightning|deepspeed|"
     r"huggingface_hub|tensorflow|keras|jax|numpy)/"
 )
 _LOADER = re.compile(r"/torch/utils/data/|/torchdata/")
-_TRAINING = re.compile(r"/torch/(nn/modules/module|autograd/|optim/|distributed/|serialization)")
+# Not the optimizer, whose closure may be the whole step.
+_TRAINING = re.compile(r"/torch/(nn/modules/module|autograd/|distributed/|serialization)")
 _WORKER = "_worker_loop ("
 _AWAITS_WORKERS = re.compile(r"\S*_try_get_data \(")
 _AWAITS_THREADS = re.compile(r"(Future\.)?result \(.*concurrent/futures|(Thread\.)?join \(.*thread")
@@ -89,7 +92,7 @@ def _function_of(frame: str) -> Function:
 class UserStack:
     frames: list[str]  # the user's, outermost first
     is_import: bool
-    phase: str  # `data`; `training`, for the rest of PyTorch's loop; or `other`
+    phase: str  # `data`; `training`, for the model, collectives and saves; or `other`
     awaits_workers: bool
     awaits_threads: bool
 
@@ -107,10 +110,12 @@ class ThreadSamples:
         spans, times = spans.merged(), self.times_ns
         is_inside = spans.covered_within(Intervals(times, times + 1)) > 0
         # The rate falls as a process ages, so a later sample stands for more time.
-        gaps_ns = np.gradient(times - times[0]) if len(times) > 1 else np.ones(len(times))
-        weights = np.asarray(gaps_ns)[is_inside]
+        gaps_ns = np.full(len(times), _SLOWEST_SAMPLING_NS)
+        if len(times) > 1:
+            gaps_ns[:] = np.gradient(times - times[0])
+        weights = gaps_ns[is_inside]
         if len(times):
-            sampled = spans.clipped(times[0] - _LONGEST_GAP_NS, times[-1] + _LONGEST_GAP_NS)
+            sampled = spans.clipped(times[0] - int(gaps_ns[0]), times[-1] + int(gaps_ns[-1]))
             weights = weights * (sampled.ends - sampled.starts).sum() / max(weights.sum(), 1)
         places, count = self.places[is_inside], len(self.stacks)
         times_ns = np.bincount(places, weights, count).astype(np.float64)

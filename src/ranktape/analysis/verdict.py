@@ -248,7 +248,7 @@ def _a_step(matrix: StepMatrix, unmarked: UnmarkedTime | None) -> str:
     largest = max(parts, key=parts.__getitem__)
     share = parts[largest] / step_ns
     mostly = f", {share:.0%} of it {largest}" if share > _MAIN_PHASE_SHARE else ""
-    if unmarked and unmarked.where and unmarked.share > share:
+    if unmarked and unmarked.share > share:
         mostly = f", {unmarked.share:.0%} of it outside the model{at(unmarked.where)}"
     subject = "A step, guessed from what repeats," if matrix.is_guessed else "A step"
     return f"{subject} takes {duration(step_ns)} on average{mostly}."

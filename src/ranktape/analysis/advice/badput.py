@@ -7,6 +7,7 @@ from ranktape.analysis.findings import Finding
 from ranktape.analysis.goodput.ledger import Ledger
 from ranktape.analysis.goodput.unmarked import UnmarkedTime
 from ranktape.analysis.goodput.wording import at, cost_of, how_often
+from ranktape.analysis.stacks import same_function
 from ranktape.util.wording import duration
 
 _MIN_UNMARKED = 0.1  # of the run
@@ -65,7 +66,9 @@ def advise(
                 details={"count": entry.count},
                 where=entry.where,
             )
-    if unmarked and unmarked.where and unmarked.total_ns >= _MIN_UNMARKED * ledger.run_ns:
+    if not unmarked or any(same_function(unmarked.where, finding.where) for finding in findings):
+        return
+    if unmarked.total_ns >= _MIN_UNMARKED * ledger.run_ns:
         yield Advice(
             "unmarked_time",
             f"{duration(unmarked.step_ns)} of each step is spent outside the loader, the model and "

@@ -103,20 +103,18 @@ def _between_steps(periods: Periods, explained_ns: FloatArray | None) -> Iterato
         totals = own_costs.sum(axis=1)
         tracks, worst = totals >= thresholds.MIN_PART_OF_WORST * totals.max(), int(totals.argmax())
         hit, peer = own_costs[worst] > 0, int(costs.sum(axis=1).argmin())
-        where = periods.stacks.where(
-            *periods.thread(worst),
-            periods.on_host(worst)[hit],
-            totals[worst],
-            Usual(*periods.thread(peer), periods.on_host(peer)[hit]),
-        ) or periods.stacks.where(
-            *periods.thread(worst), periods.on_host(worst)[hit], totals[worst]
-        )
+        name, thread = _ACTIVITIES[activity], periods.thread(worst)
+        spans = periods.spent_in(worst, name, hit)
+        usual = Usual(*periods.thread(peer), periods.spent_in(peer, name, hit))
+        # A peer may wait on the very line on which the late rank works.
+        where = periods.stacks.where(*thread, spans, totals[worst], usual)
+        where = where or periods.stacks.where(*thread, spans, totals[worst])
         longest = own_costs[tracks].max(axis=0)
         steps = periods.matrix.numbers[longest > 0].tolist()
         ranks = periods.matrix.ranks(tracks)
         repeated_ns = periods.repeated_ns(worst, peer, where)
         cost_ns = float(longest.sum()) + repeated_ns
-        yield Delay(_ACTIVITIES[activity], tracks, ranks, steps, cost_ns, where, repeated_ns)
+        yield Delay(name, tracks, ranks, steps, cost_ns, where, repeated_ns)
 
 
 def _at_either_end(periods: Periods) -> Iterator[Delay]:

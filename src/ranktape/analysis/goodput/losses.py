@@ -180,7 +180,8 @@ class AttemptLosses:
             if kind == "rollout" or not longest.any():
                 continue
             ranks = self._odd_ranks(times_ns.sum(axis=1))
-            where = self._where_added(worst, times_ns[worst])
+            spans = periods.spent_in(worst, kind, times_ns[worst] > 0)
+            where = self._where(worst, spans, times_ns[worst].sum())
             for delay in self._delays:
                 if delay.activity == kind and delay.cost_ns > thresholds.MOSTLY * longest.sum():
                     ranks, where = delay.ranks, delay.where or where
@@ -258,7 +259,7 @@ def losses_without_steps(wall: WallTime, failures: Sequence[Finding]) -> list[Lo
 
 def _as_repeat(loss: Loss, steady: list[Loss]) -> Loss:
     """What follows the last step is no shutdown, and no fixed cost, if it followed others too."""
-    for earlier in steady:
+    for earlier in sorted(steady, key=lambda earlier: -earlier.time_ns):
         if loss.kind in ("shutdown", earlier.kind) and same_function(loss.where, earlier.where):
             # An unmarked piece of a checkpoint or an evaluation is counted with its range.
             count = loss.count if earlier.kind in MARKS else 1

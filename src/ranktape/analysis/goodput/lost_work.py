@@ -15,7 +15,7 @@ def lost_steps(periods: Periods, following: Periods) -> int:
     if not len(following.marks(0, "restore")):
         return taken
     tracks = range(len(matrix.tracks))
-    if any(periods.marks(n, "checkpoint").covered_within(periods.tail(n))[0] for n in tracks):
+    if any(periods.has_in_tail(track, "checkpoint") for track in tracks):
         return 0
     # A period begins with the checkpoint of the step before it.
     saved = np.flatnonzero(periods.marked_ns["checkpoint"].any(axis=0))

@@ -188,12 +188,11 @@ class Periods:
         track = int(passes_ns.sum(axis=1).argmax())
         if not (is_hit := passes_ns[track] > 0).any():
             return False
-        steps = self.matrix.tracks[track].marked.spans[self.matrix.places[track]]
-        between = Intervals(self.on_host(track).starts, steps.starts)[is_hit]
+        between = self.between(track)[is_hit]
         return are_rollouts(
             np.flatnonzero(is_hit) + self.matrix.warm_up,
             comes_first=len(self.marks(track, "no_grad")) > 0,
-            comes_last=len(self.marks(track, "evaluation")) > 0 and self.has_finished,
+            comes_last=self.has_in_tail(track, "evaluation") and self.has_finished,
             has_loader=bool(np.median(self.phases["data"][track])),
             functions=self.stacks.usual_functions(*self.thread(track), between),
         )
@@ -202,6 +201,22 @@ class Periods:
     def is_ordinary(self) -> BoolArray:
         """Shape (periods,): no rank did any of MARKS."""
         return np.asarray(~np.stack(list(self.marked_ns.values())).any(axis=(0, 1)))
+
+    def has_in_tail(self, track: int, kind: str) -> bool:
+        return bool(self.marks(track, kind).covered_within(self.tail(track))[0])
+
+    def between(self, track: int) -> Intervals:
+        """For each period, the time before its step, on the host."""
+        steps = self.matrix.tracks[track].marked.spans[self.matrix.places[track]]
+        return Intervals(self.on_host(track).starts, steps.starts)
+
+    def spent_in(self, track: int, activity: str, chosen: BoolArray) -> Intervals:
+        """Within the chosen periods, the time on the host that holds one of MARKS or a phase."""
+        periods = self.on_host(track)[chosen]
+        if activity not in MARKS:
+            return periods
+        marked = periods.without(periods.without(self.marks(track, activity)))
+        return marked if len(marked) else self.between(track)[chosen]
 
     def marks(self, track: int, kind: str) -> Intervals:
         """The ranges of that kind on a track's thread, merged. sql/marks.sql says which."""

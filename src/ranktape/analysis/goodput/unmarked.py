@@ -12,14 +12,16 @@ _MIN_SHARE = 0.3  # of a step; a loss function and the loop itself take less
 
 @dataclass(frozen=True)
 class UnmarkedTime:
-    step_ns: float  # in the median step
+    """That of the one function which has most of it."""
+
+    where: str
+    step_ns: float  # in a usual step
     total_ns: float
-    share: float  # of the median step
-    where: str | None
+    share: float  # of a usual step
 
 
 def find_unmarked_time(periods: Periods) -> UnmarkedTime | None:
-    """None if it is small. On a GPU, only the time for which that is idle counts."""
+    """None if it is small, or in no one function. On a GPU, only its idle time counts."""
     matrix = periods.matrix
     base = TimeCategory.IDLE_HOST_BOUND if matrix.on_gpu else TimeCategory.BUSY
     times_ns = matrix.times[:, :, base + OTHER].astype(np.float64)
@@ -29,6 +31,11 @@ def find_unmarked_time(periods: Periods) -> UnmarkedTime | None:
     track = int(np.argsort(times_ns.sum(axis=1))[(len(times_ns) - 1) // 2])
     is_usual = times_ns[track] <= 2 * np.median(times_ns[track])
     steps = matrix.tracks[track].marked.spans[matrix.places[track]][is_usual]
-    where = periods.stacks.where(*periods.thread(track), steps, step_ns * len(steps), phase="other")
+    thread = periods.thread(track)
+    # A function of a third of the step is worth naming, whatever else is unmarked.
+    least_ns = min(step_ns, 2 * _MIN_SHARE * periods.usual_ns) * len(steps)
+    if not (where := periods.stacks.where(*thread, steps, least_ns, phase="other")):
+        return None
+    step_ns = min(step_ns, periods.stacks.time_in(*thread, steps, where) / len(steps))
     total_ns = step_ns * len(matrix.numbers)
-    return UnmarkedTime(step_ns, total_ns, min(step_ns / periods.usual_ns, 1), where)
+    return UnmarkedTime(where, step_ns, total_ns, min(step_ns / periods.usual_ns, 1))

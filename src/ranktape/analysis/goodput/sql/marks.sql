@@ -1,9 +1,7 @@
--- What a process did that is no training. Between its first and last step, the steps have the rest.
+-- What a process did that is no training. A loader may restore samples, so those are left out.
 select process_id, tid, kind, start_ns, end_ns from ranges
 where attempt = $attempt and end_ns is not null and (
-    kind = 'compile'
-    or kind = 'restore' and start_ns < $began_ns
-    or kind in ('checkpoint', 'evaluation') and (start_ns < $began_ns or end_ns > $ended_ns)
+    kind in ('compile', 'checkpoint', 'evaluation') or kind = 'restore' and start_ns < $began_ns
 )
 union all
 -- A last evaluation that nothing marks.
