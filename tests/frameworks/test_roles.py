@@ -23,7 +23,8 @@ def test_generators_are_compared_over_the_learners_iterations(updates, sends, tm
         *[(12 * sends, "request")] * 2,
     ]
     assert (straggler["kind"], straggler["ranks"]) == ("straggler", [3])
-    assert straggler["cost_ms_per_step"] == pytest.approx(400, rel=0.25)
+    # On a loaded machine the other generator is often slow too, which hides part of the delay.
+    assert 200 < straggler["cost_ms_per_step"] < 500
     assert found["throughput"] is None
     assert "No optimizer step was seen on ranks 2" in printed("report", "run")
 

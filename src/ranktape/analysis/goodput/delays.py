@@ -12,7 +12,7 @@ from ranktape.analysis.findings import Finding
 from ranktape.analysis.goodput import thresholds
 from ranktape.analysis.goodput.periods import MARKS, Periods, lower_median
 from ranktape.analysis.stacks import Usual, same_function
-from ranktape.arrays.grouping import BoolArray, FloatArray, spread
+from ranktape.arrays.grouping import BoolArray, FloatArray, groups_of, spread
 from ranktape.model.breakdown.tracks import WORK
 
 _ACTIVITIES = (*MARKS, *WORK)
@@ -121,6 +121,7 @@ def _at_either_end(periods: Periods) -> Iterator[Delay]:
     """There is no usual time to compare with, so the late ranks are those that wait least."""
     wall, every = periods.wall, range(len(periods.matrix.tracks))
     processes = [periods.breakdown.processes[track.process_id] for track in periods.matrix.tracks]
+    generates = np.array([it.marked.capabilities.generates for it in periods.matrix.tracks], int)
     ends = {}
     if wall.has_start and periods.head_ns > thresholds.MIN_AT_EITHER_END_NS:
         ends["startup"] = periods.head, periods.rendezvous_ns
@@ -129,7 +130,10 @@ def _at_either_end(periods: Periods) -> Iterator[Delay]:
         ends["shutdown"] = periods.tail, (exits.max() - exits).astype(float)
     for activity, (time_of, waited_ns) in ends.items():
         waited_ns = waited_ns + [periods.waits(n).covered_within(time_of(n))[0] for n in every]
-        lateness = -lower_median(-waited_ns) - waited_ns
+        # Learners always wait for the first rollout, so each role is compared within itself.
+        lateness = -waited_ns
+        for role in groups_of(generates):
+            lateness[role] -= lower_median(-waited_ns[role])
         worst, peer = int(lateness.argmax()), int(lateness.argmin())
         if (cost_ns := float(lateness[worst])) < thresholds.MIN_AT_EITHER_END_NS:
             continue
