@@ -11,6 +11,7 @@ from ranktape.analysis.digest import (
     group_by_fate,
     has_events,
     is_damaged,
+    ledger_lines,
     recorded_ranks,
     unmatched_calls,
     waiting_share,
@@ -19,6 +20,7 @@ from ranktape.analysis.kinds import EMPTY, OpensAt, Tone, kind_named
 from ranktape.analysis.report import FindingRow, Report, StepFacts
 from ranktape.model.steps.sources import step_source
 from ranktape.render import compute_text, timing_text
+from ranktape.render.goodput_text import TITLES, goodput_title, parts_of
 from ranktape.render.throughput_text import throughput_sentences
 from ranktape.render.verdict_text import DAMAGE_WARNING
 from ranktape.util.queries import Row
@@ -26,8 +28,16 @@ from ranktape.util.wording import as_runs, capitalised, counted, duration, named
 
 # For the templates.
 __all__ = [
-    *("TITLES", "capitalised", "counted", "duration", "goodput_title", "ledger_lines"),
-    *("named_ranks", "parts_of", "saved_time", "saving"),
+    "TITLES",
+    "capitalised",
+    "counted",
+    "duration",
+    "goodput_title",
+    "ledger_lines",
+    "named_ranks",
+    "parts_of",
+    "saved_time",
+    "saving",
 ]
 
 _BINARY_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
