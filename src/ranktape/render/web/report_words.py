@@ -20,6 +20,7 @@ from ranktape.analysis.kinds import EMPTY, OpensAt, Tone, kind_named
 from ranktape.analysis.report import FindingRow, Report, StepFacts
 from ranktape.model.steps.sources import step_source
 from ranktape.render import compute_text, timing_text
+from ranktape.render.advice_text import saved_time, saving
 from ranktape.render.goodput_text import TITLES, goodput_title, parts_of
 from ranktape.render.throughput_text import throughput_sentences
 from ranktape.render.verdict_text import DAMAGE_WARNING
