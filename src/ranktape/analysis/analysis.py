@@ -10,7 +10,7 @@ from ranktape.analysis.failures import find_failures
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.goodput.delays import Delay, find_delays
 from ranktape.analysis.goodput.ledger import Attempt, Ledger, draw_up
-from ranktape.analysis.goodput.losses import AttemptLosses, losses_without_steps
+from ranktape.analysis.goodput.losses_at_ends import losses_without_steps
 from ranktape.analysis.goodput.periods import Periods, known_time_ns
 from ranktape.analysis.goodput.unmarked import UnmarkedTime, find_unmarked_time
 from ranktape.analysis.goodput.wall_time import WallTime, read_wall_times
@@ -180,8 +180,7 @@ class Analysis:
         if periods is None:
             return Attempt(wall, None, losses_without_steps(wall, self.failures))
         found = self.stragglers
-        losses = AttemptLosses(periods, found.faults, found.lost_ns, self.delays, self.failures)
-        return Attempt(wall, periods, losses.all())
+        return Attempt.of(periods, found.faults, found.lost_ns, self.delays, self.failures)
 
     @cached_property
     def _unmarked(self) -> UnmarkedTime | None:

@@ -2,12 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from ranktape.analysis.frames import (
+    Function,
+    function_of,
+    same_function,
+    user_frames,
+    without_folders,
+)
 from ranktape.arrays.grouping import FloatArray, IntArray, as_arrays
 from ranktape.arrays.intervals import Intervals
 from ranktape.store.run import Run
@@ -18,74 +24,17 @@ _MIN_PART = 0.1  # of the time asked about, for a place to be listed
 _SLOWEST_SAMPLING_NS = 1e9
 _MAX_WORKERS = 4  # a loader's workers all do the same
 
-_FRAME = re.compile(r"(?P<function>.*?) \((?P<file>.*):(?P<line>\w+)\)")
-_INSTALLED = re.compile(
-    r"(site|dist)-packages/|/lib(64)?/python[\d.]+/|/torchinductor_|/bin/[\w-]+$"
-)
-# These are libraries wherever they lie, as on a PYTHONPATH or in an editable install.
-_FRAMEWORK = re.compile(
-    r"(?P<root>.*?)/(torch|torchdata|transformers|accelerate|(pytorch_)?lightning|deepspeed|"
-    r"huggingface_hub|tensorflow|keras|jax|numpy)/"
-)
 _LOADER = re.compile(r"/torch/utils/data/|/torchdata/")
 # Not the optimizer, whose closure may be the whole step.
 _TRAINING = re.compile(r"/torch/(nn/modules/module|autograd/|distributed/|serialization)")
-_WORKER = "_worker_loop ("
 _AWAITS_WORKERS = re.compile(r"\S*_try_get_data \(")
 _AWAITS_THREADS = re.compile(r"(Future\.)?result \(.*concurrent/futures|(Thread\.)?join \(.*thread")
-
-Function = tuple[str, str]  # a name and a file
 
 
 class Place(NamedTuple):
     where: str
     time_ns: float
     is_import: bool
-
-
-def user_frames(frames: Sequence[str]) -> list[str]:
-    """The frames that are in no library, outermost first."""
-    # A loader's worker still has the frames from which it was forked.
-    first = next((place for place, frame in enumerate(frames) if frame.startswith(_WORKER)), 0)
-    files = [_function_of(frame)[1] for frame in frames]
-    script = next((file for file in files if file and not _INSTALLED.search(file)), "")
-    folder = script.rpartition("/")[0]
-    roots = {match["root"] + "/" for file in files if (match := _FRAMEWORK.match(file))}
-    roots = {root for root in roots if not script.startswith(root)}
-
-    def is_users(file: str) -> bool:
-        if not file or _INSTALLED.search(file) or file.startswith("<frozen"):
-            return False
-        if file.startswith("<"):  # generated code, unless the job is `python -c`
-            return file == script
-        is_library = _FRAMEWORK.match(file) or file.startswith(tuple(roots))
-        return not is_library or file.rpartition("/")[0] == folder
-
-    return [frames[place] for place in range(first, len(frames)) if is_users(files[place])]
-
-
-def user_frame(frames: Sequence[str]) -> str | None:
-    """The innermost frame that is in no library, as "tokenize (train.py:31)"."""
-    own = user_frames(frames)
-    return without_folders(own[-1]) if own else None
-
-
-def without_folders(frame: str) -> str:
-    if match := _FRAME.fullmatch(frame):
-        return f"{match['function']} ({match['file'].rpartition('/')[2]}:{match['line']})"
-    return frame
-
-
-def same_function(one: str | None, other: str | None) -> bool:
-    """A script's top level does unrelated things on each line."""
-    if not one or not other or one.startswith("<module>"):
-        return bool(one) and one == other
-    return _function_of(one) == _function_of(other)
-
-
-def _function_of(frame: str) -> Function:
-    match = _FRAME.fullmatch(frame)
-    return (match["function"], match["file"]) if match else (frame, "")
 
 
 @dataclass(frozen=True)
@@ -177,7 +126,7 @@ class Stacks:
                 frame = stack.frames[-1]
                 # A script's top level does unrelated things on each line.
                 is_top = frame.startswith("<module>") and not stack.is_import
-                key = frame if is_top else _function_of(frame), stack.is_import
+                key = frame if is_top else function_of(frame), stack.is_import
                 lines.setdefault(key, Counter())[frame] += times[place]
                 sampled[key] += counts[place]
         found = [
@@ -207,7 +156,7 @@ class Stacks:
         times = samples.within(spans)[1]
         by_function: Counter[Function] = Counter()
         for frame, time_ns in _by_frame(samples, times).items():
-            by_function[_function_of(frame)] += time_ns
+            by_function[function_of(frame)] += time_ns
         return [name for (name, _), own in by_function.items() if own > _EXPLAINS * times.sum()]
 
     def _awaited(
@@ -283,11 +232,11 @@ def _innermost(
     """The costliest line of the deepest function that has `least_ns` of the `extra` time."""
     lines: dict[Function, Counter[str]] = {}
     for frame, time_ns in (+extra).items():
-        lines.setdefault(_function_of(frame), Counter())[frame] = time_ns
+        lines.setdefault(function_of(frame), Counter())[frame] = time_ns
     depths: dict[Function, int] = {}
     sampled: Counter[Function] = Counter()
     for place in np.flatnonzero(counts):
-        for depth, function in enumerate(map(_function_of, samples.stacks[place].frames)):
+        for depth, function in enumerate(map(function_of, samples.stacks[place].frames)):
             depths[function] = max(depth, depths.get(function, 0))
             sampled[function] += counts[place]
     holding = [

@@ -3,8 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ranktape.analysis.findings import Finding
 from ranktape.analysis.goodput import thresholds
-from ranktape.analysis.goodput.losses import Loss
+from ranktape.analysis.goodput.delays import Delay
+from ranktape.analysis.goodput.loss import Loss
+from ranktape.analysis.goodput.losses_at_ends import losses_in_head, losses_in_tail
+from ranktape.analysis.goodput.losses_in_steps import losses_in_steps
 from ranktape.analysis.goodput.lost_work import lost_steps
 from ranktape.analysis.goodput.periods import Periods
 from ranktape.analysis.goodput.wall_time import WallTime
@@ -12,13 +16,32 @@ from ranktape.analysis.report import BadputPart, BadputRow, Goodput
 from ranktape.util.wording import counted
 
 _MAX_PARTS = 4
+_ROUNDING = 1e-6  # of the wall time; steps are kept as float32
 
 
 @dataclass(frozen=True)
 class Attempt:
     wall: WallTime
     periods: Periods | None  # None if its ranks finished no step together
-    losses: list[Loss]
+    losses: list[Loss]  # they add up to its wall time, less its productive time
+
+    @staticmethod
+    def of(
+        periods: Periods,
+        stragglers: Sequence[Finding],
+        straggling_ns: float,
+        delays: Sequence[Delay],
+        failures: Sequence[Finding],
+    ) -> "Attempt":
+        wall, steady = periods.wall, losses_in_steps(periods, stragglers, straggling_ns, delays)
+        losses = [
+            *losses_in_head(periods, delays),
+            *steady,
+            *losses_in_tail(periods, delays, failures, steady),
+            Loss("unknown", wall.length_ns - periods.known_ns, is_avoidable=False),
+        ]
+        least_ns = _ROUNDING * wall.length_ns
+        return Attempt(wall, periods, [loss for loss in losses if loss.time_ns > least_ns])
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Puts the ledger's entries into words."""
 
-from ranktape.analysis.goodput.losses import Loss
+from ranktape.analysis.goodput.loss import Loss
 from ranktape.util.wording import counted, duration, named_ranks
 
 _SUBJECTS = {
