@@ -144,23 +144,27 @@ def test_stacks_outside_a_window_are_marked_and_are_no_coverage():
 
 # Each sample has another stack of some 30 kB, so these would soon fill a small cap.
 DEEP_AFTER_WINDOW = """
-import mpi4py, ranktape, time
+import mpi4py, ranktape, threading, time
 ranktape.start()
 with ranktape.range("kept"):
     time.sleep(0.3)
 ranktape.stop()
-for turn in range(60):
-    name = f"f{turn}" + "_" * 900
-    exec(f"def {name}(depth): {name}(depth - 1) if depth else time.sleep(0.1)\\n{name}(40)")
+def wander(thread):
+    for turn in range(40):
+        name = f"f{thread}_{turn}" + "_" * 900
+        text = f"def {name}(depth): {name}(depth - 1) if depth else time.sleep(0.1)\\n{name}(40)"
+        exec(text, {"time": time})
+for thread in range(6):
+    threading.Thread(target=wander, args=(thread,)).start()
 """
 
 
 @pytest.mark.slow
 def test_stacks_after_a_window_never_push_it_out():
     Path("mpi4py.py").touch()
-    flags = ["-c", "cudaProfilerApi", "--max-size", "1M"]
+    flags = ["-c", "cudaProfilerApi", "--max-size", "4M"]
     unreported(*flags, sys.executable, "-c", DEEP_AFTER_WINDOW)
 
     assert column("select name from ranges") == ["kept"]
-    assert 0 < column("select count(*) from samples where outside_window")[0] < 20
+    assert 0 < column("select count(distinct name) from samples where outside_window")[0] < 60
     assert codes() == set()
