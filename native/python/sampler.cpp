@@ -41,7 +41,8 @@ void* keep_sampling(void* given) {
         if (period_ns <= 0) break;
         // A sample that was slow still leaves the GIL to the job for a while.
         const int64_t soonest_ns = clock_ns(CLOCK_MONOTONIC) + period_ns / 10;
-        const int64_t next_ns = began_ns + period_ns > soonest_ns ? began_ns + period_ns : soonest_ns;
+        const int64_t next_ns =
+            began_ns + period_ns > soonest_ns ? began_ns + period_ns : soonest_ns;
         __atomic_store_n(&due_ns, next_ns, __ATOMIC_SEQ_CST);
     }
     return nullptr;

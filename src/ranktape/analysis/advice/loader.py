@@ -16,11 +16,16 @@ _SLOW_START = 3  # times the other batches' mean
 
 _MOSTLY = 0.5  # of the waiting
 
-# By what the job uses: how it calls the number of workers, and keeping them.
+# By what the job uses: its own names for these settings.
 _WORKERS = {
     "transformers": "TrainingArguments' dataloader_num_workers",
     "megatron": "--num-workers",
     "pytorch": "the DataLoader's num_workers",
+}
+_FIRST_WORKERS = {
+    "transformers": "Set TrainingArguments' dataloader_num_workers",
+    "megatron": "Give Megatron --num-workers",
+    "pytorch": "Give the DataLoader num_workers",
 }
 _PERSISTENT = {
     "transformers": "TrainingArguments' dataloader_persistent_workers=True",
@@ -85,12 +90,12 @@ def _cause_and_change(context: AdviceContext, track: int) -> tuple[list[str], st
     if context.framework != "pytorch":
         return [], context.fitting(_ELSEWHERE)
     process_id, (start_ns, end_ns) = context.process_ids[track], context.host_bounds_ns(track)
-    workers = context.by_use(_WORKERS)
     [(has_no_workers,)] = context.ask("loader_kind", process_id=process_id)
     if has_no_workers:
         return (
             ["The loader has no workers: the training process makes each batch itself."],
-            f"Set {workers} (start with 4), so that batches are prepared while the model runs.",
+            f"{context.by_use(_FIRST_WORKERS)} (start with 4), so that batches are prepared while "
+            "the model runs.",
         )
     [(starts, share)] = context.ask(
         "new_workers", process_id=process_id, start_ns=start_ns, end_ns=end_ns
@@ -100,7 +105,7 @@ def _cause_and_change(context: AdviceContext, track: int) -> tuple[list[str], st
             [f"Its workers start anew {counted(starts, 'time')}, with {share:.0%} of the waiting."],
             f"Set {context.by_use(_PERSISTENT)}, so that the workers outlast an epoch.",
         )
-    return [], f"Raise {workers}, up to the cores that each rank has."
+    return [], f"Raise {context.by_use(_WORKERS)}, up to the cores that each rank has."
 
 
 def _tenths(ns: float) -> str:
