@@ -8,7 +8,7 @@ from ranktape.analysis.goodput.delays import Delay
 from ranktape.analysis.goodput.thresholds import MIN_COST
 from ranktape.analysis.goodput.wording import at, how_often
 from ranktape.analysis.kinds import FindingKind
-from ranktape.analysis.stragglers.causes import IN_PHASE, Cause
+from ranktape.analysis.stragglers.causes import COMPILING, IN_PHASE, Cause
 from ranktape.util.wording import (
     agreeing,
     as_runs,
@@ -30,11 +30,7 @@ _CAUSES = IN_PHASE | {
     "evaluation": Cause(
         "other", "evaluating", "Give each rank an equal share of the evaluation and its metrics."
     ),
-    "compile": Cause(
-        "other",
-        "compiling while the others do not",
-        "Give all ranks the same shapes, or make them dynamic with torch._dynamo.mark_dynamic.",
-    ),
+    "compile": COMPILING,
     "rollout": Cause(
         "forward",
         "in its rollouts",

@@ -43,6 +43,11 @@ IN_PHASE = {
         "Look at what the loop does there, such as logging. Do it less often, or in a thread.",
     ),
 }
+COMPILING = Cause(
+    "other",
+    "compiling while the others do not",
+    "Give all ranks the same shapes, or make them dynamic with torch._dynamo.mark_dynamic.",
+)
 _SLOW_GPU = Cause(
     "kernels",
     "in kernels that run slower than its peers'",

@@ -28,7 +28,7 @@ class StragglerResult:
     noise_ns: float = 0
     replay: ReplayFacts | None = None
     peers: Peers | None = None  # the comparison that the findings rest on
-    lost_ns: float = 0  # through all the faults together, over all timed steps
+    lost_ns: float = 0  # through all the faults together, over all timed steps, but for compiling
     excess_ns: FloatArray | None = None  # (tracks, steps): what the faults account for
 
     @property
@@ -92,9 +92,9 @@ def _search(job: ComparedJob) -> StragglerResult:
         faults += [] if note else [(candidate, cost)]
     if faults:
         gain_ns = max(max(cost.cost_ns, cost.joint_gain_ns) for _, cost in faults)
-        result.lost_ns = gain_ns * len(matrix.numbers)
         sizes = [candidate.excess.total * candidate.hits for candidate, _ in faults]
         result.excess_ns = np.max(sizes, axis=0).astype(np.float64)
+        result.lost_ns = max(gain_ns * len(matrix.numbers) - job.compiling_ns(result.excess_ns), 0)
     if not confirmed:
         result.findings += _lightly_loaded(matrix, search)
     return result

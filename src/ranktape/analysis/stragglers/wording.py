@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ranktape.analysis.findings import Finding
-from ranktape.analysis.goodput.periods import Periods
+from ranktape.analysis.goodput.periods import Periods, lower_median
 from ranktape.analysis.stacks import Stacks
 from ranktape.analysis.stragglers import thresholds
 from ranktape.analysis.stragglers.candidates import Candidate
-from ranktape.analysis.stragglers.causes import cause_of, opaque_cause
+from ranktape.analysis.stragglers.causes import COMPILING, cause_of, opaque_cause
 from ranktape.analysis.stragglers.evidence import Comparison, gather_evidence
 from ranktape.analysis.stragglers.peers import Peers
 from ranktape.model.breakdown.job import JobBreakdown
@@ -54,6 +54,13 @@ class ComparedJob:
     def share_of_run(self, cost: Cost) -> float:
         return min(self.total_ns(cost) / self.run_ns, 1)
 
+    def compiling_ns(self, excess_ns: np.ndarray) -> float:
+        """How much of an excess, shape (tracks, steps), is spent in torch.compile."""
+        if self.periods is None:
+            return 0
+        own_ns = self.periods.marked_ns["compile"]
+        return float(np.minimum(own_ns - lower_median(own_ns), excess_ns).max(axis=0).sum())
+
     def total_ns(self, cost: Cost) -> float:
         return cost.cost_ns * len(self.matrix.numbers) + cost.repeated_ns
 
@@ -82,11 +89,13 @@ class ComparedJob:
 
 def describe(job: ComparedJob, candidate: Candidate, cost: Cost, is_healthy: np.ndarray) -> Finding:
     matrix, hits = job.matrix, candidate.hits
+    sizes = candidate.excess.total * hits
     if matrix.is_opaque:
         cause = opaque_cause(matrix.tracks[0].marked.capabilities.framework)
+    elif job.compiling_ns(sizes) > thresholds.EXPLAINS * sizes.max(axis=0).sum():
+        cause = COMPILING
     else:
         cause = cause_of(candidate.excess, hits, matrix.on_gpu)
-    sizes = candidate.excess.total * hits
     worst = int(sizes.sum(axis=1).argmax())
     steps = np.flatnonzero(hits[worst])
     is_peer = is_healthy if is_healthy.any() else ~hits[:, steps].any(axis=1)
