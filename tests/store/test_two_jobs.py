@@ -40,7 +40,7 @@ def test_world_sizes_part_jobs_and_the_newest_is_read():
         (2, 2, True),
     ]
     assert column("select rank from processes order by 1", "job", job=1) == [2, 3]
-    assert verdict("job")["state"] == "balanced"
+    assert verdict("job")["summary"].startswith("None of the 2 ranks works clearly longer")
 
 
 @pytest.mark.parametrize(("old_rank", "host"), [(0, None), (1, "node")])

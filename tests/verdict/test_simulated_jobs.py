@@ -88,7 +88,8 @@ def test_compiling_evaluating_and_saving_are_no_fault(name):
 
     report = report_on(path)
 
-    assert (report["findings"], report["verdict"]["state"]) == ([], "balanced")
+    assert (report["findings"], report["verdict"]["state"]) == ([], "badput")
+    assert report["verdict"]["summary"].startswith("Checkpointing on rank 0 takes")
     assert noted(report) == {"warm_up": [], "checkpoint": [0], "evaluation": [0]}
 
 

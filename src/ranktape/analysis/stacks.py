@@ -146,6 +146,15 @@ class Stacks:
             if same_function(without_folders(frame), where)
         )
 
+    def calls_pytorch(self, process_id: int, tid: int | None, where: str) -> bool:
+        """Whether the function of `where` is ever seen to load, train or import, as a loop's is."""
+        return any(
+            function_of(without_folders(frame)) == function_of(where)
+            for stack in self._samples(process_id, tid).stacks
+            if stack.phase != "other" or stack.is_import
+            for frame in stack.frames
+        )
+
     def last_sample_ns(self, process_id: int, tid: int | None) -> int | None:
         times = self._samples(process_id, tid).times_ns
         return int(times[-1]) if len(times) else None

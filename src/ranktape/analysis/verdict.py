@@ -85,7 +85,9 @@ def reach_verdict(findings: list[Finding], facts: JobFacts) -> Verdict:
     if faults:
         verdict = Verdict(faults[0].kind, faults[0].summary, faults[0].advice)
     elif obstacle := find_obstacle(facts.recording, facts.breakdown, facts.matrix):
-        verdict = obstacle
+        # A job that stands still outside its window has no steps for that reason.
+        stands = next((finding for finding in findings if finding.kind == "idle"), None)
+        verdict = replace(obstacle, advice="") if stands and not facts.matrix else obstacle
     else:
         assert facts.matrix
         verdict = _with_badput(_no_culprit(facts, facts.matrix), facts)

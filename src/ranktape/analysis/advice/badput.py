@@ -68,7 +68,7 @@ def advise(
             )
     if not unmarked or any(same_function(unmarked.where, finding.where) for finding in findings):
         return
-    if unmarked.total_ns >= _MIN_UNMARKED * ledger.run_ns:
+    if not unmarked.is_in_loop and unmarked.total_ns >= _MIN_UNMARKED * ledger.run_ns:
         yield Advice(
             "unmarked_time",
             f"{duration(unmarked.step_ns)} of each step is spent outside the loader, the model and "

@@ -18,6 +18,7 @@ class UnmarkedTime:
     step_ns: float  # in a usual step
     total_ns: float
     share: float  # of a usual step
+    is_in_loop: bool  # on a line of the loop itself, which may be the model's functional code
 
 
 def find_unmarked_time(periods: Periods) -> UnmarkedTime | None:
@@ -38,4 +39,5 @@ def find_unmarked_time(periods: Periods) -> UnmarkedTime | None:
         return None
     step_ns = min(step_ns, periods.stacks.time_in(*thread, steps, where) / len(steps))
     total_ns = step_ns * len(matrix.numbers)
-    return UnmarkedTime(where, step_ns, total_ns, min(step_ns / periods.usual_ns, 1))
+    share, is_in_loop = step_ns / periods.usual_ns, periods.stacks.calls_pytorch(*thread, where)
+    return UnmarkedTime(where, step_ns, total_ns, min(share, 1), is_in_loop)
