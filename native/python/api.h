@@ -30,6 +30,8 @@ struct MethodDef {
     X(void, Py_IncRef, Object*)                                   \
     X(void, Py_DecRef, Object*)                                   \
     X(void, PyErr_Clear)                                          \
+    X(void*, PyInterpreterState_Head)                             \
+    X(void*, PyThreadState_New, void*)                            \
     X(int, PyGILState_Ensure)                                     \
     X(void, PyGILState_Release, int)                              \
     X(void*, PyEval_SaveThread)                                   \

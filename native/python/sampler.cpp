@@ -11,9 +11,11 @@ namespace ranktape::python::sampler {
 namespace {
 
 constexpr int64_t kLongestStopNs = 1000000000;  // a sample may be waiting for the GIL
+constexpr int64_t kLongestStartNs = 100000000;  // under tracemalloc, `enter` needs the GIL
 constexpr long kStopPollNs = 20000;
 
-Sample sample;
+Hooks hooks;
+uint32_t entries;  // counts the threads that are past `enter`
 int64_t first_ns;
 int64_t due_ns;  // outlasts the thread, or a job that forks often would never be sampled
 pid_t owner;     // the process that has the thread, or 0
@@ -31,13 +33,15 @@ void* keep_sampling(void* given) {
     prctl(PR_SET_NAME, "ranktape-stacks");
     ranktape_hide_os_calls();
     __atomic_store_n(&sampling_tid, pid_t(syscall(SYS_gettid)), __ATOMIC_SEQ_CST);
+    hooks.enter();
+    count_up(entries);
     while (load(turn) == own_turn) {
         if (const int64_t left_ns = load(due_ns) - clock_ns(CLOCK_MONOTONIC); left_ns > 0) {
             timed_out_on(turn, own_turn, left_ns);
             continue;
         }
         const int64_t began_ns = clock_ns(CLOCK_MONOTONIC);
-        const auto period_ns = int64_t(1e9 * sample());
+        const auto period_ns = int64_t(1e9 * hooks.sample());
         if (period_ns <= 0) break;
         // A sample that was slow still leaves the GIL to the job for a while.
         const int64_t soonest_ns = clock_ns(CLOCK_MONOTONIC) + period_ns / 10;
@@ -45,6 +49,7 @@ void* keep_sampling(void* given) {
             began_ns + period_ns > soonest_ns ? began_ns + period_ns : soonest_ns;
         __atomic_store_n(&due_ns, next_ns, __ATOMIC_SEQ_CST);
     }
+    hooks.leave();
     return nullptr;
 }
 
@@ -74,14 +79,20 @@ void resume() {
     }
     const int job_errno = errno;
     __atomic_store_n(&sampling_tid, 0, __ATOMIC_SEQ_CST);
+    const uint32_t entered = load(entries);
     if (!start_thread(keep_sampling, reinterpret_cast<void*>(uintptr_t(load(turn))))) {
         __atomic_store_n(&owner, 0, __ATOMIC_SEQ_CST);  // the job may start no more threads
+    } else {
+        const int64_t deadline_ns = clock_ns(CLOCK_MONOTONIC) + kLongestStartNs;
+        while (load(entries) == entered && clock_ns(CLOCK_MONOTONIC) < deadline_ns) {
+            timed_out_on(entries, entered, kLongestStartNs);
+        }
     }
     errno = job_errno;
 }
 
-void start(Sample given, double first_s) {
-    sample = given;
+void start(const Hooks& given, double first_s) {
+    hooks = given;
     first_ns = int64_t(1e9 * first_s);
     put_off();
     resume();

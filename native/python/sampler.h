@@ -4,10 +4,14 @@
 
 namespace ranktape::python::sampler {
 
-// Takes one sample. Returns the seconds from its start to the next, or 0 for never.
-using Sample = double (*)();
+// These run on the thread. Whoever starts it waits for `enter`.
+struct Hooks {
+    void (*enter)();
+    double (*sample)();  // gives the seconds from its start to the next, or 0 for never
+    void (*leave)();
+};
 
-void start(Sample sample, double first_s);
+void start(const Hooks& hooks, double first_s);
 // For the child of a fork: its first sample is due as late as its parent's was.
 void put_off();
 // Waits until the kernel no longer counts the thread. The caller must not hold the GIL. False if

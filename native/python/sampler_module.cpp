@@ -16,14 +16,35 @@ namespace {
 
 constexpr uint32_t kBeforeAnyWindow = UINT32_MAX;
 
+constexpr int kGilWasHeld = 0;  // PyGILState_LOCKED
+
+void* interpreter;
 Object* take_turn;
 pthread_t main_thread;
 bool is_fork;
+int (*disable_gc)(), (*enable_gc)();  // from 3.10
 
 Object* none() { return api.Py_BuildValue(""); }
 
+// Making a thread state takes a lock of the interpreter's, and a child that is forked meanwhile
+// waits for that lock for ever. So it is made once, while the thread that starts this one holds the
+// GIL, and no other can fork.
+void enter_python() {
+    __atomic_store_n(&tape::sampler_thread, pthread_self(), __ATOMIC_RELAXED);
+    api.PyThreadState_New(interpreter);
+}
+
+// The second release undoes `enter_python`, and deletes the state.
+void leave_python() {
+    const int gil = api.PyGILState_Ensure();
+    api.PyGILState_Release(kGilWasHeld);
+    api.PyGILState_Release(gil);
+    pthread_t self = pthread_self();
+    __atomic_compare_exchange_n(&tape::sampler_thread, &self, 0, false, __ATOMIC_RELAXED,
+                                __ATOMIC_RELAXED);
+}
+
 double call_python() {
-    tape::is_sampler_thread = true;
     const int gil = api.PyGILState_Ensure();
     Object* result = api.PyObject_CallFunction(take_turn, "kLL", main_thread, tape::started_ns(),
                                                clock_ns(CLOCK_MONOTONIC));
@@ -44,6 +65,7 @@ bool stop_without_gil() {
 void after_fork_in_child() {
     main_thread = pthread_self();
     is_fork = true;
+    tape::sampler_thread = 0;
     tape::note_process_start();
     sampler::put_off();
 }
@@ -56,10 +78,13 @@ Object* start(Object*, Object* arguments) {
     if (void* make_gil = dlsym(RTLD_DEFAULT, "PyEval_InitThreads")) {
         reinterpret_cast<void (*)()>(make_gil)();
     }
+    disable_gc = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "PyGC_Disable"));
+    enable_gc = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "PyGC_Enable"));
     main_thread = pthread_self();
     tape::note_process_start();
     pthread_atfork(nullptr, nullptr, after_fork_in_child);
-    sampler::start(call_python, first_s);
+    interpreter = api.PyInterpreterState_Head();
+    sampler::start({enter_python, call_python, leave_python}, first_s);
     return none();
 }
 
@@ -100,6 +125,17 @@ Object* add_stack(Object*, Object* arguments) {
         }
     }
     return none();
+}
+
+// Calls `sys._current_frames`. Python 3.11 may collect garbage within it, under the same lock, and
+// a finalizer that lets go of the GIL then deadlocks with a thread that starts or ends.
+Object* without_collecting(Object*, Object* arguments) {
+    Object* function;
+    if (!api.PyArg_ParseTuple(arguments, "O", &function)) return nullptr;
+    const bool was_enabled = disable_gc && enable_gc && disable_gc();
+    Object* result = api.PyObject_CallObject(function, nullptr);
+    if (was_enabled) enable_gc();
+    return result;
 }
 
 Object* add_diagnostic(Object*, Object* arguments) {
@@ -146,6 +182,7 @@ MethodDef functions[] = {
     {"end", end, MethodDef::kNoArguments, ""},
     {"find_tape", find_tape, MethodDef::kPositional, ""},
     {"add_stack", add_stack, MethodDef::kPositional, ""},
+    {"without_collecting", without_collecting, MethodDef::kPositional, ""},
     {"add_diagnostic", add_diagnostic, MethodDef::kPositional, ""},
     {"fork_without_sampler", fork_without_sampler, MethodDef::kPositional, ""},
 };

@@ -64,7 +64,9 @@ ThreadLog* ThreadLogs::adopt() {
         log->busy_ = true;
         current_ = log;
     }
-    if (!tape::is_sampler_thread) tape::note_more_than_stacks();
+    if (__atomic_load_n(&tape::sampler_thread, __ATOMIC_RELAXED) != pthread_self()) {
+        tape::note_more_than_stacks();
+    }
     log->enter_window(window::latest());
     log->announce_thread();
     __atomic_signal_fence(__ATOMIC_SEQ_CST);

@@ -18,7 +18,7 @@ namespace ranktape::tape {
 
 bool stopped_flag = false;
 uint64_t next_clock_ticks = 0;
-__thread bool is_sampler_thread;
+pthread_t sampler_thread;
 
 namespace {
 

@@ -1,6 +1,8 @@
 // This process's tape: it opens on the first event, hands out chunks and keeps the facts.
 #pragma once
 
+#include <pthread.h>
+
 #include "base/attributes.h"
 #include "base/text.h"
 #include "tape/chunk.h"
@@ -33,7 +35,7 @@ int64_t started_ns();
 int64_t earliest_ns();
 
 // A tool's tape says that it holds only stacks, until the process records anything else.
-extern __thread bool is_sampler_thread;
+extern pthread_t sampler_thread;  // or 0
 void open_for_stacks(bool is_tool);
 void note_more_than_stacks();
 

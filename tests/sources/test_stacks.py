@@ -168,3 +168,25 @@ def test_stacks_after_a_window_never_push_it_out():
     assert column("select name from ranges") == ["kept"]
     assert 0 < column("select count(distinct name) from samples where outside_window")[0] < 60
     assert codes() == set()
+
+
+THREAD_STATES = """
+import ctypes, time
+api = ctypes.pythonapi
+api.PyInterpreterState_Head.restype = api.PyInterpreterState_ThreadHead.restype = ctypes.c_void_p
+api.PyThreadState_GetID.restype = ctypes.c_uint64
+def newest():
+    interpreter = ctypes.c_void_p(api.PyInterpreterState_Head())
+    return api.PyThreadState_GetID(ctypes.c_void_p(api.PyInterpreterState_ThreadHead(interpreter)))
+import threading
+before = newest()
+time.sleep(0.5)
+threading.Thread(target=lambda: print(newest() - before)).start()
+"""
+
+
+def test_a_sample_makes_no_thread_state_since_a_fork_meanwhile_would_hang():
+    done = unreported("--python-sampling", "true", sys.executable, "-c", THREAD_STATES)
+
+    assert done.stdout == "1\n"  # the job's own thread is the next to get one
+    assert len(column("select start_ns from samples where kind = 'python'")) > 2

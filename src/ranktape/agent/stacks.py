@@ -149,7 +149,7 @@ class Sampler:
 
     def _sample(self, main_thread: int, now_ns: int, wants_all: bool) -> None:
         threads = getattr(sys.modules.get("threading"), "_active", {})
-        frames = sys._current_frames()
+        frames = self._native.without_collecting(sys._current_frames)
         del frames[get_ident()]
         if len(frames) <= _MOST_FREQUENT_THREADS or now_ns / 1e9 >= self._due_for_all_s:
             self._due_for_all_s, wants_all = now_ns / 1e9 + _LONGEST_PERIOD_S * (1 - _JITTER), True

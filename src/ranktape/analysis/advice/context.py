@@ -116,7 +116,9 @@ class AdviceContext:
 
     def line_in(self, track: int, condition: str) -> str | None:
         """Likewise, for the ranges that meet a condition."""
-        [(has_stacks,)] = self.run.sql("select exists (from samples where kind = 'python')")
+        [(has_stacks,)] = stored_rows(
+            self.run, "select exists (from samples where kind = 'python')"
+        )
         return self.line_of(track, self.spans(track, condition)) if has_stacks else None
 
     def tid(self, track: int) -> int | None:
