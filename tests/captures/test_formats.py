@@ -111,6 +111,7 @@ def test_a_reader_that_fails_on_a_file_gives_an_error_with_its_name():
         ranktape.open("bad.toy")
 
 
+@pytest.mark.slow_except("^7$")
 @pytest.mark.parametrize("start_ns", [TRACE_NS + 50_000, TRACE_NS + 60 * 10**9, 7])
 def test_a_snapshot_adds_rows_to_its_rank(start_ns):
     for rank in range(2):
@@ -161,6 +162,7 @@ def test_a_file_adds_to_a_recorded_run(emit):
     assert column("select name from ranges") == ["m"]
 
 
+@pytest.mark.slow_except("names0")
 @pytest.mark.parametrize("names", [("rank0", "rank0"), ("first", "second")])
 def test_kernels_that_two_formats_hold_count_once(names):
     write_trace(f"job/{names[0]}.json", [*trace_events(), event("cpu_op", "step", 4e9, 5)])

@@ -35,6 +35,7 @@ def assert_nsys_agrees(source, names, least):
     assert_same_tables(our_tables(names, source), answers)
 
 
+@pytest.mark.slow
 def test_a_training_run():
     unreported(*forked(2), PROGRAMS / "overlap.py")
 

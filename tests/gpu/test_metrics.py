@@ -148,6 +148,7 @@ def test_activity_from_dcgm_where_there_is_no_gpm():
     assert codes() == set()
 
 
+@pytest.mark.slow
 def test_dcgm_that_has_lost_one_gpu_reads_the_other():
     record(
         sampled("SMs Active", uuid=UUIDS[1]),
@@ -182,7 +183,7 @@ def test_utilisation_never_stands_in_for_activity(faults, code):
     assert codes() == {code}
 
 
-@pytest.mark.slow_except("no_nvlink")
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("faults", "absent", "code"),
     [
@@ -199,6 +200,7 @@ def test_what_is_unsupported_is_absent(faults, absent, code):
     assert codes() == {code} - {None}
 
 
+@pytest.mark.slow
 def test_mig():
     instance = UUIDS[0].replace("a", "e")
     record(sampled("SMs Active", uuid=instance), devices="0", FAKE_NVML="mig=1")
@@ -259,6 +261,7 @@ def test_a_rate_that_cannot_be_given(rate, faults, said):
     assert any(it.endswith(said) for it in column("select message from diagnostics"))
 
 
+@pytest.mark.slow
 def test_the_sampler_outlives_the_supervisor_and_ends_with_the_job():
     with running() as supervisor:
         wait_until(lambda: holds(sampled("Power")))

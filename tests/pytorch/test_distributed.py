@@ -19,6 +19,7 @@ from support.runs import codes, column, rows, tapes, value
 COLLECTIVES = [sys.executable, PROGRAMS / "collectives.py"]
 
 
+@pytest.mark.slow
 def test_the_example_on_four_ranks_with_loader_workers():
     job = [ROOT / "examples" / "slow_rank.py", "--steps", 10, "--workers", 1, "--slow-ms", 200]
     profiled = profile(*torchrun(4), *job)

@@ -107,6 +107,7 @@ def test_a_run_opens_while_it_is_being_written(emit):
     assert codes() == set()
 
 
+@pytest.mark.slow
 def test_readers_of_a_busy_run_see_no_damage():
     with profiling(program("counter"), "finished") as supervisor:
         supervisor.stdout.readline()

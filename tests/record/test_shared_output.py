@@ -46,7 +46,7 @@ def test_eight_wrappers_with_no_ranks_at_once(emit):
     assert value("select count(*) from ranges") == 8000
 
 
-@pytest.mark.slow_except("key0")
+@pytest.mark.slow
 @pytest.mark.parametrize("key", [{}, {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0"}])
 def test_a_rank_that_ends_before_another_starts_is_kept(emit, key):
     for name in ("first", "second"):

@@ -140,6 +140,7 @@ def test_no_scheduler(monkeypatch):
         list(Workers(Resources(scheduler=free_address())).map(abs, [1], 1, 0))
 
 
+@pytest.mark.slow_except("tpc")
 @pytest.mark.parametrize("scheme", ["tls://", "http://", "tpc://", "tcp:/"])
 def test_a_mistyped_scheduler_is_one_line(dask, scheme):
     shutil.copytree(TAPES, "run.ranktape")

@@ -30,7 +30,7 @@ def small_lots(monkeypatch):
     monkeypatch.setattr(time_slices, "LOAD_PER_BATCH", 1000)
 
 
-@pytest.mark.slow_except("processes")
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [2, 3], ids=["threads", "processes"])
 def test_a_pool_gives_the_same_report(small_lots, workers):
     _, path = simulated(ranks=8, ranks_per_host=4, fault=Fault("data", (5,)))

@@ -68,7 +68,7 @@ def test_a_folder_or_a_bucket_gets_the_run_under_its_own_name(emit, server):
     assert value("select count(*) from ranges", "back/run.ranktape") == 5
 
 
-@pytest.mark.slow_except("bucket")
+@pytest.mark.slow
 def test_a_live_run_is_copied_as_it_grows_and_ends_whole(place):
     target = open_target(f"{place}.ranktape")
     with started(program("counter"), "count", env=recording()) as job:

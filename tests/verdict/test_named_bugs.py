@@ -93,6 +93,7 @@ def test_the_watch_speaks_for_one_process_that_blocks_between_steps():
     assert "at post_to_tracker (train.py:5)" in Path("said").read_text()
 
 
+@pytest.mark.slow
 def test_a_job_that_is_stuck_before_its_window_says_where():
     with blocking(0, "--steps", "3:5") as job:
         assert job.stdout.readline() == "there\n"

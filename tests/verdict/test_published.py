@@ -81,7 +81,7 @@ def last_to_enter(folder):
     return [rank for (rank,) in rows(query, folder)]
 
 
-@pytest.mark.slow_except("3-5000")
+@pytest.mark.slow
 @pytest.mark.parametrize(("rank", "shift_us"), [(3, 5000), (7, -5000), (0, 3_600_000_000)])
 def test_a_moved_clock_changes_nothing(rank, shift_us):
     original = corpus("kineto_dlrm_8rank")

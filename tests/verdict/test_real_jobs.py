@@ -81,6 +81,7 @@ def test_diff_finds_a_regression_and_its_place():
     assert "faster" in ranktape("diff", "b", "a", "--fail-above", "5").stdout
 
 
+@pytest.mark.slow
 def test_a_send_under_way_is_no_wait():
     unreported(*forked(2), PROGRAMS / "sends_under_way.py")
 

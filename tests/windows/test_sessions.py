@@ -27,6 +27,7 @@ def tell(job):
     job.stdout.readline()
 
 
+@pytest.mark.slow
 def test_the_kubernetes_one_liner_and_a_second_window():
     script = f"""
         ranktape() {{ {shlex.join(RANKTAPE)} "$@"; }}
