@@ -105,7 +105,7 @@ def cross_built():
     return folder / "native"
 
 
-@pytest.mark.slow_except("x86")
+@pytest.mark.slow_except("installed")
 @pytest.mark.parametrize("build", ["installed", "aarch64"])
 def test_no_library_needs_more_than_glibc_2_17(build):
     folder = find_recorder().parent if build == "installed" else cross_built()
