@@ -114,7 +114,7 @@ def test_a_job_that_its_loader_starves():
     assert (found["verdict"]["state"], found["findings"]) == ("single", [])
     assert [it["kind"] for it in found["advice"]] == ["data_loader"]
     assert found["diagnostics"] == []
-    assert re.search(r"A step takes 15\d ms, 9\d% of it waiting for the data loader", printed)
+    assert re.search(r"A step takes 15\d ms on average, 9\d% of it waiting for the data", printed)
     assert re.search(r"waits for its data loader for 11\.\d s of 11\.\d s, and starves", printed)
 
 

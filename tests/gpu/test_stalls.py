@@ -109,12 +109,13 @@ def test_a_wait_behind_a_checkpoint_loses_nothing_under_the_defaults():
 def test_a_wait_that_outlasts_a_given_timeout_stays_in_its_step():
     job = [*forked(2), *torch_job("long_wait", "sleep", 3)]
     profile("--cuda-stall-timeout=1.5", *job, env=machine().env)
-    [finding] = [it for it in report()["notes"] if it["kind"] != "warm_up"]
+    [finding] = report()["findings"]
 
     assert rows(TIMED) == [(0, 264, 264), (1, 264, 244)]
     assert value(LONGEST_WAIT) == pytest.approx(3, abs=0.3)
     assert value("select arg_max((rank, step), wait_ns) from step_times") == (1, 6)
-    assert (finding["kind"], finding["ranks"]) == ("long_step", [0])
+    assert (finding["kind"], finding["ranks"]) == ("straggler", [0])
+    assert finding["details"]["steps"] == [6]
 
 
 @pytest.mark.slow

@@ -157,7 +157,7 @@ def test_a_large_object_goes_up_and_back_through_server_errors(server, url):
 def test_a_run_of_100_mb_goes_up_and_back_through_server_errors(emit, server, url):
     run(emit, "ranges", 12_000_000, env=recording())
     assert value("select count(*) from ranges") == 12_000_000
-    run(emit, "ranges", 5_500_000, env=recording())
+    run(emit, "ranges", 6_300_000, env=recording())
     sizes = round_trip_through_faults(server, url)
 
     assert sum(sizes) > 100e6

@@ -13,6 +13,9 @@ from ranktape.store.segment_schemas import PROCESS_SCHEMA
 from ranktape.store.segments import FORMAT_VERSION, Source
 from ranktape.store.staging import StagingDir
 
+# A copy in JSON lets a run open without Arrow, but takes 25 times the room.
+_MAX_PROCESSES_IN_MANIFEST = 256
+
 
 class TableWriter:
     def __init__(self, draft: StagingDir) -> None:
@@ -58,10 +61,10 @@ class SegmentWriter(TableWriter):
         rows = [asdict(process) for process in processes]
         self._draft.write(PROCESSES_FILE, pa.Table.from_pylist(rows, PROCESS_SCHEMA))
         stored_sources = {name: asdict(source) for name, source in sources.items()}
-        return self._draft.publish(
-            f"{number:06}",
-            {"version": FORMAT_VERSION, "sources": stored_sources, "processes": rows},
-        )
+        manifest: dict[str, object] = {"version": FORMAT_VERSION, "sources": stored_sources}
+        if len(rows) <= _MAX_PROCESSES_IN_MANIFEST:
+            manifest["processes"] = rows
+        return self._draft.publish(f"{number:06}", manifest)
 
     def close(self) -> None:
         self._draft.close()

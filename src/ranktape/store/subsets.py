@@ -103,5 +103,7 @@ class Subsets:
                 missing[owner] = file_name
         for batch in compute([*missing]) if missing else ():
             for owner, summary in batch.items():
-                self.summaries(owner).save(missing[owner], summary)
+                # A job may have thousands of small helpers, each quicker to read than its summary.
+                if self.processes[owner]["role"] != "helper":
+                    self.summaries(owner).save(missing[owner], summary)
                 yield owner, summary
