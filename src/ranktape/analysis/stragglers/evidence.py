@@ -7,7 +7,7 @@ from typing import Any
 from ranktape.analysis.stacks import Stacks, Usual
 from ranktape.analysis.stored import stored_rows
 from ranktape.analysis.stragglers import thresholds
-from ranktape.analysis.stragglers.causes import Cause
+from ranktape.analysis.stragglers.causes import IN_PHASE, Cause
 from ranktape.arrays.grouping import IntArray
 from ranktape.model.breakdown.step_matrix import StepMatrix
 from ranktape.model.breakdown.time_by_name import Name, NameTime, noun, shown, time_by_name
@@ -52,7 +52,7 @@ def gather_evidence(
         _add_places(evidence, run, matrix, comparison, cause)
         _add_throttling(evidence, run, matrix, comparison)
     if not cause.in_kernels:
-        evidence.where = _where(stacks, matrix, comparison)
+        evidence.where = _where(stacks, matrix, comparison, cause)
     return evidence
 
 
@@ -142,7 +142,7 @@ def _add_throttling(
             evidence.throttled, evidence.throttling = "gpu", "Its GPU runs at a lower clock."
 
 
-def _where(stacks: Stacks, matrix: StepMatrix, comparison: Comparison) -> str | None:
+def _where(stacks: Stacks, matrix: StepMatrix, comparison: Comparison, cause: Cause) -> str | None:
     def time_of(index: int) -> Usual:
         track = matrix.tracks[index]
         spans = track.marked.since_last[matrix.places[index, comparison.steps]]
@@ -151,7 +151,9 @@ def _where(stacks: Stacks, matrix: StepMatrix, comparison: Comparison) -> str | 
     process_id, tid, spans, _ = time_of(comparison.culprit)
     excess_ns = comparison.excess_ns * len(comparison.steps)
     usual = time_of(comparison.peers[0]) if comparison.peers else None
+    # With few samples, chance may favour a function of another phase.
+    phase = "other" if cause == IN_PHASE["other"] else None
     # A peer may wait on the very line on which the culprit works, as in backward.
-    return stacks.where(process_id, tid, spans, excess_ns, usual) or stacks.where(
+    return stacks.where(process_id, tid, spans, excess_ns, usual, phase) or stacks.where(
         process_id, tid, spans
     )
