@@ -27,6 +27,7 @@ CHANGES = {
         "Share the evaluation between all ranks, or run it in a job of its own.",
     ),
     "other": ("pauses", "Do that less often, or in another thread.", ""),
+    "straggler": ("pauses", "See whether that happens again in a longer run.", ""),
     "restart": (
         "restarts",
         "`--attempt` shows why an earlier attempt ended. Saving more often loses less work.",
@@ -46,6 +47,7 @@ def advise(
 ) -> Iterator[Advice]:
     """Shares are of the run, since these are not paid in each step."""
     found = {finding.details.get("activity") for finding in findings}
+    found |= {finding.kind for finding in findings}
     for entry in ledger.avoidable():
         if entry.kind in CHANGES and entry.kind not in found:
             kind, for_all, for_few = CHANGES[entry.kind]

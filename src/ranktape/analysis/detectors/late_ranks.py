@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from ranktape.analysis.analysis import Analysis
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.goodput.delays import Delay
-from ranktape.analysis.goodput.thresholds import MIN_COST
 from ranktape.analysis.goodput.wording import at, how_often
 from ranktape.analysis.kinds import FindingKind
 from ranktape.analysis.stragglers.causes import COMPILING, IN_PHASE, Cause
@@ -47,7 +46,7 @@ _CAUSES = IN_PHASE | {
 
 def find(analysis: Analysis) -> Iterator[Finding]:
     for delay in analysis.delays:
-        if delay.ranks and not delay.is_routine and delay.cost_ns >= MIN_COST * analysis.run_ns:
+        if delay.is_fault(analysis.run_ns):
             yield _finding(analysis, delay)
 
 

@@ -43,7 +43,7 @@ def find(analysis: Analysis) -> Iterator[Finding]:
         yield Finding("warm_up", [], f"{summary}. That is left out.")
 
     costly = [delay for delay in analysis.delays if delay.cost_ns >= MIN_COST * analysis.run_ns]
-    faults = {delay.activity for delay in costly if not delay.is_routine}
+    faults = {delay.activity for delay in costly if delay.is_fault(analysis.run_ns)}
     for kind in PAUSES:
         if analysis.ledger and kind not in faults:
             yield from _pause(matrix, analysis.ledger, kind)

@@ -34,10 +34,12 @@ class Delay:
     def count(self) -> int:
         return max(len(self.steps) + (self.repeated_ns > 0), 1)
 
-    @property
-    def is_routine(self) -> bool:
-        """Rank 0 usually prepares, saves and evaluates for all, which costs but is no fault."""
-        return self.activity in _ROUTINE and self.ranks == [0]
+    def is_fault(self, run_ns: float) -> bool:
+        """Rank 0 usually prepares, saves and evaluates for all, and one pause may be chance."""
+        if not self.ranks or (self.activity in _ROUTINE and self.ranks == [0]):
+            return False
+        least = thresholds.MIN_COST if self.count > 1 else thresholds.MIN_COST_OF_ONE
+        return self.cost_ns >= least * run_ns
 
 
 def find_delays(

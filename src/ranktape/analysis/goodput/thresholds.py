@@ -2,6 +2,7 @@
 
 # As shares of the run.
 MIN_COST = 0.05  # a cheaper pause is normal
+MIN_COST_OF_ONE = 0.1  # for a pause that came only once to be a finding, and not advice
 MIN_BADPUT = 0.1  # a loss that all ranks share, from which the verdict is no all-clear
 MIN_NAMED = 0.01  # for an entry's line to be looked up
 

@@ -7,7 +7,7 @@ _SUBJECTS = {
     "startup": "Start-up",
     "compile": "Compiling",
     "data": "Waiting for data",
-    "straggler": "Waiting for a late rank",
+    "straggler": "A late step",
     "checkpoint": "Checkpointing",
     "evaluation": "Evaluation",
     "hang": "A hang",
