@@ -15,7 +15,7 @@ venv: $(INSTALLED)
 
 quick: $(INSTALLED)
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest --numprocesses $(shell nproc) --dist worksteal -m 'quick and not slow'
+	$(BIN)/pytest --numprocesses $(shell env -u OMP_NUM_THREADS nproc) --dist worksteal -m 'quick and not slow'
 
 # Compiled first, since where Python may write no bytecode each command of a test would do that.
 test: $(INSTALLED)

@@ -47,7 +47,7 @@ def advise(
 ) -> Iterator[Advice]:
     """Shares are of the run, since these are not paid in each step."""
     found = {finding.details.get("activity") for finding in findings}
-    found |= {finding.kind for finding in findings}
+    found |= {finding.kind for finding in findings if finding.is_fault}
     for entry in ledger.avoidable():
         if entry.kind in CHANGES and entry.kind not in found:
             kind, for_all, for_few = CHANGES[entry.kind]
