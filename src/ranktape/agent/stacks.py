@@ -24,7 +24,7 @@ _JITTER = 0.5  # of a period, so that samples do not fall on the same place in e
 _MOST_FREQUENT_THREADS = 8  # with more, all but the main one are sampled once a second
 
 # The age at which a process gets a tape for its stacks alone.
-_TAPE_AFTER_S, _TOOLS_TAPE_AFTER_S = 1, 5
+_TAPE_AFTER_S, _TOOLS_TAPE_AFTER_S = 0.2, 5
 _NO_TAPE, _OUTSIDE_WINDOW, _IN_WINDOW = range(3)
 
 _MAX_HELD = _MAX_REMEMBERED = 4096
