@@ -49,6 +49,10 @@ class Intervals:
         """The intervals that reach into that time. They must be merged."""
         return self[self.ends.searchsorted(start_ns) : self.starts.searchsorted(end_ns, "right")]
 
+    def within(self, other: "Intervals") -> "Intervals":
+        """The time that is in both, merged."""
+        return self.without(self.without(other))
+
     def without(self, other: "Intervals") -> "Intervals":
         bounds = np.unique(np.concatenate((self.starts, self.ends, other.starts, other.ends)))
         pieces = Intervals(bounds[:-1], bounds[1:])

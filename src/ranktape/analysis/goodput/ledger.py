@@ -58,10 +58,6 @@ class Ledger:
         """What "of the run" means: the wall time, less what the recording does not show."""
         return self.wall_ns - sum(loss.time_ns for loss in self.losses if loss.kind == "unknown")
 
-    def entry(self, *kinds: str) -> Loss | None:
-        """All losses of those kinds as one."""
-        return joined([loss for loss in self.losses if loss.kind in kinds])
-
     def avoidable(self) -> list[Loss]:
         """The entries that cost much and need not, the largest first. Lost work is a restart's."""
         is_trial = self.run_ns < thresholds.SHORT_TRIAL_NS
@@ -96,7 +92,7 @@ class Ledger:
             )
             for part in filter(None, map(joined, alike.values()))
         ]
-        entry = self.entry(kind)
+        entry = joined([loss for loss in self.losses if loss.kind == kind])
         assert entry
         return {
             "kind": kind,

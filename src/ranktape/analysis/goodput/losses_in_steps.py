@@ -11,7 +11,7 @@ from ranktape.analysis.goodput.loss import Loss, is_large, odd_ranks, where_of, 
 from ranktape.analysis.goodput.periods import MARKS, Periods, lower_median
 from ranktape.analysis.stacks import Usual
 from ranktape.arrays.grouping import FloatArray
-from ranktape.model.breakdown.tracks import WORK, TimeCategory
+from ranktape.model.breakdown.tracks import WORK
 
 _DOING = {"checkpoint": "saving", "compile": "compiling again"}
 _MIN_ROLLOUT = 1.5  # times a step's usual forward time
@@ -61,11 +61,8 @@ def _late(
 def _shared(periods: Periods) -> Iterator[Loss]:
     """What most ranks lose alike. One rank's excess over that is a straggler's."""
     matrix = periods.matrix
-    # On a GPU, a wait for the loader costs only while the GPU has no work.
-    base = TimeCategory.IDLE_HOST_BOUND if matrix.on_gpu else TimeCategory.BUSY
-    data_ns = matrix.times[:, :, base + WORK.index("data")].astype(np.float64)
+    data_ns, track = periods.pace_setting_ns("data")
     if total_ns := float(lower_median(data_ns).sum()):
-        track = int(np.argsort(data_ns.sum(axis=1))[(len(data_ns) - 1) // 2])
         where = where_of(periods, track, periods.on_host(track), total_ns, "data")
         yield Loss("data", total_ns, "", where)
 

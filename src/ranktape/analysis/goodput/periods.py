@@ -114,6 +114,12 @@ class Periods:
         columns["other"] += self.idle_between_ns
         return {name: columns[name].astype(np.float64) for name in WORK}
 
+    def pace_setting_ns(self, phase: str) -> tuple[FloatArray, int]:
+        """The steps' time in a phase, and the median track. On a GPU, only while that is idle."""
+        base = TimeCategory.IDLE_HOST_BOUND if self.matrix.on_gpu else TimeCategory.BUSY
+        times_ns = self.matrix.times[:, :, base + WORK.index(phase)].astype(np.float64)
+        return times_ns, int(np.argsort(times_ns.sum(axis=1))[(len(times_ns) - 1) // 2])
+
     @cached_property
     def idle_between_ns(self) -> FloatArray:
         """Work between two steps that is no evaluation, such as a wait for the next request."""
@@ -215,7 +221,7 @@ class Periods:
         periods = self.on_host(track)[chosen]
         if activity not in MARKS:
             return periods
-        marked = periods.without(periods.without(self.marks(track, activity)))
+        marked = periods.within(self.marks(track, activity))
         return marked if len(marked) else self.between(track)[chosen]
 
     def marks(self, track: int, kind: str) -> Intervals:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from ranktape.analysis.goodput.periods import Periods, lower_median
-from ranktape.model.breakdown.tracks import OTHER, TimeCategory
 
 _MIN_SHARE = 0.3  # of a step; a loss function and the loop itself take less
 
@@ -24,12 +23,10 @@ class UnmarkedTime:
 def find_unmarked_time(periods: Periods) -> UnmarkedTime | None:
     """None if it is small, or in no one function. On a GPU, only its idle time counts."""
     matrix = periods.matrix
-    base = TimeCategory.IDLE_HOST_BOUND if matrix.on_gpu else TimeCategory.BUSY
-    times_ns = matrix.times[:, :, base + OTHER].astype(np.float64)
+    times_ns, track = periods.pace_setting_ns("other")
     step_ns = float(np.median(lower_median(times_ns)))
     if matrix.is_opaque or step_ns < _MIN_SHARE * periods.usual_ns:
         return None
-    track = int(np.argsort(times_ns.sum(axis=1))[(len(times_ns) - 1) // 2])
     is_usual = times_ns[track] <= 2 * np.median(times_ns[track])
     steps = matrix.tracks[track].marked.spans[matrix.places[track]][is_usual]
     thread = periods.thread(track)

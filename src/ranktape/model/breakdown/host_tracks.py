@@ -80,7 +80,7 @@ def host_track(
     waiting = dict(standing)[TimeCategory.WAITING]
     paused = union(*(phases[pause] for pause in tracks.PAUSES))
     layers = [
-        (TimeCategory.WAITING, paused.without(paused.without(waiting))),
+        (TimeCategory.WAITING, paused.within(waiting)),
         *marked[:_OVERRIDING],
         *standing,
         (TimeCategory.IN_CALL, calling),

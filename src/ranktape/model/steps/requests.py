@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 
 from ranktape.arrays.intervals import Intervals, Stretch
 from ranktape.model.steps.steps import NO_STEPS, step_rows
+from ranktape.model.steps.training_loop import intervals_of, of_kinds
 
 _MIN_ITERATIONS = 3  # fewer collectives between requests are a start or an end, and no loop
 
@@ -13,16 +14,16 @@ _MIN_ITERATIONS = 3  # fewer collectives between requests are a start or an end,
 def steps_from_requests(rows: pa.Table, windows: list[Stretch]) -> pa.Table:
     """`rows` are one process's loop ranges. Requests that overlap, on threads, are one step."""
     rows = rows.filter(pc.is_valid(rows["end_ns"]))
-    requests = _of_kinds(rows, "request")
-    if not requests.num_rows or _of_kinds(rows, "optimizer", "backward").num_rows:
+    requests = of_kinds(rows, "request")
+    if not requests.num_rows or of_kinds(rows, "optimizer", "backward").num_rows:
         return NO_STEPS
-    spans = _iterations(requests, rows, windows) or _intervals(requests).merged()
+    spans = _iterations(requests, rows, windows) or intervals_of(requests).merged()
     return _rows(requests, "generate", "request", spans)
 
 
 def steps_from_rollouts(rows: pa.Table, windows: list[Stretch]) -> pa.Table:
     """For a process that only calls its model, beside learners with which it communicates."""
-    forwards = _of_kinds(rows, "module")
+    forwards = of_kinds(rows, "module")
     spans = _iterations(forwards, rows, windows) if forwards.num_rows else None
     return _rows(forwards, "step", "rollout", spans) if spans else NO_STEPS
 
@@ -38,8 +39,8 @@ def _iterations(work: pa.Table, rows: pa.Table, stretches: list[Stretch]) -> Int
 
     The rank then shares an iteration with others, as a generator does with the learners.
     """
-    requests = _intervals(work).merged()
-    calls = _intervals(_of_kinds(rows, "collective", "backend"))
+    requests = intervals_of(work).merged()
+    calls = intervals_of(of_kinds(rows, "collective", "backend"))
     window_starts = np.array([stretch.start_ns for stretch in stretches], np.int64)
     windows = window_starts.searchsorted(requests.starts, "right")
     before = np.searchsorted(requests.starts, calls.starts, "right") - 1
@@ -53,11 +54,3 @@ def _iterations(work: pa.Table, rows: pa.Table, stretches: list[Stretch]) -> Int
     ends[:-1] = np.minimum(ends[:-1], requests.starts[1:])
     is_last |= np.diff(windows, append=-1) != 0
     return Intervals(requests.starts[np.roll(is_last, 1)], ends[is_last])
-
-
-def _of_kinds(rows: pa.Table, *kinds: str) -> pa.Table:
-    return rows.filter(pc.is_in(rows["kind"], pa.array(kinds)))
-
-
-def _intervals(rows: pa.Table) -> Intervals:
-    return Intervals(rows["start_ns"].to_numpy(), rows["end_ns"].to_numpy())

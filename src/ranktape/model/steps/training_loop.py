@@ -39,11 +39,11 @@ class _Loop:
         return union(self.fetches, self.forwards, self.compiled, self.backwards)
 
 
-def _of_kind(rows: pa.Table, kind: str) -> pa.Table:
-    return rows.filter(pc.equal(rows["kind"], kind))
+def of_kinds(rows: pa.Table, *kinds: str) -> pa.Table:
+    return rows.filter(pc.is_in(rows["kind"], pa.array(kinds)))
 
 
-def _intervals(rows: pa.Table) -> Intervals:
+def intervals_of(rows: pa.Table) -> Intervals:
     return Intervals(rows["start_ns"].to_numpy(), rows["end_ns"].to_numpy())
 
 
@@ -59,23 +59,23 @@ def _next_start(intervals: Intervals, times: Times) -> Times:
 
 
 def _read_loop(rows: pa.Table) -> _Loop:
-    fetches = _intervals(_of_kind(rows, "data")).merged()
-    backwards = _intervals(_of_kind(rows, "backward")).merged()
+    fetches = intervals_of(of_kinds(rows, "data")).merged()
+    backwards = intervals_of(of_kinds(rows, "backward")).merged()
     # Transforms in a loader and recomputation in backward are module calls too.
-    modules = _of_kind(rows, "module")
-    modules = modules.filter(union(fetches, backwards).covered_within(_intervals(modules)) == 0)
+    modules = of_kinds(rows, "module")
+    modules = modules.filter(union(fetches, backwards).covered_within(intervals_of(modules)) == 0)
     # A scaler's step holds its optimizer's, as a wrapping optimizer's does.
-    updates = _of_kind(rows, "optimizer")
+    updates = of_kinds(rows, "optimizer")
     ends = updates["end_ns"].to_numpy()
     updates = updates.filter(ends > np.concatenate(([0], np.maximum.accumulate(ends)))[:-1])
     return _Loop(
         fetches,
-        _intervals(modules),
+        intervals_of(modules),
         pc.is_valid(modules["category_name"]).to_numpy(),
         pc.equal(modules["category_name"], "evaluation").fill_null(False).to_numpy(),
-        _intervals(_of_kind(rows, "op")).merged(),
+        intervals_of(of_kinds(rows, "op")).merged(),
         backwards,
-        _intervals(updates),
+        intervals_of(updates),
         pc.coalesce(updates["domain"], updates["detail"]).to_pylist(),
         _is_continued(updates),
     )
@@ -176,7 +176,7 @@ def _after_evaluations(steps: Intervals, evaluations: Intervals, loop: _Loop) ->
 
 def _loop_thread(rows: pa.Table) -> int | None:
     for kind in ("optimizer", "backward", "module", "op"):
-        tids, counts = np.unique(_of_kind(rows, kind)["tid"].to_numpy(), return_counts=True)
+        tids, counts = np.unique(of_kinds(rows, kind)["tid"].to_numpy(), return_counts=True)
         if len(tids):
             return int(tids[counts.argmax()])
     return None
@@ -206,7 +206,7 @@ def _recorded_numbers(steps: pa.Table, rows: pa.Table) -> IntArray | None:
     """The range of a step's first update has the step's number, as the process counted it."""
     if "seq" not in rows.column_names:
         return None
-    updates = _of_kind(rows, "optimizer")
+    updates = of_kinds(rows, "optimizer")
     updates = updates.filter(~_is_continued(updates)).select(["start_ns", "seq"]).drop_null()
     if not updates.num_rows:
         return None
@@ -220,7 +220,7 @@ def _numbered_by_job(steps: pa.Table, rows: pa.Table) -> pa.Table:
     numbers = _recorded_numbers(steps, rows)
     if numbers is None or not steps.num_rows:
         return steps
-    is_by_framework = pc.any(pc.is_valid(_of_kind(rows, "optimizer")["domain"])).as_py()
+    is_by_framework = pc.any(pc.is_valid(of_kinds(rows, "optimizer")["domain"])).as_py()
     if not is_by_framework or (np.diff(numbers) <= 0).any():
         numbers = numbers[0] + np.arange(steps.num_rows)
     return replace_column(steps, "step", pa.array(numbers))
@@ -232,10 +232,10 @@ def _steps_in(rows: pa.Table) -> pa.Table:
     if tid is None:
         return NO_STEPS
     rows = rows.filter(pc.equal(rows["tid"], tid))
-    evaluations = _intervals(_of_kind(rows, "evaluation")).merged()
+    evaluations = intervals_of(of_kinds(rows, "evaluation")).merged()
     training = _without_evaluations(rows, evaluations)
     # In a process that only evaluates, that is the work which has steps.
-    is_training = _of_kind(training, "optimizer").num_rows > 0
+    is_training = of_kinds(training, "optimizer").num_rows > 0
     loop = _read_loop(training if is_training else rows)
     source, ends = _step_ends(loop)
     if not source:
