@@ -39,12 +39,16 @@ void follow_destination() {
 
 }  // namespace
 
+bool counts_own_steps() {
+    return control->trigger == Trigger::steps &&
+           __atomic_load_n(&own_steps_arming, __ATOMIC_RELAXED) == control->arming;
+}
+
 void follow(bool trigger) {
     TapeLock lock;
     const uint32_t gate = __atomic_load_n(&control->gate(), __ATOMIC_ACQUIRE);
     const uint32_t seen = state.seen_gate;
-    const bool counts_steps =
-        control->trigger == Trigger::steps && own_steps_arming == control->arming;
+    const bool counts_steps = counts_own_steps();
     const bool is_open = gate & 1 && (!counts_steps || is_in_own_steps);
     const int64_t now_ns = clock_ns(CLOCK_REALTIME);
     // While it counts its own steps, the others' comings and goings are nothing to it.
@@ -71,7 +75,7 @@ void follow(bool trigger) {
 void keep_to_own_steps(bool is_among_them) {
     {
         TapeLock lock;
-        own_steps_arming = control->arming;
+        store(own_steps_arming, control->arming);
         is_in_own_steps = is_among_them;
     }
     follow(is_among_them);

@@ -37,6 +37,7 @@ inline bool wants_nvtx() { return current() || watches_nvtx(); }
 
 // A process that counts steps records only its own chosen ones, whatever the others are doing.
 void keep_to_own_steps(bool is_among_them);
+bool counts_own_steps();
 // For a new tape, with the lock held: says that it begins inside a window.
 void describe_to_tape();
 void after_fork_in_child();

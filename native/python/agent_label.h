@@ -5,8 +5,7 @@
 
 namespace ranktape {
 
-// ctypes passes a bytes object fastest as a lone pointer, so the agent ends a label with 0xff,
-// which UTF-8 never holds.
+// A label is passed as a lone pointer, so the agent ends it with 0xff, which UTF-8 never holds.
 class AgentLabel {
   public:
     explicit AgentLabel(const char* fields)

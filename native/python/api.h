@@ -6,7 +6,7 @@ namespace ranktape::python {
 struct Object;
 
 struct MethodDef {
-    static constexpr int kPositional = 1, kNoArguments = 4;
+    static constexpr int kPositional = 1, kNoArguments = 4, kOneArgument = 8;
 
     const char* name;
     Object* (*function)(Object* self, Object* arguments);
@@ -24,11 +24,14 @@ struct MethodDef {
     X(int, PyArg_ParseTuple, Object*, const char*, ...)           \
     X(Object*, PyDict_GetItemString, Object*, const char*)        \
     X(long, PyLong_AsLong, Object*)                               \
+    X(unsigned long, PyLong_AsUnsignedLongMask, Object*)          \
+    X(Object*, PyLong_FromUnsignedLong, unsigned long)            \
     X(double, PyFloat_AsDouble, Object*)                          \
     X(const char*, PyBytes_AsString, Object*)                     \
     X(Object*, Py_BuildValue, const char*, ...)                   \
     X(void, Py_IncRef, Object*)                                   \
     X(void, Py_DecRef, Object*)                                   \
+    X(Object*, PyErr_Occurred)                                    \
     X(void, PyErr_Clear)                                          \
     X(void*, PyInterpreterState_Head)                             \
     X(void*, PyThreadState_New, void*)                            \

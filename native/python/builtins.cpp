@@ -1,16 +1,64 @@
-// The garbage collector's hook must be a built-in function. Python runs a signal's handler in the
-// next Python code, and in that callback it drops what the handler raises.
+// The recorder's calls as Python's built-in functions. Between a model's operators the caches are
+// cold, and a call through ctypes then takes several times as long.
 #include <string.h>
 
 #include "base/attributes.h"
 #include "base/hash.h"
 #include "monitor/history.h"
 #include "python/api.h"
+#include "tape/clock.h"
 #include "tape/recording.h"
+#include "torch/agent_calls.h"
 
 namespace ranktape::python {
 namespace {
 
+Object* none_object;
+
+Object* none() {
+    api.Py_IncRef(none_object);
+    return none_object;
+}
+
+template <void (*kCall)()>
+Object* without_arguments(Object*, Object*) {
+    kCall();
+    return none();
+}
+
+template <uint64_t (*kStart)(const char*)>
+Object* start(Object*, Object* label) {
+    const char* fields = api.PyBytes_AsString(label);
+    return fields ? api.PyLong_FromUnsignedLong(kStart(fields)) : nullptr;
+}
+
+Object* push_module(Object*, Object* label) {
+    const char* fields = api.PyBytes_AsString(label);
+    if (!fields) return nullptr;
+    ranktape_push_module(fields);
+    return none();
+}
+
+Object* end_range(Object*, Object* given) {
+    const uint64_t id = api.PyLong_AsUnsignedLongMask(given);
+    if (id == UINT64_MAX && api.PyErr_Occurred()) return nullptr;
+    ranktape_end_range(id);
+    return none();
+}
+
+Object* call_timed(Object* hook, Object* arguments) {
+    const int64_t began_ns = clock_ns(CLOCK_MONOTONIC);
+    Object* result = api.PyObject_CallObject(hook, arguments);
+    history::overhead_s += double(clock_ns(CLOCK_MONOTONIC) - began_ns) / 1e9;
+    return result;
+}
+
+MethodDef timed_hook{"ranktape_timed_hook", call_timed, MethodDef::kPositional, ""};
+
+Object* timed(Object*, Object* hook) { return api.PyCFunction_NewEx(&timed_hook, hook, nullptr); }
+
+// The garbage collector's hook can be no Python code. A signal's handler would run in that, and the
+// collector drops what the handler raises.
 Object* on_collection(Object*, Object* arguments) {
     static uint64_t range_id;  // one collection runs at a time
     const char* phase;
@@ -30,10 +78,19 @@ Object* on_collection(Object*, Object* arguments) {
         range_id = log->start(make_label(hash, describe), Values());
         history::begin_range("gc", range_id);
     }
-    return api.Py_BuildValue("");
+    return none();
 }
 
-MethodDef collection_callback{"ranktape_on_collection", on_collection, MethodDef::kPositional, ""};
+MethodDef builtins[] = {
+    {"push_module", push_module, MethodDef::kOneArgument, ""},
+    {"pop_module", without_arguments<ranktape_pop_module>, MethodDef::kNoArguments, ""},
+    {"start_range", start<ranktape_start_range>, MethodDef::kOneArgument, ""},
+    {"start_update", start<ranktape_start_update>, MethodDef::kOneArgument, ""},
+    {"end_range", end_range, MethodDef::kOneArgument, ""},
+    {"end_step", without_arguments<ranktape_end_step>, MethodDef::kNoArguments, ""},
+    {"timed", timed, MethodDef::kOneArgument, ""},
+    {"on_collection", on_collection, MethodDef::kPositional, ""},
+};
 
 }  // namespace
 }  // namespace ranktape::python
@@ -41,6 +98,12 @@ MethodDef collection_callback{"ranktape_on_collection", on_collection, MethodDef
 using namespace ranktape::python;
 
 // Gives null if this is no CPython.
-RANKTAPE_EXPORT Object* ranktape_collection_callback() {
-    return bind_api() ? api.PyCFunction_NewEx(&collection_callback, nullptr, nullptr) : nullptr;
+RANKTAPE_EXPORT Object* ranktape_builtin(const char* name) {
+    if (!none_object && bind_api()) none_object = api.Py_BuildValue("");
+    for (MethodDef& builtin : builtins) {
+        if (none_object && !strcmp(builtin.name, name)) {
+            return api.PyCFunction_NewEx(&builtin, nullptr, nullptr);
+        }
+    }
+    return nullptr;
 }

@@ -1,5 +1,6 @@
-// What the Python agent calls, through ctypes. Its labels arrive ready made, fields and all.
-#include "base/attributes.h"
+// What the Python agent calls. Its labels arrive ready made, fields and all.
+#include "torch/agent_calls.h"
+
 #include "control/triggers.h"
 #include "cuda/session.h"
 #include "monitor/history.h"
@@ -125,5 +126,3 @@ RANKTAPE_EXPORT void ranktape_set_rank(int32_t rank, int32_t world_size) {
 RANKTAPE_EXPORT void ranktape_set_gpu_times(float step_ns, float collective_ns, float data_ns) {
     history::set_gpu_times({step_ns, collective_ns, data_ns});
 }
-
-RANKTAPE_EXPORT double* ranktape_overhead() { return &history::overhead_s; }

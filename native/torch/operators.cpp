@@ -37,7 +37,9 @@ bool recording = false;
 // which hears one operator in so many.
 constexpr double kDoorbellShare = 0.005;
 uint64_t operator_handles[2], doorbell_handle;
-bool operators_are_on = true, is_switching;
+enum Callbacks : uint8_t { kNone, kDoorbell, kOperators };
+Callbacks enabled = kOperators;
+bool is_switching;
 
 using Probe = void (*)(const RecordFunction*, const char* name);
 Probe probe;
@@ -125,14 +127,17 @@ Callback make_callback(decltype(Callback::start) start, decltype(Callback::end) 
 }  // namespace
 
 void follow_window() {
-    const bool is_open = window::wants_detail();
-    if (is_open == __atomic_load_n(&operators_are_on, __ATOMIC_RELAXED) || !doorbell_handle) return;
+    // Where a step's end begins the detail, no doorbell is needed.
+    const Callbacks wanted = window::wants_detail()                                  ? kOperators
+                             : settings().is_monitored || window::counts_own_steps() ? kNone
+                                                                                     : kDoorbell;
+    if (wanted == __atomic_load_n(&enabled, __ATOMIC_RELAXED) || !doorbell_handle) return;
     if (__atomic_exchange_n(&is_switching, true, __ATOMIC_ACQUIRE)) return;
-    for (uint64_t handle : operator_handles) (is_open ? enable_callback : disable_callback)(handle);
-    // Steps begin and end the detail, and a step's end needs no doorbell.
-    const bool needs_doorbell = !is_open && !settings().is_monitored;
-    (needs_doorbell ? enable_callback : disable_callback)(doorbell_handle);
-    __atomic_store_n(&operators_are_on, is_open, __ATOMIC_RELAXED);
+    for (uint64_t handle : operator_handles) {
+        (wanted == kOperators ? enable_callback : disable_callback)(handle);
+    }
+    (wanted == kDoorbell ? enable_callback : disable_callback)(doorbell_handle);
+    __atomic_store_n(&enabled, wanted, __ATOMIC_RELAXED);
     __atomic_store_n(&is_switching, false, __ATOMIC_RELEASE);
 }
 

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import time
 from typing import Any, Callable, Optional
 
 _LONGEST_FIELD = 4096
@@ -36,17 +35,17 @@ class Recorder:
         u64, text = ctypes.c_uint64, ctypes.c_char_p
         self.start = self.function("start", ctypes.c_int)
         self.exit = self.function("exit", None, ctypes.c_int)
-        self.push_module = self.function("push_module", None)
-        self.pop_module = self.function("pop_module", None)
-        self.start_range = self.function("start_range", u64)
-        self.start_update = self.function("start_update", u64)
-        self.end_step = self.function("end_step", None)
+        self.push_module = self.builtin("push_module")
+        self.pop_module = self.builtin("pop_module")
+        self.start_range = self.builtin("start_range")
+        self.start_update = self.builtin("start_update")
+        self.end_range = self.builtin("end_range")
+        self.end_step = self.builtin("end_step")
         self.end_step_range = self.function("end_step_range", None, u64)
         self.reach_step = self.function("reach_step", u64, u64)
         self.end_range_with = self.function("end_range_with", None, u64, u64)
         self.stack = self.function("stack", None, text, ctypes.c_uint32, u64)
         self.is_recording = self.function("is_recording", ctypes.c_int)
-        self.end_range = self.function("end_range", None, u64)
         self.enter_collective = self.function(
             "enter_collective", u64, text, u64, u64, ctypes.c_int64
         )
@@ -65,6 +64,10 @@ class Recorder:
             function.argtypes = arguments
         return function
 
+    def builtin(self, name: str) -> Any:
+        """One of the functions in native/python/builtins.cpp."""
+        return self.function("builtin", ctypes.py_object)(name.encode())
+
     def blocking(self, name: str, *arguments: Any) -> Any:
         """A function that may wait for the GPU, and so lets the job's other threads run."""
         return ctypes.CFUNCTYPE(None, *arguments)(("ranktape_" + name, self._library))
@@ -79,18 +82,7 @@ class Recorder:
 
     def timed(self, hook: Callable[..., Any]) -> Callable[..., Any]:
         """Under `monitor`, the hook's time counts towards the overhead that the report states."""
-        if not self.is_monitored:
-            return hook
-        overhead = ctypes.c_double.from_address(self.function("overhead", ctypes.c_void_p)())
-        now = time.perf_counter
-
-        def timed_hook(*args: Any) -> Any:
-            began = now()
-            result = hook(*args)
-            overhead.value += now() - began
-            return result
-
-        return timed_hook
+        return self.builtin("timed")(hook) if self.is_monitored else hook
 
     def fact(self, subject: str, **values: object) -> None:
         fields = [subject] + [f"{key}={value}" for key, value in values.items()]

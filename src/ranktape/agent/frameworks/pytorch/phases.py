@@ -1,6 +1,5 @@
 """Records backward passes, loaders and collections. Steps are derived from them when read."""
 
-import ctypes
 import gc
 from typing import Any, Callable
 
@@ -82,4 +81,4 @@ def record_data_loaders(torch: Any, recorder: Recorder) -> None:
 
 
 def record_garbage_collection(_torch: Any, recorder: Recorder) -> None:
-    gc.callbacks.append(recorder.function("collection_callback", ctypes.py_object)())
+    gc.callbacks.append(recorder.builtin("on_collection"))
