@@ -6,7 +6,6 @@ node of eight ranks would be shared.
 
 import argparse
 import contextlib
-import os
 import random
 import sys
 import time
@@ -15,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import psutil
-from pytorch_overhead import JOB, Times, interval, trainer
+from pytorch_overhead import JOB, Times, interval, sized_starts, trainer
 from verdicts import Verdict, show
 
 from ranktape.analysis.history.history import History
@@ -64,15 +63,10 @@ def one_start(tokens: int, rounds: int) -> Times:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--starts", type=int, default=31)
-    parser.add_argument("--rounds", type=int, default=40)
+    parser.add_argument("--starts", type=int, default=24)
+    parser.add_argument("--rounds", type=int, default=160)
     options = parser.parse_args()
-    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-    tokens, starts = 1024, [one_start(1024, 3)]
-    for _ in range(options.starts):  # each is sized by the last, since a machine's speed drifts
-        tokens = int(tokens * STEP_S / starts[-1][0]) // 16 * 16
-        starts.append(one_start(tokens, options.rounds))
-    plain, added, beside = np.array(starts[1:]).T
+    plain, added, beside = sized_starts(one_start, STEP_S, options.starts, options.rounds).T
 
     def verdict(measure: str, shares: Times, target: float = np.inf) -> Verdict:
         middle, low, high = interval(shares)

@@ -7,11 +7,13 @@ bootstrapped over those starts.
 
 import argparse
 import contextlib
+import math
 import os
 import random
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -30,6 +32,7 @@ LONG_STEP_S = 0.060
 STEADY_MALLOC = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
 
 Times = NDArray[np.float64]
+Start = Callable[[int, int], Times]  # of the tokens in a batch, and the rounds
 
 
 @contextlib.contextmanager
@@ -57,7 +60,7 @@ def take_turns(commands: list[list[str]], steps: int, rounds: int) -> Times:
     return times
 
 
-def one_start(tokens: int, steps: int, rounds: int) -> Times:
+def one_start(tokens: int, rounds: int, steps: int = 3) -> Times:
     """The median plain step, and the median time that each profiler added within a round."""
     job = [*JOB, str(tokens)]
     with TemporaryDirectory() as folder:
@@ -70,13 +73,23 @@ def one_start(tokens: int, steps: int, rounds: int) -> Times:
     return np.median(times, axis=0)
 
 
-def long_steps(starts: int, rounds: int) -> Times:
+def _series(core: int, start: Start, step_s: float, starts: int, rounds: int) -> list[Times]:
     """Each start sizes its batch by the one before, since a machine's speed drifts."""
-    tokens, results = 2048, [one_start(2048, 3, 3)]
+    os.sched_setaffinity(0, [core])
+    tokens, results = 2048, [start(2048, 10)]
     for _ in range(starts):
-        tokens = int(tokens * LONG_STEP_S / results[-1][0]) // 16 * 16
-        results.append(one_start(tokens, 3, rounds))
-    return np.array(results[1:])
+        tokens = int(tokens * step_s / results[-1][0]) // 16 * 16
+        results.append(start(tokens, rounds))
+    return results[1:]
+
+
+def sized_starts(start: Start, step_s: float, starts: int, rounds: int) -> Times:
+    """A row for each start, whose first figure is its plain step. Two cores share the starts."""
+    cores = sorted(os.sched_getaffinity(0))[-2:]
+    each = math.ceil(starts / len(cores))
+    with ProcessPoolExecutor(len(cores)) as pool:
+        series = [pool.submit(_series, core, start, step_s, each, rounds) for core in cores]
+        return np.concatenate([own.result() for own in series])
 
 
 def interval(ratios: Times) -> tuple[float, float, float]:
@@ -101,12 +114,12 @@ def verdict(starts: Times, against_peer: bool, target: float) -> Verdict:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--starts", type=int, default=19)
+    parser.add_argument("--starts", type=int, default=20)
     parser.add_argument("--rounds", type=int, default=30)
     options = parser.parse_args()
+    long = sized_starts(one_start, LONG_STEP_S, options.starts, options.rounds)
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     short = np.array([one_start(SMALL_TOKENS, 10, 10) for _ in range(options.starts // 3 + 1)])
-    long = long_steps(options.starts, options.rounds)
     verdicts = [verdict(short, True, 0.5), verdict(long, True, 0.5), verdict(long, False, 0.03)]
     return show("CPU time added", "torch.profiler", verdicts)
 
