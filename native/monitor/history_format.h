@@ -6,7 +6,7 @@
 namespace ranktape::history {
 
 constexpr uint64_t kMagic = 0x5350455453544b52;  // "RKTSTEPS"
-constexpr uint16_t kVersion = 1;
+constexpr uint16_t kVersion = 2;
 
 // Where two overlap, the earlier one here gets the time.
 enum Phase : uint32_t {
@@ -30,12 +30,17 @@ struct Header {
     int32_t rank;  // -1 if it is not known
     int32_t world_size;
     uint64_t tape_id;
-    uint8_t unused[96];
+    uint8_t unused[128];
 };
 
 // Of a step that the GPU has finished, which is a few steps behind its host. 0 without a GPU.
 struct GpuTimes {
     float step_ns, collective_ns, data_ns;
+};
+
+// In bytes, as last read at a step's end. 0 if it is not known.
+struct Memory {
+    float resident, gpu_allocated, gpu_reserved;
 };
 
 struct Record {
@@ -51,9 +56,12 @@ struct Record {
     uint32_t calls;    // of collectives
     int32_t peer_sum;  // of the distances to the peers of its sends and receives
     uint32_t flags;
+    Memory memory;
+    float on_cpu_ns, run_queue_ns;  // of the loop's thread
+    float unused[3];
     uint32_t checksum;  // the magic's low half, plus the words above
 };
 
-static_assert(sizeof(Header) == 128 && sizeof(Record) == 128);
+static_assert(sizeof(Header) == 160 && sizeof(Record) == 160);
 
 }  // namespace ranktape::history

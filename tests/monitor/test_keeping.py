@@ -11,6 +11,7 @@ from support.commands import PROGRAMS, RANKTAPE, ranktape, report, started, wait
 from support.runs import codes
 
 from ranktape.record.rescue import HeldTapes
+from ranktape.runformat.history import RECORD_BYTES
 from ranktape.runformat.part import list_parts
 from ranktape.store.history import StepLogs
 
@@ -24,7 +25,7 @@ SPOOL = {"RANKTAPE_SPOOL": "spool"}
 def steps_in_output():
     """The spool is not looked at."""
     sizes = [path.stat().st_size for path in RUN.glob("parts/*/tapes/*.steps")]
-    return [size // 128 - 1 for size in sizes]
+    return [size // RECORD_BYTES - 1 for size in sizes]
 
 
 def numbers():
@@ -57,7 +58,7 @@ def test_a_history_outlives_the_removal_of_the_output(way):
 def test_a_held_history_is_not_taken_for_a_deleted_tape_and_a_short_copy_is_completed():
     history = Path("part/tapes/1-2.steps")
     history.parent.mkdir(parents=True)
-    history.write_bytes(content := os.urandom(3 * 128))
+    history.write_bytes(content := os.urandom(3 * RECORD_BYTES))
     held = HeldTapes(Path("part"))
     held.add_unsent()
     held.prune()

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ranktape.runformat.history import HISTORY_SUFFIX, history_files
+from ranktape.runformat.history import HISTORY_SUFFIX, RECORD_BYTES, history_files
 from ranktape.runformat.identity import LARGEST_WORLD
 from ranktape.runformat.part import Part
 
-MAGIC, VERSION = b"RKTSTEPS", 1
-HEADER = struct.Struct("<8sHHIiiQ96x")  # magic, version, record size, pid, rank, world, tape id
+MAGIC, VERSION = b"RKTSTEPS", 2
+HEADER = struct.Struct("<8sHHIiiQ128x")  # magic, version, record size, pid, rank, world, tape id
 PHASES = (
     *("checkpoint", "evaluation", "compile"),
     *("gc", "data", "backward", "forward", "optimizer", "other"),
@@ -39,9 +39,17 @@ RECORD = np.dtype(
         ("calls", "<u4"),
         ("peer_sum", "<i4"),
         ("flags", "<u4"),
+        ("resident_bytes", "<f4"),
+        ("gpu_allocated_bytes", "<f4"),
+        ("gpu_reserved_bytes", "<f4"),
+        ("on_cpu_ns", "<f4"),
+        ("run_queue_ns", "<f4"),
+        ("unused", "<f4", 3),
         ("checksum", "<u4"),
     ]
 )
+
+assert HEADER.size == RECORD.itemsize == RECORD_BYTES
 
 Records = NDArray[Any]  # of RECORD
 NO_RECORDS: Records = np.zeros(0, RECORD)
@@ -82,7 +90,7 @@ class StepLog:
         if magic != MAGIC or max(rank, world_size) > LARGEST_WORLD:
             raise UnreadableHistory(f"{part.path / 'tapes' / name} (its header is damaged)")
         if (version, size) != (VERSION, RECORD.itemsize):
-            raise UnreadableHistory(f"{part.path / 'tapes' / name} (it is of a later ranktape)")
+            raise UnreadableHistory(f"{part.path / 'tapes' / name} (it is of another ranktape)")
         if rank < 0 and part.facts:  # as under srun or mpirun
             rank, world_size = part.facts.identity.rank or 0, part.facts.identity.world_size or 0
         first_ns = int(np.frombuffer(head, RECORD, 1, HEADER.size)["end_ns"][0])
