@@ -52,6 +52,10 @@ add_library(ranktape SHARED
   tape/tape.cpp
   tape/tape_file.cpp
   tape/thread_log.cpp
+  tensors/call_sites.cpp
+  tensors/cpu_allocator.cpp
+  tensors/cuda_allocator.cpp
+  tensors/tracker.cpp
   torch/agent_calls.cpp
   torch/inputs.cpp
   torch/operators.cpp)

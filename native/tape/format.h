@@ -53,7 +53,11 @@ enum class Kind : uint8_t {
     gpu = 13,
     sample = 14,
     stack = 15,
+    tensor = 16,
 };
+
+// The detail of a `tensor` record.
+enum class TensorAction : uint8_t { allocate, free, alive, total, refuse };
 
 // A `value` record adds one of these to the event before it.
 enum class ValueType : uint16_t {

@@ -174,6 +174,16 @@ void ThreadLog::add_sample(const Label& metric, double value) {
     add_unnested(Kind::sample, metric, Values(), bits);
 }
 
+bool ThreadLog::add_tensor(const Label& holder, TensorAction action, uint64_t address,
+                           const Values& values) {
+    const uint32_t label_slot = prepare(holder, values.room());
+    if (!label_slot) return false;
+    const uint64_t now = ticks();
+    chunk_.add_event(slot_head(Kind::tensor, label_slot, uint32_t(action)), now, address);
+    finish(values, now);
+    return true;
+}
+
 void ThreadLog::name_thread(uint32_t tid, const char* name) {
     add_named(Kind::thread_name, name, tid);
 }

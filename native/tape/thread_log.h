@@ -66,6 +66,9 @@ class ThreadLog {
     // `time_ns` is CLOCK_MONOTONIC's. A stack from outside a window `is_spare`.
     void add_stack(const Label& frames, uint32_t tid, uint64_t time_ns, bool is_spare = false);
     void add_sample(const Label& metric, double value);
+    // False if it was not written.
+    bool add_tensor(const Label& holder, TensorAction action, uint64_t address,
+                    const Values& values);
 
     void name_thread(uint32_t tid, const char* name);
     // Counts an event that was dropped or repaired; the code becomes a diagnostic's.

@@ -6,6 +6,7 @@
 #include "monitor/history.h"
 #include "python/agent_label.h"
 #include "tape/recording.h"
+#include "tensors/tracker.h"
 #include "torch/operators.h"
 
 using namespace ranktape;
@@ -42,9 +43,11 @@ RANKTAPE_EXPORT void ranktape_push_module(const char* label) {
     torch::follow_window();
     if (Recording log; log) log->push(kModuleStack, AgentLabel(label), Values());
     history::begin_module(label);
+    tensors::enter_module(label);
 }
 
 RANKTAPE_EXPORT void ranktape_pop_module() {
+    tensors::leave_module();
     history::end_module();
     if (Recording log; log) log->pop(kModuleStack);
 }

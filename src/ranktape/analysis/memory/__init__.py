@@ -1,0 +1,1 @@
+"""What memory is used, how it grows, and who holds it."""

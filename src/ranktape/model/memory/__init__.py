@@ -1,0 +1,1 @@
+"""The lives of tensors, from the events of their allocators."""
