@@ -77,7 +77,7 @@ Text& add_string(Text& text, const char* code, int32_t field) {
 }
 
 FileKind kind_of(const char* path) {
-    for (size_t i = 0; i < file_kind_count; ++i) {
+    for (size_t i = file_kind_count; i--;) {
         if (strstr(path, file_kinds[i].text)) return file_kinds[i].kind;
     }
     // Generated code has a name such as <string>, and so has the job under `python -c`.
@@ -112,13 +112,15 @@ RANKTAPE_RARE CallSite describe_stack() {
 
 }  // namespace
 
-bool read_frames_with(const FrameLayout& proven) {
+bool read_frames_with(const FrameLayout* proven) {
     const auto bind = [](auto& pointer, const char* symbol) {
         void* address = dlsym(RTLD_DEFAULT, symbol);
         memcpy(&pointer, &address, sizeof address);
         return address != nullptr;
     };
-    layout = proven;
+    this_thread = nullptr;
+    if (!proven) return false;
+    layout = *proven;
     return bind(line_at, "PyCode_Addr2Line") && bind(copy_characters, "PyUnicode_AsWideChar") &&
            bind(code_type, "PyCode_Type") && bind(this_thread, "PyGILState_GetThisThreadState");
 }

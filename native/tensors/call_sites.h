@@ -40,8 +40,9 @@ struct CallSite {
     Holder holder;     // as far as the frames show it
 };
 
-bool read_frames_with(const FrameLayout& layout);
-// The first text that was added and is in a path decides.
+// With null, or if this gives false, no frame is read.
+bool read_frames_with(const FrameLayout* layout);
+// The last text that was added and is in a path decides.
 void add_file_kind(const char* text, FileKind kind);
 CallSite current_call_site();
 

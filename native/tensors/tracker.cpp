@@ -195,7 +195,7 @@ RANKTAPE_EXPORT void ranktape_tensors_stop() {
 
 RANKTAPE_EXPORT int ranktape_tensors_read_frames(const FrameLayout* layout) {
     Tracking tracking;
-    return read_frames_with(*layout);
+    return read_frames_with(layout);
 }
 
 RANKTAPE_EXPORT void ranktape_tensors_add_file_kind(const char* text, int kind) {

@@ -23,6 +23,7 @@ from ranktape.analysis.hidden_waits import HiddenWait, find_hidden_wait
 from ranktape.analysis.history.findings import said_once, verdict_on_history
 from ranktape.analysis.history.history import History, OnSteps
 from ranktape.analysis.kinds import detectors
+from ranktape.analysis.memory.holders import Holders
 from ranktape.analysis.report import Bottleneck, Compute, JobRow, Report, TopNames
 from ranktape.analysis.slowdown import find_slowdown
 from ranktape.analysis.stacks import Stacks
@@ -90,6 +91,10 @@ class Analysis:
     @cached_property
     def stacks(self) -> Stacks:
         return Stacks(self.run)
+
+    @cached_property
+    def holders(self) -> Holders:
+        return Holders(self.run, self.attempt)
 
     @cached_property
     def periods(self) -> Periods | None:
@@ -320,6 +325,7 @@ class Analysis:
             **self._top_names,
             "gpus": totals.gpu_work(run, attempt),
             "gpu_metrics": totals.gpu_metrics(run, attempt),
+            "memory_holders": self.holders.rows,
             "diagnostics": totals.diagnostics(run, [*self._diagnostics()]),
         }
 

@@ -6,6 +6,8 @@ docs/report.md explains the fields.
 from collections.abc import Mapping
 from typing import NotRequired, TypedDict
 
+from ranktape.analysis.memory.rows import DeviceHolders
+
 
 class JobRow(TypedDict):
     number: int
@@ -388,4 +390,5 @@ class Report(TopNames):
     compute: Compute | None
     gpus: list[GpuWorkRow]
     gpu_metrics: list[GpuMetricRow]
+    memory_holders: list[DeviceHolders]
     diagnostics: list[DiagnosticRow]

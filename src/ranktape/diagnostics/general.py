@@ -147,6 +147,22 @@ GENERAL: dict[str, Explanation] = {
         "Part of PyTorch could not be followed",
         "Use PyTorch 2.5 or later, or upgrade ranktape. Other events are unaffected.",
     ),
+    "memory_not_tracked": Explanation(
+        "warning",
+        "--memory true could not follow all tensors",
+        "Use PyTorch 2.2 or later with its own allocators, or upgrade ranktape. "
+        "Other events are unaffected.",
+    ),
+    "memory_miscounted": Explanation(
+        "warning",
+        "The GPUs' tensors are left out, since their sum was not PyTorch's own",
+        "Upgrade ranktape, or give a memory snapshot of PyTorch's. Other events are unaffected.",
+    ),
+    "memory_without_lines": Explanation(
+        "warning",
+        "Tensors have no lines, since the frames of this Python could not be read",
+        "Use a standard build of CPython 3.8 to 3.13, or upgrade ranktape.",
+    ),
     "framework_hook_failed": Explanation(
         "warning",
         "Part of a training framework could not be followed",

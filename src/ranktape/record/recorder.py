@@ -55,6 +55,7 @@ class Sources:
     gpu_metrics: MetricsRequest | None = None
     osrt_threshold_ns: int | None = None  # None if OS calls are not traced
     mpi: bool = False
+    tensors: bool = False
     python_hz: float = 0  # beyond the slow sample that comes with the agent
     only_domains: tuple[str, ...] = ()
     other_than_domains: tuple[str, ...] = ()
@@ -153,6 +154,7 @@ def _is_taken(variable: str, environ: Mapping[str, str]) -> bool:
 def _trace_variables(sources: Sources, environ: Mapping[str, str]) -> dict[str, str]:
     """native/process/settings.cpp reads these."""
     words = (["nvtx"] if sources.nvtx else []) + list(sources.libraries) + sources.shims
+    words += ["memory"] if sources.tensors else []
     variables = {
         name: environ.get(name) or level
         for library in sources.libraries

@@ -44,6 +44,7 @@ class Kind(IntEnum):
     GPU = 13
     SAMPLE = 14
     STACK = 15
+    TENSOR = 16
 
 
 class ValueType(IntEnum):

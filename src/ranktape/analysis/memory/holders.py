@@ -180,7 +180,9 @@ def _growth(lives: Lifetimes, step_ends: IntArray) -> tuple[GrowingHolder | None
     if gains.max() < _MIN_GROWTH_BYTES:
         return None, None
     key = keys[gains.argmax()]
-    held = [pair for pair in _sizes_at(lives, moments[-1]) if key == (pair[0].line or pair[0].holder)]
+    held = [
+        pair for pair in _sizes_at(lives, moments[-1]) if key == (pair[0].line or pair[0].holder)
+    ]
     owner = max(held, key=lambda pair: pair[1])[0]
     growing: GrowingHolder = {
         "holder": owner.holder,

@@ -27,6 +27,9 @@ def sources_from(options: argparse.Namespace) -> Sources:
         or options.cuda_memory_usage
         or options.capture_range == "cudaprofilerapi"
     )
+    pytorch = options.pytorch or ("none" if "none" in trace else "operators")
+    if options.memory and pytorch == "none":
+        options.parser.error("--memory true needs PyTorch's hooks; add --pytorch phases")
     stall_s = options.cuda_stall_timeout
     cuda = CudaOptions(
         is_named=bool({"cuda", "nccl", *libraries} & set(options.trace or ())),
@@ -40,12 +43,13 @@ def sources_from(options: argparse.Namespace) -> Sources:
     )
     return Sources(
         nvtx="nvtx" in trace or bool(options.nvtx_capture),
-        pytorch=options.pytorch or ("none" if "none" in trace else "operators"),
+        pytorch=pytorch,
         unavailable=tuple(name for name in trace if name in values.OTHER_NSYS_SOURCES),
         cuda=cuda if has_cuda else None,
         libraries=(*libraries, "nccl") if has_cuda else (),
         osrt_threshold_ns=options.osrt_threshold if "osrt" in trace else None,
         mpi="mpi" in trace,
+        tensors=options.memory,
         python_hz=options.python_sampling_frequency if options.python_sampling else 0,
         only_domains=options.nvtx_domain_include or (),
         other_than_domains=options.nvtx_domain_exclude or (),

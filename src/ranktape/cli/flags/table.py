@@ -161,6 +161,12 @@ HONOURED: dict[str, list[Flag]] = {
             None,
             LOADING,
         ),
+        _switch(
+            "--memory",
+            "Records who holds each of PyTorch's tensors",
+            commands=LOADING,
+            is_common=True,
+        ),
         _flag(
             "--nvtx-domain-include",
             "DOMAINS",

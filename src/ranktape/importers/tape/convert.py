@@ -25,6 +25,7 @@ from ranktape.importers.tape.pieces import Pieces
 from ranktape.importers.tape.range_totals import write_tallies
 from ranktape.importers.tape.slots import Slots
 from ranktape.importers.tape.stacks import stack_tables
+from ranktape.importers.tape.tensors import tensor_tables
 from ranktape.runformat.tape_format import Role
 from ranktape.store import schema
 from ranktape.store.process import Recorded
@@ -164,7 +165,8 @@ class Conversion:
                 self._pieces.add(rows.take(np.flatnonzero(is_piece)), sequences[is_piece])
             )
             rows = filter_sparse(rows, ~is_piece)
-        self._write_ranges(rows, itertools.chain(list(gpu_tables(slots)), stack_tables(slots)))
+        others = [*gpu_tables(slots), *tensor_tables(slots)]
+        self._write_ranges(rows, itertools.chain(others, stack_tables(slots)))
         if sum(table.num_rows for table in self._joined) >= _JOINED_ROWS_PER_GROUP:
             self._write_joined()
 

@@ -90,7 +90,9 @@ def read_lifetimes(
             ("update", "optimizer", allocations_of("activations", "backward")),
         ):
             outlives = later.searchsorted(born, "right") < later.searchsorted(died)
-            owner = np.where(outlives & _is_among(owners, (holder,))[owner], owner + len(owners), owner)
+            owner = np.where(
+                outlives & _is_among(owners, (holder,))[owner], owner + len(owners), owner
+            )
             owners = owners + [Owner(becomes, None, own.line) for own in owners]
 
     # What a stretch's last total has beyond the known tensors is older than the stretch.
@@ -135,7 +137,9 @@ def _pair(actions: IntArray, addresses: IntArray, stretches: IntArray) -> tuple[
     this, before = events[1:], events[:-1]
     is_new = (addresses[this] != addresses[before]) | (stretches[this] != stretches[before])
     is_new |= (actions[this] == _ALLOCATE) | (actions[before] == _FREE)
-    return events[np.append(True, is_new)[: len(events)]], events[np.append(is_new, True)[: len(events)]]
+    return events[np.append(True, is_new)[: len(events)]], events[
+        np.append(is_new, True)[: len(events)]
+    ]
 
 
 def _levels(born: IntArray, died: IntArray, sizes: IntArray, moments: int) -> IntArray:

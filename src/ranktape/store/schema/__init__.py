@@ -24,11 +24,13 @@ from ranktape.store.schema.internal import (
 )
 from ranktape.store.schema.job import DIAGNOSTICS, JOBS, PROCESSES, RANKS
 from ranktape.store.schema.operators import OPERATOR_TABLES
+from ranktape.store.schema.tensors import TENSORS
 
 TABLES = (
     *(RANKS, STEPS, RANGES, COLLECTIVES, PROCESSES, DIAGNOSTICS, PROCESS_GROUPS, THREADS),
     *(COVERAGE, JOBS, KERNELS, MEMOPS, GPU_RANGES, ALLOCATIONS, DEVICES, METRICS, SAMPLES),
     STEP_BOUNDS,
+    TENSORS,
 )
 # What analyses query. `steps` is made from their results, so they read `step_bounds`.
 MODEL_TABLES = (
@@ -67,6 +69,7 @@ __all__ = [
     "STEP_BOUNDS",
     "STORED_FOR_THE_MODEL",
     "TABLES",
+    "TENSORS",
     "THREADS",
     "WINDOWS",
     "Table",

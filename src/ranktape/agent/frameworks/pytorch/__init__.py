@@ -24,6 +24,7 @@ from . import (
     optimizers,
     phases,
     step_counter,
+    tensors,
     usage,
 )
 
@@ -41,6 +42,7 @@ def attach(torch: Any, recorder: Recorder, level: str) -> None:
         "backward passes": phases.record_backward,
         "optimizer steps": optimizers.record_optimizers,
         "optimizer states": optimizers.follow_optimizer_states,
+        "tensors": tensors.record_tensors,
         "data loading": phases.record_data_loaders,
         "checkpoints": checkpoints.record_checkpoints,
         "garbage collection": phases.record_garbage_collection,
@@ -96,7 +98,7 @@ def _hide_from_compiler(eval_frame: Any) -> None:
     if hasattr(base, "profile_hook_step"):
         skip_code(base.profile_hook_step(lambda: None).__code__)
     own = (checkpoints, collectives, compiles, modules, optimizers, phases, step_counter, usage)
-    for module in (*own, gpu_times, module_hook, recorder_module, wrapping):
+    for module in (*own, gpu_times, module_hook, recorder_module, tensors, wrapping):
         for value in vars(module).values():
             if getattr(value, "__module__", None) != module.__name__:
                 continue

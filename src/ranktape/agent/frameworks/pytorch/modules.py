@@ -1,6 +1,6 @@
 """Records every call of an nn.Module under its path in the model."""
 
-from typing import Any, Callable, Dict
+from typing import Any, Callable, Dict, List
 
 from ... import stacks
 from ...recorder import Recorder, label
@@ -27,22 +27,30 @@ class _Registry:
     def __init__(self) -> None:
         self.known: Dict[int, _KnownModule] = {}
         self._unnamed = _KnownModule("Module", "", None)
+        self.followers: List[Callable[[List[Any]], None]] = []  # are told of new modules
+
+    def modules(self) -> List[Any]:
+        alive = (known.reference() for known in list(self.known.values()))
+        return [module for module in alive if module is not None]
 
     def add_tree(self, root: Any, note_model: Callable[[type], None]) -> _KnownModule:
         """A module first seen is a root, and names those below it."""
         try:
-            pending = [(type(root).__name__, root)]
+            pending, added = [(type(root).__name__, root)], []
             while pending:
                 path, module = pending.pop()
                 if module is None or id(module) in self.known:
                     continue
                 self._add(path, module)
+                added.append(module)
                 children = [(f"{path}.{name}", child) for name, child in module._modules.items()]
                 pending.extend(reversed(children))
             for model in (root, root._modules.get("module")):
                 if model is not None:
                     self.known[id(model)].is_model = True
                     note_model(type(model))
+            for follow in self.followers:
+                follow(added)
         except Exception as error:  # a half-built module: the call itself will say what is wrong
             raise_if_the_jobs(error)
         return self.known.get(id(root), self._unnamed)
@@ -52,11 +60,13 @@ class _Registry:
         self.known[id(module)] = _KnownModule(path, type(module).__name__, reference)
 
 
+registry = _Registry()
+
+
 def record_modules(torch: Any, recorder: Recorder) -> None:
     """Wraps the call itself, since global module hooks break torch.compile's graphs."""
     module_class = torch.nn.Module
     call = module_class._call_impl
-    registry = _Registry()
     find = registry.known.get
     push, pop = recorder.timed(recorder.push_module), recorder.timed(recorder.pop_module)
     gate, coarse = recorder.gate(), recorder.coarse()

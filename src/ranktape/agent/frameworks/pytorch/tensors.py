@@ -232,7 +232,11 @@ class _Holders:
             for value in values:
                 if not isinstance(value, tensor_class):
                     continue
-                tensor = value.__dict__.get("_local_tensor", value) if _is_wrapper(value, plain) else value
+                tensor = (
+                    value.__dict__.get("_local_tensor", value)
+                    if _is_wrapper(value, plain)
+                    else value
+                )
                 if _is_wrapper(tensor, plain) or not has_storage(tensor):
                     continue
                 if tensor.is_cuda or tensor.is_cpu:
