@@ -63,7 +63,8 @@ void walk_frames(const Visit& visit) {
         if (!code || field_at<const void*>(code, kObjectType) != code_type) continue;
         const long offset =
             layout.instruction_bytes
-                ? field_at<int>(frame, uint32_t(layout.frame_instruction)) * layout.instruction_bytes
+                ? field_at<int>(frame, uint32_t(layout.frame_instruction)) *
+                      layout.instruction_bytes
                 : pointer_at(frame, layout.frame_instruction) - (code + layout.code_instructions);
         if (!visit(code, int(offset))) return;
     }

@@ -76,7 +76,8 @@ RANKTAPE_EXPORT const char* ranktape_tensors_wrap_cpu(const char* extension_path
     if (between && virtuals[kAllocate + 1] != between) return "c10's allocator has another layout";
     const size_t deleter_entry = kAllocate + (between ? 2 : 1);
     original_allocate = reinterpret_cast<decltype(original_allocate)>(virtuals[kAllocate]);
-    original_deleter = reinterpret_cast<Deleter (*)(Allocator*)>(virtuals[deleter_entry])(allocator);
+    original_deleter =
+        reinterpret_cast<Deleter (*)(Allocator*)>(virtuals[deleter_entry])(allocator);
     const DataPtr trial = original_allocate(allocator, 1);
     if (!trial.data || trial.context != trial.data || trial.deleter != original_deleter) {
         return "c10's pointers have another layout";

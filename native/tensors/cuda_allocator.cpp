@@ -75,7 +75,8 @@ using namespace ranktape::tensors;
 // why it is not followed.
 RANKTAPE_EXPORT const char* ranktape_tensors_follow_cuda(const char* extension_path) {
     void* library = dlopen(extension_path, RTLD_LAZY | RTLD_NOLOAD);
-    void* current = library ? dlsym(library, "_ZN3c104cuda20CUDACachingAllocator9allocatorE") : nullptr;
+    void* current =
+        library ? dlsym(library, "_ZN3c104cuda20CUDACachingAllocator9allocatorE") : nullptr;
     void* allocator = current ? *static_cast<void**>(current) : nullptr;
     if (!allocator) return "cannot find CUDA's caching allocator";
     const int entry = entry_of_attach(library);

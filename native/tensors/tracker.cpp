@@ -96,8 +96,8 @@ void record(TensorAction action, const Tensor& tensor) {
         return;
     }
     const int64_t now_ns = clock_ns(CLOCK_MONOTONIC_COARSE);
-    const bool is_due = now_ns - restated_ns >= kRestateEveryNs &&
-                        events - restated_after_events >= live.size();
+    const bool is_due =
+        now_ns - restated_ns >= kRestateEveryNs && events - restated_after_events >= live.size();
     // After a failed write, the tape may have no room for some time.
     const bool is_behind = restated_window != window::latest() && now_ns != restated_ns;
     if (is_due || is_behind) restate(log, now_ns);
@@ -110,7 +110,8 @@ Tensor new_tensor(int device, uint64_t address, uint64_t bytes) {
     if (site.holder != Holder::other) return tensor;
     if (module_depth) {
         tensor.holder = Holder::activations;
-        tensor.module = modules[(module_depth < kMaxModuleDepth ? module_depth : kMaxModuleDepth) - 1];
+        tensor.module =
+            modules[(module_depth < kMaxModuleDepth ? module_depth : kMaxModuleDepth) - 1];
     } else if (device == kHost ? own_backward_passes : backward_passes) {
         // A GPU's backward pass runs on a thread of autograd's, which has no frames.
         tensor.holder = Holder::backward;

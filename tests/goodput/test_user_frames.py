@@ -1,6 +1,6 @@
 import pytest
 
-from ranktape.analysis.frames import user_frame
+from ranktape.util.frames import user_frame
 
 pytestmark = pytest.mark.quick
 

@@ -1,9 +1,9 @@
 """The report's list of what torch.compile compiled, and why."""
 
-from ranktape.analysis.frames import user_frame, without_folders
 from ranktape.analysis.report import CompileRow
 from ranktape.analysis.stored import stored_rows
 from ranktape.store.run import Run
+from ranktape.util.frames import user_frame, without_folders
 from ranktape.util.queries import load_query
 
 _MAX_ROWS = 100

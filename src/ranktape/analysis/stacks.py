@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ranktape.analysis.frames import (
+from ranktape.arrays.grouping import FloatArray, IntArray, as_arrays
+from ranktape.arrays.intervals import Intervals
+from ranktape.store.run import Run
+from ranktape.util.frames import (
     Function,
     function_of,
     same_function,
     user_frames,
     without_folders,
 )
-from ranktape.arrays.grouping import FloatArray, IntArray, as_arrays
-from ranktape.arrays.intervals import Intervals
-from ranktape.store.run import Run
 
 _MIN_SAMPLES = 2  # one may have strayed in from the code around
 _EXPLAINS = 0.5  # of the time asked about, for a function to be named

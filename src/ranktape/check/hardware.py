@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ranktape.check import driver_checks as driver
+from ranktape.check import holder_checks as holder
 from ranktape.check import library_checks as library
 from ranktape.check import long_run_checks as long_run
 from ranktape.check import monitor_checks as monitor
@@ -56,6 +57,9 @@ CHECKS = {
     "monitor-graphs": _with_pytorch(monitor.graphs),
     "monitor-straggler": _with_pytorch(monitor.straggler, 90),
     "monitor-overhead": _with_pytorch(overhead.monitor_overhead, 90),
+    "holders": _with_pytorch(holder.holders),
+    "holders-beside": _with_pytorch(holder.beside_history),
+    "holders-snapshot": _with_pytorch(holder.snapshot),
     "long-run": _Entry(long_run.by_node, 45),
     "long-run-default": _Entry(long_run.by_default, 45),
     "windows": _Entry(driver.windows),

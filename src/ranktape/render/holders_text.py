@@ -35,7 +35,9 @@ def holder_table(row: DeviceHolders) -> tuple[list[str], list[list[str]]]:
         moments = {"when refused": row["out_of_memory"], **moments}
     by_holder = [{own["holder"]: own for own in at["holders"]} for at in moments.values()]
     least = _SMALL_SHARE * row["peak"]["bytes"]
-    holders = [own["holder"] for at in moments.values() for own in at["holders"] if own["bytes"] >= least]
+    holders = [
+        own["holder"] for at in moments.values() for own in at["holders"] if own["bytes"] >= least
+    ]
     lines = [
         [
             TITLES[holder],

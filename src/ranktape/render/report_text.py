@@ -37,6 +37,7 @@ from ranktape.render.blocks import (
     write_sections,
 )
 from ranktape.render.compute_text import compute_blocks
+from ranktape.render.holders_text import holder_blocks
 from ranktape.render.verdict_text import verdict_blocks
 from ranktape.util.kernel_names import display_name
 from ranktape.util.wording import as_runs, counted, named_ranks, shortened
@@ -90,6 +91,7 @@ def _in_full(report: Report, width: int) -> Iterator[Section]:
         verdict_blocks(report, is_full=True),
         _title(report),
         _states(report, MAX_ROWS),
+        holder_blocks(report["memory_holders"], _FEW_ROWS),
         timing_text.step_times(report, width, MAX_ROWS, is_full=True),
         timing_text.collectives(report, len(report["collectives"])),
         timing_text.gpu_time(report["gpu_time"], width, MAX_ROWS, is_full=True),
@@ -116,6 +118,7 @@ def _in_brief(report: Report, width: int, lists_all: bool) -> Iterator[Section]:
     yield Section(verdict_blocks(report, is_full=False))
     yield Section(_title(report))
     yield Section(() if is_plain else _states(report, _FEW_ROWS), 2)
+    yield Section(holder_blocks(report["memory_holders"], 1))
     yield Section(timing_text.step_times(report, width, _FEW_ROWS, is_full=False), 3)
     yield Section(timing_text.collectives(report, _FEW_ROWS // 2), 6)
     yield Section(timing_text.gpu_time(report["gpu_time"], width, _FEW_ROWS // 2, is_full=False), 4)

@@ -52,6 +52,16 @@ def duration(ns: float) -> str:
     return f"{ns / 1e3:.0f} µs"
 
 
+def size(count: float) -> str:
+    """Of bytes, with two or three digits."""
+    for unit, shift in (("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10)):
+        if abs(count) >= 1 << shift:
+            return (
+                f"{count / (1 << shift):,.{1 if abs(count) < 9.95 * (1 << shift) else 0}f} {unit}"
+            )
+    return f"{count:.0f} B"
+
+
 def agreeing(subjects: Collection[object], one: str, several: str) -> str:
     return one if len(subjects) == 1 else several
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from ranktape.analysis.advice.advice import Advice
 from ranktape.analysis.findings import Finding
-from ranktape.analysis.frames import same_function
 from ranktape.analysis.goodput.ledger import Ledger
 from ranktape.analysis.goodput.unmarked import UnmarkedTime
 from ranktape.analysis.goodput.wording import cost_of, how_often
+from ranktape.util.frames import same_function
 from ranktape.util.wording import duration
 
 _ONLY_ONCE = "See whether that happens again in a longer run."

@@ -26,7 +26,7 @@ from ranktape.analysis.failures.final_state import (
 from ranktape.analysis.failures.thresholds import AFTER_ERROR_NS, SHUTDOWN_NS
 from ranktape.analysis.failures.waits import Wait
 from ranktape.analysis.findings import Finding
-from ranktape.analysis.frames import user_frame
+from ranktape.util.frames import user_frame
 from ranktape.util.wording import agreeing, capitalised, named_ranks
 
 _ASKED_TO_END = (SIGHUP, SIGINT, SIGTERM)

@@ -7,7 +7,7 @@ from typing import Any
 from ranktape.analysis.failures.final_state import NO_RANK, FinalState, LoaderWorker, Rank
 from ranktape.analysis.failures.waits import Wait
 from ranktape.analysis.findings import Finding
-from ranktape.analysis.frames import user_frame, without_folders
+from ranktape.util.frames import user_frame, without_folders
 from ranktape.util.wording import capitalised, duration, named_places, named_ranks
 
 _CAUSES = {

@@ -16,7 +16,7 @@ from ranktape.analysis.failures.mismatches import find_mismatch
 from ranktape.analysis.failures.thresholds import CALLS_OF_SETUP
 from ranktape.analysis.failures.waits import Chains, Wait
 from ranktape.analysis.findings import Finding
-from ranktape.analysis.frames import user_frame
+from ranktape.util.frames import user_frame
 from ranktape.util.wording import agreeing, capitalised, counted, named_ranks
 
 _MAX_DESCRIBED = 3

@@ -13,7 +13,7 @@ from ranktape.analysis.failures.describe import (
 from ranktape.analysis.failures.final_state import FinalState, Rank
 from ranktape.analysis.failures.waits import Wait
 from ranktape.analysis.findings import Finding
-from ranktape.analysis.frames import user_frame
+from ranktape.util.frames import user_frame
 from ranktape.util.wording import agreeing, capitalised, duration, named_ranks
 
 

@@ -4,7 +4,7 @@ from ranktape.analysis.failures.describe import whereabouts, who, with_evidence
 from ranktape.analysis.failures.final_state import FinalState
 from ranktape.analysis.failures.waits import Wait
 from ranktape.analysis.findings import Finding
-from ranktape.analysis.frames import user_frame
+from ranktape.util.frames import user_frame
 from ranktape.util.wording import capitalised, named_ranks
 
 

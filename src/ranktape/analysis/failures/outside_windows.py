@@ -5,7 +5,7 @@ from ranktape.analysis.failures.final_state import NO_RANK, FinalState
 from ranktape.analysis.failures.thresholds import STEP_SILENCE_NS
 from ranktape.analysis.failures.waits import is_communicating
 from ranktape.analysis.findings import Finding
-from ranktape.analysis.frames import user_frame
+from ranktape.util.frames import user_frame
 from ranktape.util.wording import capitalised, duration
 
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ranktape.analysis.findings import Finding
-from ranktape.analysis.frames import same_function
 from ranktape.analysis.goodput import thresholds
 from ranktape.analysis.goodput.periods import MARKS, Periods, lower_median
 from ranktape.analysis.stacks import Usual
 from ranktape.arrays.grouping import BoolArray, FloatArray, groups_of, spread
 from ranktape.model.breakdown.tracks import WORK
+from ranktape.util.frames import same_function
 
 _ACTIVITIES = (*MARKS, *WORK)
 _ROUTINE = ("checkpoint", "evaluation", "startup", "shutdown")

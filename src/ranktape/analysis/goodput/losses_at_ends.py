@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from ranktape.analysis.findings import Finding
-from ranktape.analysis.frames import same_function
 from ranktape.analysis.goodput.delays import Delay
 from ranktape.analysis.goodput.loss import Loss, is_large, odd_ranks, where_of, within
 from ranktape.analysis.goodput.periods import MARKS, Periods, known_time_ns, lower_median, span
 from ranktape.analysis.goodput.thresholds import MIN_AT_EITHER_END_NS
 from ranktape.analysis.goodput.wall_time import WallTime
 from ranktape.arrays.intervals import Intervals, union
+from ranktape.util.frames import same_function
 
 _AT_THE_START = {"compile": ("compile", ""), "restore": ("checkpoint", "restoring")}
 _ANYWHERE = {"checkpoint": ("checkpoint", "saving"), "evaluation": ("evaluation", "")}

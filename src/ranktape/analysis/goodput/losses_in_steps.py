@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ranktape.analysis.findings import Finding
-from ranktape.analysis.frames import same_function
 from ranktape.analysis.goodput import thresholds
 from ranktape.analysis.goodput.delays import Delay, min_unmarked_ns, rise
 from ranktape.analysis.goodput.loss import Loss, is_large, odd_ranks, where_of, within
@@ -13,6 +12,7 @@ from ranktape.analysis.goodput.periods import MARKS, Periods, lower_median
 from ranktape.analysis.stacks import Usual
 from ranktape.arrays.grouping import FloatArray
 from ranktape.model.breakdown.tracks import WORK
+from ranktape.util.frames import same_function
 
 _DOING = {"checkpoint": "saving", "compile": "compiling again"}
 _MIN_ROLLOUT = 1.5  # times a step's usual forward time

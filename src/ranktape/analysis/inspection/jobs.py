@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from ranktape.analysis.frames import function_of, user_frames, without_folders
 from ranktape.analysis.inspection.ranks import Rank, State, numbers_of
 from ranktape.analysis.inspection.result import Node
 from ranktape.runformat.identity import same_job
+from ranktape.util.frames import function_of, user_frames, without_folders
 
 
 def jobs_of(nodes: Sequence[Node]) -> list[list[Rank]]:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import takewhile
 
-from ranktape.analysis.frames import function_of, user_frame, without_folders
 from ranktape.analysis.inspection import waits
 from ranktape.analysis.inspection.result import Node, OtherThread, RankProcess, Sample
+from ranktape.util.frames import function_of, user_frame, without_folders
 from ranktape.util.wording import agreeing, as_runs, listed, named_places, named_ranks
 
 _WAITS = {

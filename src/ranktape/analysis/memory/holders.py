@@ -8,7 +8,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from ranktape.analysis.frames import without_folders
 from ranktape.analysis.memory.rows import (
     DeviceHolders,
     GrowingHolder,
@@ -22,6 +21,7 @@ from ranktape.arrays.grouping import IntArray
 from ranktape.model.memory.lifetimes import Lifetimes, Owner, read_lifetimes
 from ranktape.store.run import Run
 from ranktape.store.schema.tensors import HOLDERS
+from ranktape.util.frames import without_folders
 
 _MAX_PARTS = 10  # of a holder
 _WARM_UP_STEPS = 2  # optimizers make their state in the first, and DDP its buckets in the second

@@ -33,7 +33,11 @@ def place(row: DeviceHolders) -> str:
 
 
 def part_name(part: HolderPart | GrowingHolder) -> str:
-    return f"in {shortened(part['module'])}" if part["module"] else f"from {shortened(part['where'] or '')}"
+    return (
+        f"in {shortened(part['module'])}"
+        if part["module"]
+        else f"from {shortened(part['where'] or '')}"
+    )
 
 
 def held_by(moment: HoldersAt) -> str:
@@ -51,7 +55,9 @@ def held_by(moment: HoldersAt) -> str:
 
 
 def growth_sentence(growth: GrowingHolder) -> str:
-    subject = f"from {shortened(growth['where'])}" if growth["where"] else f"({TITLES[growth['holder']]})"
+    subject = (
+        f"from {shortened(growth['where'])}" if growth["where"] else f"({TITLES[growth['holder']]})"
+    )
     return (
         f"The tensors {subject} grow by {size(growth['bytes_per_step'])} a step, "
         f"to {size(growth['bytes'])}."

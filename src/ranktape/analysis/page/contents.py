@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ranktape.analysis.analysis import Analysis
 from ranktape.analysis.page.bins import clipped
 from ranktape.analysis.page.history import history_charts
+from ranktape.analysis.page.holders import holder_charts
 from ranktape.analysis.page.lateness import lateness_map, step_curve
 from ranktape.analysis.page.metrics import metric_charts
 from ranktape.analysis.page.model import model_times
@@ -47,6 +48,7 @@ def _no_events() -> Row:
         "model": None,
         "totals": {},
         "collectives": [],
+        "holders": [],
         "metrics": {"count": 0, "gpu_bytes": None, "charts": []},
     }
 
@@ -69,6 +71,7 @@ def _of_events(analysis: Analysis, report: Report, origin_ns: int) -> Row:
             "ranges": list(map(_total, names["ranges"])),
         },
         "collectives": report["collectives"],
+        "holders": holder_charts(analysis.holders, origin_ns),
         "metrics": metric_charts(run, analysis.attempt, culprits, origin_ns),
     }
 

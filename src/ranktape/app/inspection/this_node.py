@@ -7,7 +7,6 @@ import socket
 import time
 from collections.abc import Sequence
 
-from ranktape.analysis.frames import function_of, user_frame
 from ranktape.analysis.inspection import waits
 from ranktape.analysis.inspection.result import Node, OtherThread, RankProcess, Sample, Worker
 from ranktape.app.inspection import processes
@@ -19,6 +18,7 @@ from ranktape.record.process_tree import has_own_proc, with_descendants
 from ranktape.record.recorder import masked_command
 from ranktape.runformat.identity import hashed_key
 from ranktape.util.errors import RanktapeError
+from ranktape.util.frames import function_of, user_frame
 from ranktape.util.wording import listed
 
 # The shares of the time between the samples are uneven, so that no step's rhythm fits both.

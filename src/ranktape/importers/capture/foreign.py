@@ -57,11 +57,6 @@ _FORMATS = (
         r"\.rpd",
     ),
     Foreign(
-        "a memory snapshot of PyTorch",
-        "Open it at pytorch.org/memory_viz, or give a trace of PyTorch's profiler",
-        rb"\x80[\x02-\x05].{0,32}(segments|device_traces)",
-    ),
-    Foreign(
         "an execution trace of PyTorch (Chakra)",
         "It has the operators' graph but no times. Give the profiler's trace of the same run",
         rb'\s*\{\s*"schema": ?"\d.{0,512}"nodes"',

@@ -29,7 +29,7 @@ _NAME_COLUMNS = ("name", "short_name", "mangled_name", "domain", "category_name"
 # Some of the last launches have not run when a capture ends.
 _MAX_LOST_SHARE, _MAX_LOST = 0.5, 10
 
-_INSTANT_TABLES = (schema.METRICS, schema.SAMPLES, schema.ALLOCATIONS)
+_INSTANT_TABLES = (schema.METRICS, schema.SAMPLES, schema.ALLOCATIONS, schema.TENSORS)
 SINCE_1970_NS = 10**18  # a later time counts from 1970
 
 # By name: lists, Arrow or NumPy arrays, or one string or number for a column that is all alike.

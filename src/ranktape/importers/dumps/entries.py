@@ -1,4 +1,4 @@
-"""Turns a dump's bytes into arrays. It runs as a script, in the child that `child.py` starts.
+"""Turns a dump's bytes into arrays. It runs in the child that `child.py` starts.
 
 A pickle of a few bytes can ask for any amount of memory or time, and only a process of its own can
 be held to limits. So this module imports only the standard library.
@@ -77,7 +77,7 @@ class Refused(Exception):
     """Its message follows the file's name."""
 
 
-class _PlainUnpickler(pickle.Unpickler):
+class PlainUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> NoReturn:
         wanted = f"{module}.{name}"[:80]
         raise Refused(
@@ -105,7 +105,7 @@ def _members(ranks: list[int]) -> bytes:
 def _load(content: bytes) -> Any:
     if not content.startswith(b"\x80"):
         return json.loads(content)
-    loaded = _PlainUnpickler(io.BufferedReader(io.BytesIO(content))).load()
+    loaded = PlainUnpickler(io.BufferedReader(io.BytesIO(content))).load()
     # `_dump_nccl_trace()` gives a pickle's bytes, which people pickle again.
     return _load(loaded) if isinstance(loaded, bytes) else loaded
 
@@ -343,10 +343,10 @@ def _number_in_order(groups: list[Group], pg_ids: list[int]) -> None:
                 group["pg_id"] = pg_id
 
 
-def _answer(content: bytes, memory_bytes: int) -> bytes:
-    """A `Dump`, or why there is none."""
+def _answer(read: Callable[[bytes], Any], what: str, content: bytes, memory_bytes: int) -> bytes:
+    """What `read` gives, or why it gives nothing."""
     try:
-        return marshal.dumps(dict(read_dump(content)))
+        return marshal.dumps(dict(read(content)))
     except Refused as error:
         reason = str(error)
     except MemoryError:
@@ -355,11 +355,12 @@ def _answer(content: bytes, memory_bytes: int) -> bytes:
     except Exception as error:  # a damaged pickle may raise anything
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         cause = " ".join(cause.split())[:100]
-        reason = f"is a flight-recorder dump that is cut off or damaged ({cause}). Copy it again"
+        reason = f"is a {what} that is cut off or damaged ({cause}). Copy it again"
     return marshal.dumps(reason)
 
 
-def _serve(memory_bytes: int, cpu_s: int) -> None:
+def serve(read: Callable[[bytes], Any], what: str, memory_bytes: int, cpu_s: int) -> None:
+    """Answers the parent. `what` is a message's name for a file."""
     gc.disable()  # it would walk each dump's objects many times
     if sys.platform != "win32":
         import resource
@@ -371,11 +372,11 @@ def _serve(memory_bytes: int, cpu_s: int) -> None:
     while header := requests.read(LENGTH_BYTES):
         if sys.platform != "win32":
             signal.setitimer(signal.ITIMER_PROF, cpu_s)  # its signal ends the process
-        answer = _answer(requests.read(int.from_bytes(header)), memory_bytes)
+        answer = _answer(read, what, requests.read(int.from_bytes(header)), memory_bytes)
         answers.writelines((len(answer).to_bytes(LENGTH_BYTES), answer))
         answers.flush()
         gc.collect()
 
 
 if __name__ == "__main__":
-    _serve(*map(int, sys.argv[1:]))
+    serve(read_dump, "flight-recorder dump", *map(int, sys.argv[1:]))

@@ -16,6 +16,7 @@ from ranktape.importers.kineto.ranges import without_zeros, write_ranges
 from ranktape.importers.kineto.session import describe_job, name_threads
 from ranktape.importers.kineto.staging import StagedEvents
 from ranktape.importers.kineto.stream import EventStream
+from ranktape.importers.kineto.tensors import write_tensors
 from ranktape.importers.kineto.unplaced import find_unplaced_threads
 from ranktape.importers.nsys import codes
 from ranktape.store import schema
@@ -38,8 +39,9 @@ def convert_trace(path: Path, sink: Sink) -> None:
             sink.write(
                 schema.METRICS, _by_query(schema.METRICS, events, placement.on_host(events), sink)
             )
-    release_memory()
-    sink.sum_up()
+        release_memory()
+        sink.sum_up()
+        write_tensors(staged.spools[schema.METRICS], placement, sink)
     name_threads(staged, placement, sink)
     describe_job(stream, placement.main, devices, sink)
 

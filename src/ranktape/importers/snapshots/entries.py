@@ -1,7 +1,6 @@
 """Turns a snapshot's bytes into arrays, in a child process that is held to limits."""
 
 import io
-import itertools
 import sys
 from array import array
 from typing import Any, TypedDict
@@ -69,7 +68,7 @@ def read_snapshot(content: bytes) -> Snapshot:
 
     for device, trace in enumerate(top.get("device_traces") or ()):
         # Before PyTorch 2.2 an entry has no time, and only their order is known.
-        for place, entry in zip(itertools.count(), trace):
+        for place, entry in enumerate(trace):
             if (action := _ACTIONS.get(entry["action"])) is not None:
                 time_us = _number(entry.get("time_us", place), _MAX_TIME_US, "time")
                 # A free's frames are those of the line that freed it.

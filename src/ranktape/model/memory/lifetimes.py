@@ -56,7 +56,7 @@ class Lifetimes:
 def read_lifetimes(
     run: Run, process_id: int, device: int | None, infers_holders: bool
 ) -> Lifetimes | None:
-    """`infers_holders` is for a capture, which does not say which tensors are gradients or state."""
+    """`infers_holders` is for a capture, which does not say what is a gradient or state."""
     query = load_query(
         "model.memory",
         "events",
@@ -64,7 +64,7 @@ def read_lifetimes(
         device="null" if device is None else int(device),
         actions=list(ACTIONS),
         largest=_LARGEST_BYTES,
-        most=MAX_EVENTS if not infers_holders else 1 << 62,
+        most=MAX_EVENTS,
     )
     events = as_arrays(run.sql(query).to_arrow())
     actions, count = events["action"], len(events["action"])
@@ -76,9 +76,14 @@ def read_lifetimes(
     ends = stretches.searchsorted(stretches, "right")
 
     first, last = _pair(actions, events["address"], stretches)
-    born = np.where(actions[first] == _ALLOCATE, first, starts[first])
+    # One whose allocation was not seen is older than the stretch, if its address was free.
+    is_reused = (np.diff(events["address"][first], prepend=-1) == 0) & (
+        np.diff(starts[first], prepend=-1) == 0
+    )
+    born = np.where((actions[first] == _ALLOCATE) | is_reused, first, starts[first])
     died = np.where(actions[last] == _FREE, last, ends[last])
-    sizes, owner = events["bytes"][last], of_event[last]
+    sizes = events["bytes"][last]
+    owner = of_event[np.where(_is_among(owners, ("unknown",))[of_event[last]], first, last)]
 
     def allocations_of(*holders: str) -> IntArray:
         return np.flatnonzero((actions == _ALLOCATE) & _is_among(owners, holders)[of_event])

@@ -2,8 +2,10 @@
 
 from datetime import UTC, datetime
 
+from ranktape.analysis.memory import words as holder_words
 from ranktape.analysis.page.contents import PageContents
 from ranktape.analysis.report import Report
+from ranktape.render import holders_text
 from ranktape.render.web import history_words, report_words
 from ranktape.render.web.assets import render
 from ranktape.render.web.plotly_js import plotly_js
@@ -19,6 +21,7 @@ def report_page(page: PageContents) -> str:
     sections, missing = lay_out(page)
     metrics = metric_groups(contents["metrics"]["charts"])
     has_charts = _CHARTED & sections.keys() or any(group.charts for group in metrics.values())
+    has_charts = has_charts or bool(contents["holders"])
     return render(
         "report.html",
         report=report,
@@ -32,6 +35,8 @@ def report_page(page: PageContents) -> str:
         plotly=plotly_js() if has_charts else None,
         words=report_words,
         history_words=history_words,
+        holder_words=holder_words,
+        holders_text=holders_text,
         is_mostly_history=page.is_mostly_history,
         has_span=bool(report["history"] and report["history"]["span"]),
     )

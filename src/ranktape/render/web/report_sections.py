@@ -18,7 +18,7 @@ _HOW_TO_RECORD = {
     "collectives": "They come from torch.distributed and NCCL, and from MPI with `-t mpi`.",
     "gpu": "Record a job that uses a GPU with `-t cuda`; `ranktape status` says if that can work.",
     "metrics": "`--gpu-metrics-devices all` samples the GPUs. The host is sampled once a second.",
-    "memory": "Record with `--cuda-memory-usage true` or `--gpu-metrics-devices all`.",
+    "memory": "Record with `--memory true` or `--gpu-metrics-devices all`.",
 }
 
 
@@ -71,7 +71,11 @@ def lay_out(page: PageContents) -> tuple[dict[str, str], dict[str, str]]:
         ("collectives", "Collectives", report["collectives"] or has_calls),
         ("gpu", "GPU time", contents["gpus"]["bars"]),
         ("metrics", "Metrics", metrics["gpu"] or metrics["host"]),
-        ("memory", "Memory", metrics["gpu_memory"] or metrics["host_memory"]),
+        (
+            "memory",
+            "Memory",
+            contents["holders"] or metrics["gpu_memory"] or metrics["host_memory"],
+        ),
         ("diagnostics", "Diagnostics", report["diagnostics"]),
     )
     were_dropped = report["history"] and not has_events(report)  # no flag would bring them back

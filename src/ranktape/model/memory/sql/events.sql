@@ -1,9 +1,13 @@
 -- The newest events of one process on one device, with a number for each holder. A stretch is a run
 -- of events with none missing.
-with newest as (
+with oldest as (
+    select min(seq) as seq
+    from (select seq from tensors where process_id = $process order by seq desc limit $most)
+),
+
+newest as (
     select * from tensors
-    where process_id = $process and seq is not null and bytes between 0 and $largest
-        and seq > (select max(seq) from tensors where process_id = $process) - $most
+    where process_id = $process and seq >= (from oldest) and bytes between 0 and $largest
 ),
 
 stretches as (select *, seq - dense_rank() over (order by seq) as stretch from newest)

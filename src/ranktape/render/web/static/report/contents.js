@@ -53,6 +53,7 @@
  * @property {Model | null} model
  * @property {Record<"operators" | "kernels" | "ranges", Total[]>} totals
  * @property {Collective[]} collectives
+ * @property {import("ranktape/report/holders.js").HolderChart[]} holders
  * @property {{charts: Metric[]}} metrics
  */
 

@@ -14,8 +14,11 @@ export function mountMetrics(metrics) {
   }
 }
 
-/** @param {Metric} metric @returns {[size: number, unit: string]} */
-function unitOf({ unit, least, greatest }) {
+/**
+ * @param {Pick<Metric, "unit" | "least" | "greatest">} metric
+ * @returns {[size: number, unit: string]}
+ */
+export function unitOf({ unit, least, greatest }) {
   if (unit !== "B" && unit !== "B/s") return [1, unit];
   const largest = Math.max(greatest, -least);
   const power = Math.max(
