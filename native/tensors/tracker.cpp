@@ -30,7 +30,7 @@ Mutex mutex;
 bool is_tracking;
 HashTable<Tensor> live;
 uint64_t totals[1 + kMaxGpus];  // the host's, and then each GPU's
-int last_device = kHost;
+bool is_used[1 + kMaxGpus];
 uint64_t events;  // counts those that are not written too, so a reader sees where some are missing
 
 uint32_t restated_window;  // 0 while the tape lacks some event
@@ -78,13 +78,18 @@ void write(const Recording& log, TensorAction action, const Tensor& tensor) {
 RANKTAPE_RARE void restate(const Recording& log, int64_t now_ns) {
     restated_window = window::latest();
     live.for_each([&log](const Tensor& tensor) { write(log, TensorAction::alive, tensor); });
-    for (int device = kHost; device <= last_device; ++device) {
-        if (device != kHost && device != last_device && !total_of(device)) continue;
+    for (int device = kHost; device < kMaxGpus; ++device) {
+        if (!is_used[device - kHost]) continue;
         const Tensor all{0, total_of(device), nullptr, nullptr, int16_t(device), Holder::other};
         write(log, TensorAction::total, all);
     }
     restated_after_events = events;
     restated_ns = now_ns;
+}
+
+void restate_next() {
+    restated_window = 0;
+    restated_ns = 0;
 }
 
 // Comes before the change itself. Restating at most doubles the events of a whole tape.
@@ -131,8 +136,7 @@ void forget(uint64_t address) {
 void lock_for_fork() { pthread_mutex_lock(&mutex.raw); }
 void unlock_in_parent() { pthread_mutex_unlock(&mutex.raw); }
 void unlock_in_child() {
-    restated_window = 0;
-    restated_ns = 0;
+    restate_next();
     backward_passes = own_backward_passes;
     pthread_mutex_unlock(&mutex.raw);
 }
@@ -143,7 +147,10 @@ void note_allocation(int device, uint64_t address, uint64_t bytes) {
     Tracking tracking;
     if (!tracking) return;
     forget(address);  // it was freed where that is not seen
-    if (device > last_device) last_device = device, restated_window = 0, restated_ns = 0;
+    if (!is_used[device - kHost]) {
+        is_used[device - kHost] = true;
+        restate_next();
+    }
     const Tensor tensor = new_tensor(device, address, bytes);
     record(TensorAction::allocate, tensor);
     if (live.add(tensor)) {
