@@ -7,6 +7,7 @@ inside torch.profiler, whose start and stop are then part of the time.
 import argparse
 import contextlib
 import sys
+import threading
 import time
 
 import torch
@@ -19,6 +20,9 @@ def main() -> None:
     parser.add_argument("--torch-profiler", action="store_true")
     options = parser.parse_args()
     torch.set_num_threads(1)
+    # Any job with a GPU or a process group has threads. Without one, glibc would leave out its
+    # locks in the plain job alone, and not under ranktape, which starts a thread.
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
     torch.manual_seed(0)
     layers = [nn.TransformerEncoderLayer(64, 4, 128, 0.0, batch_first=True) for _ in range(2)]
     model = nn.Sequential(nn.Embedding(128, 64), *layers, nn.Linear(64, 128))

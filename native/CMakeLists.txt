@@ -37,6 +37,7 @@ add_library(ranktape SHARED
   preload/os_calls.cpp
   process/describe.cpp
   process/destination.cpp
+  process/memory_use.cpp
   process/secrets.cpp
   process/settings.cpp
   process/words.cpp

@@ -40,8 +40,8 @@ groups:
       - alert: RanktapeDeath
         expr: |
           (
-            ranktape_open_finding_rank{kind=~"dead_rank|failed|killed"}
-            or on (run, instance, kind) ranktape_open_findings{kind=~"dead_rank|failed|killed"} > 0
+            ranktape_open_finding_rank{kind=~"dead_rank|failed|killed|out_of_memory"}
+            or on (run, instance, kind) ranktape_open_findings{kind=~"dead_rank|failed|killed|out_of_memory"} > 0
           )
           and on (run, instance) time() - ranktape_updated_timestamp_seconds < 3600
         labels:
@@ -49,6 +49,17 @@ groups:
         annotations:
           summary: "{{ with $labels.rank }}Rank {{ . }} of {{ end }}{{ $labels.run }} has died."
           description: "For the cause: ranktape report {{ $labels.run }}"
+
+      - alert: RanktapeMemoryGrowth
+        expr: |
+          ranktape_open_finding_rank{kind="memory_growth"}
+          and on (run, instance) time() - ranktape_updated_timestamp_seconds < 300
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The memory of rank {{ $labels.rank }} of {{ $labels.run }} keeps growing."
+          description: "For when it will run out: ranktape report {{ $labels.run }}"
 
       - alert: RanktapeLowGoodput
         expr: |

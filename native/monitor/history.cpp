@@ -42,8 +42,9 @@ struct State {
     Phase module_phase;
     uint32_t under_way, steps_seen, calls;
     int32_t peer_sum;
-    bool has_update, has_failed;
+    bool has_update, has_failed, ran_out_of_memory;
     GpuTimes gpu;
+    Memory memory;
     uint32_t file_generation;
 } state;
 
@@ -132,6 +133,9 @@ Record take_record(uint64_t step, const Locked& lock) {
     record.calls = state.calls;
     record.peer_sum = state.peer_sum;
     record.flags = window::is_detailed() ? Record::kIsDetailed : 0;
+    record.memory = state.memory;
+    if (state.ran_out_of_memory) record.flags |= Record::kRanOutOfMemory;
+    state.ran_out_of_memory = false;
 
     memset(state.times_ns, 0, sizeof state.times_ns);
     state.step_began_ns = now_ns;
@@ -242,6 +246,16 @@ void set_rank(int32_t rank, int32_t world_size) {
 void set_gpu_times(const GpuTimes& times) {
     Locked lock(mutex);
     state.gpu = times;
+}
+
+void set_memory(const Memory& memory) {
+    Locked lock(mutex);
+    state.memory = memory;
+}
+
+void note_out_of_memory() {
+    Locked lock(mutex);
+    state.ran_out_of_memory = true;
 }
 
 void after_fork_in_child() {

@@ -22,6 +22,8 @@ void end_step(uint64_t step);
 
 void set_rank(int32_t rank, int32_t world_size);
 void set_gpu_times(const GpuTimes& times);
+void set_memory(const Memory& memory);
+void note_out_of_memory();
 // The agent's hooks and its sampler add to this, with the GIL held.
 extern double overhead_s;
 

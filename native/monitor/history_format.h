@@ -40,11 +40,11 @@ struct GpuTimes {
 
 // In bytes, as last read at a step's end. 0 if it is not known.
 struct Memory {
-    float resident, gpu_allocated, gpu_reserved;
+    float anonymous, shared, gpu_allocated;
 };
 
 struct Record {
-    static constexpr uint32_t kIsDetailed = 1;
+    static constexpr uint32_t kIsDetailed = 1, kRanOutOfMemory = 2;
 
     uint64_t step;
     int64_t end_ns;     // by the wall clock

@@ -23,7 +23,10 @@ from ranktape.analysis.hidden_waits import HiddenWait, find_hidden_wait
 from ranktape.analysis.history.findings import said_once, verdict_on_history
 from ranktape.analysis.history.history import History, OnSteps
 from ranktape.analysis.kinds import detectors
+from ranktape.analysis.memory import counters
+from ranktape.analysis.memory.growth import Growth
 from ranktape.analysis.memory.holders import Holders
+from ranktape.analysis.memory.out_of_memory import explain_stop
 from ranktape.analysis.report import Bottleneck, Compute, JobRow, Report, TopNames
 from ranktape.analysis.slowdown import find_slowdown
 from ranktape.analysis.stacks import Stacks
@@ -128,7 +131,22 @@ class Analysis:
 
     @cached_property
     def failures(self) -> list[Finding]:
-        return find_failures(self.run, self.attempt)
+        """Why the job stopped, if it did, with the memory that ran out first."""
+        failures = find_failures(self.run, self.attempt)
+        return explain_stop(self.run, self.attempt, failures, self.growths)
+
+    @cached_property
+    def growths(self) -> list[Growth]:
+        """A history's are of the whole attempt, but know nothing of a loader's workers."""
+        found = counters.find_growths(self.run, self.attempt)
+        if (
+            self.history
+            and self.is_mostly_history
+            and self.attempt == max(self._wall_times, default=0)
+        ):
+            found = [own for own in found if own.memory == "workers"] + self.history.growths()
+        counters.explain(self.run, found)
+        return found
 
     @cached_property
     def ledger(self) -> Ledger | None:

@@ -20,10 +20,15 @@ class Finding:
     evidence: list[str] = field(default_factory=list)  # sentences, for people
     details: dict[str, Any] = field(default_factory=dict)  # the same, for programs
     where: str | None = None  # the user's function, file and line
+    lesser_gravity: int | None = None  # for a mild case of its kind; 0 makes it a note
+
+    @property
+    def gravity(self) -> int:
+        return kind_named(self.kind).gravity if self.lesser_gravity is None else self.lesser_gravity
 
     @property
     def is_fault(self) -> bool:
-        return kind_named(self.kind).is_fault
+        return self.gravity > 0
 
     def as_row(self) -> FindingRow:
         return FindingRow(

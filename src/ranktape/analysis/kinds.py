@@ -13,6 +13,7 @@ from types import ModuleType
 # Faults are given by gravity and then by cost, and notes in this order.
 DETECTORS = [
     "ranktape.analysis.detectors.failures",
+    "ranktape.analysis.detectors.memory",
     "ranktape.analysis.detectors.stragglers",
     "ranktape.analysis.detectors.late_ranks",
     "ranktape.analysis.detectors.slowdowns",

@@ -90,7 +90,7 @@ def reach_verdict(
 ) -> Verdict:
     """Faults come first, then the ledger's largest avoidable entry, then what bounds the job."""
     faults = [finding for finding in findings if finding.is_fault]
-    faults.sort(key=lambda fault: (-kind_named(fault.kind).gravity, -(fault.cost_ms_per_step or 0)))
+    faults.sort(key=lambda fault: (-fault.gravity, -(fault.cost_ms_per_step or 0)))
     if faults:
         verdict = Verdict(faults[0].kind, faults[0].summary, faults[0].advice)
     elif told := next((note for note in findings if kind_named(note.kind).is_verdict), None):

@@ -11,6 +11,7 @@ from ranktape.check import driver_checks as driver
 from ranktape.check import holder_checks as holder
 from ranktape.check import library_checks as library
 from ranktape.check import long_run_checks as long_run
+from ranktape.check import memory_checks as memory
 from ranktape.check import monitor_checks as monitor
 from ranktape.check import overhead_checks as overhead
 from ranktape.check import sharing_checks as sharing
@@ -60,6 +61,9 @@ CHECKS = {
     "holders": _with_pytorch(holder.holders),
     "holders-beside": _with_pytorch(holder.beside_history),
     "holders-snapshot": _with_pytorch(holder.snapshot),
+    "memory-leak": _with_pytorch(memory.leak),
+    "memory-fragments": _with_pytorch(memory.fragmentation),
+    "memory-caught": _with_pytorch(memory.caught),
     "long-run": _Entry(long_run.by_node, 45),
     "long-run-default": _Entry(long_run.by_default, 45),
     "windows": _Entry(driver.windows),

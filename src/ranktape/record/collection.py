@@ -212,9 +212,8 @@ class Collection:
         for module, sampler in self._samplers.items():
             # One that sees the job end has its last samples to write, and then ends by itself.
             if sampler and waits_for_samplers:
-                sampler.end(
-                    at_once=end.job_goes_on or (module != "sampler" and not self.options.cpu_hz)
-                )
+                has_more = module == "sampler" or self.options.cpu_hz or end.status
+                sampler.end(at_once=end.job_goes_on or not has_more)
         if self.is_guarded:
             self._put_in_place()
         self.held.close()

@@ -11,7 +11,8 @@ from ranktape.analysis.report import HistoryFacts
 FIRST_RANKS, MAX_RANKS, MAX_RANKS_OF_A_KIND = 32, 64, 16
 
 _EPISODE_KINDS = ("straggler", "slowdown")
-_KINDS = (*_EPISODE_KINDS, "hang", "dead_rank", "failed", "killed")
+_MEMORY_KINDS = ("out_of_memory", "memory_growth")
+_KINDS = (*_EPISODE_KINDS, "hang", "dead_rank", "failed", "killed", *_MEMORY_KINDS)
 
 _Samples = Iterable[tuple[dict[str, str], float]]
 

@@ -24,7 +24,8 @@ PHASES = (
     *("checkpoint", "evaluation", "compile"),
     *("gc", "data", "backward", "forward", "optimizer", "other"),
 )
-IS_DETAILED = 1
+IS_DETAILED, RAN_OUT_OF_MEMORY = 1, 2
+MEMORIES = ("host", "shared", "gpu")
 RECORD = np.dtype(
     [
         ("step", "<i8"),
@@ -39,9 +40,7 @@ RECORD = np.dtype(
         ("calls", "<u4"),
         ("peer_sum", "<i4"),
         ("flags", "<u4"),
-        ("resident_bytes", "<f4"),
-        ("gpu_allocated_bytes", "<f4"),
-        ("gpu_reserved_bytes", "<f4"),
+        ("memory_bytes", "<f4", len(MEMORIES)),
         ("on_cpu_ns", "<f4"),
         ("run_queue_ns", "<f4"),
         ("unused", "<f4", 3),

@@ -175,7 +175,8 @@ def _hangs(wall: WallTime, failures: Sequence[Finding]) -> list[Loss]:
 
 
 def _restart(failures: Sequence[Finding]) -> Loss:
-    fault = next((finding for finding in failures if finding.is_fault), None)
+    ends = (own for own in failures if own.is_fault and own.details.get("is_fatal", True))
+    fault = next(ends, None)
     if fault is None:
         return Loss("restart", 0, count=1)
     return Loss("restart", 0, "", fault.where, fault.ranks, count=1)

@@ -10,9 +10,11 @@ from ranktape.analysis.goodput.loss import Loss, within
 from ranktape.analysis.history.alignment import Attempt, Steps, add_to_attempts
 from ranktape.analysis.history.detection import EpisodeFinder
 from ranktape.analysis.history.episode import Episode
+from ranktape.analysis.history.memory_levels import MemoryLevels
 from ranktape.analysis.history.said import read_said
 from ranktape.analysis.history.span import Bounds
 from ranktape.analysis.history.totals import Totals
+from ranktape.analysis.memory.growth import Growth
 from ranktape.analysis.report import HistoryFacts, HistoryRank, Overhead
 from ranktape.runformat.history import USAGE_FILE
 from ranktape.runformat.part import Part
@@ -45,6 +47,7 @@ class History:
         self._current = 0  # the attempt that is being read
         self._finder: EpisodeFinder | None = None
         self._bounds: Bounds | None = None
+        self.memory: MemoryLevels | None = None  # of the latest attempt
 
     @staticmethod
     def of(
@@ -96,6 +99,9 @@ class History:
                 self._on_steps(attempt, counted_steps)
         if self._finder and self._finder.ranks.tolist() != steps.ranks.tolist():
             yield from self.close()
+        if not (self._finder and self.memory):
+            self.memory = MemoryLevels(steps.ranks)
+        self.memory.add(steps)
         self._finder = self._finder or EpisodeFinder(attempt, steps.ranks)
         for episode in self._finder.add(steps):
             if not episode.is_over:
@@ -184,6 +190,15 @@ class History:
             losses.append(Loss("unknown", gaps_ns, is_avoidable=False))
         outside_ns = sum(loss.time_ns for loss in losses if loss.kind in _OUTSIDE_STEPS)
         return Ledger(totals.length_ns + outside_ns, losses)
+
+    def growths(self, least_ns: int = 0) -> list[Growth]:
+        """The memory that still grew at the last step."""
+        trends = self.memory.trends(least_ns) if self.memory else {}
+        logs = {log.rank: log for log in self.logs}
+        return [
+            Growth(memory, rank, logs[rank].process_id, _host(logs[rank]), trend)
+            for (rank, memory), trend in trends.items()
+        ]
 
     def slowdowns(self) -> list[Loss]:
         return [_loss_in(episode) for episode in self.episodes if episode.kind == "slowdown"]

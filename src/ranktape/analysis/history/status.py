@@ -1,5 +1,6 @@
 """How a monitored job stands at one moment, for `watch` and the metrics."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypedDict
 
@@ -21,6 +22,7 @@ class Status:
     stop: OpenFinding | None  # the hang or death that still holds
     has_ended: bool
     time_s: float  # since 1970
+    growths: Sequence[OpenFinding] = ()
 
     @property
     def open_episodes(self) -> list[EpisodeRow]:
@@ -29,4 +31,4 @@ class Status:
 
     @property
     def open_findings(self) -> list[OpenFinding]:
-        return [*([self.stop] if self.stop else []), *self.open_episodes]
+        return [*([self.stop] if self.stop else []), *self.open_episodes, *self.growths]

@@ -1,1 +1,1 @@
-"""What memory is used, how it grows, and who holds it."""
+"""Memory: who holds it, whether it grows, and why it ran out."""

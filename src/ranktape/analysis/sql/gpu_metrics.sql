@@ -8,7 +8,7 @@ from (
     select process_id, device, name, unit, avg(value) as mean, max(value) as peak,
         count(*) as samples
     from metrics
-    where device is not null and (attempt = $attempt or rank is null) and isfinite(value)
+    where device is not null and phase is null and (attempt = $attempt or rank is null) and isfinite(value)
     group by all
 )
 join processes using (process_id)

@@ -14,6 +14,7 @@ from ranktape.analysis.history.said import read_said
 from ranktape.analysis.history.status import Status
 from ranktape.analysis.report import HistoryFacts
 from ranktape.app.monitor.announcer import Announcement, Announcer
+from ranktape.app.monitor.live_memory import LiveMemory
 from ranktape.runformat.identity import same_job
 from ranktape.runformat.part import Part, list_parts
 from ranktape.store.history import StepLog
@@ -50,6 +51,7 @@ class LiveVerdict:
         assert part.facts
         self.history = History()
         self.stop: Announcement | None = None  # the hang or death that still holds
+        self._memory = LiveMemory(self.history, name, look)
         self._steps_at_stop = 0
         self._part, self._facts, self._name = part, part.facts, name
         self._announcer, self._look, self._keep_steps = announcer, look, keep_steps
@@ -92,6 +94,8 @@ class LiveVerdict:
             self._say_episode(episode)
         if history.totals.steps > steps:
             self._stepped_at = now
+            for announcement in () if is_last else self._memory.follow():
+                self._announce(announcement)
         while self._explained < len(history.attempts) - 1:
             self._look_for_stop(self._explained)
             self._explained += 1
@@ -100,6 +104,8 @@ class LiveVerdict:
         self.tick(is_last=True)
         for episode in self.history.close():
             self._say_episode(episode, "The job has ended.")
+        for announcement in self._memory.close("The job has ended."):
+            self._announce(announcement)
         if has_failed:
             self._look_for_stop(None)
         has_hung = bool(self.stop and self.stop["kind"] == "hang")
@@ -115,7 +121,8 @@ class LiveVerdict:
         return self.history.facts(self.history.ledger(*(self._end or (end_ns, has_hung))))
 
     def status(self) -> Status:
-        return Status(self.facts(), self.stop, self._end is not None, time.time())
+        growths = list(self._memory.open.values())
+        return Status(self.facts(), self.stop, self._end is not None, time.time(), growths)
 
     def _find_parts(self) -> list[Part]:
         with contextlib.suppress(OSError):

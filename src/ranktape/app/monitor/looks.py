@@ -1,19 +1,25 @@
 """What the summaries cannot tell, from the last minute's events. Each runs in a child process."""
 
+import contextlib
 import os
 import sys
+from collections.abc import Iterator
 
 import numpy as np
 
 from ranktape.analysis.failures import find_failures
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.history.episode import Episode
+from ranktape.analysis.memory import counters
+from ranktape.analysis.memory.growth import Growth
+from ranktape.analysis.memory.out_of_memory import explain_stop
 from ranktape.analysis.stacks import Stacks, Usual
 from ranktape.arrays.intervals import Intervals
 from ranktape.importers.inputs import InputSet
 from ranktape.model.opening import with_model
 from ranktape.runformat.part import Part
 from ranktape.store.history import StepLog
+from ranktape.store.run import Run
 from ranktape.util.progress import Progress
 
 _LONGEST_NS = 30 * 10**9  # of an episode, and of the time before it; the tapes hold a minute
@@ -43,6 +49,27 @@ def _between(start_ns: int, end_ns: int) -> Intervals:
     return Intervals(np.array([start_ns]), np.array([end_ns]))
 
 
+@contextlib.contextmanager
+def _opened(log: StepLog) -> Iterator[Run]:
+    """The events of that process's part alone."""
+    loaded = InputSet([Part(log.part.path)], Progress())
+    with with_model(loaded.open(loaded.job_of(log.part.path))) as run:
+        yield run
+
+
+def explain_growth(growth: Growth, log: StepLog) -> Growth:
+    with _opened(log) as run:
+        counters.explain(run, [growth])
+    return growth
+
+
+def find_refusal(log: StepLog) -> Finding | None:
+    """The GPU's error that the job has caught, unless a tuner's trials raised it."""
+    with _opened(log) as run:
+        attempt = max(row["attempt"] for row in run.origin.processes)
+        return next((own for own in explain_stop(run, attempt, [], []) if own.is_fault), None)
+
+
 def find_stop(parts: list[Part], process_id: int | None) -> tuple[Finding, list[str]] | None:
     """Why that process's attempt, or else the last, has stopped, with the culprits' hosts.
 
@@ -57,8 +84,10 @@ def find_stop(parts: list[Part], process_id: int | None) -> tuple[Finding, list[
         rows = run.origin.processes
         attempts = [row["attempt"] for row in rows if row["process_id"] == process_id]
         attempt = max(attempts or [row["attempt"] for row in rows], default=0)
-        findings = find_failures(run, attempt)
+        growths = counters.find_growths(run, attempt)
+        findings = explain_stop(run, attempt, find_failures(run, attempt), growths)
     stops = (own for own in findings if own.is_fault or own.kind in ("failed", "killed"))
+    stops = (own for own in stops if own.details.get("is_fatal", True))
     if not (stop := next(stops, None)):
         return None
     own_rows = (row for row in rows if row["attempt"] == attempt and row["rank"] in stop.ranks)

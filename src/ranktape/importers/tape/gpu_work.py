@@ -199,6 +199,7 @@ def _metrics(slots: Slots, events: Positions) -> Columns:
         "end_ns": pa.array(times),
         "value": pa.array(slots.words[events].view(np.float64)),
         "sampled_pid": slots.labels.integers("category", labels),
+        "phase": slots.labels.names("category_name", labels),
         "unit": slots.labels.names("detail", labels),
         "device": slots.labels.integers("domain", labels).cast(pa.int32(), safe=False),
     }

@@ -29,6 +29,8 @@ RATES = {
 UNITS = RATES | {
     **dict.fromkeys(("Memory", "Node Memory Used", "Node Memory Available"), "B"),
     **dict.fromkeys(("Cgroup Memory Used", "Cgroup Memory Limit"), "B"),
+    **dict.fromkeys(("Worker Memory", "/dev/shm Used", "/dev/shm Size"), "B"),
+    **dict.fromkeys(("Cgroup OOM Kills", "Node OOM Kills"), ""),
     "Cgroup CPU Limit": "cores",
 }
 
@@ -38,8 +40,8 @@ _SECTOR_BYTES = 512
 _NO_LIMIT = 1 << 60
 
 
-def _pairs(path: Path) -> dict[str, int]:
-    lines = (line.split() for line in path.read_text().splitlines())
+def read_pairs(path: Path, skip: int = 0) -> dict[str, int]:
+    lines = (line.split() for line in path.read_text().splitlines()[skip:])
     return {words[0].rstrip(":"): int(words[1]) for words in lines if len(words) > 1}
 
 
@@ -58,7 +60,7 @@ def read_process(pid: int) -> Readings:
         return {"CPU": 100 * ticks / _TICKS_PER_S, "Memory": int(fields[21]) * _PAGE_BYTES}
 
     def files() -> Readings:
-        io = _pairs(Path(f"/proc/{pid}/io"))
+        io = read_pairs(Path(f"/proc/{pid}/io"))
         return {
             "Disk Read": io["read_bytes"],
             "Disk Write": io["write_bytes"],
@@ -86,7 +88,7 @@ def _processors() -> Readings:
 
 
 def _memory() -> Readings:
-    kib = _pairs(Path("/proc/meminfo"))
+    kib = read_pairs(Path("/proc/meminfo"))
     available = 1024 * kib["MemAvailable"]
     return {
         "Node Memory Used": 1024 * kib["MemTotal"] - available,
@@ -155,7 +157,15 @@ class Cgroup:
         return min(limits, key=lambda it: it[0])
 
     def read(self) -> Readings:
-        return _gathered(self._processor, self._memory)
+        return _gathered(self._processor, self._memory, self.read_kills)
+
+    def read_kills(self) -> Readings:
+        """So far, by any OOM killer. The node's count is for where no group has one."""
+        for level in self._levels("memory"):
+            for name in ("memory.events", "memory.oom_control"):
+                with contextlib.suppress(OSError, ValueError, LookupError):
+                    return {"Cgroup OOM Kills": read_pairs(level / name)["oom_kill"]}
+        return _gathered(lambda: {"Node OOM Kills": read_pairs(Path("/proc/vmstat"))["oom_kill"]})
 
     def _processor(self) -> Readings:
         def cores(level: Path) -> float:
@@ -174,7 +184,7 @@ class Cgroup:
             .read_text()
             .split()[-1]
         )
-        throttled_s = _pairs(level / "cpu.stat")["nr_throttled"] * int(period) / 1e6
+        throttled_s = read_pairs(level / "cpu.stat")["nr_throttled"] * int(period) / 1e6
         return {"Cgroup CPU Limit": limit, "Cgroup CPU Throttled": 100 * throttled_s}
 
     def _memory(self) -> Readings:
@@ -184,7 +194,7 @@ class Cgroup:
         limit, level = self._tightest(
             "memory", lambda path: number(path, "memory.max", "memory.limit_in_bytes")
         )
-        details = _pairs(level / "memory.stat")
+        details = read_pairs(level / "memory.stat")
         reclaimable = details.get("total_inactive_file", details.get("inactive_file", 0))
         used = number(level, "memory.current", "memory.usage_in_bytes") - reclaimable
         return {"Cgroup Memory Limit": limit, "Cgroup Memory Used": used}

@@ -5,10 +5,12 @@ import errno
 import itertools
 import resource
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ranktape.record.metrics import host
+from ranktape.record.metrics.memory import Workers, read_shared_memory
 from ranktape.record.metrics.perf_events import ThreadSampler
 from ranktape.record.metrics.sampler_process import Assignment
 from ranktape.record.metrics.sampler_setup import Claims, SamplerTape, begin_sampling
@@ -16,6 +18,7 @@ from ranktape.record.metrics.symbols import Symbols
 from ranktape.record.process_tree import threads_of, with_descendants
 
 _STACKS_PERIOD_S = 0.05
+_KILLS_PERIOD_S = 4
 
 
 class _Stacks:
@@ -77,6 +80,7 @@ class _Metrics:
         self._assignment, self._tape = assignment, tape
         self._claims, self._has_node = Claims(assignment.shared_as), False
         self._rates: dict[object, host.Rates] = {}
+        self._workers, self._cgroup = Workers(assignment.host_period_s), host.Cgroup("")
 
     def sample(self, pids: list[int]) -> None:
         self._has_node = self._has_node or self._claims.take("node")
@@ -85,14 +89,30 @@ class _Metrics:
         }
         if self._has_node:
             subjects["node", None] = host.read_node()
-        with contextlib.suppress(OSError):
-            if self._assignment.sees_job:
-                membership = Path("/proc/self/cgroup").read_text()
-                subjects["cgroup", self._assignment.job_pid] = host.Cgroup(membership).read()
+        if self._assignment.sees_job:
+            job_pid = self._assignment.job_pid
+            with contextlib.suppress(OSError):
+                self._cgroup = host.Cgroup(Path(f"/proc/{job_pid}/cgroup").read_text())
+            subjects["cgroup", job_pid] = self._cgroup.read() | read_shared_memory()
+            for pid, readings in self._workers.read(pids).items():
+                subjects["workers", pid] = readings
         self._rates = {subject: self._rates.get(subject) or host.Rates() for subject in subjects}
         for subject, readings in subjects.items():
             for name, value in self._rates[subject].of(readings).items():
                 self._tape.add(name, value, host.UNITS[name], pid=subject[1])
+
+    def wait(self, job_has_ended: Callable[[float], bool], seconds: float) -> bool:
+        """OOM kills are counted meanwhile and at the end, since one may be why the job stops."""
+        deadline = time.monotonic() + seconds
+        while True:
+            left_s = max(deadline - time.monotonic(), 0)
+            has_ended = job_has_ended(min(left_s, _KILLS_PERIOD_S))
+            is_over = has_ended or left_s <= _KILLS_PERIOD_S
+            if self._assignment.sees_job and self._rates and (has_ended or not is_over):
+                for name, count in self._cgroup.read_kills().items():
+                    self._tape.add(name, count, "", pid=self._assignment.job_pid)
+            if is_over:
+                return has_ended
 
     def pause(self) -> None:
         self._rates = {}
@@ -116,7 +136,7 @@ def main() -> None:
             due = time.monotonic() + assignment.host_period_s
             metrics.sample(pids)
         wait_s = max(due - time.monotonic(), 0) if is_recording else 4 * _STACKS_PERIOD_S
-        has_ended = job_has_ended(_STACKS_PERIOD_S if stacks else wait_s)
+        has_ended = metrics.wait(job_has_ended, _STACKS_PERIOD_S if stacks else wait_s)
     if stacks:
         stacks.follow([])
 

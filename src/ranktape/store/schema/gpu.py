@@ -129,5 +129,10 @@ METRICS = Table(
         repeated("unit", "Its unit, where known"),
         DEVICE,
         SAMPLED_PID,
+        repeated(
+            "phase",
+            "For a process's reading of its own memory: the phase that had just ended, `step` at a "
+            "step's end, or `out_of_memory`",
+        ),
     ),
 )

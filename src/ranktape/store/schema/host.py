@@ -212,7 +212,8 @@ SAMPLES = Table(
         repeated(
             "kind",
             "`cpu` for a running thread's native stack; `python` for any thread's; `exception` for "
-            "the traceback that ended a process, with the type as its last frame",
+            "the traceback that ended a process, with the type as its last frame; `out_of_memory` "
+            "for where memory was refused, with who refused it as its last frame",
         ),
         SAMPLED_PID,
         Column("outside_window", "boolean", "True if no window was open; otherwise null"),

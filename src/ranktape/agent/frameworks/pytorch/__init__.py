@@ -6,7 +6,7 @@ import sys
 import types
 from typing import Any, Iterator
 
-from ... import profiler, wrapping
+from ... import memory_use, profiler, wrapping
 from ... import recorder as recorder_module
 from ...import_hooks import after_import
 from ...recorder import Recorder
@@ -17,6 +17,7 @@ from . import (
     collectives,
     compiles,
     exceptions,
+    gpu_memory,
     gpu_times,
     module_hook,
     modules,
@@ -52,6 +53,7 @@ def attach(torch: Any, recorder: Recorder, level: str) -> None:
         "compiles": compiles.record_compiles,
         "child processes": children.record_child_ends,
         "exceptions": exceptions.record_uncaught_exception,
+        "GPU memory": gpu_memory.follow_gpu_memory,
         "torch.profiler": profiler.share_with_pytorch,
     }
     for subject, hook in hooks.items():
@@ -98,7 +100,8 @@ def _hide_from_compiler(eval_frame: Any) -> None:
     if hasattr(base, "profile_hook_step"):
         skip_code(base.profile_hook_step(lambda: None).__code__)
     own = (checkpoints, collectives, compiles, modules, optimizers, phases, step_counter, usage)
-    for module in (*own, gpu_times, module_hook, recorder_module, tensors, wrapping):
+    shared = (memory_use, recorder_module, wrapping)
+    for module in (*own, gpu_memory, gpu_times, module_hook, tensors, *shared):
         for value in vars(module).values():
             if getattr(value, "__module__", None) != module.__name__:
                 continue

@@ -2,11 +2,26 @@
 
 import atexit
 import os
+import re
 import sys
-from typing import Any
+from typing import Any, Optional
 
 from ...recorder import Recorder
 from ...stacks import frame_text, place_of, stack_label
+
+# What PyTorch, CUDA's libraries and NCCL say when they get no memory.
+_SHORTAGES = {
+    "/dev/shm": r"(</torch_|shared memory).*No space left on device|shared memory segment /dev/shm",
+    "GPU": r"(CUDA|HIP)( error:)? out of memory|_STATUS_ALLOC_FAILED|Cuda failure.*out of memory",
+    "host": r"DefaultCPUAllocator: |Cannot allocate memory",
+}
+
+
+def _shortage(error: Any) -> Optional[str]:
+    if isinstance(error, MemoryError):
+        return "host"
+    text = "\n".join(part for part in getattr(error, "args", ()) if type(part) is str)
+    return next((what for what, signs in _SHORTAGES.items() if re.search(signs, text)), None)
 
 
 def record_uncaught_exception(_torch: Any, recorder: Recorder) -> None:
@@ -22,5 +37,8 @@ def record_uncaught_exception(_torch: Any, recorder: Recorder) -> None:
         raised = getattr(sys, "last_type", None)
         if frames and raised:
             recorder.stack(stack_label("exception", [*frames, raised.__name__]), os.getpid(), 0)
+            shortage = _shortage(getattr(sys, "last_value", None))
+            if shortage:
+                recorder.stack(stack_label("out_of_memory", [*frames, shortage]), os.getpid(), 0)
 
     atexit.register(record)

@@ -3,6 +3,7 @@
 from typing import Any, Callable, Dict, List
 
 from ... import stacks
+from ...memory_use import memory_use
 from ...recorder import Recorder, label
 from ...wrapping import forget_with, raise_if_the_jobs, replace
 from .module_hook import ModuleHook, before_compiling
@@ -67,6 +68,7 @@ def record_modules(torch: Any, recorder: Recorder) -> None:
     """Wraps the call itself, since global module hooks break torch.compile's graphs."""
     module_class = torch.nn.Module
     call = module_class._call_impl
+    memory = memory_use(recorder)
     find = registry.known.get
     push, pop = recorder.timed(recorder.push_module), recorder.timed(recorder.pop_module)
     gate, coarse = recorder.gate(), recorder.coarse()
@@ -79,6 +81,8 @@ def record_modules(torch: Any, recorder: Recorder) -> None:
         known = find(id(self)) or registry.add_tree(self, hook.note_model)
         if known.is_model:
             hook.follow()
+            if memory.phase == "other":  # it lasts until the backward pass, and so has the loss
+                memory.enter("forward")
         if not gate.value & 1 or (coarse.value and not known.is_model):
             return call(self, *args, **kwargs)
         if is_grad_enabled():

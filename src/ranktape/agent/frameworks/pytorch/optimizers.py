@@ -7,6 +7,7 @@ import threading
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from ...import_hooks import after_import
+from ...memory_use import memory_use
 from ...recorder import Recorder, label
 from ...wrapping import forget_with, raise_if_the_jobs
 from .gpu_times import gpu_timer
@@ -28,11 +29,14 @@ class Updates:
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self._steps = recorder, step_counter(recorder)
+        self._memory = memory_use(recorder)
 
     def begin(self, optimizer: Any) -> Update:
         steps, key = self._steps, id(optimizer)
         if steps.is_muted:
             return None
+        if self._memory.phase:
+            self._memory.enter("optimizer")
         parameter = _first_parameter(optimizer)
         variant = steps.framework, steps.begin_update(key, id(parameter))
         if key not in self._labels:
@@ -48,15 +52,19 @@ class Updates:
 
     def _follow_gpu(self, parameter: Any) -> None:
         torch = sys.modules["torch"]
-        gpu = gpu_timer(torch, self._recorder)
-        if gpu and torch.is_tensor(parameter):
-            with torch._C.DisableTorchFunction():
-                if parameter.device.type == "cuda":
-                    gpu.device, self._steps.after_step = parameter.device, gpu.end_step
+        with torch._C.DisableTorchFunction():
+            device = parameter.device if torch.is_tensor(parameter) else None
+        if device and device.type == "cuda":
+            self._memory.device = device.index
+            gpu = gpu_timer(torch, self._recorder)
+            if gpu:
+                gpu.device, self._steps.after_step = device, gpu.end_step
 
     def end(self, update: Update) -> None:
         if update:
             self._recorder.end_range(update[1])
+            if self._memory.phase:
+                self._memory.enter("other")
             self._steps.end_update(update[0])
 
 

@@ -3,6 +3,7 @@
 import gc
 from typing import Any, Callable
 
+from ...memory_use import memory_use
 from ...recorder import Recorder, label
 from ...wrapping import replace
 from .gpu_times import gpu_timer
@@ -40,8 +41,11 @@ def wrap(
 def record(torch: Any, recorder: Recorder, owner: Any, method: str, kind: str, name: str) -> None:
     fields, gate = label(kind, name), recorder.gate()
     gpu = gpu_timer(torch, recorder) if kind == "data" else None
+    memory = memory_use(recorder)
 
     def begin(_args: Any, _kwargs: Any) -> Any:
+        if memory.phase and kind == "data":
+            memory.enter(kind)
         return gate.value & 1 and recorder.start_range(fields), gpu and gpu.mark()
 
     def end(begun: Any) -> None:
@@ -49,6 +53,8 @@ def record(torch: Any, recorder: Recorder, owner: Any, method: str, kind: str, n
             gpu.end_fetch(begun[1])
         if begun[0]:
             recorder.end_range(begun[0])
+        if memory.phase == kind:
+            memory.enter("other")
 
     wrap(torch, owner, method, recorder.timed(begin), recorder.timed(end))
 
@@ -57,10 +63,12 @@ def record_backward(torch: Any, recorder: Recorder) -> None:
     # From 2.3, backward() and grad() share one private call, and the public names stay PyTorch's.
     name = "_engine_run_backward" if hasattr(torch.autograd, "_engine_run_backward") else "backward"
     fields, gate, steps = label("backward", "backward"), recorder.gate(), step_counter(recorder)
-    gpu = gpu_timer(torch, recorder)
+    gpu, memory = gpu_timer(torch, recorder), memory_use(recorder)
 
     def begin(_args: Any, _kwargs: Any) -> Any:
         steps.updated = {}
+        if memory.phase:
+            memory.enter("backward")
         if gpu:
             gpu.begin_backward()
         return gate.value & 1 and recorder.start_range(fields)
@@ -70,6 +78,8 @@ def record_backward(torch: Any, recorder: Recorder) -> None:
             gpu.end_backward()
         if begun:
             recorder.end_range(begun)
+        if memory.phase:
+            memory.enter("other")
 
     wrap(torch, torch.autograd, name, recorder.timed(begin), recorder.timed(end))
 

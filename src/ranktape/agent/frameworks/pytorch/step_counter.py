@@ -2,6 +2,7 @@
 
 from typing import Any, Callable, Dict, Optional, Set
 
+from ...memory_use import memory_use
 from ...recorder import Recorder, label
 
 
@@ -13,7 +14,7 @@ class StepCounter:
     """
 
     def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
+        self._recorder, self._memory = recorder, memory_use(recorder)
         self.framework = ""  # the one whose loop is running
         self.is_muted = False  # optimizers that step now make no update of their own
         self.is_resuming = False  # a framework is restoring the job's own state
@@ -71,6 +72,7 @@ class StepCounter:
         elif self._is_under_way:
             self._is_under_way = False
             if self._updates == self._updates_before:
+                self._memory.end_step()
                 self._recorder.end_step()
                 self.after_step()
 
@@ -86,6 +88,7 @@ class StepCounter:
             begun = recorder.start_update(label("optimizer", "no update", domain=self.framework))
             recorder.end_range(begun)
         self._is_step_begun = False
+        self._memory.end_step()
         recorder.reach_step(finished + self._offset)
         self.after_step()
 

@@ -5,6 +5,7 @@ import threading
 from typing import Any, Callable, Dict, Hashable, NamedTuple, Optional, Set, Tuple
 
 from ...import_hooks import after_import
+from ...memory_use import memory_use
 from ...recorder import Recorder, label
 from ...wrapping import Guard, forget_with, replace
 from . import graphs
@@ -127,6 +128,7 @@ class _Hooks:
 
     def _end(self, begun: Optional[int], has_stepped: bool = False) -> None:
         if begun is not None and has_stepped:
+            memory_use(self._recorder).end_step()
             self._recorder.end_step_range(begun)
         elif begun:
             self._recorder.end_range(begun)

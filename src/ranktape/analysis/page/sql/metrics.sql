@@ -16,7 +16,7 @@ with page_samples as not materialized (
     from (
         select process_id, device, sampled_pid, name, if(unit = 'bytes', 'B', unit) as unit, start_ns, value
         from sampled
-        where name <> 'Allocation'
+        where name <> 'Allocation' and phase is distinct from 'out_of_memory'
         union all
         select process_id, device, null, name, 'B', start_ns,
             sum(bytes) over (partition by process_id, device, name order by start_ns)
@@ -34,7 +34,7 @@ page_series as materialized (
     ),
     owned as (
         select found.*, device is not null as on_gpu,
-            not on_gpu and regexp_matches(name, '^(Node|Cgroup) ') as of_node,
+            not on_gpu and regexp_matches(name, '^(Node|Cgroup|/dev/shm) ') as of_node,
             rank is not null and role = 'main' and coalesce(sampled_pid = pid, true) as of_rank,
             case
                 when of_node or role = 'sampler' and on_gpu then coalesce(left(host, 60), 'node')

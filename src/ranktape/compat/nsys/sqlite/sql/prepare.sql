@@ -71,7 +71,7 @@ create or replace temp table metric_ids as
 select process_id, device, name, unit, (1::bigint << 48) | coalesce(gpus.id, device) as typeId,
     dense_rank() over (order by name, unit) - 1 as metricId,
     concat(name, ' [' || unit || ']') as metricName
-from (select distinct process_id, device, name, unit from metrics where device is not null)
+from (select distinct process_id, device, name, unit from metrics where device is not null and phase is null)
 left join (select process_id, device, id from gpus) as gpus using (process_id, device);
 
 create or replace temp view sample_events as
