@@ -14,11 +14,11 @@ from ranktape.analysis.failures.final_state import (
 )
 from ranktape.analysis.failures.thresholds import SHUTDOWN_NS
 from ranktape.analysis.findings import Finding
-from ranktape.analysis.frames import user_frame
 from ranktape.analysis.memory import reasons, thresholds
 from ranktape.analysis.memory.counters import last_readings, limit_of, query
 from ranktape.analysis.memory.growth import Growth
 from ranktape.store.run import Run
+from ranktape.util.frames import user_frame
 from ranktape.util.wording import capitalised, counted, size
 
 _CAUGHT_GRAVITY = 30  # below a straggler's
