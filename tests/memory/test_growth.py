@@ -81,6 +81,7 @@ def test_the_rank_that_grows_is_named_and_a_sigkill_is_not_taken_for_the_oom_kil
     death, growth, *_ = report()["findings"]
 
     assert (death["kind"], death["ranks"]) == ("dead_rank", [1])
+    assert death["advice"].startswith("The kernel counted no OOM kill")
     assert (growth["kind"], growth["ranks"], growth["cause"]) == ("memory_growth", [1], "forward")
     assert growth["details"]["bytes_per_step"] == pytest.approx(16 * MIB, rel=0.05)
     assert growth["details"]["steps_to_limit"] > 0
@@ -91,6 +92,7 @@ def test_the_rank_that_grows_is_named_and_a_sigkill_is_not_taken_for_the_oom_kil
     ("way", "memory", "mib", "phase"),
     [
         ("other", "host", 16, "other"),
+        ("forward+closure", "host", 16, "forward"),
         ("worker", "workers", 16, None),
         ("batches", "shared", 32, "other"),
     ],

@@ -1,5 +1,6 @@
 """A loop whose last rank takes memory in the way that the first argument names."""
 
+import functools
 import os
 import signal
 import sys
@@ -32,6 +33,10 @@ class Batches(torch.utils.data.Dataset):
         return torch.ones(8 * MIB if WAY == "batches" else 8)
 
 
+def find_gradients(batch):
+    model(batch[:, :8]).sum().backward()
+
+
 is_last, model = True, Model(8, 8)
 if "RANK" in os.environ:
     torch.distributed.init_process_group("gloo")
@@ -40,8 +45,11 @@ if "RANK" in os.environ:
 optimizer = torch.optim.SGD(model.parameters(), 0.01)
 workers = int(WAY in ("worker", "batches"))
 for batch in torch.utils.data.DataLoader(Batches(), num_workers=workers):
-    model(batch[:, :8]).sum().backward()
-    optimizer.step()
+    if WAY.endswith("+closure"):
+        optimizer.step(functools.partial(find_gradients, batch))
+    else:
+        find_gradients(batch)
+        optimizer.step()
     take("other")
     take("huge", 1 << 30)
     if WAY == "batches":

@@ -29,7 +29,7 @@ class MemoryUse:
         self._share = _MONITORED_SHARE if recorder.is_monitored else _SHARE
         self._labels: Dict[Any, bytes] = {}
         self._readings = self._phases = 0
-        self._loop = 0, 0
+        self._loop, self._outer = (0, 0), "other"
         self._due_s = self._spent_s = 0.0
         self.device: Optional[int] = None
         self.read_gpu: Callable[[int], Counters] = lambda _: {}
@@ -38,9 +38,15 @@ class MemoryUse:
     def enter(self, phase: str) -> None:
         """Only while `phase` is set, which callers test first, since that is cheaper."""
         if phase != self.phase and self._loop == (os.getpid(), threading.get_ident()):
-            self._read(self.phase)
+            # An update may run a closure, which is the job's own code.
+            is_in_closure = self.phase == "optimizer" and phase != "other"
+            self._read("other" if is_in_closure else self.phase)
             self._phases += 1
+            self._outer = phase if phase in ("optimizer", "other") else self._outer
             self.phase = phase if self._phases < _MAX_PHASES else ""
+
+    def leave(self) -> None:
+        self.enter(self._outer)
 
     def end_step(self) -> None:
         now_s = time.monotonic()
@@ -51,7 +57,7 @@ class MemoryUse:
             self._read(self.phase, "step")
         else:
             self._read("step")
-        self._readings += 1
+        self._readings, self._outer = self._readings + 1, "other"
         is_early = self._readings < _FIRST_READINGS
         self.phase, self._phases = "other" * (is_early or self._readings % _BY_PHASE == 0), 0
         if not (is_early or self.phase):

@@ -22,6 +22,10 @@ from ranktape.util.frames import user_frame
 from ranktape.util.wording import capitalised, counted, size
 
 _CAUGHT_GRAVITY = 30  # below a straggler's
+_NOT_THE_KERNEL = (
+    "The kernel counted no OOM kill, so a process sent that signal. See the logs of the scheduler, "
+    "and of anything that watches memory, such as earlyoom."
+)
 _MEMORIES = {"CUDA allocator": "gpu", "GPU": "gpu", "host": "host", "/dev/shm": "shared"}
 _NOUNS = {"gpu": "GPU memory", "host": "host memory", "shared": "shared memory"}
 
@@ -49,8 +53,12 @@ def explain_stop(
 ) -> list[Finding]:
     """Adds the findings `out_of_memory`. One that ended the job comes first, with the advice."""
     stops = [own for own in failures if own.is_fault or own.kind in ("failed", "killed")]
-    shortages = _Shortages(run, attempt, growths).find(has_stopped=bool(stops))
+    search = _Shortages(run, attempt, growths)
+    shortages = search.find(has_stopped=bool(stops))
     if not any(shortage.details["is_fatal"] for shortage in shortages):
+        for stop in stops:
+            if "out-of-memory killer" in stop.advice and search.rules_out_killer():
+                stop.advice = _NOT_THE_KERNEL
         return failures + shortages
     for stop in stops:
         stop.advice = ""
@@ -61,6 +69,7 @@ class _Shortages:
     def __init__(self, run: Run, attempt: int, growths: list[Growth]) -> None:
         self._run, self._attempt, self._growths = run, attempt, growths
         self._final = FinalState(run, attempt)
+        self._parts = {row["process_id"]: row["part"] for row in run.origin.processes}
 
     def find(self, has_stopped: bool) -> list[Finding]:
         """`has_stopped` says that the job failed, was killed or hangs."""
@@ -136,18 +145,28 @@ class _Shortages:
     def _killed(self) -> Finding | None:
         if not (victims := sorted(self._victims(), key=lambda victim: victim[2])):
             return None
-        parts = {row["process_id"]: row["part"] for row in self._run.origin.processes}
         for part, since_ns, until_ns, count in query(self._run, "kills"):
             own = [
                 (rank, worker, seen_ns)
                 for rank, worker, seen_ns, end_ns in victims
-                if parts[rank.process_id] == part and seen_ns <= until_ns and since_ns <= end_ns
+                if self._parts[rank.process_id] == part
+                and seen_ns <= until_ns
+                and since_ns <= end_ns
             ]
-            if own:
+            if own and count:
                 # If more died than it killed, it took the largest, and a launcher the rest.
                 own.sort(key=lambda victim: -self._resident(victim[0], victim[2]))
                 return self._of_kill([rank for rank, *_ in own[:count]], *own[0][1:])
         return None
+
+    def rules_out_killer(self) -> bool:
+        """Whether kills were still counted after each victim's end, and there were none."""
+        kills = query(self._run, "kills")
+        counted_ns = {part: until_ns for part, _, until_ns, _ in kills}
+        return not any(count for *_, count in kills) and all(
+            counted_ns.get(self._parts[rank.process_id], 0) >= min(end_ns, rank.end_ns or end_ns)
+            for rank, _, _, end_ns in self._victims()
+        )
 
     def _resident(self, rank: Rank, until_ns: int) -> float:
         return last_readings(self._run, rank.process_id or 0, until_ns).get("Memory", 0)

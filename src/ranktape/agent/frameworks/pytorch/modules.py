@@ -81,7 +81,8 @@ def record_modules(torch: Any, recorder: Recorder) -> None:
         known = find(id(self)) or registry.add_tree(self, hook.note_model)
         if known.is_model:
             hook.follow()
-            if memory.phase == "other":  # it lasts until the backward pass, and so has the loss
+            # That phase lasts until the backward pass, and so has the loss.
+            if memory.phase in ("other", "optimizer"):
                 memory.enter("forward")
         if not gate.value & 1 or (coarse.value and not known.is_model):
             return call(self, *args, **kwargs)

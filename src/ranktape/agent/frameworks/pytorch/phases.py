@@ -54,7 +54,7 @@ def record(torch: Any, recorder: Recorder, owner: Any, method: str, kind: str, n
         if begun[0]:
             recorder.end_range(begun[0])
         if memory.phase == kind:
-            memory.enter("other")
+            memory.leave()
 
     wrap(torch, owner, method, recorder.timed(begin), recorder.timed(end))
 
@@ -79,7 +79,7 @@ def record_backward(torch: Any, recorder: Recorder) -> None:
         if begun:
             recorder.end_range(begun)
         if memory.phase:
-            memory.enter("other")
+            memory.leave()
 
     wrap(torch, torch.autograd, name, recorder.timed(begin), recorder.timed(end))
 
