@@ -60,6 +60,8 @@ class Score:
 
 
 def score(label: Label, findings: Sequence[Finding]) -> Score:
+    # A job with more ranks than cores truly lacks cores, whatever else was done to it.
+    findings = [it for it in findings if it["details"].get("pattern") != "shared"]
     stragglers = [it for it in findings if it["kind"] == "straggler"]
     found = Label()
     if stragglers:

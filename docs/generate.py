@@ -90,7 +90,7 @@ def flags() -> Iterator[str]:
         )
     yield "\n## Accepted, and not recorded\n"
     yield "The job runs, and ranktape prints a line that says what is not done. A value that asks"
-    yield "for nothing, such as `--cpuctxsw none`, gets no line. `env` takes none of these flags.\n"
+    yield "for nothing, as in `--gpuctxsw false`, gets no line. `env` takes none of these flags.\n"
     by_lack: dict[str, list[str]] = {}
     for flag in NOT_HONOURED:
         by_lack.setdefault(str(flag.lacks), []).append(spellings(flag))

@@ -35,6 +35,7 @@ add_library(ranktape SHARED
   nvtx/schema.cpp
   preload/mpi_calls.cpp
   preload/os_calls.cpp
+  process/core_time.cpp
   process/describe.cpp
   process/destination.cpp
   process/memory_use.cpp

@@ -4,6 +4,7 @@
 
 #include "control/window.h"
 #include "monitor/history.h"
+#include "process/core_time.h"
 #include "process/secrets.h"
 #include "process/settings.h"
 #include "tape/clock.h"
@@ -168,7 +169,7 @@ void on_range_end() {
 void on_step_end() {
     control->advance();
     const uint64_t next = __atomic_add_fetch(&optimizer_steps, 1, __ATOMIC_RELAXED);
-    history::end_step(next - 1);
+    history::end_step(next - 1, sample_core_time());
     if (settings().is_monitored) choose_detail(next);
     if (control->trigger == Trigger::steps && !*control->range_name) begin_step(next);
 }

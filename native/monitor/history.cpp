@@ -217,7 +217,7 @@ void end_collective(uint32_t token) {
 
 void note_update() { __atomic_store_n(&state.has_update, true, __ATOMIC_RELAXED); }
 
-void end_step(uint64_t step) {
+void end_step(uint64_t step, CoreTime core_time) {
     if (!is_on() || !__atomic_exchange_n(&state.has_update, false, __ATOMIC_RELAXED)) return;
     const int job_errno = errno;
     int error;
@@ -229,6 +229,8 @@ void end_step(uint64_t step) {
         }
         state.loop_thread = pthread_self();
         Record record = take_record(step, lock);
+        record.on_cpu_ns = core_time.on_cpu_ns;
+        record.run_queue_ns = core_time.run_queue_ns;
         error = append(record);
         if (state.has_failed) error = 0;
         state.has_failed |= error != 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "monitor/history_format.h"
+#include "process/core_time.h"
 
 namespace ranktape::history {
 
@@ -18,7 +19,7 @@ void end_collective(uint32_t token);
 
 // Without an update since the last step, a new count of steps is a resume and no step.
 void note_update();
-void end_step(uint64_t step);
+void end_step(uint64_t step, CoreTime core_time);
 
 void set_rank(int32_t rank, int32_t world_size);
 void set_gpu_times(const GpuTimes& times);

@@ -125,9 +125,9 @@ def test_each_way_to_write_a_flag(emit, flags):
 
 
 def test_what_is_not_recorded_takes_one_line(emit):
-    done = profile("--cpuctxsw=process-tree", "--cudabacktrace=none", emit, "mark", "m")
+    done = profile("--gpuctxsw=true", "--cudabacktrace=none", emit, "mark", "m")
 
-    assert re.search("^ranktape: .*--cpuctxsw.*context switches", done.stderr, re.MULTILINE)
+    assert re.search("^ranktape: .*--gpuctxsw.*context switches", done.stderr, re.MULTILINE)
     assert "cudabacktrace" not in done.stderr
 
 

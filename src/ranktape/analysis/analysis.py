@@ -8,6 +8,7 @@ from ranktape.analysis.advice import Advice, badput, give_advice
 from ranktape.analysis.advice.context import AdviceContext, build_context
 from ranktape.analysis.bottleneck.headline import find_bottleneck
 from ranktape.analysis.compiles import compile_rows
+from ranktape.analysis.cores.waits import CoreWaits
 from ranktape.analysis.failures import find_failures
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.goodput.delays import Delay, find_delays
@@ -87,9 +88,20 @@ class Analysis:
         """Empty where the ranks cannot be compared."""
         if self.matrix is None or len(self.matrix.tracks) < 2 or self._obstacle:
             return StragglerResult()
+        assert self.core_waits
         return find_stragglers(
-            self.run, self.breakdown, self.matrix, self.stacks, self.periods, self.run_ns
+            self.run,
+            self.breakdown,
+            self.matrix,
+            self.stacks,
+            self.periods,
+            self.run_ns,
+            self.core_waits,
         )
+
+    @cached_property
+    def core_waits(self) -> CoreWaits | None:
+        return CoreWaits(self.run, self.matrix) if self.matrix else None
 
     @cached_property
     def stacks(self) -> Stacks:

@@ -20,6 +20,7 @@ DETECTORS = [
     "ranktape.analysis.detectors.episodes",
     "ranktape.analysis.detectors.restarts",
     "ranktape.analysis.detectors.normal_pauses",
+    "ranktape.analysis.detectors.core_waits",
 ]
 
 

@@ -57,7 +57,10 @@ def for_pods(asked: CollectionOptions, kills: bool = False) -> CollectionOptions
     lacking = {
         "--kill: a pod is never signalled": kills,
         "--sample: the sidecar cannot see the job's processes": asked.cpu_hz,
+        "--cpuctxsw: the sidecar cannot see the job's processes": asked.context_switches,
         "--stats, --export: use `ranktape stats` and `export` on the collected run": asked.exports,
     }
     unrecorded = (*asked.unrecorded, *(line for line, is_asked in lacking.items() if is_asked))
-    return replace(asked, cpu_hz=0, stats=False, exports=(), unrecorded=unrecorded)
+    return replace(
+        asked, cpu_hz=0, context_switches=False, stats=False, exports=(), unrecorded=unrecorded
+    )

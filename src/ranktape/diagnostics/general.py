@@ -128,6 +128,17 @@ GENERAL: dict[str, Explanation] = {
         "Some threads' CPU samples are missing",
         "Lower --sampling-frequency, or raise `ulimit -l`.",
     ),
+    "context_switches_refused": Explanation(
+        "warning",
+        "Context switches were not recorded, because the kernel refused perf events",
+        "Run `sysctl kernel.perf_event_paranoid=2`; a container also needs CAP_PERFMON or a "
+        "seccomp profile that allows perf_event_open. The cause `cpu` needs neither.",
+    ),
+    "context_switches_lost": Explanation(
+        "warning",
+        "Some threads' context switches are missing",
+        "Leave ranktape a free core, or raise `ulimit -l`.",
+    ),
     "python_sampling_slowed": Explanation(
         "info",
         "Python's stacks were sampled less often than asked, since the job held the GIL",

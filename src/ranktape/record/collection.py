@@ -129,7 +129,7 @@ class Collection:
         options, gpus = self.options, self.options.gpu_metrics
         wanted = {
             "sampler": gpus and self.facts.has_gpu_driver,
-            "host_sampler": options.cpu_hz or (with_host and options.host_metrics),
+            "host_sampler": options.follows_threads or (with_host and options.host_metrics),
         }
         for module in (name for name in wanted if wanted[name] and name not in self._samplers):
             assignment = Assignment(
@@ -140,6 +140,7 @@ class Collection:
                 shared_as=self.facts.identity.job_key or str(self.part.run),
                 visible=self._environ.get("CUDA_VISIBLE_DEVICES"),
                 cpu_hz=options.cpu_hz,
+                context_switches=options.context_switches,
                 host_metrics=options.host_metrics,
                 host_period_s=options.host_period_s,
             )
@@ -212,7 +213,7 @@ class Collection:
         for module, sampler in self._samplers.items():
             # One that sees the job end has its last samples to write, and then ends by itself.
             if sampler and waits_for_samplers:
-                has_more = module == "sampler" or self.options.cpu_hz or end.status
+                has_more = module == "sampler" or self.options.follows_threads or end.status
                 sampler.end(at_once=end.job_goes_on or not has_more)
         if self.is_guarded:
             self._put_in_place()

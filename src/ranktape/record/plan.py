@@ -60,6 +60,7 @@ class CollectionOptions:
     most_bytes: int | None = None  # None for a share of the free space, and 0 for no bound
     keep_s: float = 0
     cpu_hz: float = 0
+    context_switches: bool = False
     host_metrics: bool = True
     host_period_s: float = 1
     gpu_metrics: MetricsRequest | None = None
@@ -69,6 +70,10 @@ class CollectionOptions:
     @property
     def has_windows(self) -> bool:
         return bool(self.delay_s or self.duration_s or self.starts_later or self.trigger)
+
+    @property
+    def follows_threads(self) -> bool:
+        return bool(self.cpu_hz or self.context_switches)
 
     @property
     def begins_open(self) -> bool:
@@ -84,6 +89,7 @@ class CollectionOptions:
             "most_bytes",
             "keep_s",
             "cpu_hz",
+            "context_switches",
             "gpu_metrics",
         )
         unset = [

@@ -85,6 +85,8 @@ def _definitions(origin: Origin, scratch: Path) -> dict[str, str]:
     for table, rows in _sources(origin, scratch):
         query = with_rank_and_clock(table, rows, origin.processes)
         found[table.name] = f"create view {table.name} as {query}"
+    if schema.CONTEXT_SWITCHES in origin.views:
+        found |= load_definitions("store", "thread_states")
     if schema.EVENT_COUNTS in origin.views:
         found |= load_definitions("store", "rank_processes")
     return found | total_macros(origin.files, scratch, origin.processes)
@@ -113,7 +115,7 @@ def _sources(origin: Origin, scratch: Path) -> list[tuple[schema.Table, str]]:
     host_samplers, sources = origin.host_samplers, []
     for table in origin.views:
         rows = stored_rows(table, origin.files, scratch)
-        if host_samplers and table in (schema.METRICS, schema.SAMPLES):
+        if host_samplers and table in (schema.METRICS, schema.SAMPLES, schema.CONTEXT_SWITCHES):
             pairs = ", ".join(
                 f"({int(key)}, {_text_literal(it)})" for key, it in host_samplers.items()
             )

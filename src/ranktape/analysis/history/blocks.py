@@ -23,6 +23,7 @@ class Blocks:
     excess_ns: FloatArray  # (blocks, ranks)
     phases_ns: FloatArray  # (blocks, ranks, WORK): the host's own time
     on_gpu: IntArray
+    core_ns: FloatArray  # (blocks, ranks, 2): the loop's time on a core, and its wait for one
 
     def __len__(self) -> int:
         return len(self.steps)
@@ -87,6 +88,7 @@ class BlockMaker:
             excess_ns,
             phases_ns,
             on_gpu.astype(np.int64),
+            np.dstack((mean(records["on_cpu_ns"]), mean(records["run_queue_ns"]))),
         )
 
     def _find_roles(self, steps: Steps) -> None:

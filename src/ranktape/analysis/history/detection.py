@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ranktape.analysis.cores import thresholds as core_thresholds
+from ranktape.analysis.cores.rule import CoreTime, is_wait_for_core, may_be_a_pool
 from ranktape.analysis.history import thresholds
 from ranktape.analysis.history.alignment import WORK, Steps
 from ranktape.analysis.history.blocks import BlockMaker, Blocks, lower_median
@@ -35,11 +37,24 @@ def _count(episode: Episode, blocks: Blocks, lost_ns: FloatArray) -> None:
         episode.last_step, episode.end_ns = int(blocks.last_step[-1]), int(blocks.end_ns[-1])
 
 
-def _cause(extra_ns: FloatArray, cost_ns: float, on_gpu: bool) -> str:
-    """`extra_ns` is what each phase of the host takes longer."""
+def _cause(extra_ns: FloatArray, cost_ns: float, on_gpu: bool, core_ns: FloatArray) -> str:
+    """`extra_ns` is what each phase of the host takes longer.
+
+    `core_ns` has the fields of a `CoreTime` in its columns: the slow ranks', and then the usual.
+    """
     if on_gpu and extra_ns.max() < thresholds.EXPLAINS * cost_ns:
-        return "kernels"
-    return WORK[int(extra_ns.argmax())]
+        is_host_slow = extra_ns.sum() >= core_thresholds.EXPLAINS * cost_ns
+        return (
+            "cpu" if is_host_slow and _lacks_core(extra_ns, cost_ns, on_gpu, core_ns) else "kernels"
+        )
+    return (
+        "cpu" if _lacks_core(extra_ns, cost_ns, on_gpu, core_ns) else WORK[int(extra_ns.argmax())]
+    )
+
+
+def _lacks_core(extra_ns: FloatArray, cost_ns: float, on_gpu: bool, core_ns: FloatArray) -> bool:
+    unseen_ns = float(extra_ns[WORK.index("backward")]) if on_gpu else 0
+    return is_wait_for_core(cost_ns, CoreTime(*core_ns[0]), CoreTime(*core_ns[1]), unseen_ns)
 
 
 @dataclass
@@ -114,14 +129,18 @@ class _Stragglers:
         phases_ns = np.average(blocks.phases_ns, axis=0, weights=blocks.steps)
         peers = next((role for role in roles if worst in role), slice(None))
         extra_ns = phases_ns[worst] - lower_median(phases_ns[peers], axis=0)[0]
+        core_ns = np.average(blocks.core_ns, axis=0, weights=blocks.steps)
+        core_ns = np.array([core_ns[worst], lower_median(core_ns[peers], axis=0)[0]])
         episode = Episode(
             "straggler",
             self._attempt,
             self._ranks[places].tolist(),
-            _cause(extra_ns, excess_ns[worst], bool(blocks.on_gpu[-1])),
+            _cause(extra_ns, excess_ns[worst], bool(blocks.on_gpu[-1]), core_ns),
             int(blocks.first_step[0]),
             int(blocks.start_ns[0]),
         )
+        own, usual = (CoreTime(*times) for times in core_ns)
+        episode.may_be_a_pool = may_be_a_pool(excess_ns[worst], own, usual, episode.cause)
         self.open.append(_Open(episode, places, episode.since_step - 1))
         self._count(self.open[-1], blocks, np.ones(len(blocks), bool))
         return episode
@@ -141,15 +160,25 @@ class _Baseline:
     margin_ns: float
     own_ns: FloatArray  # (ranks,)
     phases_ns: FloatArray  # (ranks, WORK)
+    core_ns: FloatArray  # (ranks, 2)
 
     @staticmethod
     def of(blocks: Blocks, levels_ns: FloatArray) -> "_Baseline":
+        core_ns = np.median(blocks.core_ns, axis=0)
+        waits_ns = lower_median(blocks.core_ns[:, :, 1], axis=1)[:, 0]
+        least_ns = core_thresholds.MIN_SHARED * np.median(levels_ns)
+        # A job that lacks cores from its start has no quicker steps to be compared with.
+        if (
+            np.median(waits_ns) > max(least_ns, core_thresholds.MIN_SHARED_NS)
+            and not blocks.on_gpu[-1]
+        ):
+            levels_ns, core_ns = (levels_ns - waits_ns).clip(min=0), core_ns * [1, 0]
         step_ns = float(np.median(levels_ns))
         growth = thresholds.MIN_GROWTH if blocks.on_gpu[-1] else thresholds.MIN_GROWTH_ON_A_HOST
         margin_ns = max(growth * step_ns, thresholds.MIN_GROWTH_NS)
         margin_ns += thresholds.DEVIATIONS * spread(levels_ns)
         own_ns, phases_ns = (np.median(own, axis=0) for own in (blocks.own_ns, blocks.phases_ns))
-        return _Baseline(step_ns, margin_ns, own_ns, phases_ns)
+        return _Baseline(step_ns, margin_ns, own_ns, phases_ns, core_ns)
 
 
 class _Slowdowns:
@@ -204,9 +233,17 @@ class _Slowdowns:
         cost_ns = float(np.median(extra_ns))
         grown_ns = np.median(blocks.own_ns, axis=0) - usual.own_ns
         places, cause = np.flatnonzero(grown_ns > thresholds.EXPLAINS * cost_ns), "collective"
-        if len(places):
+        now_ns, on_gpu = np.median(blocks.core_ns, axis=0), bool(blocks.on_gpu[-1])
+        waiting = np.flatnonzero(now_ns[:, 1] - usual.core_ns[:, 1] > thresholds.EXPLAINS * cost_ns)
+        # A rank also waits for a core inside its collectives, where its own time does not grow.
+        if not on_gpu and len(waiting) > len(self._ranks) / 2:
+            core_ns = np.array([now_ns[waiting].mean(axis=0), usual.core_ns[waiting].mean(axis=0)])
+            if is_wait_for_core(cost_ns, CoreTime(*core_ns[0]), CoreTime(*core_ns[1]), 0):
+                places, cause = waiting, "cpu"
+        if len(places) and cause != "cpu":
+            core_ns = np.array([now_ns[places].mean(axis=0), usual.core_ns[places].mean(axis=0)])
             phases_ns = (np.median(blocks.phases_ns, axis=0) - usual.phases_ns)[places]
-            cause = _cause(phases_ns.mean(axis=0), cost_ns, bool(blocks.on_gpu[-1]))
+            cause = _cause(phases_ns.mean(axis=0), cost_ns, on_gpu, core_ns)
         ranks = (self._ranks[places] if len(places) else self._ranks).tolist()
         first_step, start_ns = int(blocks.first_step[0]), int(blocks.start_ns[0])
         episode = Episode("slowdown", self._attempt, ranks, cause, first_step, start_ns)

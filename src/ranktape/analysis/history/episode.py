@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.goodput.wording import at
 from ranktape.analysis.report import EpisodeRow
-from ranktape.analysis.stragglers.causes import IN_PHASE, Cause
+from ranktape.analysis.stragglers.causes import IN_PHASE, NO_CORE, Cause
 from ranktape.util.wording import agreeing, capitalised, duration, named_places, named_ranks
 
 _CAUSES = IN_PHASE | {
+    "cpu": NO_CORE,
     "kernels": Cause(
         "kernels",
         "on its GPU, with nothing slower on its host",
@@ -38,6 +39,8 @@ class Episode:
     is_cut: bool = False  # its costs are of its part in a span
     is_of_all: bool = False  # it shows on every rank alike
     lacks_ranks: bool = False  # some of the job's ranks are not in the history
+    may_be_a_pool: bool = False  # a survey may show that the cause is `cpu`
+    shortage: str | None = None  # for that cause: what takes the cores, and what to change
     hosts: list[str] = field(default_factory=list)
     where: str | None = None
     kept: str | None = None  # the steps that were recorded in full, below the run
@@ -82,6 +85,8 @@ class Episode:
             return (
                 "To compare all ranks, give `ranktape watch` a folder or bucket that has them all."
             )
+        if self.cause == "cpu":
+            return self.shortage or NO_CORE.advice
         is_general = self.kind == "slowdown" and self.cause != "collective"
         return _SLOWDOWN_ADVICE if is_general else _CAUSES[self.cause].advice
 

@@ -27,7 +27,8 @@ def said_once(findings: list[Finding], is_mostly_history: bool, has_span: bool) 
 
 def _has_its_like(finding: Finding, others: list[Finding]) -> bool:
     return any(
-        finding.kind == other.kind and not {*finding.ranks}.isdisjoint(other.ranks)
+        (finding.kind == other.kind or (finding.cause == other.cause == "cpu" and other.is_fault))
+        and not {*finding.ranks}.isdisjoint(other.ranks)
         for other in others
     )
 

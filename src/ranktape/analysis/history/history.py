@@ -118,6 +118,8 @@ class History:
             for line in said:
                 if line.is_about(episode):
                     episode.where, episode.kept = line.where or episode.where, line.kept
+                    if line.shortage:
+                        episode.cause, episode.shortage = "cpu", line.shortage
 
     @property
     def is_astir(self) -> bool:
@@ -201,7 +203,9 @@ class History:
         ]
 
     def slowdowns(self) -> list[Loss]:
-        return [_loss_in(episode) for episode in self.episodes if episode.kind == "slowdown"]
+        """But for a wait for cores that lasts, which the events show."""
+        found = [episode for episode in self.episodes if episode.kind == "slowdown"]
+        return [_loss_in(own) for own in found if own.is_over or own.cause != "cpu"]
 
     def facts(self, ledger: Ledger) -> HistoryFacts | None:
         """The report's `history`. None before the second step."""

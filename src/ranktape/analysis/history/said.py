@@ -22,6 +22,7 @@ class Said:
     start_ns: float
     where: str | None
     kept: str | None
+    shortage: str | None  # its advice, if its cause is `cpu`
 
     def is_about(self, episode: Episode) -> bool:
         """Not by its id: a reader that came later, or saw other ranks, may draw other bounds."""
@@ -38,6 +39,7 @@ def read_said(run: Path) -> list[Said]:
                 line = json.loads(text)
                 names = {key: str(line[key]) for key in ("id", "event", "kind")}
                 places = {key: line[key] and str(line[key]) for key in ("where", "kept")}
+                places["shortage"] = str(line["advice"]) if line.get("cause") == "cpu" else None
                 ranks, start_ns = frozenset(line["ranks"]), 1e9 * line["start_s"]
                 said.append(Said(ranks=ranks, start_ns=start_ns, **names, **places))
     return said

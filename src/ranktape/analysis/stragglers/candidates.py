@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ranktape.analysis.cores.waits import CoreWaits
 from ranktape.analysis.stragglers import thresholds
-from ranktape.analysis.stragglers.causes import cause_of
+from ranktape.analysis.stragglers.causes import NO_CORE, cause_of
 from ranktape.analysis.stragglers.peers import Excess, Peers
 from ranktape.arrays.grouping import BoolArray, groups_of, spread
 from ranktape.model.breakdown.tracks import WORK, Durations
@@ -53,14 +54,16 @@ class CandidateSearch:
         hits = (total > np.maximum(thresholds.MIN_PART_OF_WORST * worst, 0)) & is_usual
         return Candidate("uneven", hits, self._excess)
 
-    def candidates(self) -> list[Candidate]:
+    def candidates(self, waits: CoreWaits) -> list[Candidate]:
         is_slow = self._always_slow(self._excess, self._min_ns)
         is_slow |= self._slow_stages(is_slow)
         if is_slow.all():
             return []
         excess, by_cause = self._peers.over(~is_slow), dict[str, BoolArray]()
-        for track in np.flatnonzero(is_slow):
-            cause = cause_of(excess, track, self._on_gpu).name
+        usual = waits.usual(~is_slow)
+        for track in np.flatnonzero(is_slow).tolist():
+            is_starved = waits.explains(excess, track, track, usual)
+            cause = (NO_CORE if is_starved else cause_of(excess, track, self._on_gpu)).name
             by_cause.setdefault(cause, np.zeros((self._tracks, self._steps), bool))[track] = True
         lasting = [self._lasting(hits, excess) for hits in by_cause.values()]
         return lasting + list(self._pauses(~is_slow))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ranktape.analysis.cores.shortage import UNKNOWN
 from ranktape.analysis.stragglers import thresholds
 from ranktape.analysis.stragglers.peers import Excess
 from ranktape.model.breakdown.tracks import WORK
@@ -48,6 +49,7 @@ COMPILING = Cause(
     "compiling while the others do not",
     "Give all ranks the same shapes, or make them dynamic with torch._dynamo.mark_dynamic.",
 )
+NO_CORE = Cause("cpu", "waiting for a core", UNKNOWN.advice)
 _SLOW_GPU = Cause(
     "kernels",
     "in kernels that run slower than its peers'",

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from ranktape.analysis.cores.shared import costs_ns, describe_shared, do_all_wait
+from ranktape.analysis.cores.waits import CoreWaits
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.goodput.periods import Periods
 from ranktape.analysis.report import ReplayFacts
@@ -43,14 +45,46 @@ def find_stragglers(
     stacks: Stacks,
     periods: Periods | None,
     run_ns: float,
+    waits: CoreWaits,
 ) -> StragglerResult:
     """The matrix must have at least two tracks. `run_ns` is what shares of the run are of."""
     peers = Peers(matrix, breakdown.matches)
-    job = ComparedJob(run, breakdown, matrix, peers, stacks, periods, run_ns)
+    job = ComparedJob(run, breakdown, matrix, peers, stacks, periods, run_ns, waits)
     result = _search(job)
     held_ns = np.median(matrix.times[:, :, TimeCategory.IDLE_UNEXPLAINED], axis=1).max()
     if not result.faults and held_ns > thresholds.MIN_COST * matrix.step_ns.mean():
-        return _search(replace(job, peers=Peers(matrix, breakdown.matches, blames_idle_gpus=True)))
+        result = _search(
+            replace(job, peers=Peers(matrix, breakdown.matches, blames_idle_gpus=True))
+        )
+    return _with_shared_wait(job, result)
+
+
+def _with_shared_wait(job: ComparedJob, result: StragglerResult) -> StragglerResult:
+    """Where all ranks lack cores, which of them is last is the scheduler's choice."""
+    waits, ranks = job.waits, {track.rank for track in job.matrix.tracks}
+    if not waits.is_known.any():
+        return result
+    shortage = waits.shortage(int(np.nanargmax(waits.wait_ns.sum(axis=1))))
+    are_crowded = shortage.way in ("ranks", "pinned") and ranks == set(shortage.sharers)
+    alike = [
+        fault
+        for fault in result.faults
+        if fault.cause == "cpu"
+        and (are_crowded or fault.details["pattern"] in ("rotating", "uneven"))
+    ]
+    # A node that others keep busy is only noted, unless that makes the ranks wait for each other.
+    is_own_doing = shortage.way not in (None, "neighbour")
+    if not alike and (result.faults or not is_own_doing or not do_all_wait(waits)):
+        return result
+    if len(alike) < len(result.faults):  # another fault hides some of the waiting
+        cost_ns = 1e6 * max(fault.cost_ms_per_step or 0 for fault in alike)
+    else:
+        cost_ns = float(costs_ns(waits).mean())
+        result.lost_ns = cost_ns * len(job.matrix.numbers)
+    result.findings = [finding for finding in result.findings if finding not in alike]
+    result.findings.append(
+        describe_shared(waits, job.breakdown, job.run_ns, cost_ns, is_fault=True)
+    )
     return result
 
 
@@ -58,7 +92,7 @@ def _search(job: ComparedJob) -> StragglerResult:
     run, breakdown, matrix, peers = job.run, job.breakdown, job.matrix, job.peers
     search = CandidateSearch(peers, float(np.median(matrix.step_ns)), matrix.on_gpu)
     result = StragglerResult(noise_ns=search.noise_ns, peers=peers)
-    candidates = search.candidates()
+    candidates = search.candidates(job.waits)
     candidates.sort(
         key=lambda candidate: -(candidate.excess.total * candidate.hits).max(axis=0).sum()
     )

@@ -4,13 +4,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ranktape.analysis.cores.rule import CoreTime
+from ranktape.analysis.cores.shared import costs_ns
+from ranktape.analysis.cores.thresholds import EXPLAINS as WAIT_EXPLAINS
+from ranktape.analysis.cores.waits import CoreWaits
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.goodput.periods import Periods, lower_median
 from ranktape.analysis.stacks import Stacks
 from ranktape.analysis.stragglers import thresholds
 from ranktape.analysis.stragglers.candidates import Candidate
-from ranktape.analysis.stragglers.causes import COMPILING, cause_of, opaque_cause
-from ranktape.analysis.stragglers.evidence import Comparison, gather_evidence
+from ranktape.analysis.stragglers.causes import COMPILING, NO_CORE, cause_of, opaque_cause
+from ranktape.analysis.stragglers.evidence import Comparison, Evidence, gather_evidence
 from ranktape.analysis.stragglers.peers import Peers
 from ranktape.model.breakdown.job import JobBreakdown
 from ranktape.model.breakdown.step_matrix import StepMatrix
@@ -50,6 +54,7 @@ class ComparedJob:
     stacks: Stacks
     periods: Periods | None
     run_ns: float
+    waits: CoreWaits
 
     def share_of_run(self, cost: Cost) -> float:
         return min(self.total_ns(cost) / self.run_ns, 1)
@@ -90,24 +95,31 @@ class ComparedJob:
 def describe(job: ComparedJob, candidate: Candidate, cost: Cost, is_healthy: np.ndarray) -> Finding:
     matrix, hits = job.matrix, candidate.hits
     sizes = candidate.excess.total * hits
-    if matrix.is_opaque:
+    worst = int(sizes.sum(axis=1).argmax())
+    starved = _starved(job, candidate, cost, worst, is_healthy)
+    if starved:
+        cause = NO_CORE
+    elif matrix.is_opaque:
         cause = opaque_cause(matrix.tracks[0].marked.capabilities.framework)
     elif job.compiling_ns(sizes) > thresholds.EXPLAINS * sizes.max(axis=0).sum():
         cause = COMPILING
     else:
         cause = cause_of(candidate.excess, hits, matrix.on_gpu)
-    worst = int(sizes.sum(axis=1).argmax())
     steps = np.flatnonzero(hits[worst])
     is_peer = is_healthy if is_healthy.any() else ~hits[:, steps].any(axis=1)
     in_role = is_peer & (job.peers.roles == job.peers.roles[worst])
     peers = np.flatnonzero(in_role if in_role.any() else is_peer)[:_MAX_PEERS].tolist()
-    found = gather_evidence(
-        job.run,
-        job.stacks,
-        matrix,
-        Comparison(worst, peers, steps, sizes[worst, steps].mean()),
-        cause,
-    )
+    cores = {}
+    if starved:  # the operator or the line in which it lost its core is chance
+        shortage, (own, usual) = job.waits.shortage(worst), starved
+        cause = replace(cause, advice=shortage.advice)
+        throttled = "cpu" if shortage.way == "quota" else None
+        found = Evidence([_core_times(own, usual)], [], throttled, shortage.fact)
+        times = {"on_cpu_ms": own.on_cpu_ns / 1e6, "wait_ms": own.wait_ns / 1e6}
+        cores = {"cores": {"way": shortage.way, **times}}
+    else:
+        comparison = Comparison(worst, peers, steps, sizes[worst, steps].mean())
+        found = gather_evidence(job.run, job.stacks, matrix, comparison, cause)
 
     if job.periods and peers:
         cost = replace(cost, repeated_ns=job.periods.repeated_ns(worst, peers[0], found.where))
@@ -124,13 +136,14 @@ def describe(job: ComparedJob, candidate: Candidate, cost: Cost, is_healthy: np.
     sentences = (
         _delay(job, candidate, cost),
         f"{subject} that time {place}." if place else "",
-        found.throttling if candidate.pattern != "rotating" and not is_plural else "",
+        found.throttling if starved or (candidate.pattern != "rotating" and not is_plural) else "",
         "" if matrix.is_opaque else _without(cost),
     )
     hit_steps = matrix.numbers[hits.any(axis=0)].tolist()
     lines = [_own_time(job, candidate), *_lateness(job, candidate), *found.lines]
     if (
         found.lines
+        and not starved
         and candidate.tracks.sum() > 1
         and (ranks := job.matrix.ranks(np.arange(len(hits)) == worst))
     ):
@@ -143,7 +156,11 @@ def describe(job: ComparedJob, candidate: Candidate, cost: Cost, is_healthy: np.
         "straggler",
         job.matrix.ranks(candidate.tracks),
         " ".join(filter(None, sentences)),
-        ("If it is a pipeline stage, move layers from it to the others. " if is_stage else "")
+        (
+            "If it is a pipeline stage, move layers from it to the others. "
+            if is_stage and not starved
+            else ""
+        )
         + cause.advice,
         cause.name,
         cost.cost_ns / 1e6,
@@ -168,8 +185,32 @@ def describe(job: ComparedJob, candidate: Candidate, cost: Cost, is_healthy: np.
             ),
             "places": found.places,
             "throttled": found.throttled,
+            **cores,
         },
         found.where,
+    )
+
+
+def _starved(
+    job: ComparedJob, candidate: Candidate, cost: Cost, worst: int, is_healthy: np.ndarray
+) -> tuple[CoreTime, CoreTime] | None:
+    """The culprits' times and their peers', if the excess is a wait for a core."""
+    waits, rotates = job.waits, candidate.pattern in ("rotating", "uneven")
+    usual = waits.usual(is_healthy & (not rotates))
+    if usual is None or not waits.is_known[candidate.tracks].all():
+        return None
+    if rotates and not waits.is_by_step:
+        is_starved = costs_ns(waits).mean() >= WAIT_EXPLAINS * cost.cost_ns
+    else:
+        is_starved = waits.explains(candidate.excess, candidate.hits, worst, usual)
+    return waits.compare(candidate.hits, usual) if is_starved else None
+
+
+def _core_times(own: CoreTime, usual: CoreTime) -> str:
+    return (
+        f"In a slow step its loop runs for {duration(own.on_cpu_ns)} and waits "
+        f"{duration(own.wait_ns)} for a core, against the peers' {duration(usual.on_cpu_ns)} and "
+        f"{duration(usual.wait_ns)}."
     )
 
 

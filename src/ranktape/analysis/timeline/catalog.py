@@ -22,6 +22,7 @@ class TrackGroup(enum.IntEnum):
     NOTES = 6  # on a stream
     METRIC = 7
     SAMPLES = 8
+    SWITCHES = 9  # when a thread ran, and when it was preempted
 
 
 class TrackKey(NamedTuple):

@@ -149,6 +149,8 @@ class Timeline:
 
         def place(track: Track) -> tuple[Any, ...]:
             group, a, b = track.key
+            if group == TrackGroup.SWITCHES:  # the loop's comes just before its thread
+                return a != pid, TrackGroup.COLLECTIVES, 1, -track.events, a
             if group in (TrackGroup.THREAD, TrackGroup.PYTHON, TrackGroup.SAMPLES):
                 return track.is_minor, group, a != pid, -track.events, a, b
             if group == TrackGroup.METRIC:
@@ -212,6 +214,7 @@ class Timeline:
             TrackGroup.THREAD: thread,
             TrackGroup.PYTHON: f"Python calls, {thread}",
             TrackGroup.SAMPLES: f"{'CPU' if b else 'Python'} samples, {thread}",
+            TrackGroup.SWITCHES: f"Scheduling, {thread}",
             TrackGroup.STREAM: f"GPU {a}, stream {b}",
             TrackGroup.NOTES: f"GPU {a}, stream {b}, notes",
             TrackGroup.METRIC: track.label if a < 0 else f"GPU {a}: {track.label}",

@@ -30,6 +30,7 @@ _STOP_TIMEOUT_S = 120
 _QUIET_READ_S, _REDISCOVER_S = 3.9, 30
 _MIN_STALL_S, _USUAL_STEPS, _LONGEST_BACK_OFF_S = 6, 5, 600
 _PAUSE_S = 3  # a shorter gap says nothing about how long this job may pause
+_WITHOUT_A_LINE = ("collective", "kernels", "cpu")
 _OLD_NEWS_S = 30  # an episode that ended so long before the first reading is not said
 
 
@@ -139,7 +140,13 @@ class LiveVerdict:
             return
         if not episode.is_over:
             episode.kept = self._keep_steps(self.history)
-        if not episode.where and not why_over and episode.cause not in ("collective", "kernels"):
+        if (
+            not episode.shortage
+            and not why_over
+            and (episode.cause == "cpu" or episode.may_be_a_pool)
+        ):
+            self._find_shortage(episode)
+        if not episode.where and not why_over and episode.cause not in _WITHOUT_A_LINE:
             episode.where = self._find_line(episode)
         if episode.is_over and episode.kept and not (self._part.run / episode.kept).exists():
             episode.kept = None
@@ -173,6 +180,12 @@ class LiveVerdict:
             peer = min(others, key=lambda log: log.part.path != own.part.path, default=None)
         found = self._look(lambda: _find_line(episode, own, peer), _LINE_TIMEOUT_S)
         return found if isinstance(found, str) else None
+
+    def _find_shortage(self, episode: Episode) -> None:
+        logs = self.history.attempts[episode.attempt].logs
+        found = self._look(lambda: _find_shortage(episode, logs), _LINE_TIMEOUT_S)
+        if isinstance(found, str):
+            episode.cause, episode.shortage, episode.where = "cpu", found, None
 
     def _follow_progress(self, steps: int, calls: int) -> None:
         now = time.monotonic()
@@ -265,6 +278,12 @@ def _find_line(episode: Episode, own: StepLog, peer: StepLog | None) -> str | No
     from ranktape.app.monitor.looks import find_line
 
     return find_line(episode, own, peer)
+
+
+def _find_shortage(episode: Episode, logs: dict[int, StepLog]) -> str | None:
+    from ranktape.app.monitor.looks import explain_shortage
+
+    return explain_shortage(episode, logs)
 
 
 def _find_stop(parts: list[Part], process_id: int | None) -> object:

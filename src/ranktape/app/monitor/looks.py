@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ranktape.analysis.cores.shortage import find_shortage, has_too_many_threads, read_surveys
 from ranktape.analysis.failures import find_failures
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.history.episode import Episode
@@ -43,6 +44,27 @@ def find_line(episode: Episode, own: StepLog, peer: StepLog | None) -> str | Non
     lost_ns = episode.lost_ns * length_ns / max(episode.end_ns - episode.start_ns, 1)
     with loaded.open(loaded.job_of(own.part.path)) as run:
         return Stacks(run).where(own.process_id, None, spans, lost_ns, usual)
+
+
+def explain_shortage(episode: Episode, logs: dict[int, StepLog]) -> str | None:
+    """What takes the rank's cores and what to change, if the surveys of its node show that."""
+    rank = episode.ranks[0]
+    own = logs[rank].part
+    near = {
+        log.rank: log.part.path
+        for log in logs.values()
+        if log.part.facts and own.facts and log.part.facts.host == own.facts.host
+    }
+    loaded = InputSet([Part(path) for path in {own.path, *near.values()}], Progress())
+    # The newest survey may be later than the last step that was read.
+    end_ns = episode.end_ns if episode.is_over else episode.end_ns + _LONGEST_NS
+    with loaded.open(loaded.job_of(own.path)) as run:
+        surveys = read_surveys(run, episode.start_ns, end_ns)
+    peers = [peer for peer in near if peer not in episode.ranks]
+    shortage = find_shortage(surveys, rank)
+    if shortage.way and (episode.cause == "cpu" or has_too_many_threads(surveys, rank, peers)):
+        return f"{shortage.fact} {shortage.advice}"
+    return None
 
 
 def _between(start_ns: int, end_ns: int) -> Intervals:

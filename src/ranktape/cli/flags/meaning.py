@@ -88,6 +88,8 @@ def _unrecorded(options: argparse.Namespace) -> tuple[str, ...]:
         lines.append(f"--export: {', '.join(others)} is not written; the run's tables are Parquet")
     if options.sample == "system-wide":
         lines.append("--sample: only the job's processes are sampled")
+    if options.cpuctxsw == "system-wide":
+        lines.append("--cpuctxsw: only the job's processes are followed")
     if options.capture_range == "hotkey":
         lines.append(
             "--capture-range: there are no hot keys, so the window waits for `ranktape start`"
@@ -118,6 +120,7 @@ def collecting_from(options: argparse.Namespace) -> CollectionOptions:
         most_bytes=options.max_size,
         keep_s=options.keep or 0,
         cpu_hz=0 if options.sample == "none" else options.sampling_frequency,
+        context_switches=options.cpuctxsw not in ("none", "false", "0"),
         host_metrics=options.host_metrics,
         gpu_metrics=MetricsRequest(gpus, options.gpu_metrics_frequency) if gpus else None,
         unrecorded=_unrecorded(options),

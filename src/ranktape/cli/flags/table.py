@@ -313,6 +313,13 @@ HONOURED: dict[str, list[Flag]] = {
             is_common=True,
         ),
         _flag("--sampling-frequency", "HZ", "For each running thread", values.stack_rate, "200"),
+        _flag(
+            "--cpuctxsw",
+            "none|process-tree",
+            "Records the context switches of the job's threads. system-wide means process-tree",
+            values.one_of("none", "process-tree", "system-wide", "true", "false", "0"),
+            "none",
+        ),
         _switch(
             "--python-sampling",
             "Samples Python's stacks often, and not just once a second",
@@ -381,7 +388,7 @@ HONOURED: dict[str, list[Flag]] = {
 }
 
 NOT_HONOURED: list[Flag] = [
-    *_without("context switches are not recorded", "--cpuctxsw", "--gpuctxsw"),
+    *_without("a GPU's context switches are not recorded", "--gpuctxsw"),
     *_without("CUDA calls get no stacks", "--cudabacktrace"),
     Flag(
         ("--python-backtrace",),

@@ -126,7 +126,8 @@ class PodSession(Session):
         bound = self.collection and self.collection.options.most_bytes
         if bound and self._schedule and not self._schedule.has_opened:
             options = replace(options, most_bytes=min(options.most_bytes or bound, bound))
-        run = super()._start(replace(options, output=None, exports=(), stats=False, cpu_hz=0))
+        options = replace(options, cpu_hz=0, context_switches=False)
+        run = super()._start(replace(options, output=None, exports=(), stats=False))
         collection = self.collection
         assert collection
         collection.facts = replace(

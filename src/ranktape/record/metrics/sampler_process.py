@@ -24,6 +24,7 @@ class Assignment:
     shared_as: str  # the samplers that have this in common sample each GPU once between them
     visible: str | None  # the job's CUDA_VISIBLE_DEVICES
     cpu_hz: float = 0
+    context_switches: bool = False
     host_metrics: bool = False
     host_period_s: float = 1
     sees_job: bool = True  # false in a sidecar, where `job_pid` only says when to end

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import errno
+import functools
 import hashlib
 import json
 import math
@@ -68,6 +69,11 @@ class Claims:
         return True
 
 
+@functools.lru_cache(1 << 12)
+def _switch_label(pid: int, core: int, state: str) -> bytes:
+    return label("switch", state, domain=str(core), category=pid)
+
+
 class SamplerTape:
     """A sampler's tape. The first write begins it, so a sampler on standby leaves none."""
 
@@ -99,6 +105,9 @@ class SamplerTape:
 
     def add_stack(self, pid: int, tid: int, time_ns: int, frames: list[str]) -> None:
         self._begun().stack(stack_label("cpu", frames, pid), tid, time_ns)
+
+    def add_switch(self, pid: int, tid: int, time_ns: int, core: int, state: str) -> None:
+        self._begun().stack(_switch_label(pid, core, state), tid, time_ns)
 
     def note(self, code: str, detail: str) -> None:
         """What is alike for every GPU or thread is said once."""

@@ -5,6 +5,7 @@ from ranktape.store.schema.derived import DERIVED_TABLES
 from ranktape.store.schema.gpu import ALLOCATIONS, DEVICES, GPU_RANGES, KERNELS, MEMOPS, METRICS
 from ranktape.store.schema.host import (
     COLLECTIVES,
+    CONTEXT_SWITCHES,
     COVERAGE,
     PHASES,
     PROCESS_GROUPS,
@@ -29,6 +30,7 @@ from ranktape.store.schema.tensors import TENSORS
 TABLES = (
     *(RANKS, STEPS, RANGES, COLLECTIVES, PROCESSES, DIAGNOSTICS, PROCESS_GROUPS, THREADS),
     *(COVERAGE, JOBS, KERNELS, MEMOPS, GPU_RANGES, ALLOCATIONS, DEVICES, METRICS, SAMPLES),
+    CONTEXT_SWITCHES,
     STEP_BOUNDS,
     TENSORS,
 )
@@ -44,6 +46,7 @@ __all__ = [
     "ALLOCATIONS",
     "COLLECTIVES",
     "COMMUNICATORS",
+    "CONTEXT_SWITCHES",
     "COVERAGE",
     "DERIVED_TABLES",
     "DEVICES",

@@ -219,3 +219,22 @@ SAMPLES = Table(
         Column("outside_window", "boolean", "True if no window was open; otherwise null"),
     ),
 )
+
+CONTEXT_SWITCHES = Table(
+    "context_switches",
+    "With `--cpuctxsw`, each time that a thread got a core or left one",
+    (
+        PROCESS,
+        TID,
+        repeated(
+            "name",
+            "The thread's state from then on: `running`; `preempted`, if it could have run on; or "
+            "`blocked`, which includes the wait for a core after it was woken. A row `unknown` is "
+            "no switch: it ends a time in which the thread was not followed",
+        ),
+        START,
+        integer("end_ns", "The same as the start"),
+        small("cpu", "The core"),
+        SAMPLED_PID,
+    ),
+)

@@ -26,3 +26,8 @@ select process_id, if(kind = 'graph', 5, 6), coalesce(device, 0), coalesce(strea
     case kind when 'graph' then 'kernel' when 'sync' then 'other' else 'range' end, name, start_ns, end_ns,
     correlation_id
 from gpu_ranges
+union all
+select process_id, 9, coalesce(tid, 0), 0, if(name = 'running', 'running', 'wait'),
+    if(name = 'running', 'on CPU ' || cpu, name), start_ns, end_ns, null
+from thread_states
+where $on_hosts

@@ -7,3 +7,4 @@ union all select process_id, start_ns, end_ns, 1 from metrics
 union all select process_id, start_ns, end_ns, 30 from samples where outside_window is null
 -- A dump has no ranges for its calls.
 union all select process_id, start_ns, end_ns, 1 from collectives where state is not null
+union all select process_id, start_ns, end_ns, 1 from context_switches

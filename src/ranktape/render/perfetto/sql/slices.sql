@@ -50,6 +50,10 @@ everything as (
         'Steps' as label
     from step_bounds where $condition
     union all by name
+    select process_id, 'sched' as category, if(name = 'running', 'on CPU ' || cpu, name) as name,
+        start_ns, end_ns, concat('Scheduling ', tid) as label
+    from thread_states where $condition
+    union all by name
     -- A dump has only the moment of each call.
     select process_id, 'collective' as category, concat(name, ' #' || seq, ' (', state, ')') as name,
         start_ns, start_ns as end_ns, true as is_mark, bytes, concat('Group ', group_name) as label

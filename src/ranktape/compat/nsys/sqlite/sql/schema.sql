@@ -110,6 +110,10 @@ CREATE TABLE COMPOSITE_EVENTS (
     id INTEGER PRIMARY KEY, start INTEGER, cpu INTEGER, threadState INTEGER, globalTid INTEGER,
     cpuCycles INTEGER
 );
+CREATE TABLE SCHED_EVENTS (
+    start INTEGER, cpu INTEGER, isSchedIn INTEGER, globalTid INTEGER, threadState INTEGER,
+    threadBlock INTEGER
+);
 CREATE TABLE SAMPLING_CALLCHAINS (
     id INTEGER, symbol INTEGER, module INTEGER, kernelMode INTEGER, unresolved INTEGER,
     originalIP INTEGER, stackDepth INTEGER

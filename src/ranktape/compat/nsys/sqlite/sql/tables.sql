@@ -200,6 +200,14 @@ from metrics join metric_ids as known
 select id, start_ns - $origin as start, globalPid | (tid & $id_mask) as globalTid, 1 as cpuCycles
 from sample_events;
 
+-- SCHED_EVENTS
+-- On Linux, nsys too gives the state 0, which is unknown.
+select start_ns - $origin as start, cpu, (name = 'running')::integer as isSchedIn,
+    globalPid | (tid & $id_mask) as globalTid, 0 as threadState
+from context_switches join owners using (process_id)
+where name <> 'unknown'
+order by start_ns;
+
 -- SAMPLING_CALLCHAINS
 select frames.id, strings.id as symbol, stackDepth
 from (

@@ -23,6 +23,7 @@ const SHADED = /** @type {Record<string, [number, number]>} */ ({
   copy: [52, 52],
   communication: [325, 16],
   frame: [28, 58],
+  running: [135, 34],
 });
 
 export class Palette {

@@ -1,0 +1,75 @@
+#include "process/core_time.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "process/settings.h"
+#include "python/agent_label.h"
+#include "tape/clock.h"
+#include "tape/recording.h"
+
+namespace ranktape {
+namespace {
+
+// A reading takes tens of microseconds. Both divide a second, so each block of a history ends
+// with one.
+constexpr int64_t kPeriodNs = 20000000, kMonitoredPeriodNs = 250000000;
+
+struct Reading {
+    long tid;
+    int64_t time_ns, on_cpu_ns, run_queue_ns;
+};
+
+__thread int64_t last_period;
+__thread Reading last;
+
+// Negative if the kernel does not count it. These are plain system calls, or `-t osrt` would take
+// them for the job's. No descriptor is kept, since the job may close it and reuse its number.
+int64_t read_run_queue_ns() {
+    char text[80];
+    const long fd =
+        syscall(SYS_openat, AT_FDCWD, "/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return -1;
+    const long size = syscall(SYS_read, fd, text, sizeof text - 1);
+    syscall(SYS_close, fd);
+    text[size < 0 ? 0 : size] = '\0';
+    char* field = text;
+    strtoll(field, &field, 10);  // the time on a core, which is only as fresh as the last tick
+    const int64_t run_queue_ns = strtoll(field, &field, 10);
+    const bool counts_turns = strtoll(field, nullptr, 10) > 0;
+    return counts_turns ? run_queue_ns : -1;
+}
+
+}  // namespace
+
+CoreTime sample_core_time() {
+    const bool is_monitored = settings().is_monitored;
+    if (!is_monitored && !window::current()) return {};
+    const int64_t period =
+        clock_ns(CLOCK_REALTIME) / (is_monitored ? kMonitoredPeriodNs : kPeriodNs);
+    if (period == last_period) return {};
+    last_period = period;
+
+    const int job_errno = errno;
+    const Reading before = last;
+    last = {syscall(SYS_gettid), clock_ns(CLOCK_MONOTONIC), clock_ns(CLOCK_THREAD_CPUTIME_ID),
+            read_run_queue_ns()};
+    errno = job_errno;
+    // The child of a fork has its parent's last reading.
+    if (last.tid != before.tid || last.run_queue_ns < 0 || before.run_queue_ns < 0) return {};
+
+    const CoreTime spent{float(last.on_cpu_ns - before.on_cpu_ns),
+                         float(last.run_queue_ns - before.run_queue_ns)};
+    const double percent_per_ns = 100 / double(last.time_ns - before.time_ns);
+    if (Recording log; log) {
+        log->add_sample(AgentLabel("metric\0Loop CPU\0\0%\xff"), percent_per_ns * spent.on_cpu_ns);
+        log->add_sample(AgentLabel("metric\0Loop CPU Wait\0\0%\xff"),
+                        percent_per_ns * spent.run_queue_ns);
+    }
+    return spent;
+}
+
+}  // namespace ranktape

@@ -1,0 +1,1 @@
+"""Tells ranks that wait for a core, and what takes their cores."""
