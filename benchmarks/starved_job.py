@@ -62,6 +62,8 @@ def run_rank(rank: int, options: argparse.Namespace, folder: str) -> None:
     loader = DataLoader(Samples(), None, num_workers=workers, prefetch_factor=workers * 200 or None)
     if is_slow and options.cgroup:
         (options.cgroup / "cgroup.procs").write_text(str(os.getpid()))
+    if options.ready:
+        options.ready.touch()
     began, goes_on = time.monotonic(), torch.ones(1)
     for step, sample in enumerate(loader):
         optimizer.zero_grad()
@@ -82,6 +84,7 @@ def main() -> None:
     add("--seconds", type=float, default=2.5)
     add("--layers", type=int, default=40)
     add("--unpinned", action="store_true", help="every rank may use both cores")
+    add("--ready", type=Path, help="is made just before the first step")
     add("--slow-rank", type=int, help="the rank that the rest are for")
     add("--threads", type=int, default=1)
     add("--workers", type=int, default=0)

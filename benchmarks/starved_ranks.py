@@ -33,15 +33,20 @@ class Case:
 
 
 @contextlib.contextmanager
-def neighbours(*places: int) -> Iterator[None]:
-    """A spinning process outside the job, on each of these of its two cores."""
+def neighbours(*places: int) -> Iterator[list[object]]:
+    """A spinning process outside the job on each of these of its two cores, once it is ready.
+
+    Gives the arguments by which the job says so.
+    """
     cores = sorted(os.sched_getaffinity(0))
+    script = 'until [ -e "$0" ]; do sleep 0.1; done; while :; do :; done'
     with contextlib.ExitStack() as stack:
+        ready = Path(stack.enter_context(TemporaryDirectory()), "ready")
         for place in places:
-            spinner = stack.enter_context(subprocess.Popen(["sh", "-c", "while :; do :; done"]))
+            spinner = stack.enter_context(subprocess.Popen(["sh", "-c", script, ready]))
             stack.callback(spinner.kill)
             os.sched_setaffinity(spinner.pid, [cores[place]])
-        yield
+        yield ["--ready", ready]
 
 
 @contextlib.contextmanager
@@ -71,7 +76,7 @@ def set_up(name: str, seed: int) -> Iterator[Case]:
     ranks = [rank]
     with contextlib.ExitStack() as stack:
         if name == "neighbour":
-            stack.enter_context(neighbours(*[rank] * chance.choice((1, 2))))
+            arguments += stack.enter_context(neighbours(*[rank] * chance.choice((1, 2))))
         elif name == "quota":
             arguments += ["--cgroup", stack.enter_context(quota(chance.choice((0.2, 0.35, 0.5))))]
         elif name == "threads":
@@ -88,7 +93,7 @@ def set_up(name: str, seed: int) -> Iterator[Case]:
         else:
             arguments += [f"--{name.split()[0]}-ms", delay_ms]
             if "busy" in name:
-                stack.enter_context(neighbours(0, 1))
+                arguments += stack.enter_context(neighbours(0, 1))
         yield Case(arguments, ranks)
 
 

@@ -95,6 +95,9 @@ def _ledger_miss(report: Report, true: dict[str, float]) -> str | None:
 
 def check(case: Case, truth: Truth, report: Report) -> dict[str, str | None]:
     """For each of `TARGETS` that applies to the case, what is wrong, or None."""
+    # A job with more ranks than cores truly lacks cores, whatever else was done to it.
+    planted = [own for own in report["findings"] if own["details"].get("pattern") != "shared"]
+    report = {**report, "findings": planted}
     if case.fault is None:
         alarms = [f"{found['kind']} on {found['ranks']}" for found in report["findings"]]
         return {NO_FINDING: f"false alarm: {', '.join(alarms)}" if alarms else None}

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from support.commands import RANKTAPE, profiling, run, unreported
 from support.native import program
+from support.perf import REFUSING_PERF
 from support.runs import codes, column, rows
 
 STUCK = """
@@ -45,18 +46,6 @@ import mpi4py
 worker = multiprocessing.get_context("fork").Process(target=work)
 worker.start()
 worker.join()
-"""
-
-# Makes perf_event_open fail as a container's seccomp profile does, then runs the arguments.
-REFUSING_PERF = """
-import ctypes, os, platform, struct, sys
-number = {"x86_64": 298, "aarch64": 241}[platform.machine()]
-rules = [(0x20, 0, 0, 0), (0x15, 0, 1, number), (6, 0, 0, 0x50001), (6, 0, 0, 0x7FFF0000)]
-code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *it) for it in rules))
-prctl = ctypes.CDLL(None).prctl
-assert prctl(38, 1, 0, 0, 0) == 0
-assert prctl(22, 2, struct.pack("HP", len(rules), ctypes.addressof(code)), 0, 0) == 0
-os.execv(sys.argv[1], sys.argv[1:])
 """
 
 

@@ -23,8 +23,8 @@ _FIRST_SURVEY_S = 0.5  # a live finding comes within a few seconds, and needs it
 _LONGEST_SEARCH_S = 30  # between searches for new processes, which mostly come early in a job
 _MIN_WAIT = 0.05  # of the time, in a process's first thread
 _MIN_BUSY = 0.1  # of the time, for which a busy thread runs or waits to
-_MIN_OF_BUSIEST = 0.2  # of the busiest thread's time on a core: a pool's threads work alike
-_NO_POOL = re.compile(rb"gloo|nccl|ranktape|pt_autograd|pt_data_pin", re.IGNORECASE)
+_MIN_OF_BUSIEST = 0.01  # of the busiest thread's time on a core; less is a timer or a heartbeat
+_NO_POOL = re.compile(rb"gloo|nccl|ranktape|pt_autograd|pt_data_pin|tcpstore|cuda", re.IGNORECASE)
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 
 
