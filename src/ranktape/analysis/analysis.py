@@ -8,7 +8,6 @@ from ranktape.analysis.advice import Advice, badput, give_advice
 from ranktape.analysis.advice.context import AdviceContext, build_context
 from ranktape.analysis.bottleneck.headline import find_bottleneck
 from ranktape.analysis.compiles import compile_rows
-from ranktape.analysis.cores.waits import CoreWaits
 from ranktape.analysis.failures import find_failures
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.goodput.delays import Delay, find_delays
@@ -31,6 +30,7 @@ from ranktape.analysis.memory.out_of_memory import explain_stop
 from ranktape.analysis.report import Bottleneck, Compute, JobRow, Report, TopNames
 from ranktape.analysis.slowdown import find_slowdown
 from ranktape.analysis.stacks import Stacks
+from ranktape.analysis.stragglers.core_waits import CoreWaits
 from ranktape.analysis.stragglers.detection import StragglerResult, find_stragglers
 from ranktape.analysis.stragglers.peers import Peers
 from ranktape.analysis.throughput import infer_throughput, request_totals

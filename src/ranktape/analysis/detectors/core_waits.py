@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from ranktape.analysis.analysis import Analysis
-from ranktape.analysis.cores.shared import costs_ns, describe_shared, do_all_wait
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.kinds import FindingKind, Tone
+from ranktape.analysis.stragglers.shared_wait import costs_ns, describe_shared, do_all_wait
 
 KINDS = (FindingKind("cpu_wait", "Waiting for a core", tone=Tone.WARNING),)
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ranktape.analysis.cores.waits import CoreWaits
 from ranktape.analysis.stragglers import thresholds
 from ranktape.analysis.stragglers.causes import NO_CORE, cause_of
+from ranktape.analysis.stragglers.core_waits import CoreWaits
 from ranktape.analysis.stragglers.peers import Excess, Peers
 from ranktape.arrays.grouping import BoolArray, groups_of, spread
 from ranktape.model.breakdown.tracks import WORK, Durations

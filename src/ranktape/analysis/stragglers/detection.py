@@ -5,16 +5,16 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ranktape.analysis.cores.shared import costs_ns, describe_shared, do_all_wait
-from ranktape.analysis.cores.waits import CoreWaits
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.goodput.periods import Periods
 from ranktape.analysis.report import ReplayFacts
 from ranktape.analysis.stacks import Stacks
 from ranktape.analysis.stragglers import thresholds
 from ranktape.analysis.stragglers.candidates import Candidate, CandidateSearch
+from ranktape.analysis.stragglers.core_waits import CoreWaits
 from ranktape.analysis.stragglers.peers import Peers
 from ranktape.analysis.stragglers.replay import Replay, Scenario
+from ranktape.analysis.stragglers.shared_wait import costs_ns, describe_shared, do_all_wait
 from ranktape.analysis.stragglers.wording import ComparedJob, Cost, describe
 from ranktape.arrays.grouping import BoolArray, FloatArray
 from ranktape.model.breakdown.job import JobBreakdown

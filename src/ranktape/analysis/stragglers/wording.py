@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ranktape.analysis.cores.rule import CoreTime
-from ranktape.analysis.cores.shared import costs_ns
 from ranktape.analysis.cores.thresholds import EXPLAINS as WAIT_EXPLAINS
-from ranktape.analysis.cores.waits import CoreWaits
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.goodput.periods import Periods, lower_median
 from ranktape.analysis.stacks import Stacks
 from ranktape.analysis.stragglers import thresholds
 from ranktape.analysis.stragglers.candidates import Candidate
 from ranktape.analysis.stragglers.causes import COMPILING, NO_CORE, cause_of, opaque_cause
+from ranktape.analysis.stragglers.core_waits import CoreWaits
 from ranktape.analysis.stragglers.evidence import Comparison, Evidence, gather_evidence
 from ranktape.analysis.stragglers.peers import Peers
+from ranktape.analysis.stragglers.shared_wait import costs_ns
 from ranktape.model.breakdown.job import JobBreakdown
 from ranktape.model.breakdown.step_matrix import StepMatrix
 from ranktape.model.breakdown.tracks import WORK

@@ -158,7 +158,8 @@ def watch_cores(
 ) -> None:
     began_s = checked_s = time.monotonic()
     period_s, search_due_s, survey_due_s = assignment.host_period_s, began_s, began_s
-    pids, checked, last = [assignment.job_pid], dict[int, Usage](), None
+    pids, checked = [assignment.job_pid], dict[int, Usage]()
+    last: _Snapshot | None = None
     pause_s = 0.0
     while not job_has_ended(pause_s):
         now_s, pause_s = time.monotonic(), period_s / _CHECKS_PER_SURVEY

@@ -3,9 +3,9 @@
 import numpy as np
 
 from ranktape.analysis.cores import thresholds
-from ranktape.analysis.cores.waits import CoreWaits
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.goodput.periods import lower_median
+from ranktape.analysis.stragglers.core_waits import CoreWaits
 from ranktape.arrays.grouping import FloatArray
 from ranktape.model.breakdown.job import JobBreakdown
 from ranktape.model.breakdown.tracks import TimeCategory
@@ -39,7 +39,7 @@ def describe_shared(
 ) -> Finding:
     matrix, means_ns = waits.matrix, np.nan_to_num(waits.wait_ns).mean(axis=1)
     shortage = waits.shortage(int(means_ns.argmax()))
-    is_sharer = np.isin([track.rank for track in matrix.tracks], shortage.sharers)
+    is_sharer = np.array([track.rank in shortage.sharers for track in matrix.tracks])
     chosen = np.flatnonzero(is_sharer | (means_ns > means_ns.max() / 2))
     ranks, tracks = matrix.ranks(chosen), [matrix.tracks[track] for track in chosen]
     rows = [breakdown.processes[track.process_id] for track in tracks]
