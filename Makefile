@@ -65,13 +65,14 @@ bench: $(INSTALLED)
 	status=0; for benchmark in nvtx_against_nsys stats_against_nsys pytorch_overhead cuda_launches \
 	    windows dlprof_against_nsys viewer_against_perfetto long_job second_report many_ranks \
 	    report_against_hta wait_at_end distinct_names table_checks many_dumps monitor_overhead \
-	    long_monitor long_history; do \
+	    long_monitor long_history core_wait_cost; do \
 	    $(BIN)/python benchmarks/$$benchmark.py || status=1; done; exit $$status
 
 accuracy: $(INSTALLED)
 	.ci/install-peers hta frameworks
 	status=0; for jobs in "simulated --hta" real frameworks; do \
 	    $(BIN)/python benchmarks/accuracy.py $$jobs || status=1; done; \
+	$(BIN)/python benchmarks/starved_ranks.py || status=1; \
 	for jobs in "" "--healthy 30"; do \
 	    $(BIN)/python benchmarks/live_verdicts.py $$jobs || status=1; done; exit $$status
 

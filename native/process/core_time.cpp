@@ -16,7 +16,7 @@ namespace {
 
 // A reading takes tens of microseconds. Both divide a second, so each block of a history ends
 // with one.
-constexpr int64_t kPeriodNs = 20000000, kMonitoredPeriodNs = 250000000;
+constexpr int64_t kPeriodNs = 20000000, kMonitoredPeriodNs = 500000000;
 
 struct Reading {
     long tid;

@@ -71,7 +71,7 @@ def test_switches_agree_with_the_kernels_counts_and_reach_the_timeline_and_the_e
         picture = timeline.picture(owners, drawn)
     labels = [track["label"] for tracks in picture["tracks"].values() for track in tracks]
     assert {own.split()[-1] for own in labels if own.startswith("Scheduling")} >= set(counted)
-    assert {(f"on CPU {core}", "running"), ("preempted", "wait")} <= set(picture["names"])
+    assert {(f"on CPU {core}", "running"), ("preempted", "preempted")} <= set(picture["names"])
 
     printed("export", "--type", "sqlite", "-o", "run.sqlite", "run")
     with contextlib.closing(sqlite3.connect("run.sqlite")) as database:

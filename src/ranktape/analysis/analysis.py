@@ -247,6 +247,9 @@ class Analysis:
         kinds = {finding.kind for finding in self.findings} | {advice.kind for advice in found}
         if kinds & {"slowdown", "pauses"}:  # either says better why some steps are long
             found = [advice for advice in found if advice.kind != "uneven_steps"]
+        starved = {rank for own in self.findings if own.cause == "cpu" for rank in own.ranks}
+        # More workers would only take more of those ranks' cores.
+        found = [own for own in found if own.kind != "data_loader" or starved.isdisjoint(own.ranks)]
         return sorted(found, key=lambda advice: -(advice.saving_ms or 0))
 
     def top_names(self, top: int) -> TopNames:

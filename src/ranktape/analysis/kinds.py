@@ -49,6 +49,7 @@ class FindingKind:
     opens_at: OpensAt = OpensAt.SLOW_STEP
     explains_stall: bool = False  # a note on normal work, for which a running job may stand still
     is_verdict: bool = False  # a note that says all that the input can show
+    ends_verdict: bool = False  # a note without which a verdict of no fault would mislead
 
     @property
     def is_fault(self) -> bool:

@@ -97,6 +97,8 @@ def reach_verdict(
         return Verdict(UNKNOWN.name, told.summary, told.advice)
     else:
         verdict = _without_fault(facts, bottleneck())
+        told_too = [note.summary for note in findings if kind_named(note.kind).ends_verdict]
+        verdict.summary = " ".join([verdict.summary, *told_too])
         # A job that stands still outside its window has no steps for that reason.
         if not facts.matrix and any(note.kind == "idle" or note.where for note in findings):
             verdict.advice = ""

@@ -166,7 +166,7 @@ def _too_many_workers(own: Survey, sharers: list[Survey], taken: float) -> tuple
         f"taking {taken / own.allowed:.0%} of the time there.",
         f"Lower the loader's num_workers to {spare}, or give each rank more cores."
         if spare > 0
-        else "Give each rank a core for itself and one for each of its loader's num_workers.",
+        else "Lower the loader's num_workers, or give each rank a core more for each worker.",
     )
 
 

@@ -7,7 +7,7 @@ from ranktape.analysis.findings import Finding
 from ranktape.analysis.kinds import FindingKind, Tone
 from ranktape.analysis.stragglers.shared_wait import costs_ns, describe_shared, do_all_wait
 
-KINDS = (FindingKind("cpu_wait", "Waiting for a core", tone=Tone.WARNING),)
+KINDS = (FindingKind("cpu_wait", "Waiting for a core", tone=Tone.WARNING, ends_verdict=True),)
 
 
 def find(analysis: Analysis) -> Iterator[Finding]:

@@ -24,6 +24,7 @@ from ranktape.store.run import Run
 from ranktape.util.progress import Progress
 
 _LONGEST_NS = 30 * 10**9  # of an episode, and of the time before it; the tapes hold a minute
+_SURVEY_PERIOD_NS = 10 * 10**9
 
 
 def find_line(episode: Episode, own: StepLog, peer: StepLog | None) -> str | None:
@@ -60,6 +61,8 @@ def explain_shortage(episode: Episode, logs: dict[int, StepLog]) -> str | None:
     end_ns = episode.end_ns if episode.is_over else episode.end_ns + _LONGEST_NS
     with loaded.open(loaded.job_of(own.path)) as run:
         surveys = read_surveys(run, episode.start_ns, end_ns)
+        if rank not in surveys:  # it was waiting already, and its next survey is not yet due
+            surveys = read_surveys(run, episode.start_ns - _SURVEY_PERIOD_NS, end_ns)
     peers = [peer for peer in near if peer not in episode.ranks]
     shortage = find_shortage(surveys, rank)
     if shortage.way and (episode.cause == "cpu" or has_too_many_threads(surveys, rank, peers)):

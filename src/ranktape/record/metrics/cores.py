@@ -160,7 +160,7 @@ def watch_cores(
     period_s, search_due_s, survey_due_s = assignment.host_period_s, began_s, began_s
     pids, checked = [assignment.job_pid], dict[int, Usage]()
     last: _Snapshot | None = None
-    pause_s = 0.0
+    pause_s, met = 0.0, set[int]()
     while not job_has_ended(pause_s):
         now_s, pause_s = time.monotonic(), period_s / _CHECKS_PER_SURVEY
         if not tape.is_recording():
@@ -172,9 +172,11 @@ def watch_cores(
         earlier, checked = checked, _first_threads(pids)
         rates, checked_s = _rates(earlier, checked, now_s - checked_s), now_s
         waiting = [pid for pid, rate in rates.items() if rate.waiting > _MIN_WAIT]
+        has_new = not met.issuperset(waiting)
+        met = {*met, *waiting}.intersection(pids)
         if not waiting:
             last, survey_due_s = None, min(survey_due_s, now_s + pause_s)
-        elif now_s >= survey_due_s:
+        elif has_new or now_s >= survey_due_s:
             pids = with_descendants(pids)
             snapshot = _Snapshot.take(pids, waiting)
             surveyed = _survey(last, snapshot) if last else {}
@@ -182,5 +184,5 @@ def watch_cores(
                 for key, value in figures.items():
                     tape.add(FIGURES[key].metric, value, FIGURES[key].unit, pid=pid)
             last, survey_due_s = snapshot, now_s + period_s
-            if not surveyed:
+            if has_new or not surveyed:
                 survey_due_s, pause_s = now_s + _FIRST_SURVEY_S, min(pause_s, _FIRST_SURVEY_S)

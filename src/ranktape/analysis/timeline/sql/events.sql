@@ -27,7 +27,7 @@ select process_id, if(kind = 'graph', 5, 6), coalesce(device, 0), coalesce(strea
     correlation_id
 from gpu_ranges
 union all
-select process_id, 9, coalesce(tid, 0), 0, if(name = 'running', 'running', 'wait'),
+select process_id, 9, coalesce(tid, 0), 0, name,
     if(name = 'running', 'on CPU ' || cpu, name), start_ns, end_ns, null
 from thread_states
 where $on_hosts

@@ -23,6 +23,7 @@ const SHADED = /** @type {Record<string, [number, number]>} */ ({
   copy: [52, 52],
   communication: [325, 16],
   frame: [28, 58],
+  preempted: [0, 72],
   running: [135, 34],
 });
 
