@@ -37,7 +37,8 @@ _NOT_PASSED_ON = {
 }
 _PASSED_ON = signal.valid_signals() - _NOT_PASSED_ON
 _MARK = "RANKTAPE_SUPERVISOR"
-_TICK_S, _CALM_TICK_S = 0.05, 1.0
+_TICK_S = 0.05
+_CALM_TICK_S, _SETTLED_TICK_S, _SETTLED_S = 1.0, 3.0, 10  # the helpers have started by then
 _SET_CHILD_SUBREAPER = 36
 _SENT_BY_KERNEL = 0x80  # SI_KERNEL: the terminal's signals
 _GROUP_DELIVERY_S = 0.02  # for a sender that signals the processes one by one, as Slurm does
@@ -116,10 +117,12 @@ class Job:
         After that it goes on while `lingers`, or adopted orphans live, until it is told to end.
         If it `is_calm`, no window has to open on time, and it ticks less often.
         """
-        witness, tick_s = _Witness(), _CALM_TICK_S if is_calm else _TICK_S
+        witness, settled_at = _Witness(), time.monotonic() + _SETTLED_S
+        awaited = _PASSED_ON | {signal.SIGCHLD}
         try:
             while True:
-                received = signal.sigtimedwait(_PASSED_ON | {signal.SIGCHLD}, tick_s)
+                calm_s = _CALM_TICK_S if time.monotonic() < settled_at else _SETTLED_TICK_S
+                received = signal.sigtimedwait(awaited, calm_s if is_calm else _TICK_S)
                 if received and received.si_signo != signal.SIGCHLD:
                     if self._status is None:
                         self._pass_on(received, witness)

@@ -40,18 +40,19 @@ class ModuleHook:
             self._models.add(model_class)
             self._calls = 0
 
-    def follow(self) -> None:
-        """At each call of a model."""
+    def follow(self, is_wanted: bool) -> None:
+        """At each call of a model, with whether inner modules are being recorded."""
         self._calls += 1
         if not self._is_everywhere:
-            self.restore_if_wanted()
+            if is_wanted:
+                self._restore()
         elif self._calls > _SETTLED_CALLS and not (
-            self._is_fixed or self._is_wanted() or self._awaits_range()
+            self._is_fixed or is_wanted or self._awaits_range()
         ):
             self._narrow()
 
     def restore_if_wanted(self) -> None:
-        if not self._is_everywhere and self._is_wanted():
+        if not self._is_everywhere and self._gate.value & 1 and not self._coarse.value:
             self._restore()
 
     def fix(self) -> None:
@@ -59,9 +60,6 @@ class ModuleHook:
         self._is_fixed = True
         if not self._is_everywhere:
             self._restore()
-
-    def _is_wanted(self) -> bool:
-        return bool(self._gate.value & 1 and not self._coarse.value)
 
     def _narrow(self) -> None:
         # Another tool may have wrapped the wrapper, and a class may have a method of its own.

@@ -79,12 +79,14 @@ def record_modules(torch: Any, recorder: Recorder) -> None:
             return call(self, *args, **kwargs)
         # Outside a window too, or a window that opens inside a model would find no root.
         known = find(id(self)) or registry.add_tree(self, hook.note_model)
+        is_open = gate.value & 1
+        is_detailed = is_open and not coarse.value
         if known.is_model:
-            hook.follow()
+            hook.follow(is_detailed)
             # That phase lasts until the backward pass, and so has the loss.
             if memory.phase in ("other", "optimizer"):
                 memory.enter("forward")
-        if not gate.value & 1 or (coarse.value and not known.is_model):
+        if not (is_open if known.is_model else is_detailed):
             return call(self, *args, **kwargs)
         if is_grad_enabled():
             known.was_trained = True
