@@ -70,11 +70,12 @@ bench: $(INSTALLED)
 
 accuracy: $(INSTALLED)
 	.ci/install-peers hta frameworks
-	status=0; for jobs in "simulated --hta" real frameworks; do \
+	status=0; for jobs in "simulated --hta" links real frameworks; do \
 	    $(BIN)/python benchmarks/accuracy.py $$jobs || status=1; done; \
 	$(BIN)/python benchmarks/starved_ranks.py || status=1; \
 	for jobs in "" "--healthy 30"; do \
-	    $(BIN)/python benchmarks/live_verdicts.py $$jobs || status=1; done; exit $$status
+	    $(BIN)/python benchmarks/live_verdicts.py $$jobs || status=1; done; \
+	$(BIN)/python benchmarks/slow_links.py || status=1; exit $$status
 
 # GPU_PYTHON is one whose PyTorch sees the GPU. ARGS has further options, such as --quick.
 gpu-check: $(INSTALLED)

@@ -6,9 +6,15 @@ import sys
 import framework_jobs
 import real_jobs
 import simulated_jobs
+import simulated_links
 
 # Each has `add_arguments(parser)`, and `main(options)`, which returns an exit status.
-COMMANDS = {"simulated": simulated_jobs, "real": real_jobs, "frameworks": framework_jobs}
+COMMANDS = {
+    "simulated": simulated_jobs,
+    "links": simulated_links,
+    "real": real_jobs,
+    "frameworks": framework_jobs,
+}
 
 
 def main() -> int:

@@ -15,6 +15,7 @@ START_NS = 1_790_000_000 * 10**9
 SHARES = {"data": 0.01, "forward": 0.3, "backward": 0.55, "optimizer": 0.06, "other": 0.02}
 TRANSFER = 0.06  # of a step
 _STEPS_AT_ONCE = 4096
+_SAMPLE_NS, _LINK_MB_PER_S = 2 * 10**9, 1200
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,23 @@ class Delay:
 
 
 @dataclass(frozen=True)
+class SlowLink:
+    """What `rank` sends to the rank before it is slow, as in a ring."""
+
+    rank: int
+    slowness: float = 10
+    since: int = 0
+    until: int = 1 << 60
+
+
+@dataclass(frozen=True)
 class Job:
     ranks: int = 4
     steps: int = 1000
     step_ms: float = 100
     delays: Sequence[Delay] = ()
+    has_links: bool = False  # TCP's figures of a ring, with a rank on each node
+    slow_link: SlowLink | None = None
     noise: float = 0.02
     first_step: int = 0
     start_ns: int = START_NS
@@ -59,13 +72,34 @@ def simulate(job: Job, numbers: np.ndarray, start_ns: int) -> Records:
         elif is_due.any():
             ranks = list(delay.ranks or range(job.ranks))
             own[ranks, :, PHASES.index(delay.phase)] += 1e6 * delay.ms * is_due
+    slowness = np.ones(records.shape)
+    if link := job.slow_link:
+        slowness[link.rank, (numbers >= link.since) & (numbers < link.until)] = link.slowness
+        transfer += 1e6 * TRANSFER * job.step_ms * (slowness[link.rank] - 1)
     working = own.sum(axis=2)
     lengths = (working.max(axis=0) + transfer).astype(np.int64)
     records["in_collective_ns"][..., PHASES.index("backward")] = lengths - working
     records["step"], records["length_ns"] = numbers, lengths
     records["end_ns"] = start_ns + lengths.cumsum()
     records["calls"], records["overhead_ns"] = 4, 1e5
+    if job.has_links:
+        _add_links(records, slowness, 1e6 * TRANSFER * job.step_ms, random)
     return records
+
+
+def _add_links(
+    records: Records, slowness: np.ndarray, transfer_ns: float, random: np.random.Generator
+) -> None:
+    """A record has the latest sample, which is of an earlier step."""
+    links, samples = records["link"], records["end_ns"][0] // _SAMPLE_NS
+    sampled = (samples.searchsorted(samples) - 1).clip(min=0)
+    for name, noise in (("rate", 0.1), ("delivery_rate", 0.3)):
+        links[name] = (_LINK_MB_PER_S / slowness * random.lognormal(0, noise, links.shape))[
+            :, sampled
+        ]
+    links["sent"] = (_LINK_MB_PER_S * transfer_ns / records["length_ns"])[:, sampled]
+    links["sample"], links["source"] = samples % (1 << 16), 1 + np.arange(len(links))[:, None]
+    links["target"] = np.roll(links["source"], 1, axis=0)
 
 
 def sealed(records: Records) -> bytes:

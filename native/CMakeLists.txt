@@ -28,6 +28,7 @@ add_library(ranktape SHARED
   cuda/session.cpp
   cuda/work.cpp
   monitor/history.cpp
+  monitor/links.cpp
   nvtx/event.cpp
   nvtx/injection.cpp
   nvtx/payload_json.cpp

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .noise import US, Floats, Jitter
-from .trace import MAIN_THREAD, Event, GpuWork, HostRange, Trace
+from .trace import MAIN_THREAD, Event, GpuWork, HostRange, Sends, Trace
 
 COMPUTE_STREAM = 7
 
@@ -44,6 +44,10 @@ class Cohort:
         self._depths: Counter[tuple[int, str]] = Counter()
         self._correlations = itertools.count(1)
         self._graph: list[Node] | None = None
+
+    def note_sends(self, sends: Sends) -> None:
+        if self._trace is not None:
+            self._trace.sends.append(sends)
 
     def work(self, ns: float) -> None:
         self.now = self.now + ns * next(self.jitter.host)

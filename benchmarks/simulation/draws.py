@@ -3,9 +3,9 @@
 import math
 from dataclasses import replace
 from random import Random
-from typing import get_args
+from typing import Literal, get_args
 
-from .spec import PHASES, Cause, Fault, Noise, Spec
+from .spec import PHASES, Cause, Fault, Noise, SlowLink, Spec
 
 _LAYOUTS = {"ddp": 28, "fsdp": 18, "tensor": 18, "pipeline": 18, "graph": 10, "replicas": 8}
 _SMALL_SIZES = {2: 12, 3: 3, 4: 20, 6: 4, 8: 25, 12: 3, 16: 16, 24: 3, 32: 9, 64: 5}
@@ -19,6 +19,22 @@ def draw(seed: int, healthy: bool) -> Spec:
     random = Random(seed)
     spec = _job(random, seed)
     return spec if healthy else replace(spec, fault=_fault(random, spec))
+
+
+def draw_networked(seed: int, fault: Literal["link", "late"] | None) -> Spec:
+    """A job of up to 32 ranks on four hosts or more. A third have each kind of figures, or none."""
+    random = Random(f"networked {seed}")
+    spec = _job(random, seed)
+    while spec.layout == "replicas" or spec.ranks > 32 or spec.hosts < 4:
+        spec = _job(random, seed)
+    spec = replace(spec, steps=min(spec.steps, 24), link_figures=(None, "tcp", "ports")[seed % 3])
+    if fault != "link":
+        return replace(spec, fault=fault and _fault(random, spec))
+    rank, per_host = random.randrange(spec.ranks), spec.ranks_per_host
+    host = tuple(own for own in range(spec.ranks) if own // per_host == rank // per_host)
+    since = random.choice([0, random.randint(7, spec.steps - 5)])
+    link = SlowLink(random.choice([(rank,), host]), _log_uniform(random, 3, 12), since)
+    return replace(spec, link=link)
 
 
 def _weighted(random: Random, weights: dict):

@@ -29,6 +29,11 @@ class Groups:
         first = rank - rank // self.stride % self.size * self.stride
         return list(range(first, first + self.size * self.stride, self.stride))
 
+    def largest(self, values: Floats) -> Floats:
+        """For each rank, the largest of its group's."""
+        by_group = values.reshape(-1, self.size, self.stride).max(axis=1, keepdims=True)
+        return by_group.repeat(self.size, axis=1).ravel()
+
     def ends(self, arrivals: Floats, transfers: Floats) -> Floats:
         """Each group's latest arrival, plus the transfer time of its first member."""
         shape = (-1, self.size, self.stride)

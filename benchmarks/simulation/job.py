@@ -1,6 +1,6 @@
 """Sizes the fault, runs the job, and says what is true of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from .noise import MS, Floats
 from .observation import Clocks, Rows, observe_gpu, observe_host
 from .schedule import hits
 from .spec import Spec
-from .trace import GpuWork, HostRange, Trace
+from .trace import GpuWork, HostRange, Sends, Trace
 
 # In steps. A host that runs ahead hides much of a stall, and a rare hit must be a long one.
 _TRIED_SIZES = np.geomspace(0.03, 60, 9)
@@ -36,6 +36,7 @@ class Job:
     gpu: Rows[GpuWork]
     lost: list[int]  # how many of each rank's GPU records
     step_ends: Floats  # by step and rank, in true time since `EPOCH_NS`
+    sends: list[Sends]
 
 
 def simulate(spec: Spec) -> Job:
@@ -64,12 +65,15 @@ def simulate(spec: Spec) -> Job:
         sizes_ns = np.linspace(sizes_ns[above - 1], sizes_ns[above], _FINER_SIZES)
         size_ns = _size_for(wanted_ns, sizes_ns, tried(sizes_ns).mean(axis=0))
 
+    if spec.link:
+        healthy = durations(train(replace(spec, link=None), struck, np.zeros(1)))[:, 0]
+
     ends = train(spec, struck, np.array([size_ns]), trace)
     actual = durations(ends)[:, 0]
     healthy = actual if healthy is None else healthy
     clocks = Clocks.of(spec)
     label = Truth(
-        ranks=tuple(culprits.tolist()),
+        ranks=spec.link.ranks if spec.link else tuple(culprits.tolist()),
         cause=fault and ("kernels" if spec.is_replayed(fault.cause) else fault.cause),
         cost_ms=float(actual.mean() - healthy.mean()) / MS,
         step_ms=float(healthy[is_ordinary].mean()) / MS,
@@ -78,7 +82,7 @@ def simulate(spec: Spec) -> Job:
         clock_drifts_ppm=tuple(clocks.drifts_ppm.tolist()),
     )
     gpu, lost = observe_gpu(spec, trace, clocks, ends[:, 0])
-    return Job(spec, label, clocks, observe_host(trace, clocks), gpu, lost, ends[:, 0])
+    return Job(spec, label, clocks, observe_host(trace, clocks), gpu, lost, ends[:, 0], trace.sends)
 
 
 def _size_for(wanted_ns: float, sizes_ns: Floats, means_ns: Floats) -> float:

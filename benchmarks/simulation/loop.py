@@ -50,6 +50,7 @@ class _Loop:
             for stage in self._stages:
                 turns.enter_context(stage.cohort.range("step", f"ProfilerStep#{step}"))
                 stage.delays.begin_step(step)
+                stage.nccl.step = step
                 stage.fetch()
             self._learn(step)
             done = np.hstack([stage.cohort.done for stage in self._stages])

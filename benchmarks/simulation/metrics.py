@@ -24,6 +24,8 @@ class Samples(NamedTuple):
 
 
 def gpu_metrics(job: Job) -> Iterator[Samples]:
+    if not job.spec.gpu_metrics:
+        return
     spec, random = job.spec, random_for(job.spec, "metrics")
     times = np.arange(_PERIOD_NS / 4, job.step_ends.max(), _PERIOD_NS)
     steps = np.array([np.searchsorted(ends[:-1], times) for ends in job.step_ends.T]).ravel()

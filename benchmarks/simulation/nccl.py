@@ -5,11 +5,14 @@ from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
+from . import links
 from .cohort import Cohort
 from .groups import Groups
 from .noise import US, Floats
-from .trace import Collective, GpuWork
+from .spec import Spec
+from .trace import Collective, GpuWork, Sends
 
 _KERNEL = "ncclKernel_{}(ncclDevComm*, unsigned long, ncclWork*)"
 _SEND_OR_RECEIVE = _KERNEL.format("SendRecv_RING_SIMPLE_Sum_int8_t")
@@ -39,8 +42,9 @@ def _size(ns: float) -> int:
 class Nccl:
     """One cohort's end of its communicators."""
 
-    def __init__(self, cohort: Cohort) -> None:
-        self._cohort = cohort
+    def __init__(self, spec: Spec, cohort: Cohort) -> None:
+        self.step = 0
+        self._spec, self._cohort = spec, cohort
         self._counts: Counter[object] = Counter()
 
     def collective(self, name: str, groups: Groups, ns: float) -> None:
@@ -51,7 +55,11 @@ class Nccl:
 
         def node(submitted: Floats, correlation: int, graph_node: int | None) -> None:
             starts = cohort.start_on(groups.stream, submitted)
-            ends = groups.ends(starts, (_LATENCY_NS + ns) * next(cohort.jitter.transfer))
+            peers = links.next_on_another_host(self._spec, groups)[cohort.ranks]
+            slowness = links.slowness(self._spec, self.step, cohort.ranks, peers)
+            transfers = _LATENCY_NS + ns * groups.largest(slowness)
+            ends = groups.ends(starts, transfers * next(cohort.jitter.transfer))
+            self._note_sends(peers, ends, ns, slowness)
             # A replay makes no call, so no profiler knows its arguments.
             known = call if graph_node is None else None
             self._end(GpuWork(kernel, groups.stream, correlation, graph_node, known), starts, ends)
@@ -67,10 +75,31 @@ class Nccl:
             receiver: receiver._post("recv", groups, -offset, ns),
         }
         latest = np.maximum(*(starts for _, starts in sides.values()))
-        ends = latest + (_LATENCY_NS + ns) * next(self._cohort.jitter.transfer)
+        peers = receiver._cohort.ranks
+        slowness = links.slowness(self._spec, self.step, self._cohort.ranks, peers)
+        ends = latest + (_LATENCY_NS + ns * slowness) * next(self._cohort.jitter.transfer)
+        self._note_sends(peers, ends, ns, slowness)
         for side, (work, starts) in sides.items():
             side._end(work, starts, ends)
             side._cohort.wait_for(work.stream)
+
+    def _note_sends(
+        self, peers: NDArray[np.intp], ends: Floats, ns: float, slowness: Floats
+    ) -> None:
+        ranks, per_host = self._cohort.ranks, self._spec.ranks_per_host
+        own = (peers != links.NO_PEER) & (peers // per_host != ranks // per_host)
+        if self._spec.link_figures and ns and own.any():
+            times = np.full(own.sum(), ns)
+            self._cohort.note_sends(
+                Sends(
+                    ranks[own],
+                    peers[own],
+                    ends[0, own],
+                    times * _BYTES_PER_NS,
+                    times,
+                    slowness[own],
+                )
+            )
 
     def _post(self, name: str, groups: Groups, offset: int, ns: float) -> tuple[GpuWork, Floats]:
         call = Collective(name, groups, self._next((name, offset)), _size(ns), offset)

@@ -16,7 +16,8 @@ from ranktape.util.kernel_names import short_name
 
 from .groups import groups_of
 from .job import Job
-from .metrics import gpu_metrics
+from .link_metrics import link_metrics
+from .metrics import Samples, gpu_metrics
 from .observation import (
     GPU_MEMORY_BYTES,
     GPU_MULTIPROCESSORS,
@@ -60,7 +61,9 @@ def _event_tables(job: Job) -> dict[schema.Table, pa.Table]:
 
 
 def _other_tables(job: Job) -> dict[schema.Table, pa.Table]:
-    return _small_tables(job) | ({schema.METRICS: _metrics(job)} if job.spec.gpu_metrics else {})
+    metrics = [_metric(it, it.rank % job.spec.ranks_per_host) for it in gpu_metrics(job)]
+    metrics += [_metric(it, pa.nulls(len(it.rank), pa.int64())) for it in link_metrics(job)]
+    return _small_tables(job) | ({schema.METRICS: pa.concat_tables(metrics)} if metrics else {})
 
 
 def _process(job: Job, rank: int) -> Recorded:
@@ -195,18 +198,15 @@ def _small_tables(job: Job) -> dict[schema.Table, pa.Table]:
     return {table: pa.Table.from_pylist(it, table.arrow) for table, it in rows.items()}
 
 
-def _metrics(job: Job) -> pa.Table:
-    return pa.concat_tables(
-        pa.table(
-            {
-                "process_id": it.rank + 1,
-                "name": pa.repeat(it.name, len(it.rank)).cast(NAME),
-                "start_ns": it.time_ns,
-                "end_ns": it.time_ns,
-                "value": it.value,
-                "unit": pa.repeat(it.unit, len(it.rank)).cast(NAME),
-                "device": it.rank % job.spec.ranks_per_host,
-            }
-        )
-        for it in gpu_metrics(job)
-    )
+def _metric(samples: Samples, devices: object) -> pa.Table:
+    count = len(samples.rank)
+    columns = {
+        "process_id": samples.rank + 1,
+        "name": pa.repeat(samples.name, count).cast(NAME),
+        "start_ns": samples.time_ns,
+        "end_ns": samples.time_ns,
+        "value": samples.value,
+        "unit": pa.repeat(samples.unit, count).cast(NAME),
+        "device": devices,
+    }
+    return pa.table(columns)

@@ -27,6 +27,13 @@ class Fault:
 
 
 @dataclass(frozen=True)
+class SlowLink:
+    ranks: tuple[int, ...] = (1,)  # what they send to other hosts is slow
+    slowness: float = 4
+    since: int = 0  # the first step
+
+
+@dataclass(frozen=True)
 class Noise:
     kernel_jitter: float = 0.015  # this and the next three are relative standard deviations
     speed_spread: float = 0.01  # lasting, between GPUs and between CPUs
@@ -65,6 +72,8 @@ class Spec:
     checkpoint: bool = False
     interlude_every: int = 8  # steps between evaluations and checkpoints
     gpu_metrics: bool = False
+    link: SlowLink | None = None
+    link_figures: Literal["tcp", "ports"] | None = None  # what the host's sampler sees of links
     # What Kineto says of a collective: nothing, its arguments, or those and `Seq`.
     kineto_arguments: Literal["none", "plain", "numbered"] = "plain"
     kineto_modules: bool = False  # `with_stack`; implied where no wrapper marks the forward pass

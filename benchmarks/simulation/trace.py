@@ -53,7 +53,19 @@ class Event(Generic[What]):
     ends: Floats
 
 
+class Sends(NamedTuple):
+    """What one transfer moved between hosts. Each array has an item for each sender."""
+
+    ranks: NDArray[np.intp]
+    peers: NDArray[np.intp]
+    ends: Floats
+    bytes: Floats
+    healthy_ns: Floats
+    slowness: Floats
+
+
 @dataclass
 class Trace:
     host: list[Event[HostRange]] = field(default_factory=list)  # each rank's in order of start
     gpu: list[Event[GpuWork]] = field(default_factory=list)
+    sends: list[Sends] = field(default_factory=list)

@@ -29,7 +29,7 @@ class Trainer:
         is_pipeline = spec.layout == "pipeline"
         self.spec = spec
         self.cohort = cohort
-        self.nccl = Nccl(cohort)
+        self.nccl = Nccl(spec, cohort)
         self.groups = groups_of(spec)
         self.passes = spec.microbatches if is_pipeline else 1
         self.delays = Delays(spec, cohort, hits, sizes_ns, self.passes)

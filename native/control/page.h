@@ -4,6 +4,8 @@
 #include <limits.h>
 #include <stdint.h>
 
+#include "monitor/history_format.h"
+
 namespace ranktape {
 
 enum class Trigger : uint32_t { none, profiler_calls, nvtx_range, steps };
@@ -51,6 +53,12 @@ struct ControlPage {
     uint64_t first_detailed, end_detailed;
     uint64_t detail_step;
     int64_t detail_began_ns, detail_ended_ns;
+
+    // See monitor/links.h. The slots fill from the first.
+    struct {
+        uint32_t pid;
+        history::Link link;
+    } links[64];
 
     // Counts steps and collectives, so that the supervisor notices a stall. It is last, to stay
     // out of the cache line that every event reads.

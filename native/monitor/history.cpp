@@ -9,6 +9,7 @@
 
 #include "base/mutex.h"
 #include "control/window.h"
+#include "monitor/links.h"
 #include "process/destination.h"
 #include "process/settings.h"
 #include "tape/clock.h"
@@ -131,6 +132,7 @@ Record take_record(uint64_t step, const Locked& lock) {
     record.gpu = state.gpu;
     record.overhead_ns = float(1e9 * overhead_s);
     record.calls = state.calls;
+    record.link = own_link();
     record.peer_sum = state.peer_sum;
     record.flags = window::is_detailed() ? Record::kIsDetailed : 0;
     record.memory = state.memory;
@@ -264,6 +266,7 @@ void after_fork_in_child() {
     mutex = {};  // a thread that the child lacks may have held it
     state = {};
     own_rank = -1;
+    forget_link_after_fork();
     overhead_s = 0;
     file.abandon();
 }

@@ -43,6 +43,13 @@ struct Memory {
     float anonymous, shared, gpu_allocated;
 };
 
+// The process's busiest TCP link to another host, as last sampled. 0 if it has none.
+struct Link {
+    uint16_t rate, delivery_rate, sent;  // half floats, in MB/s
+    uint16_t sample;                     // it counts them
+    uint16_t source, target;             // the last bits of the addresses
+};
+
 struct Record {
     static constexpr uint32_t kIsDetailed = 1, kRanOutOfMemory = 2;
 
@@ -58,7 +65,7 @@ struct Record {
     uint32_t flags;
     Memory memory;
     float on_cpu_ns, run_queue_ns;  // of the loop's thread
-    float unused[3];
+    Link link;
     uint32_t checksum;  // the magic's low half, plus the words above
 };
 

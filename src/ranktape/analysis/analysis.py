@@ -23,6 +23,7 @@ from ranktape.analysis.hidden_waits import HiddenWait, find_hidden_wait
 from ranktape.analysis.history.findings import said_once, verdict_on_history
 from ranktape.analysis.history.history import History, OnSteps
 from ranktape.analysis.kinds import detectors
+from ranktape.analysis.links.detection import find_slow_link
 from ranktape.analysis.memory import counters
 from ranktape.analysis.memory.growth import Growth
 from ranktape.analysis.memory.holders import Holders
@@ -139,7 +140,16 @@ class Analysis:
     def slowdown(self) -> Finding | None:
         if self.periods is None or self.periods.matrix.varies:
             return None
-        return find_slowdown(self.periods, self.run_ns)
+        found = find_slowdown(self.periods, self.run_ns)
+        is_explained = found and found.details["phase"] == "collective" and self.slow_link
+        return None if is_explained else found
+
+    @cached_property
+    def slow_link(self) -> Finding | None:
+        if self.matrix is None or self.peers is None or self._obstacle:
+            return None
+        faults = self.stragglers.faults
+        return find_slow_link(self.run, self.breakdown, self.peers, self.matrix, faults)
 
     @cached_property
     def failures(self) -> list[Finding]:
@@ -168,7 +178,7 @@ class Analysis:
         if not any(attempt.periods for attempt in self.attempts):
             return None
         ledger = draw_up([attempt._account() for attempt in self.attempts])
-        if self.history and not any(attempt.slowdown for attempt in self.attempts):
+        if self.history and not any(own.slowdown or own.slow_link for own in self.attempts):
             # The events' own search finds only a slowdown that lasts.
             passing = within(ledger.productive_ns, self.history.slowdowns())
             ledger.losses.extend(loss for loss in passing if loss.time_ns)
@@ -245,11 +255,13 @@ class Analysis:
         if self.ledger:
             found += badput.advise(self.ledger, self.findings, self._unmarked)
         kinds = {finding.kind for finding in self.findings} | {advice.kind for advice in found}
-        if kinds & {"slowdown", "pauses"}:  # either says better why some steps are long
+        if kinds & {"slowdown", "slow_link", "pauses"}:  # each says better why some steps are long
             found = [advice for advice in found if advice.kind != "uneven_steps"]
         starved = {rank for own in self.findings if own.cause == "cpu" for rank in own.ranks}
         # More workers would only take more of those ranks' cores.
         found = [own for own in found if own.kind != "data_loader" or starved.isdisjoint(own.ranks)]
+        if "slow_link" in kinds:
+            found = [advice for advice in found if advice.kind != "exposed_communication"]
         return sorted(found, key=lambda advice: -(advice.saving_ms or 0))
 
     def top_names(self, top: int) -> TopNames:
@@ -288,7 +300,9 @@ class Analysis:
         if periods is None:
             return Attempt(wall, None, losses_without_steps(wall, self.failures))
         found = self.stragglers
-        steady = losses_in_steps(periods, found.faults, found.lost_ns, self.delays, self.slowdown)
+        steady = losses_in_steps(
+            periods, found.faults, found.lost_ns, self.delays, self.slowdown, self.slow_link
+        )
         return Attempt.of(periods, steady, self.delays, self.failures)
 
     @cached_property

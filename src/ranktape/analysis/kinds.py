@@ -16,6 +16,7 @@ DETECTORS = [
     "ranktape.analysis.detectors.memory",
     "ranktape.analysis.detectors.stragglers",
     "ranktape.analysis.detectors.late_ranks",
+    "ranktape.analysis.detectors.slow_links",
     "ranktape.analysis.detectors.slowdowns",
     "ranktape.analysis.detectors.episodes",
     "ranktape.analysis.detectors.restarts",

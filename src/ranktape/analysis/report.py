@@ -312,7 +312,7 @@ class DiagnosticRow(TypedDict):
 
 class EpisodeRow(TypedDict):
     id: str
-    kind: str  # `straggler` or `slowdown`
+    kind: str  # `straggler`, `slowdown` or `slow_link`
     attempt: int
     ranks: list[int]
     hosts: list[str]

@@ -10,7 +10,7 @@ from ranktape.analysis.report import HistoryFacts
 # A rank has eleven series, so a job has under a thousand however large it is.
 FIRST_RANKS, MAX_RANKS, MAX_RANKS_OF_A_KIND = 32, 64, 16
 
-_EPISODE_KINDS = ("straggler", "slowdown")
+_EPISODE_KINDS = ("straggler", "slowdown", "slow_link")
 _MEMORY_KINDS = ("out_of_memory", "memory_growth")
 _KINDS = (*_EPISODE_KINDS, "hang", "dead_rank", "failed", "killed", *_MEMORY_KINDS)
 

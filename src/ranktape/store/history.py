@@ -26,6 +26,10 @@ PHASES = (
 )
 IS_DETAILED, RAN_OUT_OF_MEMORY = 1, 2
 MEMORIES = ("host", "shared", "gpu")
+LINK = np.dtype(
+    [(name, "<f2") for name in ("rate", "delivery_rate", "sent")]
+    + [(name, "<u2") for name in ("sample", "source", "target")]
+)
 RECORD = np.dtype(
     [
         ("step", "<i8"),
@@ -43,7 +47,7 @@ RECORD = np.dtype(
         ("memory_bytes", "<f4", len(MEMORIES)),
         ("on_cpu_ns", "<f4"),
         ("run_queue_ns", "<f4"),
-        ("unused", "<f4", 3),
+        ("link", LINK),
         ("checksum", "<u4"),
     ]
 )

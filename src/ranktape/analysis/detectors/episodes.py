@@ -6,7 +6,7 @@ from ranktape.analysis.analysis import Analysis
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.kinds import FindingKind
 
-KINDS: tuple[FindingKind, ...] = ()  # they are stragglers and slowdowns
+KINDS: tuple[FindingKind, ...] = ()  # they are stragglers, slowdowns and slow links
 
 _MAX_TOLD = 3  # the costliest; the report's `history` has all
 _MIN_SHARE = 0.01  # of the run, for all that are over together

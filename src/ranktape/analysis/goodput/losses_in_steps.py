@@ -9,6 +9,7 @@ from ranktape.analysis.goodput import thresholds
 from ranktape.analysis.goodput.delays import Delay, min_unmarked_ns, rise
 from ranktape.analysis.goodput.loss import Loss, is_large, odd_ranks, where_of, within
 from ranktape.analysis.goodput.periods import MARKS, Periods, lower_median
+from ranktape.analysis.links.sentences import ON_A_SLOW_LINK
 from ranktape.analysis.stacks import Usual
 from ranktape.arrays.grouping import FloatArray
 from ranktape.model.breakdown.tracks import WORK
@@ -24,6 +25,7 @@ def losses_in_steps(
     straggling_ns: float,
     delays: Sequence[Delay],
     slowdown: Finding | None,
+    slow_link: Finding | None,
 ) -> list[Loss]:
     """`straggling_ns` is what the `stragglers` together cost."""
     losses = [
@@ -33,6 +35,11 @@ def losses_in_steps(
     ]
     if slowdown:
         losses = _with_slowdown(losses, slowdown)
+    if slow_link:  # its finding says what to do
+        time_ns = 1e9 * slow_link.details["seconds"]
+        losses.append(
+            Loss("other", time_ns, ON_A_SLOW_LINK, None, slow_link.ranks, is_avoidable=False)
+        )
     return within(float(periods.length_ns.sum(axis=1).mean()), losses)
 
 

@@ -6,7 +6,9 @@ import numpy as np
 
 from ranktape.analysis.history import thresholds
 from ranktape.analysis.history.alignment import NO_STEPS, PAUSES, Steps
-from ranktape.arrays.grouping import FloatArray, IntArray, groups_of, numbered
+from ranktape.analysis.history.episode import Episode
+from ranktape.arrays.grouping import BoolArray, FloatArray, IntArray, groups_of, numbered
+from ranktape.store.history import Records
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Blocks:
     phases_ns: FloatArray  # (blocks, ranks, WORK): the host's own time
     on_gpu: IntArray
     core_ns: FloatArray  # (blocks, ranks, 2): the loop's time on a core, and its wait for one
+    links: Records  # (blocks, ranks): the record's `link`, at the last step
 
     def __len__(self) -> int:
         return len(self.steps)
@@ -41,6 +44,27 @@ def lower_median(values: FloatArray, axis: int) -> FloatArray:
     middle = (values.shape[axis] - 1) // 2
     median: FloatArray = np.partition(values, middle, axis).take([middle], axis)
     return median
+
+
+def rolling(values: FloatArray | BoolArray, blocks: int) -> FloatArray:
+    """Each block's sum with those before it."""
+    sums = np.cumsum(values, axis=0, dtype=np.float64)
+    sums[blocks:] = sums[blocks:] - sums[:-blocks]
+    return sums
+
+
+def first_flagged(flags: BoolArray, since: int) -> int:
+    """The next block that is flagged, or else their number."""
+    rest = flags[since:]
+    return since + int(rest.argmax()) if rest.any() else len(flags)
+
+
+def count_into(episode: Episode, blocks: Blocks, lost_ns: FloatArray) -> None:
+    if len(blocks):
+        episode.steps += int(blocks.steps.sum())
+        episode.length_ns += float(blocks.steps @ blocks.length_ns)
+        episode.lost_ns += float(blocks.steps @ lost_ns.clip(0, blocks.length_ns))
+        episode.last_step, episode.end_ns = int(blocks.last_step[-1]), int(blocks.end_ns[-1])
 
 
 class BlockMaker:
@@ -89,6 +113,7 @@ class BlockMaker:
             phases_ns,
             on_gpu.astype(np.int64),
             np.dstack((mean(records["on_cpu_ns"]), mean(records["run_queue_ns"]))),
+            records["link"][:, lasts].T,
         )
 
     def _find_roles(self, steps: Steps) -> None:

@@ -9,32 +9,20 @@ from ranktape.analysis.cores import thresholds as core_thresholds
 from ranktape.analysis.cores.rule import CoreTime, is_wait_for_core, may_be_a_pool
 from ranktape.analysis.history import thresholds
 from ranktape.analysis.history.alignment import WORK, Steps
-from ranktape.analysis.history.blocks import BlockMaker, Blocks, lower_median
+from ranktape.analysis.history.blocks import (
+    BlockMaker,
+    Blocks,
+    count_into,
+    first_flagged,
+    lower_median,
+    rolling,
+)
 from ranktape.analysis.history.episode import Episode
+from ranktape.analysis.history.links import SlowLinks
+from ranktape.analysis.links.thresholds import NOTICE_BLOCKS
 from ranktape.arrays.grouping import BoolArray, FloatArray, IntArray, spread
 
 _REMEMBERED = thresholds.BASELINE_BLOCKS + thresholds.STEADY_BLOCKS
-
-
-def _rolling(values: FloatArray | BoolArray, blocks: int) -> FloatArray:
-    """Each block's sum with those before it."""
-    sums = np.cumsum(values, axis=0, dtype=np.float64)
-    sums[blocks:] = sums[blocks:] - sums[:-blocks]
-    return sums
-
-
-def _first(flags: BoolArray, since: int) -> int:
-    """The next block that is flagged, or else their number."""
-    rest = flags[since:]
-    return since + int(rest.argmax()) if rest.any() else len(flags)
-
-
-def _count(episode: Episode, blocks: Blocks, lost_ns: FloatArray) -> None:
-    if len(blocks):
-        episode.steps += int(blocks.steps.sum())
-        episode.length_ns += float(blocks.steps @ blocks.length_ns)
-        episode.lost_ns += float(blocks.steps @ lost_ns.clip(0, blocks.length_ns))
-        episode.last_step, episode.end_ns = int(blocks.last_step[-1]), int(blocks.end_ns[-1])
 
 
 def _cause(extra_ns: FloatArray, cost_ns: float, on_gpu: bool, core_ns: FloatArray) -> str:
@@ -85,9 +73,11 @@ class _Stragglers:
             for other in self.open:
                 hits[:, other.places] = False
             starts = self._starts(blocks, hits, least_ns)
-            start = _first(starts.max(axis=1), place)
+            start = first_flagged(starts.max(axis=1), place)
             astir = [is_astir[:, own.places].max(axis=1) for own in self.open]
-            ends = [_first(_rolling(own, thresholds.CALM_BLOCKS) == 0, place) for own in astir]
+            ends = [
+                first_flagged(rolling(own, thresholds.CALM_BLOCKS) == 0, place) for own in astir
+            ]
             place = min(start, *ends, len(blocks))
             for own, flags in zip(self.open, astir, strict=True):
                 self._count(own, blocks[: place + 1], flags[: place + 1])
@@ -106,13 +96,13 @@ class _Stragglers:
         steady, recurring = thresholds.STEADY_BLOCKS, thresholds.RECURRING_BLOCKS
         weights = blocks.steps.astype(np.float64)
         lost_ns = blocks.excess_ns * weights[:, None]
-        over_ns = _rolling(lost_ns - (least_ns * weights)[:, None], recurring)
-        recurs = hits & (over_ns > 0) & (_rolling(hits, recurring) >= thresholds.MIN_RECURRENCES)
+        over_ns = rolling(lost_ns - (least_ns * weights)[:, None], recurring)
+        recurs = hits & (over_ns > 0) & (rolling(hits, recurring) >= thresholds.MIN_RECURRENCES)
         # One long step must not make a few small delays look costly.
         ends, ranks = recurs.nonzero()
         windows = (ends[:, None] - np.arange(recurring)).clip(0)
         recurs[ends, ranks] = over_ns[ends, ranks] > lost_ns[windows, ranks[:, None]].max(axis=1)
-        starts: BoolArray = hits & ((_rolling(hits, steady) == steady) | recurs)
+        starts: BoolArray = hits & ((rolling(hits, steady) == steady) | recurs)
         return starts
 
     def _begin(
@@ -121,7 +111,7 @@ class _Stragglers:
         worst = int((blocks.excess_ns[-1] * starts).argmax())
         is_steady = hits[-thresholds.STEADY_BLOCKS :, worst].sum() == thresholds.STEADY_BLOCKS
         count = thresholds.STEADY_BLOCKS if is_steady else thresholds.RECURRING_BLOCKS
-        first = _first(hits[:, worst], max(len(blocks) - count, 0))
+        first = first_flagged(hits[:, worst], max(len(blocks) - count, 0))
         blocks, hits = blocks[first:], hits[first:]
         excess_ns = blocks.steps @ blocks.excess_ns / blocks.steps.sum()
         joins = hits.sum(axis=0) >= thresholds.MIN_SHARED_BLOCKS
@@ -150,7 +140,7 @@ class _Stragglers:
         """Calm blocks count only once the delay has come back."""
         first = int(blocks.first_step.searchsorted(own.counted_step, "right"))
         blocks = blocks[first : len(np.trim_zeros(is_astir, "b"))]
-        _count(own.episode, blocks, blocks.excess_ns[:, own.places].max(axis=1))
+        count_into(own.episode, blocks, blocks.excess_ns[:, own.places].max(axis=1))
         own.counted_step = max(own.episode.last_step, own.counted_step)
 
 
@@ -192,7 +182,7 @@ class _Slowdowns:
     def is_astir(self) -> bool:
         return bool(self._slow and not self.open)
 
-    def add(self, blocks: Blocks, new: int) -> Iterator[Episode]:
+    def add(self, blocks: Blocks, new: int, links: SlowLinks) -> Iterator[Episode]:
         # What a straggler costs is not counted twice.
         levels_ns = blocks.length_ns - blocks.excess_ns.max(axis=1)
         for place, level_ns in enumerate(levels_ns[new:].tolist(), new):
@@ -205,7 +195,7 @@ class _Slowdowns:
             self._slow = self._slow + 1 if extra_ns > usual.margin_ns else 0
             if self.open and extra_ns > thresholds.CALM * usual.margin_ns:
                 own = slice(place - self._calm, place + 1)
-                _count(self.open, blocks[own], levels_ns[own] - usual.step_ns)
+                count_into(self.open, blocks[own], levels_ns[own] - usual.step_ns)
                 self._calm = 0
             elif self.open:
                 self._calm += 1
@@ -213,10 +203,15 @@ class _Slowdowns:
                     ended, self.open, self._calm = self.open, None, 0
                     ended.is_over = True
                     yield ended
-            elif self._slow == thresholds.STEADY_BLOCKS:
+            elif self._slow >= thresholds.STEADY_BLOCKS:
                 own = slice(place + 1 - self._slow, place + 1)
-                self.open = self._begin(blocks[own], levels_ns[own] - usual.step_ns, usual)
-                yield self.open
+                episode = self._begin(blocks[own], levels_ns[own] - usual.step_ns, usual)
+                may_be_a_link = episode.cause == "collective" and links.has_figures
+                if may_be_a_link and links.is_suspected[own].any():
+                    self._slow = 0
+                elif not may_be_a_link or self._slow >= NOTICE_BLOCKS:
+                    self.open = episode
+                    yield episode
 
     def _follow_baseline(self, blocks: Blocks, levels_ns: FloatArray, end: int) -> None:
         """From the blocks before those that may be the start of a slowdown."""
@@ -248,7 +243,7 @@ class _Slowdowns:
         first_step, start_ns = int(blocks.first_step[0]), int(blocks.start_ns[0])
         episode = Episode("slowdown", self._attempt, ranks, cause, first_step, start_ns)
         episode.is_of_all = len(ranks) == len(self._ranks)
-        _count(episode, blocks, extra_ns)
+        count_into(episode, blocks, extra_ns)
         return episode
 
 
@@ -260,10 +255,11 @@ class EpisodeFinder:
         self._maker = BlockMaker()
         self._recent: Blocks | None = None
         self._stragglers, self._slowdowns = _Stragglers(attempt, ranks), _Slowdowns(attempt, ranks)
+        self._links = SlowLinks(attempt, ranks)
 
     @property
     def is_astir(self) -> bool:
-        return self._stragglers.is_astir or self._slowdowns.is_astir
+        return self._stragglers.is_astir or self._slowdowns.is_astir or self._links.is_astir
 
     def add(self, steps: Steps) -> Iterator[Episode]:
         """Each episode as it starts, and again as it ends."""
@@ -273,11 +269,13 @@ class EpisodeFinder:
         blocks = self._recent.then(blocks) if self._recent else blocks
         self._recent = blocks[-_REMEMBERED:]
         yield from self._stragglers.add(blocks, new, self._maker.roles)
-        yield from self._slowdowns.add(blocks, new)
+        yield from self._links.add(blocks, new)
+        yield from self._slowdowns.add(blocks, new, self._links)
 
     def close(self) -> Iterator[Episode]:
         """Ends those that are open."""
-        for episode in (*(own.episode for own in self._stragglers.open), self._slowdowns.open):
+        others = self._links.open, self._slowdowns.open
+        for episode in (*(own.episode for own in self._stragglers.open), *others):
             if episode:
                 episode.is_over = True
                 yield episode

@@ -24,7 +24,7 @@ _SLOWDOWN_ADVICE = "Look at what changed then: the data, a schedule, a neighbour
 
 @dataclass
 class Episode:
-    kind: str  # `straggler` or `slowdown`
+    kind: str  # `straggler`, `slowdown` or `slow_link`
     attempt: int
     ranks: list[int]
     cause: str

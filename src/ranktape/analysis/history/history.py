@@ -14,6 +14,7 @@ from ranktape.analysis.history.memory_levels import MemoryLevels
 from ranktape.analysis.history.said import read_said
 from ranktape.analysis.history.span import Bounds
 from ranktape.analysis.history.totals import Totals
+from ranktape.analysis.links.sentences import ON_A_SLOW_LINK
 from ranktape.analysis.memory.growth import Growth
 from ranktape.analysis.report import HistoryFacts, HistoryRank, Overhead
 from ranktape.runformat.history import USAGE_FILE
@@ -264,6 +265,10 @@ _OUTSIDE_STEPS = ("startup", "restart", "hang", "shutdown", "unknown")
 def _loss_in(episode: Episode) -> Loss:
     if episode.kind == "straggler":
         return Loss("straggler", episode.lost_ns, where=episode.where, ranks=episode.ranks)
+    if episode.kind == "slow_link":
+        return Loss(
+            "other", episode.lost_ns, ON_A_SLOW_LINK, ranks=episode.ranks, is_avoidable=False
+        )
     # The wait for data that all ranks share is booked already.
     time_ns = 0 if episode.cause == "data" and episode.is_of_all else episode.lost_ns
     return Loss("other", time_ns, "in slower steps", episode.where, is_avoidable=False)

@@ -26,6 +26,7 @@ _NONE = -1
 class Scenario:
     removed: Durations  # (tracks, steps, kinds of work), as in `Excess`; the negative is added
     evens: bool = False  # transfers, and the work within a step
+    factors: FloatArray | None = None  # (calls,): on the transfers' times
 
 
 @dataclass(frozen=True)
@@ -168,7 +169,10 @@ class Replay:
         on_hosts[:, :, : by_track.shape[2] - FIXED] = by_track[self._with_host, :, FIXED:]
         removed = np.vstack((by_track[:, :, :FIXED], on_hosts))
         lengths = self._pieces.lengths_without(removed, scenario.evens)
-        return np.append(lengths[self._pieces.linked], self._transfers[scenario.evens])
+        transfers = self._transfers[scenario.evens]
+        if scenario.factors is not None:
+            transfers = transfers * np.append(scenario.factors, 1)[self._carried]
+        return np.append(lengths[self._pieces.linked], transfers)
 
     def _step_ns(self, times: FloatArray) -> float:
         return float((times[self._lasts].max(axis=0) - self._began).sum() / self._steps)

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from ranktape.record.metrics import host
 from ranktape.record.metrics.cores import watch_cores
+from ranktape.record.metrics.links import LinkSampler
 from ranktape.record.metrics.memory import Workers, read_shared_memory
+from ranktape.record.metrics.ports import Ports
 from ranktape.record.metrics.sampler_process import Assignment
 from ranktape.record.metrics.sampler_setup import Claims, SamplerTape, begin_sampling
 from ranktape.record.metrics.thread_events import Follower, Stacks, Switches
@@ -24,6 +26,9 @@ class _Metrics:
         self._claims, self._has_node = Claims(assignment.shared_as), False
         self._rates: dict[object, host.Rates] = {}
         self._workers, self._cgroup = Workers(assignment.host_period_s), host.Cgroup("")
+        self._ports, self._links = Ports(), LinkSampler(tape)
+        if assignment.host_metrics and assignment.sees_job:
+            self._links.start()
 
     def sample(self, pids: list[int]) -> None:
         self._has_node = self._has_node or self._claims.take("node")
@@ -32,6 +37,9 @@ class _Metrics:
         }
         if self._has_node:
             subjects["node", None] = host.read_node()
+            for metric in self._ports.read():
+                self._tape.add(*metric)
+        self._links.pids = pids
         if self._assignment.sees_job:
             job_pid = self._assignment.job_pid
             with contextlib.suppress(OSError):
@@ -59,6 +67,7 @@ class _Metrics:
 
     def pause(self) -> None:
         self._rates = {}
+        self._ports.forget()
 
 
 def main() -> None:

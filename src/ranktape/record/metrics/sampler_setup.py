@@ -80,17 +80,17 @@ class SamplerTape:
     def __init__(self, subject: str) -> None:
         self._subject, self._is_begun = subject, False
         self._noted: set[tuple[str, str]] = set()
-        self._recorder = Recorder(str(find_recorder()))
-        if not self._recorder.start():
+        self.recorder = Recorder(str(find_recorder()))
+        if not self.recorder.start():
             raise SystemExit(1)
-        self.is_recording: Callable[[], bool] = self._recorder.is_recording
-        self._sample = self._recorder.function("sample", None, ctypes.c_char_p, ctypes.c_double)
+        self.is_recording: Callable[[], bool] = self.recorder.is_recording
+        self._sample = self.recorder.function("sample", None, ctypes.c_char_p, ctypes.c_double)
 
     def _begun(self) -> Recorder:
         if not self._is_begun:
             self._is_begun = True
-            self._recorder.fact("sampler", of=self._subject)
-        return self._recorder
+            self.recorder.fact("sampler", of=self._subject)
+        return self.recorder
 
     def fact(self, subject: str, **values: object) -> None:
         self._begun().fact(subject, **values)

@@ -17,6 +17,7 @@ with page_samples as not materialized (
         select process_id, device, sampled_pid, name, if(unit = 'bytes', 'B', unit) as unit, start_ns, value
         from sampled
         where name <> 'Allocation' and not starts_with(name, 'Cores: ') and phase is distinct from 'out_of_memory'
+            and not regexp_matches(name, '^(Link|Port) \w+: ')
         union all
         select process_id, device, null, name, 'B', start_ns,
             sum(bytes) over (partition by process_id, device, name order by start_ns)
