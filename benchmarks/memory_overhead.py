@@ -66,7 +66,9 @@ def main() -> int:
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     found = []
     for tokens in (SMALL_TOKENS, LARGE_TOKENS):
-        found += verdicts(np.array([one_start(tokens, options.rounds) for _ in range(options.starts)]))
+        found += verdicts(
+            np.array([one_start(tokens, options.rounds) for _ in range(options.starts)])
+        )
     return show("CPU time added", "torch.profiler", found)
 
 

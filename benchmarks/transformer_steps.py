@@ -13,11 +13,16 @@ import time
 import torch
 from torch import nn
 
+PROFILED = {
+    "shapes": {"record_shapes": True},
+    "memory": {"profile_memory": True, "with_stack": True},
+}
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tokens", type=int)
-    parser.add_argument("--torch-profiler", action="store_true")
+    parser.add_argument("--torch-profiler", nargs="?", const="shapes", choices=list(PROFILED))
     options = parser.parse_args()
     torch.set_num_threads(1)
     # Any job with a GPU or a process group has threads. Without one, glibc would leave out its
@@ -33,7 +38,7 @@ def main() -> None:
         began = time.process_time()
         with contextlib.ExitStack() as stack:
             if options.torch_profiler:
-                stack.enter_context(torch.profiler.profile(record_shapes=True))
+                stack.enter_context(torch.profiler.profile(**PROFILED[options.torch_profiler]))
             for _ in range(int(line)):
                 optimizer.zero_grad()
                 nn.functional.cross_entropy(

@@ -198,7 +198,6 @@ FOREIGN = {
     "Nsight Compute": ("kernels", b"NVR\0\x02\0\0\0"),
     "nvprof": ("a.sqlite", sqlite_with("CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL(_id_ INTEGER)")),
     "rocprof": ("1_results.db", sqlite_with("CREATE TABLE IF NOT EXISTS `rocpd_string_1` (id)")),
-    "memory snapshot": ("rank0.pickle", pickle.dumps({"segments": [], "device_traces": [[]]})),
     "execution trace": ("et.json", b'{"schema": "1.1.1-chakra.0.0.4", "pid": 1, "nodes": []}'),
     "TensorBoard": ("events.out.tfevents.1700000000.host.1.0", b"\x18\0\0\0\0\0\0\0"),
     "py-spy": ("p.json", b'{"$schema":"https://www.speedscope.app/file-format-schema.json"}'),

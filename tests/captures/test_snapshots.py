@@ -52,11 +52,11 @@ def test_the_verdict_on_a_snapshot_is_about_its_memory():
 def test_a_history_that_has_lost_its_start_keeps_the_sizes():
     snapshot = training_snapshot()
     whole = device_of(snapshot)
-    del snapshot["device_traces"][0][:-7]
+    del snapshot["device_traces"][0][:-10]
 
     device = device_of(snapshot)
     assert device["peak"]["bytes"] == whole["peak"]["bytes"]
-    assert mebibytes(device["peak"])["unknown"] == 64 + 4
+    assert mebibytes(device["peak"])["unknown"] == 64
     assert device["end"]["bytes"] == whole["end"]["bytes"]
 
 

@@ -51,4 +51,6 @@ if hasattr(torch.utils, "swap_tensors"):
     torch.utils.swap_tensors(model[0].bias, nn.Parameter(torch.ones(16)))
 model.share_memory()
 torch.empty(10).resize_(1000)
-print(hashlib.sha256(b"".join(it.detach().numpy().tobytes() for it in model.parameters())).hexdigest())
+print(
+    hashlib.sha256(b"".join(it.detach().numpy().tobytes() for it in model.parameters())).hexdigest()
+)

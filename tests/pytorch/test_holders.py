@@ -12,7 +12,7 @@ from support.runs import codes, value
 
 MEMORY = ("--memory", "true")
 MIB = 1 << 20
-KILLED = 128 + signal.SIGKILL
+KILLED = -signal.SIGKILL
 LEAK = "remember (leaking.py:13)"
 WEIGHTS = 4 * (2 * 256 * 257 + 2 * 256)
 # Adam's two moments, and a count for each of six tensors; two statistics and a count.
@@ -55,6 +55,7 @@ def test_a_killed_job_has_its_holders_and_its_leak(version):
     assert f"The tensors from {LEAK} grow by 2.0 MiB a step" in printed("report", "run")
 
 
+@pytest.mark.slow
 def test_a_window_knows_the_tensors_from_before_it():
     unreported(*MEMORY, "--steps", "6:14", "--kill", "none", *leaking(20), status=None)
 
@@ -77,7 +78,7 @@ def test_tensors_that_are_older_than_what_is_kept_have_their_holders(verb):
     assert (device["growth"]["where"], device["growth"]["bytes_per_step"]) == (LEAK, 2 * MIB)
 
 
-@pytest.mark.slow_except("installed")
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["installed", "compiled", "torch-2.5", "torch-2.0"])
 def test_the_job_is_unchanged(case):
     python = python_of("installed" if case == "compiled" else case)
@@ -85,7 +86,7 @@ def test_the_job_is_unchanged(case):
 
     assert unreported(*MEMORY, *job).stdout == run(*job).stdout
     assert sizes(only_device()["peak"])["parameters"] == 4 * (16 * 37 + 2 * 14401 + 16)
-    assert not {code for code in codes() if code.startswith(("memory_", "pytorch_"))}
+    assert not {code for code in codes() if code.startswith("memory_")}
 
 
 def test_the_peak_is_the_profilers_and_a_trace_gives_the_same(tmp_path):

@@ -54,10 +54,27 @@ def training_snapshot(steps=8, is_refused=False, leaker="train"):
         add("oom", 0, 1024 * MIB, frames(20))
         trace[-1]["device_free"] = trace[-1].pop("addr")
     segments = [
-        {"device": 0, "address": address, "total_size": size + MIB, "blocks": [
-            {"address": address, "size": size, "requested_size": size, "state": "active_allocated", "frames": stack},
-            {"address": address + size, "size": MIB, "requested_size": 0, "state": "inactive", "frames": []},
-        ]}
+        {
+            "device": 0,
+            "address": address,
+            "total_size": size + MIB,
+            "blocks": [
+                {
+                    "address": address,
+                    "size": size,
+                    "requested_size": size,
+                    "state": "active_allocated",
+                    "frames": stack,
+                },
+                {
+                    "address": address + size,
+                    "size": MIB,
+                    "requested_size": 0,
+                    "state": "inactive",
+                    "frames": [],
+                },
+            ],
+        }
         for address, (size, stack) in alive.items()
     ]
     return {"segments": segments, "device_traces": [trace]}

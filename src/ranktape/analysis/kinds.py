@@ -14,6 +14,7 @@ from types import ModuleType
 DETECTORS = [
     "ranktape.analysis.detectors.failures",
     "ranktape.analysis.detectors.memory",
+    "ranktape.analysis.detectors.snapshots",
     "ranktape.analysis.detectors.stragglers",
     "ranktape.analysis.detectors.late_ranks",
     "ranktape.analysis.detectors.slow_links",

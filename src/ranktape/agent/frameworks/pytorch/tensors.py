@@ -229,25 +229,18 @@ class _Holders:
         tensor_class, has_storage = torch.Tensor, torch._C._has_storage
         plain = tensor_class.__torch_dispatch__
         with torch._C.DisableTorchFunction():
-            for value in values:
-                if not isinstance(value, tensor_class):
+            for tensor in values:
+                if not isinstance(tensor, tensor_class):
                     continue
-                tensor = (
-                    value.__dict__.get("_local_tensor", value)
-                    if _is_wrapper(value, plain)
-                    else value
-                )
-                if _is_wrapper(tensor, plain) or not has_storage(tensor):
-                    continue
-                if tensor.is_cuda or tensor.is_cpu:
+                # A subclass that dispatches for itself has no memory. A DTensor has its shard.
+                if type(tensor).__torch_dispatch__ is not plain:
+                    tensor = getattr(tensor, "_local_tensor", None)
+                    if type(tensor) not in (tensor_class, torch.nn.Parameter):
+                        continue
+                if has_storage(tensor) and (tensor.is_cuda or tensor.is_cpu):
                     start = tensor.data_ptr() - tensor.storage_offset() * tensor.element_size()
                     addresses.append(max(start, 0))
         self._assign_addresses(holder, *addresses.buffer_info())
-
-
-def _is_wrapper(tensor: Any, plain_dispatch: Any) -> bool:
-    """Such as a DTensor or a fake tensor, which has no memory of its own."""
-    return type(tensor).__torch_dispatch__ is not plain_dispatch
 
 
 def _members(known: List[Any], name: str) -> List[Any]:
