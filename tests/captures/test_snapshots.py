@@ -40,6 +40,9 @@ def test_a_snapshot_gives_the_holders_the_leak_and_the_refusal():
     assert (device["device"], device["refused_bytes"]) == (0, 1024 * MIB)
     assert device["growth"]["where"] == "train (train.py:30)"
     assert device["growth"]["bytes_per_step"] == 2 * MIB
+    findings = {it["kind"]: it for it in report("snapshot.pickle")["findings"]}
+    assert "GPU 0 was refused 1.0 GiB" in findings["out_of_memory"]["summary"]
+    assert findings["memory_growth"]["where"] == "train (train.py:30)"
 
 
 def test_the_verdict_on_a_snapshot_is_about_its_memory():

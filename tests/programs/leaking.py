@@ -10,7 +10,7 @@ from torch import nn
 
 
 def remember(kept):
-    kept.append(torch.empty(2 << 20, dtype=torch.uint8))
+    kept.append(torch.ones(2 << 20, dtype=torch.uint8))
 
 
 model = nn.Sequential(nn.Linear(256, 256), nn.BatchNorm1d(256), nn.Linear(256, 256))

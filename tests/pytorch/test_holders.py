@@ -56,6 +56,16 @@ def test_a_killed_job_has_its_holders_and_its_leak(version):
 
 
 @pytest.mark.slow
+def test_the_finding_on_growth_has_the_line_and_the_holders():
+    unreported(*MEMORY, *leaking(150, 0.03), status=KILLED)
+
+    [growth] = [it for it in report()["findings"] if it["kind"] == "memory_growth"]
+    assert growth["where"] == LEAK
+    assert f"At the end its tensors took 302 MiB: 300 MiB from {LEAK}." in growth["evidence"]
+    assert "--memory" not in growth["advice"]
+
+
+@pytest.mark.slow
 def test_a_window_knows_the_tensors_from_before_it():
     unreported(*MEMORY, "--steps", "6:14", "--kill", "none", *leaking(20), status=None)
 

@@ -29,14 +29,15 @@ def enable_lines(recorder: Recorder) -> bool:
         return False
     thread, indirect, code_field, previous = layout[:4]
     to_frame = [thread] if indirect < 0 else [thread, indirect]
-    code = enable_lines.__code__
     if _follow([*to_frame, code_field]) != id(_follow.__code__):
         return False
-    if _follow([*to_frame, previous, code_field]) != id(code):
+    if _follow([*to_frame, previous, code_field]) != id(enable_lines.__code__):
         return False
+    code = (lambda: None).__code__  # its qualified name is not its name
     size = types.CodeType.__basicsize__
     words = struct.unpack(f"{size // _WORD}Q", ctypes.string_at(id(code), size // _WORD * _WORD))
-    names = [_WORD * words.index(id(text)) for text in (code.co_filename, code.co_name)]
+    texts = code.co_filename, getattr(code, "co_qualname", code.co_name)
+    names = [_WORD * words.index(id(text)) for text in texts]
     fields = (ctypes.c_int32 * 9)(*layout, size, *names)
     read_frames = recorder.function("tensors_read_frames", ctypes.c_int)
     if not read_frames(fields):

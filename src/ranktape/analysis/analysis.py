@@ -26,6 +26,7 @@ from ranktape.analysis.kinds import detectors
 from ranktape.analysis.links.detection import find_slow_link
 from ranktape.analysis.memory import counters
 from ranktape.analysis.memory.growth import Growth
+from ranktape.analysis.memory.held import name_lines, with_holders
 from ranktape.analysis.memory.holders import Holders
 from ranktape.analysis.memory.out_of_memory import explain_stop
 from ranktape.analysis.report import Bottleneck, Compute, JobRow, Report, TopNames
@@ -155,7 +156,8 @@ class Analysis:
     def failures(self) -> list[Finding]:
         """Why the job stopped, if it did, with the memory that ran out first."""
         failures = find_failures(self.run, self.attempt)
-        return explain_stop(self.run, self.attempt, failures, self.growths)
+        failures = explain_stop(self.run, self.attempt, failures, self.growths)
+        return [with_holders(self.holders, failure) for failure in failures]
 
     @cached_property
     def growths(self) -> list[Growth]:
@@ -168,6 +170,7 @@ class Analysis:
         ):
             found = [own for own in found if own.memory == "workers"] + self.history.growths()
         counters.explain(self.run, found)
+        name_lines(self.holders, found)
         return found
 
     @cached_property

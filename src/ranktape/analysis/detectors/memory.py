@@ -6,6 +6,7 @@ from ranktape.analysis.analysis import Analysis
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.kinds import FindingKind, OpensAt, Tone
 from ranktape.analysis.memory.growth import growth_findings
+from ranktape.analysis.memory.held import with_holders
 
 KINDS = (
     FindingKind(
@@ -18,4 +19,5 @@ KINDS = (
 def find(analysis: Analysis) -> Iterator[Finding]:
     """`out_of_memory` is among the failures."""
     ran_out = any(failure.details.get("is_fatal") for failure in analysis.failures)
-    yield from growth_findings(analysis.growths, ran_out)
+    for finding in growth_findings(analysis.growths, ran_out):
+        yield with_holders(analysis.holders, finding)

@@ -95,6 +95,7 @@ def _finding(worst: Growth, own: list[Growth], left_ns: float | None) -> Finding
         )
     details = {
         "memory": worst.memory,
+        "process_id": worst.process_id,
         "bytes_per_step": trend.bytes_per_step,
         "bytes": trend.last_bytes,
         "since_step": trend.since_step,

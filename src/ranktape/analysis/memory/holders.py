@@ -59,15 +59,10 @@ class Holders:
     def __init__(self, run: Run, attempt: int) -> None:
         self._run, self._attempt = run, attempt
 
-    def of(self, process_id: int, device: int | None) -> DeviceHolders | None:
-        """`device` is None for the CPU."""
-        known = self._devices.get((process_id, device))
-        answer = self._answer(known) if known else None
-        return answer[0] if answer else None
-
-    def of_rank(self, rank: int | None) -> list[DeviceHolders]:
-        """Each device of the rank's main process."""
-        return [row for row in self.rows if row["rank"] == rank]
+    def of_process(self, process_id: int) -> list[DeviceHolders]:
+        """A row for each of its devices."""
+        answers = (self._answer(own) for own in self._devices if own.process_id == process_id)
+        return [answer[0] for answer in answers if answer]
 
     @cached_property
     def rows(self) -> list[DeviceHolders]:
@@ -76,13 +71,13 @@ class Holders:
     @cached_property
     def with_curves(self) -> list[tuple[DeviceHolders, HolderCurve]]:
         """Of the main processes. A loader's worker would count what it shares with its parent."""
-        answers = (self._answer(device) for device in self._devices.values() if device.is_main)
+        answers = (self._answer(device) for device in self._devices if device.is_main)
         return [answer for answer in answers if answer]
 
     @cached_property
-    def _devices(self) -> dict[tuple[int, int | None], _Device]:
+    def _devices(self) -> list[_Device]:
         rows = stored_rows(self._run, _DEVICES.format(attempt=int(self._attempt)))
-        return {(row[0], row[1]): _Device(*row) for row in rows}
+        return [_Device(*row) for row in rows]
 
     def _answer(self, device: _Device) -> tuple[DeviceHolders, HolderCurve] | None:
         key = (device.process_id, device.device)

@@ -27,7 +27,7 @@ def convert_snapshot(path: Path, sink: Sink) -> None:
     events = dict(zip(FIELDS, rows.T, strict=True))
     stacks = snapshot["stacks"]
     has_frames = any(frames for frames, _ in stacks)
-    holders = [_holder(*stack) if has_frames else None for stack in stacks]
+    holders = [known or (_holder(frames) if has_frames else None) for frames, known in stacks]
     lines = [_line(frames) for frames, _ in stacks]
     of_event = pa.array(events["stack"], mask=events["stack"] == NO_STACK)
     columns = {
@@ -56,10 +56,10 @@ def _line(frames: tuple[str, ...]) -> str | None:
     return next(reversed(user_frames(frames)), None)
 
 
-def _holder(frames: tuple[str, ...], is_autograds: bool) -> str:
+def _holder(frames: tuple[str, ...]) -> str:
     """A GPU's backward pass runs on a thread of its own, which has no frames of Python's."""
     functions = list(map(function_of, frames))
-    if is_autograds or not frames or any(name == "recompute_fn" for name, _ in functions):
+    if not frames or any(name == "recompute_fn" for name, _ in functions):
         return "backward"
     name, file = functions[-1]
     if any(part in file for part in _DISTRIBUTED):

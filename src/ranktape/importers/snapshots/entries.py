@@ -17,7 +17,14 @@ _ACTIONS = {"alloc": _ALLOCATE, "free_completed": _FREE, "oom": _REFUSE}
 _MAX_FRAMES, _MAX_TEXT, _MAX_DEVICES = 300, 1000, 1024
 _MAX_BYTES, _MAX_TIME_US = 1 << 46, 1 << 52
 
-Stack = tuple[tuple[str, ...], bool]  # Python's frames, outermost first; whether it is autograd's
+# What the frames of C++ show. cuBLAS gets its workspaces in some pass, and keeps them.
+_NATIVE_HOLDERS = {
+    "BlasHandle": "other",
+    "BlasLtWorkspace": "other",
+    "autograd::Engine::": "backward",
+}
+
+Stack = tuple[tuple[str, ...], str | None]  # Python's frames, outermost first; one of those holders
 
 
 class Snapshot(TypedDict):
@@ -51,8 +58,9 @@ class _Stacks:
                 for name, file, line in named
                 if file.endswith(".py") or file.startswith("<")
             ]
-            is_autograds = any("autograd::Engine::" in name for name, _, _ in named)
-            stack = tuple(reversed(python[:_MAX_FRAMES])), is_autograds
+            names = " ".join(name for name, _, _ in named)
+            holder = next((own for part, own in _NATIVE_HOLDERS.items() if part in names), None)
+            stack = tuple(reversed(python[:_MAX_FRAMES])), holder
             self._by_ids[key] = self.distinct.setdefault(stack, len(self.distinct))
         return self._by_ids[key]
 
