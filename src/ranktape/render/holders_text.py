@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from ranktape.analysis.memory.rows import DeviceHolders, HolderRow, HoldersAt
 from ranktape.analysis.memory.words import TITLES, growth_sentence, most_telling, part_name, place
+from ranktape.analysis.report import DeviceHolders, HolderRow, HoldersAt
 from ranktape.render.blocks import heading, new_table, plain, rows_left_out
 from ranktape.util.wording import size
 

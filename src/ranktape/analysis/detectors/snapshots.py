@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from ranktape.analysis.analysis import Analysis
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.kinds import FindingKind
-from ranktape.analysis.memory.rows import DeviceHolders, HoldersAt
 from ranktape.analysis.memory.words import growth_sentence, held_by, most_telling, place
+from ranktape.analysis.report import DeviceHolders, HoldersAt
 from ranktape.util.wording import capitalised, size
 
 KINDS = (FindingKind("memory_peak", "Peak memory", is_verdict=True),)

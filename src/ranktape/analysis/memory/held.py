@@ -5,8 +5,8 @@ import re
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.memory.growth import Growth
 from ranktape.analysis.memory.holders import Holders
-from ranktape.analysis.memory.rows import DeviceHolders
 from ranktape.analysis.memory.words import growth_sentence, held_by
+from ranktape.analysis.report import DeviceHolders
 from ranktape.util.wording import size
 
 _MIN_SHARE = 0.5  # of the growth; a line with less does not explain it

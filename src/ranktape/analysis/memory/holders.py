@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import TypedDict, TypeVar
 
 import numpy as np
 
-from ranktape.analysis.memory.rows import (
+from ranktape.analysis.report import (
     DeviceHolders,
     GrowingHolder,
-    HolderCurve,
     HolderPart,
     HolderRow,
     HoldersAt,
@@ -41,6 +40,19 @@ order by p.rank, p.pid, device
 """
 
 Key = TypeVar("Key", bound=Hashable)
+
+
+class Band(TypedDict):
+    holder: str
+    where: str | None  # for a line that is drawn apart from the rest of its holder
+    bytes: list[int]
+
+
+class HolderCurve(TypedDict):
+    """For the page alone."""
+
+    times_ns: list[int]
+    bands: list[Band]
 
 
 @dataclass(frozen=True)

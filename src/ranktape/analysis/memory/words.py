@@ -1,6 +1,6 @@
 """What findings, the terminal and the page all say of who holds the tensors."""
 
-from ranktape.analysis.memory.rows import DeviceHolders, GrowingHolder, HolderPart, HoldersAt
+from ranktape.analysis.report import DeviceHolders, GrowingHolder, HolderPart, HoldersAt
 from ranktape.util.wording import shortened, size
 
 TITLES = {

@@ -38,8 +38,8 @@ def write_tensors(spool: Spool, placement: Placement, sink: Sink) -> None:
     if not len(rows):
         return
     is_open = np.asarray(rows["name"].to_numpy() == "allocate")
-    holders = np.where(is_open, "other", None)
-    modules = np.full(len(rows), None)
+    holders, modules = np.full((2, len(rows)), None)
+    holders[is_open] = "other"
     for holder, condition in _AROUND:
         ranges = sink.sql.sql(
             "select process_id, tid, start_ns, end_ns, "
