@@ -27,6 +27,7 @@ _WARM_UP_STEPS = 2  # optimizers make their state in the first, and DDP its buck
 _MIN_STEPS, _MAX_STEPS = 4, 200  # that are compared
 _MIN_GROWTH_BYTES = 1 << 20  # over all those steps; a list of losses stays below it
 _CURVE_BINS = 300
+_MIN_START_SHARE = 0.002  # of the peak; the curve leaves out the imports, which hold less
 _LINES_IN_CURVE, _MIN_CURVE_SHARE = 3, 0.02  # a thinner band would not be seen
 
 # A GPU whose count failed the self-test has events that mean nothing.
@@ -204,7 +205,8 @@ def _growth(lives: Lifetimes, step_ends: IntArray) -> tuple[GrowingHolder | None
 
 def _curve(lives: Lifetimes, growing_line: str | None) -> HolderCurve:
     """Each bin of time is shown at its fullest. Before a pause, so is what stays through it."""
-    times, totals = lives.times_ns, lives.totals
+    first = int((lives.totals >= _MIN_START_SHARE * lives.totals.max()).argmax())
+    times, totals = lives.times_ns[first:], lives.totals[first:]
     bins = ((times - times[0]) / (times[-1] - times[0] + 1) * _CURVE_BINS).astype(np.int64)
     starts = np.flatnonzero(np.diff(bins, prepend=-1))
     ends = np.append(starts[1:], len(bins))
@@ -213,7 +215,7 @@ def _curve(lives: Lifetimes, growing_line: str | None) -> HolderCurve:
     moments = np.union1d(fullest, before_pauses)
 
     by_line: Counter[str | None] = Counter()
-    for owner, size in _sizes_at(lives, int(totals.argmax())):
+    for owner, size in _sizes_at(lives, first + int(totals.argmax())):
         by_line[owner.line] += size if owner.holder == "other" else 0
     least = _MIN_CURVE_SHARE * totals.max()
     lines = {line for line, size in by_line.most_common(_LINES_IN_CURVE) if size >= least}
@@ -224,7 +226,7 @@ def _curve(lives: Lifetimes, growing_line: str | None) -> HolderCurve:
 
     keys, groups = _grouped(lives.owners, band_of)
     bands = sorted(
-        zip(keys, lives.levels_at(moments, groups), strict=True),
+        zip(keys, lives.levels_at(first + moments, groups), strict=True),
         key=lambda band: (HOLDERS.index(band[0][0]), band[0][1] or ""),
     )
     return {

@@ -15,11 +15,11 @@ const FILLS = {
   parameters: ["data", 0.9],
   buffers: ["data", 0.5],
   optimizer: ["optimizer", 0.9],
-  distributed: ["transfer", 0.9],
+  distributed: ["transfer", 0.45],
   gradients: ["backward", 0.9],
   other: ["other", 0.9],
   activations: ["forward", 0.9],
-  backward: ["backward", 0.45],
+  backward: ["transfer", 0.9],
   update: ["optimizer", 0.45],
 };
 /** @type {[colour: string, opacity: number][]} */
