@@ -51,6 +51,7 @@ def test_a_killed_job_has_its_holders_and_its_leak(version):
     assert device["growth"]["where"] == LEAK
     assert device["growth"]["bytes_per_step"] == 2 * MIB
     assert device["is_whole"]
+    assert not device["has_gaps"]
     assert not {code for code in codes() if code.startswith("memory_")}
     assert f"The tensors from {LEAK} grow by 2.0 MiB a step" in printed("report", "run")
 
@@ -70,6 +71,7 @@ def test_a_window_knows_the_tensors_from_before_it():
     unreported(*MEMORY, "--steps", "6:14", "--kill", "none", *leaking(20), status=None)
 
     device = only_device()
+    assert device["has_gaps"]
     assert STEADY.items() <= sizes(device["end"]).items()
     assert 24 * MIB <= sizes(device["end"])["other"] <= 32 * MIB
     assert device["growth"]["bytes_per_step"] == 2 * MIB

@@ -400,6 +400,7 @@ class DeviceHolders(TypedDict):
     pid: int | None
     device: int | None  # None for the CPU
     is_whole: bool  # or else tensors from before the recording may be missing
+    has_gaps: bool  # some events are missing, and so a higher peak may be
     peak: HoldersAt
     end: HoldersAt
     out_of_memory: HoldersAt | None  # at the last allocation that a GPU refused

@@ -11,6 +11,7 @@ from ranktape.util.wording import size
 
 _PARTS = 2  # of a holder
 _SMALL_SHARE = 0.005  # of the peak, which would be shown as 0%
+_GAPS = "The events cover only part of the job, so the peak is that part's."
 _PARTIAL = "Tensors that are older than the recorded events may be missing."
 
 
@@ -52,6 +53,8 @@ def holder_table(row: DeviceHolders) -> tuple[list[str], list[list[str]]]:
 def holder_notes(row: DeviceHolders) -> Iterator[str]:
     if row["growth"]:
         yield growth_sentence(row["growth"])
+    if row["has_gaps"]:
+        yield _GAPS
     if not row["is_whole"]:
         yield _PARTIAL
 

@@ -126,6 +126,7 @@ def _work_out(run: Run, device: _Device) -> tuple[DeviceHolders, HolderCurve] | 
         "pid": device.pid,
         "device": device.device,
         "is_whole": lives.is_whole,
+        "has_gaps": lives.has_gaps,
         "peak": holders_at(int(lives.totals.argmax())),
         "end": holders_at(len(lives.totals) - 1),
         "out_of_memory": holders_at(lives.refusal[0]) if lives.refusal else None,

@@ -34,6 +34,7 @@ class Lifetimes:
     sizes: IntArray
     owner: IntArray  # an index into `owners`
     is_whole: bool  # or else tensors from before the first event may be missing
+    has_gaps: bool  # events are missing before or between these
     refusal: tuple[int, int] | None  # the moment and the bytes of the last allocation that failed
     forward_starts: IntArray  # the moments at which a forward pass followed a backward one
 
@@ -115,6 +116,7 @@ def read_lifetimes(
         sizes=np.concatenate([sizes, older]),
         owner=np.concatenate([owner, np.full(len(older), len(owners))]),
         is_whole=bool((actions[starts[-1] :] == _TOTAL).any()),
+        has_gaps=bool(stretches[-1] >= 0),
         refusal=(int(refusals[-1]), int(events["bytes"][refusals[-1]])) if len(refusals) else None,
         forward_starts=forward[following[following < len(forward)]] - 1,
     )

@@ -23,5 +23,7 @@ every as (
     qualify row_number() over (partition by process_id, device order by start_ns desc, place desc) = 1
 )
 
-select * exclude (place), row_number() over (partition by process_id order by start_ns, place) as seq
+select
+    * exclude (place),
+    row_number() over (partition by process_id order by start_ns, place) - 1 as seq
 from every
