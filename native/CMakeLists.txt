@@ -28,7 +28,7 @@ add_library(ranktape SHARED
   cuda/session.cpp
   cuda/work.cpp
   monitor/history.cpp
-  monitor/links.cpp
+  monitor/sampled.cpp
   nvtx/event.cpp
   nvtx/injection.cpp
   nvtx/payload_json.cpp

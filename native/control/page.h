@@ -54,11 +54,12 @@ struct ControlPage {
     uint64_t detail_step;
     int64_t detail_began_ns, detail_ended_ns;
 
-    // See monitor/links.h. The slots fill from the first.
-    struct {
+    // See monitor/sampled.h. The slots fill from the first.
+    struct Sampled {
         uint32_t pid;
         history::Link link;
-    } links[64];
+        float worker_bytes;
+    } sampled[64];
 
     // Counts steps and collectives, so that the supervisor notices a stall. It is last, to stay
     // out of the cache line that every event reads.

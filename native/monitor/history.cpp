@@ -9,7 +9,7 @@
 
 #include "base/mutex.h"
 #include "control/window.h"
-#include "monitor/links.h"
+#include "monitor/sampled.h"
 #include "process/destination.h"
 #include "process/settings.h"
 #include "tape/clock.h"
@@ -132,10 +132,10 @@ Record take_record(uint64_t step, const Locked& lock) {
     record.gpu = state.gpu;
     record.overhead_ns = float(1e9 * overhead_s);
     record.calls = state.calls;
-    record.link = own_link();
     record.peer_sum = state.peer_sum;
     record.flags = window::is_detailed() ? Record::kIsDetailed : 0;
     record.memory = state.memory;
+    add_sampled_figures(record);
     if (state.ran_out_of_memory) record.flags |= Record::kRanOutOfMemory;
     state.ran_out_of_memory = false;
 
@@ -266,7 +266,7 @@ void after_fork_in_child() {
     mutex = {};  // a thread that the child lacks may have held it
     state = {};
     own_rank = -1;
-    forget_link_after_fork();
+    forget_slot_after_fork();
     overhead_s = 0;
     file.abandon();
 }

@@ -30,7 +30,7 @@ struct Header {
     int32_t rank;  // -1 if it is not known
     int32_t world_size;
     uint64_t tape_id;
-    uint8_t unused[128];
+    uint8_t unused[136];
 };
 
 // Of a step that the GPU has finished, which is a few steps behind its host. 0 without a GPU.
@@ -40,7 +40,7 @@ struct GpuTimes {
 
 // In bytes, as last read at a step's end. 0 if it is not known.
 struct Memory {
-    float anonymous, shared, gpu_allocated;
+    float anonymous, shared, gpu_allocated, workers;
 };
 
 // The process's busiest TCP link to another host, as last sampled. 0 if it has none.
@@ -66,9 +66,10 @@ struct Record {
     Memory memory;
     float on_cpu_ns, run_queue_ns;  // of the loop's thread
     Link link;
+    uint32_t unused;
     uint32_t checksum;  // the magic's low half, plus the words above
 };
 
-static_assert(sizeof(Header) == 160 && sizeof(Record) == 160);
+static_assert(sizeof(Header) == 168 && sizeof(Record) == 168);
 
 }  // namespace ranktape::history

@@ -30,7 +30,7 @@ RANKTAPE_EXPORT void ranktape_read_memory(double* bytes, double gpu_allocated) {
     }
     bytes[0] = bytes_of(status, "\nRssAnon:");
     bytes[1] = bytes_of(status, "\nRssShmem:");
-    ranktape::history::set_memory({float(bytes[0]), float(bytes[1]), float(gpu_allocated)});
+    ranktape::history::set_memory({float(bytes[0]), float(bytes[1]), float(gpu_allocated), 0});
     errno = job_errno;
 }
 

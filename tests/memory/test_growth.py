@@ -6,12 +6,22 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.commands import PROGRAMS, RANKTAPE, forked, report, started, unreported, wait_until
+from support.commands import (
+    PROGRAMS,
+    RANKTAPE,
+    forked,
+    ranktape,
+    report,
+    started,
+    unreported,
+    wait_until,
+)
+from support.histories import history_of
 
 from ranktape.analysis.history.alignment import Steps
 from ranktape.analysis.history.memory_levels import MemoryLevels
 from ranktape.analysis.memory.trend import find_trend
-from ranktape.store.history import RECORD
+from ranktape.store.history import MEMORIES, RECORD
 
 HUNGRY, MIB = PROGRAMS / "hungry.py", 1 << 20
 STEPS = np.arange(1000)
@@ -105,6 +115,15 @@ def test_each_kind_of_memory(way, memory, mib, phase):
 
     assert (growth["details"]["memory"], growth["details"]["phase"]) == (memory, phase)
     assert growth["details"]["bytes_per_step"] == pytest.approx(mib * MIB, rel=0.1)
+
+
+@pytest.mark.slow
+def test_a_history_has_the_workers_memory():
+    job = [sys.executable, HUNGRY, "worker", 40]
+    ranktape("monitor", "-o", "run", "--finish-timeout=0", *job, env={"PAUSE_S": "0.6"})
+    latest = history_of("run.ranktape").totals.recent.records["memory_bytes"][0, -1]
+
+    assert 100 * MIB < latest[MEMORIES.index("workers")] < 700 * MIB
 
 
 @pytest.mark.slow

@@ -161,14 +161,12 @@ class Analysis:
 
     @cached_property
     def growths(self) -> list[Growth]:
-        """A history's are of the whole attempt, but know nothing of a loader's workers."""
-        found = counters.find_growths(self.run, self.attempt)
-        if (
-            self.history
-            and self.is_mostly_history
-            and self.attempt == max(self._wall_times, default=0)
-        ):
-            found = [own for own in found if own.memory == "workers"] + self.history.growths()
+        """A history's are of the whole attempt, where the events are only its last."""
+        is_last = self.attempt == max(self._wall_times, default=0)
+        if self.history and self.is_mostly_history and is_last:
+            found = self.history.growths()
+        else:
+            found = counters.find_growths(self.run, self.attempt)
         counters.explain(self.run, found)
         name_lines(self.holders, found)
         return found

@@ -41,7 +41,7 @@ class _Page(ctypes.Structure):
         *((name, c_uint64) for name in ("is_healthy", "first_detailed", "end_detailed")),
         ("detail_step", c_uint64),
         *((name, c_int64) for name in ("detail_began_ns", "detail_ended_ns")),
-        ("links", c_uint32 * 4 * 64),
+        ("sampled", c_uint32 * 5 * 64),
         ("progress", c_uint64),
     )
 

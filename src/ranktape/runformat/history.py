@@ -8,7 +8,7 @@ from pathlib import Path
 from ranktape.runformat.part import Part
 
 HISTORY_SUFFIX = ".steps"  # beside a process's tape, and under the same name
-RECORD_BYTES = 160  # of its header too. A last one that is cut short may yet be written over.
+RECORD_BYTES = 168  # of its header too. A last one that is cut short may yet be written over.
 FINDINGS_FILE = "findings.jsonl"  # in the run: what was said while the job ran
 KEPT_FOLDER = "kept"  # in the run: a run for each stretch of steps that was recorded in full
 LEADER_FILE = ".leader"  # in the run: the part whose wrapper speaks for the job

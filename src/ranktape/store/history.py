@@ -19,13 +19,13 @@ from ranktape.runformat.identity import LARGEST_WORLD
 from ranktape.runformat.part import Part
 
 MAGIC, VERSION = b"RKTSTEPS", 2
-HEADER = struct.Struct("<8sHHIiiQ128x")  # magic, version, record size, pid, rank, world, tape id
+HEADER = struct.Struct("<8sHHIiiQ136x")  # magic, version, record size, pid, rank, world, tape id
 PHASES = (
     *("checkpoint", "evaluation", "compile"),
     *("gc", "data", "backward", "forward", "optimizer", "other"),
 )
 IS_DETAILED, RAN_OUT_OF_MEMORY = 1, 2
-MEMORIES = ("host", "shared", "gpu")
+MEMORIES = ("host", "shared", "gpu", "workers")
 LINK = np.dtype(
     [(name, "<f2") for name in ("rate", "delivery_rate", "sent")]
     + [(name, "<u2") for name in ("sample", "source", "target")]
@@ -48,6 +48,7 @@ RECORD = np.dtype(
         ("on_cpu_ns", "<f4"),
         ("run_queue_ns", "<f4"),
         ("link", LINK),
+        ("unused", "<u4"),
         ("checksum", "<u4"),
     ]
 )

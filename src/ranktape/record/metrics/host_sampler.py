@@ -1,6 +1,7 @@
 """The process that samples the host's metrics and, if asked, the job's stacks and switches."""
 
 import contextlib
+import ctypes
 import threading
 import time
 from collections.abc import Callable
@@ -26,6 +27,9 @@ class _Metrics:
         self._claims, self._has_node = Claims(assignment.shared_as), False
         self._rates: dict[object, host.Rates] = {}
         self._workers, self._cgroup = Workers(assignment.host_period_s), host.Cgroup("")
+        self._tell_history = tape.recorder.function(
+            "set_worker_memory", None, ctypes.c_uint32, ctypes.c_float
+        )
         self._ports, self._links = Ports(), LinkSampler(tape)
         if assignment.host_metrics and assignment.sees_job:
             self._links.start()
@@ -47,6 +51,7 @@ class _Metrics:
             subjects["cgroup", job_pid] = self._cgroup.read() | read_shared_memory()
             for pid, readings in self._workers.read(pids).items():
                 subjects["workers", pid] = readings
+                self._tell_history(pid, readings["Worker Memory"])
         self._rates = {subject: self._rates.get(subject) or host.Rates() for subject in subjects}
         for subject, readings in subjects.items():
             for name, value in self._rates[subject].of(readings).items():
