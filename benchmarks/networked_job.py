@@ -1,7 +1,7 @@
 """A DDP job on CPUs whose ranks each have a network namespace and a host name. That needs root.
 
 The namespaces meet at a bridge that has no route out, and go with the job. Rank 0 writes the time
-of each step's end to `step-ends.json`.
+of each step's end to `step-ends.json`. With RANK set, it is that one rank, in the namespaces given.
 """
 
 import argparse
@@ -82,6 +82,9 @@ def train(options: argparse.Namespace, rank: int) -> None:
 
 def main() -> int:
     options = parse()
+    if "RANK" in os.environ:
+        train(options, int(os.environ["RANK"]))
+        return 0
     checked(libc.unshare(CLONE_NEWNET))
     hub = os.open("/proc/self/ns/net", os.O_RDONLY)
     ip("link add hub type bridge", "link set hub up")

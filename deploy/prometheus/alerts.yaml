@@ -16,7 +16,7 @@ groups:
 
       - alert: RanktapeSlowdown
         expr: |
-          ranktape_open_finding_cost_seconds{kind="slowdown"} > 0
+          ranktape_open_finding_cost_seconds{kind=~"slowdown|slow_link"} > 0
           and on (run, instance) time() - ranktape_updated_timestamp_seconds < 300
         labels:
           severity: warning

@@ -1,4 +1,5 @@
 import os
+import socket
 import sys
 from pathlib import Path
 
@@ -34,6 +35,25 @@ def test_of_thousands_of_sockets_only_the_busiest_links_are_stored():
     assert sent_in_a_namespace(40, 2000)
     rows = "select count(*) from metrics where name like 'Link Sent%'"
     assert value(rows) <= MAX_LINKS * value("select count(*) from metrics where name = 'TCP Rate'")
+
+
+def test_a_socket_is_looked_up_until_it_is_closed():
+    with (
+        socket.create_server(("127.0.0.2", 0)) as server,
+        sock_diag.open_for(os.getpid()) as netlink,
+    ):
+        with socket.create_connection(server.getsockname(), None, ("127.0.0.1", 0)) as own:
+            inode = os.fstat(own.fileno()).st_ino
+            known = [
+                it for it in sock_diag.connections(netlink, socket.AF_INET) if it.inode == inode
+            ]
+            own.sendall(bytes(1000))
+            wanted = [known[0].acked_bytes + 1000]
+            wait_until(
+                lambda: [it.acked_bytes for it in sock_diag.look_up(netlink, known)] == wanted
+            )
+        assert known[0].addresses == ("127.0.0.1", "127.0.0.2")
+        assert inode not in [it.inode for it in sock_diag.look_up(netlink, known)]
 
 
 def test_a_request_that_the_kernel_refuses_is_an_error_and_ends_only_the_sampling():

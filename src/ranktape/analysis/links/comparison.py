@@ -21,11 +21,15 @@ class Rates(NamedTuple):
     def are_under(self, usual: "Rates") -> BoolArray:
         """A late or starved receiver lowers only the rate that is reached."""
         least = thresholds.MIN_SLOWNESS
-        is_slow: BoolArray = (
-            (least * self.reached < usual.reached)
-            & (least * self.possible < usual.possible)
-            & (self.possible < thresholds.MAX_HEADROOM * self.reached)
+        is_the_limit = self.possible < np.maximum(
+            thresholds.MAX_HEADROOM * self.reached, usual.reached
         )
+        are_both = (least * self.reached < usual.reached) & (least * self.possible < usual.possible)
+        # Of two hosts, the way back reaches little too: its acknowledgements take the slow link.
+        is_far = (thresholds.FAR_SLOWER * self.possible < usual.possible) & (
+            self.reached < usual.reached
+        )
+        is_slow: BoolArray = (self.reached > 0) & (are_both & is_the_limit | is_far)
         return is_slow
 
     def of_peers(self, peers: list[IntArray]) -> "Rates":

@@ -3,6 +3,7 @@
 # By a link's own figures.
 MIN_SLOWNESS = 1.8  # a port that comes up at half its speed counts
 MAX_HEADROOM = 2.5  # of TCP's estimate over the rate reached; with more, the ends limit the link
+FAR_SLOWER = 30  # by TCP's estimate alone, which errs by less
 LIKE_VOLUME = 2  # links that carry very different amounts are no peers
 PEERS_QUANTILE = 0.75  # a slow link delays acknowledgements, and so its neighbours look slow too
 MIN_SAMPLES = 3  # TCP's estimate is low now and then on any link

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import heapq
 import os
 import re
 import socket
@@ -9,6 +10,7 @@ import threading
 import time
 from collections import defaultdict
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 
 from ranktape.record.metrics import sock_diag
@@ -28,6 +30,8 @@ _PERIOD_S, _MONITORED_PERIOD_S = 0.25, 2
 _MAX_LOAD, _MONITORED_MAX_LOAD = 0.01, 0.00025
 # Less is a heartbeat or a notice, whose time is all latency. Such bytes count in a later sample.
 _MIN_BYTES, _MIN_BYTES_IN_A_SEGMENT = 128 << 10, 512
+_MAX_WATCHED = 32  # sockets, which `monitor` looks up between two searches of all
+_FAMILIES = (socket.AF_INET, socket.AF_INET6)
 
 
 @dataclass
@@ -51,6 +55,7 @@ class Sockets:
     def __init__(self) -> None:
         self._pids: list[int] = []
         self._netlinks: dict[str, socket.socket | None] = {}  # None where it is refused
+        self._watched: dict[str, list[sock_diag.Connection]] = {}  # by namespace too
         self._last: dict[int, sock_diag.Connection] = {}  # by inode, as is the next
         self._owners: dict[int, int | None] = {}
 
@@ -60,6 +65,7 @@ class Sockets:
             with contextlib.suppress(OSError):
                 namespaces[sock_diag.namespace_of(pid)] = pid
         for name in self._netlinks.keys() - namespaces.keys():
+            self._watched.pop(name, None)
             if netlink := self._netlinks.pop(name):
                 netlink.close()  # or it would keep the namespace alive
         for name in namespaces.keys() - self._netlinks.keys():
@@ -70,10 +76,11 @@ class Sockets:
     def forget(self) -> None:
         self._last = {}
 
-    def read(self) -> dict[int, Links]:
+    def read(self, is_thorough: bool = True) -> dict[int, Links]:
         """By process, what it has sent since it was last reported."""
-        now = {own.inode: own for own in self._connections()}
-        last, self._last = self._last, {}
+        now = {own.inode: own for own in self._connections(is_thorough)}
+        last = self._last
+        self._last = {} if is_thorough else last
         moved = []
         for inode, own in now.items():
             before = last.get(inode, own)
@@ -83,7 +90,7 @@ class Sockets:
             if sent_bytes >= max(_MIN_BYTES, _MIN_BYTES_IN_A_SEGMENT * segments):
                 moved.append((own, before))
         if any(own.inode not in self._owners for own, _ in moved):
-            self._owners = self._find_owners(now)
+            self._owners = self._find_owners(self._last)
         found: dict[int, Links] = defaultdict(lambda: defaultdict(Traffic))
         for own, before in moved:
             if pid := self._owners[own.inode]:
@@ -95,15 +102,23 @@ class Sockets:
                 traffic.resent_segments += max(own.resent_segments - before.resent_segments, 0)
         return found
 
-    def _connections(self) -> list[sock_diag.Connection]:
+    def _connections(self, is_thorough: bool) -> list[sock_diag.Connection]:
         found: list[sock_diag.Connection] = []
         for name, netlink in self._netlinks.items():
-            if not netlink:
-                continue
             try:
-                found += sock_diag.connections(netlink, socket.AF_INET)
-                found += sock_diag.connections(netlink, socket.AF_INET6)
+                if netlink and is_thorough:
+                    own = [
+                        it for family in _FAMILIES for it in sock_diag.connections(netlink, family)
+                    ]
+                    jobs = (it for it in own if self._owners.get(it.inode, True))
+                    self._watched[name] = heapq.nlargest(
+                        _MAX_WATCHED, jobs, attrgetter("acked_bytes")
+                    )
+                    found += own
+                elif netlink and (watched := self._watched.get(name)):
+                    found += sock_diag.look_up(netlink, watched)
             except OSError:
+                assert netlink
                 netlink.close()
                 self._netlinks[name] = None
         return found
@@ -143,6 +158,7 @@ class LinkSampler(threading.Thread):
         super().__init__(daemon=True)
         self.pids: list[int] = []  # the job's; the sampler's main thread keeps them fresh
         self._tape, self._sockets = tape, Sockets()
+        self._sampled_at = time.monotonic()
         self._latest: dict[int, tuple[int, float]] = {}  # by pid: the sample's number and time
         self._publish = tape.recorder.function("set_link", None, ctypes.c_uint32, ctypes.c_char_p)
 
@@ -153,17 +169,18 @@ class LinkSampler(threading.Thread):
         while True:
             began_s = time.thread_time()
             time.sleep(max(period_s, cost_s / max_load))
-            if followed is not self.pids:
+            if is_new := followed is not self.pids:
                 self._sockets.follow(followed := self.pids)
             if self._tape.is_recording():
-                self._sample()
+                self._sample(is_thorough=is_new or not is_monitored)
             else:
                 self._sockets.forget()
             cost_s += (time.thread_time() - began_s - cost_s) / 8  # one search for owners is dear
 
-    def _sample(self) -> None:
-        now = time.monotonic()
-        for pid, links in self._sockets.read().items():
+    def _sample(self, is_thorough: bool) -> None:
+        last, now = self._sampled_at, time.monotonic()
+        self._sampled_at = now
+        for pid, links in self._sockets.read(is_thorough).items():
             busiest = sorted(links.items(), key=lambda pair: -pair[1].busy_s)[:MAX_LINKS]
             for ends, traffic in busiest:
                 self._tape.add(link_metric("Sent", *ends), traffic.sent_bytes, "B", pid=pid)
@@ -175,12 +192,11 @@ class LinkSampler(threading.Thread):
                     self._tape.add(link_metric("Resent", *ends), resent, "segments", pid=pid)
             ends, traffic = busiest[0]
             self._tape.add("TCP Rate", traffic.rate, "B/s", pid=pid)
-            count, before = self._latest.get(pid, (0, 0))
+            count, before = self._latest.get(pid, (0, last))
             self._latest[pid] = (count + 1) % (1 << 16), now
-            if before:
-                rates = traffic.rate, traffic.delivery_rate, traffic.sent_bytes / (now - before)
-                units = (min(rate, MAX_RATE) / RATE_UNIT for rate in rates)
-                self._publish(pid, IN_A_RECORD.pack(*units, count, *map(_short, ends)))
+            rates = traffic.rate, traffic.delivery_rate, traffic.sent_bytes / (now - before)
+            units = (min(rate, MAX_RATE) / RATE_UNIT for rate in rates)
+            self._publish(pid, IN_A_RECORD.pack(*units, count, *map(_short, ends)))
 
 
 def _short(address: str) -> int:
