@@ -29,12 +29,13 @@ def test_a_slow_link_is_one_episode_with_its_host_steps_and_cost():
     assert report(run)["verdict"]["state"] == "slow_link"
 
 
-def test_of_a_link_that_was_always_slow_the_cost_is_a_bound():
-    [found] = history_of(monitored(slow_link=SlowLink(0), **NETWORKED)).episodes
+def test_of_a_link_that_was_slow_from_the_start_the_cost_is_a_bound():
+    [found] = history_of(monitored(slow_link=SlowLink(0, until=500), **NETWORKED)).episodes
 
-    assert (found.ranks, found.since_step, found.is_over) == ([0], 1, False)
+    assert (found.ranks, found.since_step) == ([0], 1)
+    assert found.last_step == pytest.approx(499, abs=7)
     assert found.cost_ns == pytest.approx(ADDED_NS, rel=0.2)
-    assert "adds up to" in found.summary
+    assert "added up to" in found.summary
 
 
 @pytest.mark.parametrize(

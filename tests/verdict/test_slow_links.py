@@ -34,6 +34,15 @@ def test_a_links_figures_give_its_host_and_cost_and_no_advice_on_overlap(figures
     assert "over a slow link" in printed("report", path)
 
 
+@pytest.mark.slow
+def test_several_ranks_that_send_slowly_from_one_host_are_not_taken_for_their_receiver():
+    _, path = simulated(ranks=8, ranks_per_host=2, link=SlowLink((2, 3), 5), link_figures="tcp")
+    [finding] = report_on(path)["findings"]
+
+    assert finding["ranks"] == [2, 3]
+    assert finding["summary"].startswith("2 links of ranks 2-3 (node node1) are slow.")
+
+
 def test_a_slow_group_among_its_like_is_found_in_traces_but_not_located():
     truth, path = simulated("traces", link=SlowLink((3,), 6), **TWO_LEVELS)
     [finding] = report_on(path)["findings"]

@@ -269,7 +269,7 @@ class EpisodeFinder:
         blocks = self._recent.then(blocks) if self._recent else blocks
         self._recent = blocks[-_REMEMBERED:]
         yield from self._stragglers.add(blocks, new, self._maker.roles)
-        yield from self._links.add(blocks, new)
+        yield from self._links.add(blocks, new, self._slowdowns.is_astir)
         yield from self._slowdowns.add(blocks, new, self._links)
 
     def close(self) -> Iterator[Episode]:

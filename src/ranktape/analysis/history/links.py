@@ -65,6 +65,12 @@ class _Judged(NamedTuple):
     lost_ns: FloatArray  # in a step, if no compute hides it
 
 
+def _moving_ns(blocks: Blocks) -> FloatArray:
+    """A step's time in transfers: in collectives, on the rank that waits the least."""
+    times: FloatArray = (blocks.length_ns - blocks.own_ns.max(axis=1)).clip(min=0)
+    return times
+
+
 class SlowLinks:
     def __init__(self, attempt: int, ranks: IntArray) -> None:
         self._attempt, self._ranks = attempt, ranks
@@ -73,14 +79,17 @@ class SlowLinks:
         self.is_suspected = np.zeros(0, bool)  # for each of the blocks that were last added
         self._best = np.zeros((2, len(ranks)))  # each link's `Rates` at its best so far
         self._place, self._rate, self._lost_ns = 0, 0.0, 0.0  # of the open episode's slowest link
-        self._counted_step = -1
+        self._counted_step, self._unjudged = -1, 0
 
-    def add(self, blocks: Blocks, new: int) -> Iterator[Episode]:
-        """Those that start or end from the block `new` on."""
+    def add(self, blocks: Blocks, new: int, is_urgent: bool) -> Iterator[Episode]:
+        """Those that start or end from the block `new` on. Calm blocks wait, to save work."""
+        self._unjudged += len(blocks) - new
+        is_due = is_urgent or self.open or self.is_astir
         self.is_suspected = np.zeros(len(blocks), bool)
         self.has_figures = bool(blocks.links["rate"].any())
-        if not self.has_figures:
+        if not self.has_figures or (not is_due and self._unjudged < link_thresholds.NOTICE_BLOCKS):
             return
+        new, self._unjudged = max(len(blocks) - self._unjudged, 0), 0
         judged = self._judge(blocks)
         self.is_suspected = judged.is_slow.max(axis=1)
         place = new if self.open or self.is_suspected[new:].any() else len(blocks)
@@ -114,7 +123,7 @@ class SlowLinks:
         past = Rates(*best / link_thresholds.PAST_DISCOUNT)
 
         usual = np.maximum(peers.reached * rates.are_under(peers), best[0] * rates.are_under(past))
-        moving_ns = (blocks.length_ns - blocks.own_ns.max(axis=1)).clip(min=0)[:, None]
+        moving_ns = _moving_ns(blocks)[:, None]
         length_ns = blocks.length_ns[:, None]
         busy_ns = np.minimum(length_ns * sent / rates.reached.clip(min=1), moving_ns)
         lost_ns = (busy_ns - length_ns * sent / usual.clip(min=1)) * (usual > 0)
@@ -176,6 +185,7 @@ class SlowLinks:
         is_slow |= judged.is_slow[:, self._place]
         end = first_flagged(rolling(is_slow, thresholds.CALM_BLOCKS) == 0, place)
         self.is_suspected[place : end + 1] = True
+        is_slow &= _moving_ns(blocks) > thresholds.CALM * self._lost_ns  # the samples lag
         if episode.usual_ns is not None:
             is_slow &= blocks.length_ns > episode.usual_ns + thresholds.CALM * episode.cost_ns
         first = int(blocks.first_step.searchsorted(self._counted_step, "right"))

@@ -24,11 +24,13 @@ class SlowLinks:
 
     @property
     def ranks(self) -> list[int]:
-        """The senders; or the receiver, if several send slowly to it alone."""
+        """The senders; or the receiver, if several hosts send slowly to it alone."""
         links = self.links
-        if links[0].target and (end := end_at_fault([(own.source, own.target) for own in links])):
-            links = [link for link in links if link.source == end]
-        return sorted({rank for link in links for rank in link.senders}) or self.links[0].receivers
+        end = end_at_fault([(own.source, own.target) for own in links]) if links[0].target else None
+        from_end = [link for link in links if link.source == end]
+        if end and not from_end and len({link.host for link in links}) > 1:
+            return links[0].receivers
+        return sorted({rank for link in from_end or links for rank in link.senders})
 
 
 def find_by_figures(figures: Figures, transfers: Transfers) -> SlowLinks | None:

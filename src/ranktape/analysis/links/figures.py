@@ -20,6 +20,7 @@ _FIGURES = ("time_ns", "sent", "possible", "busy_s", "resent", "errors", "drops"
 
 @dataclass(frozen=True)
 class Link:
+    host: str | None  # the sender's
     source: str  # an address, or a port's name
     target: str  # an address; empty for a port
     senders: list[int]  # ranks. For a port, all of its host's.
@@ -97,9 +98,9 @@ def read_figures(run: Run, breakdown: JobBreakdown, matrix: StepMatrix) -> Figur
     for number, own in enumerate(names):
         source, target, rank = own["source"], own["target"], ranks.get(own["process_id"])
         if not target and own["host"] in on_host:
-            links[number] = Link(source, target, on_host[own["host"]], [])
+            links[number] = Link(own["host"], source, target, on_host[own["host"]], [])
         elif rank is not None and target in at_address:
-            links[number] = Link(source, target, [rank], sorted(at_address[target]))
+            links[number] = Link(own["host"], source, target, [rank], sorted(at_address[target]))
     if not links:
         return None
     arrays = [np.zeros((thresholds.MAX_BINS, len(names)), own.dtype) for own in columns]
