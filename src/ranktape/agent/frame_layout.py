@@ -8,6 +8,7 @@ import types
 from typing import List
 
 from .recorder import Recorder
+from .wrapping import raise_if_the_jobs
 
 _WORD = 8
 _REFERENCE_TAGS = 3  # from 3.14, in a frame's pointer to its code
@@ -58,7 +59,8 @@ def _follow(offsets: List[int]) -> int:
         for offset in offsets:
             os.write(writing, (ctypes.c_char * _WORD).from_address(address + offset))
             address = int.from_bytes(os.read(reading, _WORD), sys.byteorder)
-    except (OSError, ValueError, OverflowError):
+    except (OSError, ValueError, OverflowError) as error:
+        raise_if_the_jobs(error)
         return 0
     finally:
         os.close(reading)

@@ -172,7 +172,7 @@ GENERAL: dict[str, Explanation] = {
     "memory_without_lines": Explanation(
         "warning",
         "Tensors have no lines, since the frames of this Python could not be read",
-        "Use a standard build of CPython 3.8 to 3.13, or upgrade ranktape.",
+        "Use a standard build of CPython 3.8 to 3.14, or upgrade ranktape.",
     ),
     "framework_hook_failed": Explanation(
         "warning",
