@@ -1,4 +1,4 @@
-"""What the cause `cpu` adds to `monitor`: in a step's end, and in the sampler's thread beside it."""
+"""What the cause `cpu` adds to `monitor`: at the ends of steps, and in the host sampler."""
 
 import argparse
 import ctypes

@@ -122,7 +122,7 @@ def judge(name: str, case: Case, findings: list[Any]) -> dict[str, bool]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--first-seed", type=int, default=100_000, help="tune only on seeds under 10000")
+    add("--first-seed", type=int, default=200_000, help="tune only on lower seeds")
     add("--seeds", type=int, default=5, help="for each way; a control gets half as many")
     add("--only", nargs="+", choices=(*WAYS, *CONTROLS), default=(*WAYS, *CONTROLS))
     add("--keep", type=Path, metavar="DIR", help="leave the runs here, and use those that are")

@@ -29,6 +29,8 @@ ALONE = Survey(
     ("own", "usual", "unseen", "expected"),
     [
         ((30, 41), (30, 1), 0, True),
+        ((16, 54), (10, 20), 0, True),  # its caches are cold too, on a busy node
+        ((30, 21), (30, 1), 0, False),  # it sleeps as long as it waits
         ((30, 2), (30, 1), 0, False),  # it sleeps
         ((70, 2), (30, 1), 0, False),  # it works
         ((40, 120), (30, 90), 0, False),  # it works a third more, with a quarter of a core

@@ -21,7 +21,8 @@ def is_wait_for_core(excess_ns: float, own: CoreTime, usual: CoreTime, unseen_ns
     allowed_ns = max(
         thresholds.MORE_WORK * usual.on_cpu_ns, thresholds.MORE_WORK_OF_EXCESS * seen_ns
     )
-    return wait_ns >= thresholds.EXPLAINS * seen_ns > 0 and work_ns <= allowed_ns
+    is_awake = own.wait_ns - usual.wait_ns + work_ns >= thresholds.EXPLAINS * seen_ns
+    return is_awake and wait_ns >= thresholds.MIN_WAITED * seen_ns > 0 and work_ns <= allowed_ns
 
 
 def may_be_a_pool(excess_ns: float, own: CoreTime, usual: CoreTime, phase: str) -> bool:

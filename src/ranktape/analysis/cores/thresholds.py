@@ -1,8 +1,9 @@
 """Every threshold of the cause `cpu`. benchmarks/starved_ranks.py scores a change to any."""
 
 # Whether an excess is a wait for a core.
-EXPLAINS = 0.7  # of the excess; a rank that sleeps or works longer also waits a little longer
-MORE_WORK, MORE_WORK_OF_EXCESS = 0.5, 0.1  # of the peers' time on a core; cold caches add less
+EXPLAINS = 0.7  # of the excess must be waiting or running; the rest may be sleep
+MIN_WAITED = 0.45  # of the excess; a thread that often loses its core also runs up to half slower
+MORE_WORK, MORE_WORK_OF_EXCESS = 0.75, 0.1  # of the peers' time on a core; cold caches add less
 MAX_UNSEEN = 0.7  # of the excess may be in a GPU's backward pass, which another thread launches
 HINTS = 0.1  # of the excess: the loop's thread has only its share of a pool's wait
 MIN_COVERED = 0.3  # of the steps' time must lie between readings, which begin with the second step
