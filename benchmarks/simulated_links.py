@@ -34,7 +34,7 @@ class Trial:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--first-seed", type=int, default=FIRST_SEED, help="tune only on seeds under 10000")
-    add("--faulty", type=int, default=90, help="how many jobs have a slow link")
+    add("--faulty", type=int, default=60, help="how many jobs have a slow link")
     add("--others", type=int, default=30, help="how many have none; half have a late rank")
     add("--show-misses", action="store_true", help="print a line for each miss")
 

@@ -11,6 +11,8 @@ from support.commands import ROOT, printed, report, unreported
 from support.peers import require_namespaces
 from support.verdicts import report_on, simulated
 
+from ranktape.analysis.links.comparison import are_own_faults
+
 JOB = [sys.executable, ROOT / "benchmarks" / "networked_job.py"]
 TWO_LEVELS = {"layout": "tensor", "ranks": 8, "ranks_per_host": 2, "layers": 2}
 
@@ -78,6 +80,13 @@ def test_a_late_rank_is_no_slow_link(figures):
     _, path = simulated(fault=Fault("backward", (3,), cost=1), link_figures=figures, **TWO_LEVELS)
 
     assert [own["kind"] for own in report_on(path)["findings"]] == ["straggler"]
+
+
+def test_the_way_back_over_a_far_slower_link_is_not_at_fault():
+    both_ways = [("a", "b"), ("b", "a")]
+
+    assert are_own_faults(both_ways, np.array([50, 140])).tolist() == [True, False]
+    assert are_own_faults(both_ways, np.array([50, 60])).tolist() == [True, True]
 
 
 def test_a_real_link_that_is_limited_in_mid_run():

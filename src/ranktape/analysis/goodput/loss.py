@@ -9,6 +9,8 @@ from ranktape.analysis.goodput.periods import Periods
 from ranktape.arrays.grouping import FloatArray
 from ranktape.arrays.intervals import Intervals
 
+ON_A_SLOW_LINK = "in transfers over a slow link"
+
 
 @dataclass(frozen=True)
 class Loss:

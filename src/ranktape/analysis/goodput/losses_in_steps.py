@@ -7,9 +7,15 @@ import numpy as np
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.goodput import thresholds
 from ranktape.analysis.goodput.delays import Delay, min_unmarked_ns, rise
-from ranktape.analysis.goodput.loss import Loss, is_large, odd_ranks, where_of, within
+from ranktape.analysis.goodput.loss import (
+    ON_A_SLOW_LINK,
+    Loss,
+    is_large,
+    odd_ranks,
+    where_of,
+    within,
+)
 from ranktape.analysis.goodput.periods import MARKS, Periods, lower_median
-from ranktape.analysis.links.sentences import ON_A_SLOW_LINK
 from ranktape.analysis.stacks import Usual
 from ranktape.arrays.grouping import FloatArray
 from ranktape.model.breakdown.tracks import WORK

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from ranktape.analysis.goodput.ledger import Ledger
-from ranktape.analysis.goodput.loss import Loss, within
+from ranktape.analysis.goodput.loss import ON_A_SLOW_LINK, Loss, within
 from ranktape.analysis.history.alignment import Attempt, Steps, add_to_attempts
 from ranktape.analysis.history.detection import EpisodeFinder
 from ranktape.analysis.history.episode import Episode
@@ -14,7 +14,6 @@ from ranktape.analysis.history.memory_levels import MemoryLevels
 from ranktape.analysis.history.said import read_said
 from ranktape.analysis.history.span import Bounds
 from ranktape.analysis.history.totals import Totals
-from ranktape.analysis.links.sentences import ON_A_SLOW_LINK
 from ranktape.analysis.memory.growth import Growth
 from ranktape.analysis.report import HistoryFacts, HistoryRank, Overhead
 from ranktape.runformat.history import USAGE_FILE

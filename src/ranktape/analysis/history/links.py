@@ -10,7 +10,7 @@ from ranktape.analysis.history import thresholds
 from ranktape.analysis.history.blocks import Blocks, count_into, first_flagged, rolling
 from ranktape.analysis.history.episode import Episode
 from ranktape.analysis.links import thresholds as link_thresholds
-from ranktape.analysis.links.comparison import Rates, end_at_fault, like_links
+from ranktape.analysis.links.comparison import Rates, are_own_faults, end_at_fault, like_links
 from ranktape.analysis.links.sentences import CHECK_THE_PORTS, rate_against
 from ranktape.arrays.grouping import BoolArray, FloatArray, IntArray
 from ranktape.runformat.links import RATE_UNIT
@@ -143,7 +143,9 @@ class SlowLinks:
         recent = slice(max(len(blocks) - link_thresholds.OF_BLOCKS, 0), len(blocks))
         worst = int((judged.lost_ns[last] * starts).argmax())
         slow = np.flatnonzero(judged.is_slow[recent].sum(axis=0) >= thresholds.MIN_SHARED_BLOCKS)
-        end = end_at_fault(links[["source", "target"]][slow].tolist())
+        ends = links[["source", "target"]]
+        slow = slow[are_own_faults(ends[slow].tolist(), judged.rates.reached[last, slow])]
+        end = end_at_fault(ends[slow].tolist())
         at_fault = slow if end is None else np.flatnonzero(links["source"] == end)
 
         # The samples lag, so the steps' own times say when it began.

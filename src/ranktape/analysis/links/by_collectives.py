@@ -73,7 +73,9 @@ def _against_like(transfers: Transfers, is_usable: BoolArray) -> tuple[FloatArra
     actual, usual = (
         np.bincount(places, own, shape[0] * shape[1]).reshape(shape) for own in (times_ns, usual_ns)
     )
-    return actual, np.divide(actual, usual, out=np.full(shape, np.nan), where=usual > 0)
+    return actual.astype(np.float64), np.divide(
+        actual, usual, out=np.full(shape, np.nan), where=usual > 0
+    )
 
 
 def _quantile(ratios: FloatArray, share: float, fewest: int) -> FloatArray:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ranktape.analysis.links import thresholds
-from ranktape.analysis.links.comparison import Rates, densest, end_at_fault
+from ranktape.analysis.links.comparison import Rates, are_own_faults, densest, end_at_fault
 from ranktape.analysis.links.figures import Figures, Link
 from ranktape.analysis.links.transfers import Saving, Transfers
 from ranktape.arrays.grouping import BoolArray, FloatArray, largest_by, medians_by, numbered
@@ -51,7 +51,13 @@ def _slowest_stretch(figures: Figures, are_chosen: BoolArray) -> slice | None:
     link = int((is_slow * figures.busy_s).sum(axis=0).argmax())
     if is_slow[:, link].sum() < thresholds.MIN_SAMPLES:
         return None
-    return densest(np.where(is_slow[:, link], 1.0, -1.0 * (figures.sent[:, link] > 0)))
+    # Ordinary samples are far from the best too, so only those near the slow ones' median count.
+    flagged, reached = np.flatnonzero(is_slow[:, link]), rates.reached[:, link]
+    flagged = flagged[reached[flagged].argsort()]
+    busy_s = figures.busy_s[flagged, link].cumsum()
+    level = reached[flagged[busy_s.searchsorted(busy_s[-1] / 2)]]
+    is_near = (reached > 0) & (reached < thresholds.MIN_SLOWNESS * level)
+    return densest(np.where(is_near, 1.0, -1.0 * (figures.sent[:, link] > 0)))
 
 
 def _confirmed(
@@ -67,6 +73,8 @@ def _confirmed(
     slow = np.flatnonzero((under_peers | under_past) & are_chosen & is_sure)
     if not len(slow):
         return None
+    ends = [(figures.links[own].source, figures.links[own].target) for own in slow]
+    slow = slow[are_own_faults(ends, rates.reached[slow])]
     usual = np.maximum(peers.reached * under_peers, past.reached * under_past)
     wasted_s = busy_s[slow] * (1 - rates.reached[slow] / usual[slow])
     slow = slow[np.argsort(-wasted_s, kind="stable")]

@@ -56,6 +56,16 @@ def end_at_fault(links: Sequence[tuple[Hashable, Hashable]]) -> Hashable | None:
     return shared.pop() if len(shared) == 1 else None
 
 
+def are_own_faults(links: Sequence[tuple[Hashable, Hashable]], rates: FloatArray) -> BoolArray:
+    """Of slow links. One that leads to a far slower sender only waits for its acknowledgements."""
+    slowest: dict[Hashable, float] = {}
+    for (source, _), rate in zip(links, rates, strict=True):
+        slowest[source] = min(rate, slowest.get(source, rate))
+    back = np.array([slowest.get(target, np.inf) for _, target in links])
+    are_own: BoolArray = rates <= thresholds.MIN_SLOWNESS * back
+    return are_own
+
+
 def densest(scores: FloatArray) -> slice:
     """The stretch with the largest sum."""
     sums = np.append(0, np.cumsum(scores))

@@ -27,6 +27,21 @@ def find_slow_link(
     matrix: StepMatrix,
     stragglers: Sequence[Finding],
 ) -> Finding | None:
+    """It is stored, since the search passes over every call of a collective."""
+    key = breakdown.attempt, matrix.places.tobytes(), [(own.cause, own.ranks) for own in stragglers]
+    [found] = run.stored(
+        "slow_link", key, lambda: [_search(run, breakdown, peers, matrix, stragglers)]
+    )
+    return found
+
+
+def _search(
+    run: Run,
+    breakdown: JobBreakdown,
+    peers: Peers,
+    matrix: StepMatrix,
+    stragglers: Sequence[Finding],
+) -> Finding | None:
     if not len(transfers := Transfers(breakdown, matrix)):
         return None
     figures = read_figures(run, breakdown, matrix)

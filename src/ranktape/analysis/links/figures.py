@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -77,7 +78,7 @@ def read_figures(run: Run, breakdown: JobBreakdown, matrix: StepMatrix) -> Figur
         "analysis.links", "figures", start_ns=start_ns, end_ns=end_ns, width_ns=width_ns
     )
 
-    def compute() -> list[object]:
+    def compute() -> list[Any]:
         rows = run.sql(query, {"pattern": NAME_PATTERN}).to_arrow()
         numbers = rows["link"].to_numpy()
         firsts = np.array([own.start for own in runs_of(numbers)], np.int64)
@@ -103,7 +104,7 @@ def read_figures(run: Run, breakdown: JobBreakdown, matrix: StepMatrix) -> Figur
             links[number] = Link(own["host"], source, target, [rank], sorted(at_address[target]))
     if not links:
         return None
-    arrays = [np.zeros((thresholds.MAX_BINS, len(names)), own.dtype) for own in columns]
+    arrays: list[Any] = [np.zeros((thresholds.MAX_BINS, len(names)), own.dtype) for own in columns]
     for array, values in zip(arrays, columns, strict=True):
         array[bins, numbers] = values
     return Figures(list(links.values()), *(array[:, list(links)] for array in arrays))

@@ -1,6 +1,5 @@
 """The words on a slow link that the report and the live verdict share."""
 
-ON_A_SLOW_LINK = "in transfers over a slow link"  # in the ledger
 CHECK_THE_PORTS = (
     "Check the speed and the errors of the ports at both ends (ethtool, ibstat), their cables, any "
     "traffic shaping (tc qdisc), and what else uses them. Or move the job off that node."

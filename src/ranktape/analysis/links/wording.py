@@ -37,7 +37,7 @@ class Cost:
 
     @property
     def total_ns(self) -> float:
-        return self.each_ns * (self.steps.stop - self.steps.start)
+        return self.each_ns * int(self.steps.stop - self.steps.start)
 
 
 class Words:
