@@ -118,6 +118,15 @@ def test_each_kind_of_memory(way, memory, mib, phase):
 
 
 @pytest.mark.slow
+def test_growth_outside_tensors_is_not_blamed_on_them():
+    unreported("--memory=true", sys.executable, HUNGRY, "objects", 30)
+    growth = report()["findings"][0]
+
+    assert growth["summary"].endswith("That growth is not in tensors.")
+    assert (growth["where"], "tracemalloc" in growth["advice"]) == (None, True)
+
+
+@pytest.mark.slow
 def test_a_history_has_the_workers_memory():
     job = [sys.executable, HUNGRY, "worker", 40]
     ranktape("monitor", "-o", "run", "--finish-timeout=0", *job, env={"PAUSE_S": "0.6"})

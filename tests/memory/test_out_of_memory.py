@@ -48,11 +48,12 @@ def test_a_kill_by_a_cgroups_limit_names_the_rank_and_the_limit(limited):
 
 @pytest.mark.slow
 def test_a_worker_that_the_limit_kills(limited):
-    unreported(*limited, sys.executable, HUNGRY, "worker", 200, env={"PAUSE_S": "0.1"}, status=1)
+    unreported(*limited, sys.executable, HUNGRY, "worker", 200, env={"PAUSE_S": "0.3"}, status=1)
     shortage = report()["findings"][0]
 
     assert (shortage["kind"], shortage["cause"]) == ("out_of_memory", "data")
     assert "ended a data loader worker" in shortage["summary"]
+    assert shortage["details"]["reason"] == "leak"
 
 
 @pytest.mark.slow

@@ -51,6 +51,8 @@ for batch in torch.utils.data.DataLoader(Batches(), num_workers=workers):
         find_gradients(batch)
         optimizer.step()
     take("other")
+    if WAY == "objects":
+        kept.append(b"x" * 16 * MIB)
     take("huge", 1 << 30)
     if WAY == "batches":
         kept.append(batch)

@@ -23,13 +23,16 @@ def query(run: Run, file: str, **fragments: object) -> list[tuple[Any, ...]]:
 
 def find_growths(run: Run, attempt: int) -> list[Growth]:
     least_bytes = min(least for least, _ in thresholds.MIN_GROWTH.values())
-    return [
-        Growth(memory, rank, process_id, host, trend)
-        for process_id, rank, host, memory, steps, times_ns, levels in query(
-            run, "levels", attempt=attempt, least_bytes=least_bytes
-        )
-        if (trend := find_trend(memory, np.array(steps), np.array(times_ns), np.array(levels)))
-    ]
+    growths = []
+    for process_id, rank, host, memory, *series in query(
+        run, "levels", attempt=attempt, least_bytes=least_bytes
+    ):
+        steps, times_ns, levels = map(np.array, series)
+        # By the last reading, some workers may have ended or been killed.
+        end = len(levels) - (memory == "workers" and levels[-1] < levels[-2])
+        if trend := find_trend(memory, steps[:end], times_ns[:end], levels[:end]):
+            growths.append(Growth(memory, rank, process_id, host, trend))
+    return growths
 
 
 def explain(run: Run, growths: list[Growth]) -> None:

@@ -15,8 +15,8 @@ _SUBJECTS = {
     "gpu": "the GPU memory of {}",
 }
 _KEPT_TENSORS = (
-    "Look for tensors that outlive their step, such as losses or outputs that are added to a list. "
-    "`--memory true` names the line."
+    "Look for what outlives its step, such as losses or outputs that are added to a list. "
+    "`--memory true` names the line, if it is tensors that grow."
 )
 _ADVICE = {
     "host": _KEPT_TENSORS,
@@ -98,6 +98,7 @@ def _finding(worst: Growth, own: list[Growth], left_ns: float | None) -> Finding
         "process_id": worst.process_id,
         "bytes_per_step": trend.bytes_per_step,
         "bytes": trend.last_bytes,
+        "grown_bytes": trend.grown_bytes,
         "since_step": trend.since_step,
         "last_step": trend.last_step,
         "phase": worst.phase,

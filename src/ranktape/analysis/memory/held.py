@@ -1,6 +1,7 @@
 """Adds to the findings on memory what `--memory true` knows: the line, and the holders."""
 
 import re
+from typing import Any
 
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.memory.growth import Growth
@@ -10,6 +11,12 @@ from ranktape.analysis.report import DeviceHolders
 from ranktape.util.wording import size
 
 _MIN_SHARE = 0.5  # of the growth; a line with less does not explain it
+_SLIGHT = 0.05
+_OUTSIDE_TENSORS = (
+    "Look at Python's objects (tracemalloc), and at libraries' caches: oneDNN keeps an entry for "
+    "each input shape. Small tensors that are kept, such as losses, can also keep malloc from "
+    "using the space between them again; keep `loss.item()` instead."
+)
 _FLAG_ADVICE = re.compile(r"(\.|, or see with) `--memory true`[^.]*")  # the flag was given
 
 
@@ -33,6 +40,16 @@ def name_lines(holders: Holders, growths: list[Growth]) -> None:
             growth.where = line["where"]
 
 
+def _is_outside_tensors(row: DeviceHolders, details: dict[str, Any]) -> bool:
+    """The end alone does not tell, since the job may have let go of them by then."""
+    of_a_line = row["growth"]["bytes_per_step"] if row["growth"] else 0
+    return bool(
+        row["device"] is None
+        and row["end"]["bytes"] < _MIN_SHARE * details["grown_bytes"]
+        and of_a_line < _SLIGHT * details["bytes_per_step"]
+    )
+
+
 def with_holders(holders: Holders, finding: Finding) -> Finding:
     """Changes the finding, if it is about memory whose tensors were followed."""
     details = finding.details
@@ -51,4 +68,7 @@ def with_holders(holders: Holders, finding: Finding) -> Finding:
         if details.get("reason") == "leak" and line["where"] and line["where"] in finding.summary:
             finding.where = line["where"]
     finding.advice = _FLAG_ADVICE.sub("", finding.advice)
+    if finding.kind == "memory_growth" and _is_outside_tensors(row, details):
+        finding.summary += " That growth is not in tensors."
+        finding.advice = _OUTSIDE_TENSORS
     return finding

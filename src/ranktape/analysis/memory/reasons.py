@@ -84,16 +84,22 @@ def library_reason(readings: Readings) -> Reason:
 
 
 def host_reason(readings: Readings, growth: Growth | None) -> Reason:
-    held = readings.get("Memory") or readings.get("Anonymous Memory", 0)
+    # The resident memory has mapped files too, which another cgroup may be charged for.
+    own = readings.get("Anonymous Memory", 0) + readings.get("Shared Memory", 0)
+    held = own or readings.get("Memory", 0)
     workers = readings.get("Worker Memory", 0)
-    sentence = f"At the last reading it held {size(held)}" if held else ""
+    sentence = (
+        f"At the last reading it held {size(held)}{'' if own else ', with mapped files'}"
+        if held
+        else ""
+    )
     sentence += f", and its workers {size(workers)}." if held and workers else "." * bool(held)
     figures = {"resident_bytes": held or None, "worker_bytes": workers or None}
     if leak := leak_reason(growth, held + workers):
         return Reason("leak", f"{sentence} {leak.sentence}", leak.advice, figures | leak.figures)
     advice = "Give the job more memory, or see with `--memory true` who holds it."
     if workers > held:
-        advice = "Fewer workers, or a lower prefetch_factor, need less memory."
+        advice = "See whether the dataset keeps what it reads. If not, use fewer workers."
     return Reason("unknown", sentence, advice, figures)
 
 

@@ -4,7 +4,7 @@ MIB, SECOND = 1 << 20, 10**9
 
 # Allocators and caches fill in the first steps.
 WARM_UP_STEPS, WARM_UP_SHARE = 2, 0.1
-MIN_STEPS, MIN_READINGS = 10, 8
+MIN_STEPS, MIN_READINGS = 10, 6
 # Less than half of a job shows growth only if it lasts so long; live, any part must.
 MIN_PART_NS, MIN_LIVE_NS = 60 * SECOND, 10 * SECOND
 

@@ -29,7 +29,7 @@ RATES = {
 UNITS = RATES | {
     **dict.fromkeys(("Memory", "Node Memory Used", "Node Memory Available"), "B"),
     **dict.fromkeys(("Cgroup Memory Used", "Cgroup Memory Limit"), "B"),
-    **dict.fromkeys(("Worker Memory", "/dev/shm Used", "/dev/shm Size"), "B"),
+    **dict.fromkeys(("/dev/shm Used", "/dev/shm Size"), "B"),
     **dict.fromkeys(("Cgroup OOM Kills", "Node OOM Kills"), ""),
     "Cgroup CPU Limit": "cores",
 }
@@ -157,7 +157,7 @@ class Cgroup:
         return min(limits, key=lambda it: it[0])
 
     def read(self) -> Readings:
-        return _gathered(self._processor, self._memory, self.read_kills)
+        return _gathered(self._processor, self._memory)
 
     def read_kills(self) -> Readings:
         """So far, by any OOM killer. The node's count is for where no group has one."""

@@ -41,21 +41,24 @@ class _Metrics:
         }
         if self._has_node:
             subjects["node", None] = host.read_node()
-            for metric in self._ports.read():
-                self._tape.add(*metric)
         self._links.pids = pids
         if self._assignment.sees_job:
             job_pid = self._assignment.job_pid
             with contextlib.suppress(OSError):
                 self._cgroup = host.Cgroup(Path(f"/proc/{job_pid}/cgroup").read_text())
-            subjects["cgroup", job_pid] = self._cgroup.read() | read_shared_memory()
-            for pid, readings in self._workers.read(pids).items():
-                subjects["workers", pid] = readings
-                self._tell_history(pid, readings["Worker Memory"])
+            subjects["cgroup", job_pid] = (
+                self._cgroup.read() | self._cgroup.read_kills() | read_shared_memory()
+            )
         self._rates = {subject: self._rates.get(subject) or host.Rates() for subject in subjects}
         for subject, readings in subjects.items():
             for name, value in self._rates[subject].of(readings).items():
                 self._tape.add(name, value, host.UNITS[name], pid=subject[1])
+        # These take longer, and would put the rates' times off.
+        for metric in self._ports.read() if self._has_node else ():
+            self._tape.add(*metric)
+        for pid, total in self._workers.read(pids).items() if self._assignment.sees_job else ():
+            self._tape.add("Worker Memory", total, "B", pid=pid)
+            self._tell_history(pid, total)
 
     def wait(self, job_has_ended: Callable[[float], bool], seconds: float) -> bool:
         """OOM kills are counted meanwhile and at the end, since one may be why the job stops."""
