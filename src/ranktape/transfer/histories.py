@@ -5,7 +5,7 @@ from pathlib import Path
 from ranktape.runformat.history import RECORD_BYTES, whole_records
 from ranktape.transfer.items import Piece
 
-HISTORY_PIECE_BYTES = 256 << 10  # 2,048 steps; the last piece is sent again as it grows
+HISTORY_PIECE_BYTES = 2048 * RECORD_BYTES  # whole pages; the last piece is sent again as it grows
 
 
 def history_pieces(size: int) -> tuple[Piece, ...]:
