@@ -100,6 +100,7 @@ REFUSED = {
     "huge memo": (START + b"r\xff\xff\xff\x7f", "limit"),
     "huge text": (START + b"\x8d" + (1 << 40).to_bytes(8, "little"), "limit|damaged"),
     "no segments": ({"device_traces": []}, "it lacks 'segments'"),
+    "empty": ({"segments": [], "device_traces": []}, "no memory in it"),
     "negative size": (with_entry(size=-1), "its size is no number in range"),
     "text for a time": (with_entry(time_us="now"), "its time is no number in range"),
     "odd frames": (with_entry(frames=[{"name": [], "filename": 1}]), "a frame has no text"),

@@ -118,7 +118,7 @@ def skipped_by_scaler():
 
 def evaluation(source=batches):
     model, optimizer = learner()
-    for count in (2, STEPS - 2):
+    for count in (STEPS - 2, 2):
         model.train()
         for batch in source(count):
             train(model, optimizer, batch)

@@ -53,6 +53,7 @@ def test_whether_40_ms_more_are_a_wait_for_a_core(own, usual, unseen, expected):
         (2, {"allowed": 1, "used": 0.5}, "pinned", "Ranks 0-1 are confined to core 0"),
         (3, {"online": 2, "allowed": 2, "busy": 2, "used": 0.66}, "ranks", "at most 2 ranks"),
         (2, {"busy": 8, "used": 0.5}, "neighbour", "take 88% of the time"),
+        (1, {"busy": 8, "used": 2, "awaited": 9, "threads": 16}, "neighbour", "OMP_NUM_THREADS"),
         (1, {}, None, "Check its CPU limit"),
     ],
 )

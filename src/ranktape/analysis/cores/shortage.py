@@ -106,6 +106,9 @@ def find_shortage(surveys: dict[int, Survey], rank: int) -> Shortage:
     if taken[word] < thresholds.MIN_TAKEN:
         return UNKNOWN
     way, fact, advice = word(own, sharers, taken[word])
+    if way == "neighbour" and has_large_pools:  # it would lack cores without them too
+        _, own_fact, own_advice = _too_many_threads(own, sharers, by_pools)
+        fact, advice = f"{fact} Besides, {own_fact}", f"{advice} {own_advice}"
     return Shortage(way, capitalised(fact), advice, tuple(_ranks(sharers)))
 
 

@@ -2,7 +2,7 @@
 
 CHECK_THE_PORTS = (
     "Check the speed and the errors of the ports at both ends (ethtool, ibstat), their cables, any "
-    "traffic shaping (tc qdisc), and what else uses them. Or move the job off that node."
+    "traffic shaping (tc qdisc), and what else uses them. The fault may lie at either end."
 )
 
 

@@ -24,6 +24,8 @@ _MODULES = "/torch/nn/modules/"
 def convert_snapshot(path: Path, sink: Sink) -> None:
     snapshot = _unpickled(content_of(path, sink.progress, limits.SNAPSHOT_BYTES, _TOO_LARGE))
     rows = np.frombuffer(snapshot["events"], np.int64).reshape(-1, len(FIELDS))
+    if not len(rows):
+        raise Unreadable("is a memory snapshot with no memory in it. Take it while CUDA is in use")
     events = dict(zip(FIELDS, rows.T, strict=True))
     stacks = snapshot["stacks"]
     has_frames = any(frames for frames, _ in stacks)
