@@ -101,6 +101,7 @@ def test_the_job_is_unchanged(case):
     assert not {code for code in codes() if code.startswith("memory_")}
 
 
+@pytest.mark.slow
 def test_the_peak_is_the_profilers_and_a_trace_gives_the_same(tmp_path):
     job = (sys.executable, PROGRAMS / "memory_oracles.py", "profiler")
     unreported(*MEMORY, *job, env=frameworks(tmp_path))
