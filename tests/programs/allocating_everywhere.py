@@ -1,5 +1,6 @@
 """Uses PyTorch's allocator in each way that a wrapper could break, and prints its weights."""
 
+import atexit
 import contextlib
 import hashlib
 import os
@@ -7,8 +8,12 @@ import sys
 import threading
 import warnings
 
-import torch
-from torch import nn
+# PyTorch itself aborts if a thread is inside it as Python finalises. Being first, this runs last.
+has_ended = threading.Event()
+atexit.register(lambda: (has_ended.set(), churner.join()))
+
+import torch  # noqa: E402
+from torch import nn  # noqa: E402
 
 torch.manual_seed(0)
 model = nn.Sequential(nn.Conv2d(4, 16, 3), nn.ReLU(), nn.Flatten(), nn.Linear(16 * 30 * 30, 2))
@@ -20,16 +25,16 @@ images = torch.randn(32, 4, 32, 32).share_memory_()
 
 def churn():
     """It is still allocating at each fork, and when Python exits."""
-    while True:
+    while not has_ended.wait(0.0001):
         torch.empty(64, dtype=torch.uint8).numpy()
-        threading.Event().wait(0.0001)
 
 
 with torch.profiler.profile(profile_memory=True) as profiler:
     torch.ones(1000)
 print(any(event.cpu_memory_usage == 4000 for event in profiler.events()))
 
-threading.Thread(target=churn, daemon=True).start()
+churner = threading.Thread(target=churn, daemon=True)
+churner.start()
 with warnings.catch_warnings(record=True) as caught:
     warnings.filterwarnings("ignore", ".*(fork|worker processes)")
     for _ in range(2):
