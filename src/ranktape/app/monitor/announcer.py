@@ -10,9 +10,12 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO, TypedDict
+from typing import IO, TYPE_CHECKING, TypedDict
 
 from ranktape.app.messages import say
+
+if TYPE_CHECKING:
+    from ranktape.analysis.findings import Finding
 
 _HOOK_TIMEOUT_S, _LAST_HOOKS_S = 60, 5
 _MAX_HOOKS = 8
@@ -37,6 +40,30 @@ class Announcement(TypedDict):
     cost_ms_per_step: float | None
     lost_s: float
     kept: str | None
+
+
+def start_of(
+    finding: "Finding", id_: str, run: str, hosts: list[str], since_step: int | None, start_s: float
+) -> Announcement:
+    """For a finding that is no episode, and so has no cost in a step and no kept steps."""
+    return Announcement(
+        id=id_,
+        event="start",
+        time_s=time.time(),
+        run=run,
+        kind=finding.kind,
+        ranks=finding.ranks,
+        hosts=hosts,
+        cause=finding.cause,
+        where=finding.where,
+        summary=finding.summary,
+        advice=finding.advice,
+        since_step=since_step,
+        start_s=start_s,
+        cost_ms_per_step=None,
+        lost_s=0,
+        kept=None,
+    )
 
 
 class Announcer:

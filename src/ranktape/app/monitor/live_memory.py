@@ -8,7 +8,7 @@ from ranktape.analysis.findings import Finding
 from ranktape.analysis.history.history import History
 from ranktape.analysis.memory import thresholds
 from ranktape.analysis.memory.growth import Growth, growth_findings
-from ranktape.app.monitor.announcer import Announcement
+from ranktape.app.monitor.announcer import Announcement, start_of
 from ranktape.store.history import StepLog
 
 _LOOK_TIMEOUT_S = 10
@@ -75,24 +75,9 @@ class LiveMemory:
     def _announcement(self, finding: Finding, since_step: int, start_s: float) -> Announcement:
         parts = (self._log(rank).part for rank in finding.ranks)
         attempt = len(self._history.attempts) - 1
-        return Announcement(
-            id=f"{finding.kind}-{attempt}-{since_step}-{finding.details['memory']}",
-            event="start",
-            time_s=time.time(),
-            run=self._name,
-            kind=finding.kind,
-            ranks=finding.ranks,
-            hosts=sorted({part.facts.host for part in parts if part.facts}),
-            cause=finding.cause,
-            where=finding.where,
-            summary=finding.summary,
-            advice=finding.advice,
-            since_step=since_step,
-            start_s=start_s,
-            cost_ms_per_step=None,
-            lost_s=0,
-            kept=None,
-        )
+        id_ = f"{finding.kind}-{attempt}-{since_step}-{finding.details['memory']}"
+        hosts = sorted({part.facts.host for part in parts if part.facts})
+        return start_of(finding, id_, self._name, hosts, since_step, start_s)
 
 
 # These import late, so that only the child loads DuckDB and Arrow.

@@ -13,7 +13,7 @@ from ranktape.analysis.history.history import History
 from ranktape.analysis.history.said import read_said
 from ranktape.analysis.history.status import Status
 from ranktape.analysis.report import HistoryFacts
-from ranktape.app.monitor.announcer import Announcement, Announcer
+from ranktape.app.monitor.announcer import Announcement, Announcer, start_of
 from ranktape.app.monitor.live_memory import LiveMemory
 from ranktape.runformat.identity import same_job
 from ranktape.runformat.part import Part, list_parts
@@ -233,24 +233,9 @@ class LiveVerdict:
         since_step = extent.last_step + 1 if extent else None
         start_s = extent.last_ns / 1e9 if extent else time.time()
         self._steps_at_stop = history.totals.steps
-        self.stop = Announcement(
-            id=f"{finding.kind}-{attempt}-{since_step}",
-            event="start",
-            time_s=time.time(),
-            run=self._name,
-            kind=finding.kind,
-            ranks=finding.ranks,
-            hosts=found[1],
-            cause=finding.cause,
-            where=finding.where,
-            summary=finding.summary,
-            advice=finding.advice,
-            since_step=since_step,
-            start_s=start_s,
-            cost_ms_per_step=None,
-            lost_s=max(time.time() - start_s, 0),
-            kept=None,
-        )
+        id_ = f"{finding.kind}-{attempt}-{since_step}"
+        self.stop = start_of(finding, id_, self._name, found[1], since_step, start_s)
+        self.stop["lost_s"] = max(time.time() - start_s, 0)
         self._announce(self.stop)
         if attempt < last:
             resumed_ns = min(log.first_ns for log in history.attempts[attempt + 1].logs.values())
