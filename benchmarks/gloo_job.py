@@ -6,9 +6,6 @@ With --price it turns the fault on and off, and prints its mean step in ms witho
 
 import argparse
 import gc
-import multiprocessing
-import os
-import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +13,7 @@ from typing import Any
 import torch
 import torch._dynamo  # an optimizer's first step would import it again in every rank
 import torch.distributed as dist
+from forking import fork_ranks
 from torch import Tensor, nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -224,17 +222,7 @@ def main() -> None:
     parser.add_argument("--pause", choices=("checkpoint", "evaluation"), help="of rank 0, in ddp")
     parser.add_argument("--price", action="store_true", help="four rounds of so many steps")
     options = parser.parse_args()
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-    with tempfile.TemporaryDirectory() as folder:
-        fork = multiprocessing.get_context("fork")
-        ranks = [
-            fork.Process(target=run_rank, args=(it, options, folder)) for it in range(options.ranks)
-        ]
-        for rank in ranks:
-            rank.start()
-        for rank in ranks:
-            rank.join()
-    raise SystemExit(any(rank.exitcode for rank in ranks))
+    raise SystemExit(fork_ranks(run_rank, options))
 
 
 if __name__ == "__main__":

@@ -5,15 +5,14 @@ It knows nothing of ranktape. Rank r has core r % 2 to itself, as far as there a
 
 import argparse
 import gc
-import multiprocessing
 import os
-import tempfile
 import time
 from pathlib import Path
 
 import torch
 import torch._dynamo  # an optimizer's first step would import it again in every rank
 import torch.distributed as dist
+from forking import fork_ranks
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
@@ -92,19 +91,8 @@ def main() -> None:
     add("--sleep-ms", type=float, default=0, help="in each forward pass")
     add("--work-ms", type=float, default=0, help="likewise, on a core")
     options = parser.parse_args()
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     gc.freeze()
-    with tempfile.TemporaryDirectory() as folder:
-        fork = multiprocessing.get_context("fork")
-        ranks = [
-            fork.Process(target=run_rank, args=(rank, options, folder))
-            for rank in range(options.ranks)
-        ]
-        for rank in ranks:
-            rank.start()
-        for rank in ranks:
-            rank.join()
-    raise SystemExit(any(rank.exitcode for rank in ranks))
+    raise SystemExit(fork_ranks(run_rank, options))
 
 
 if __name__ == "__main__":
