@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from advice.scripted import Script, advice_on
 from simulation import Fault
@@ -69,3 +71,21 @@ def test_a_real_float32_step_is_launch_bound_and_lacks_mixed_precision():
     advice = advice_on(corpus("nsys_2025_transformer_step"), sampled=True)
     assert list(advice) == ["launch_bound", "no_mixed_precision"]
     assert "fused=True" in advice["launch_bound"]["change"]
+
+
+def test_a_saving_is_a_share_of_the_slow_ranks_own_step_where_ranks_never_meet():
+    paths = []
+    for rank, wait_us in enumerate([50, 80_000]):
+        script = Script()
+        for _ in script.steps():
+            script.fetch(wait_us)
+            script.launch(20_000)
+            script.synchronise()
+        paths.append(path := script.write())
+        trace = json.loads(path.read_text()) | {"distributedInfo": {"rank": rank, "world_size": 2}}
+        path.write_text(json.dumps(trace))
+
+    advice = advice_on(*paths)["data_loader"]
+
+    assert advice["saving_ms_per_step"] == pytest.approx(80, rel=0.01)
+    assert advice["saving_share"] == pytest.approx(0.8, rel=0.01)

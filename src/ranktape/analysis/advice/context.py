@@ -178,6 +178,12 @@ class AdviceContext:
             self.length_ns - self.matrix.waiting_ns - self.matrix.times[:, :, TimeCategory.IN_CALL]
         )
 
+    @cached_property
+    def slowest_ns(self) -> float:
+        """The time that a saving is a share of. Ranks that never meet have steps of their own."""
+        own_ns = float(self.own_ns.sum(axis=1).max()) if self.matrix else 0
+        return own_ns if own_ns > _FAR_WORSE * self.judged_ns else self.judged_ns
+
     def total(self, values: FloatArray) -> float:
         """The sum over the windows, for the mean track."""
         return float(values.sum(dtype=np.float64) / max(len(values), 1))
@@ -263,7 +269,7 @@ class AdviceContext:
     def part(self, ns: float) -> str:
         """ "3.0 ms of each 20 ms step", or "3.0 s of 20 s"."""
         if self.steps:
-            step = duration(self.judged_ns / self.steps)
+            step = duration(self.slowest_ns / self.steps)
             return f"{duration(ns / self.steps)} of each {step} step"
         return f"{duration(ns)} of {duration(self.judged_ns)}"
 
@@ -292,9 +298,9 @@ class AdviceContext:
     ) -> Advice:
         advice = Advice(kind, summary, change, evidence, ranks=self.ranks(tracks), details=details)
         if saving_ns is not None:
-            saving_ns = min(saving_ns, self.judged_ns)
+            saving_ns = min(saving_ns, self.slowest_ns)
             advice.saving_ms = saving_ns / 1e6
-            advice.saving_share = saving_ns / self.judged_ns
+            advice.saving_share = saving_ns / self.slowest_ns
             advice.saving_ms_per_step = saving_ns / 1e6 / self.steps if self.steps else None
         return advice
 
