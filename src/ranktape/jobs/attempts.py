@@ -19,6 +19,7 @@ def assign_attempts(job: Job) -> None:
     processes = job.processes
     _unrank_empty_launchers(processes)
     number_pods(processes)
+    _number_servers(processes)
     if all(process.rank is None for process in processes):
         _choose_mains_without_ranks(job)
         return
@@ -54,11 +55,38 @@ def _unrank_empty_launchers(processes: list[Process]) -> None:
             process.identity, process.role = replace(process.identity, rank=None), "launcher"
 
 
+def _number_servers(processes: list[Process]) -> None:
+    """In a sparse TF_CONFIG only the workers know their ranks. The other tasks follow them."""
+    ranked = [process for process in processes if process.rank is not None]
+    if not ranked or any(p.identity.source != "tf_config" or p.identity.world_size for p in ranked):
+        return
+    others = [p for p in processes if p.rank is None and p.task and p.role != "launcher"]
+    others = [p for p in others if not str(p.task).startswith("evaluator")]
+    tasks = sorted({str(process.task) for process in others}, key=lambda task: (len(task), task))
+    first = max(process.rank or 0 for process in ranked) + 1
+    for process in others:
+        rank = first + tasks.index(str(process.task))
+        process.identity = replace(process.identity, rank=rank, source="tf_config")
+
+
+def _is_restart(earlier: Process, later: Process) -> bool:
+    """The same command after its container has restarted, which changes the container's PID 1."""
+    before, after = earlier.recorded, later.recorded
+    inits = {birth for birth in before.lineage + after.lineage if birth.startswith("1:")}
+    return (
+        len(inits) > 1
+        and (before.host, before.command) == (after.host, after.command)
+        and earlier.state != "running"
+        and before.last_seen_ns < after.start_ns
+    )
+
+
 def _attempt_keys(job: Job) -> dict[Process, _AttemptKey]:
-    """A rank begins again when it is launched anew, or when a second process trains as it."""
+    """A rank begins again in a new launch or container, or when a second process trains as it."""
     keys: dict[Process, _AttemptKey] = {}
     occurrences: Counter[tuple[int, int | None, int]] = Counter()
     latest: dict[tuple[int, int | None, int], tuple[Launch, bool]] = {}
+    by_command: dict[tuple[object, ...], Process] = {}
     for launch in job.launches:
         training_roots = {root_of(process) for process in launch.processes if process.trains}
         for process in launch.processes:
@@ -67,10 +95,14 @@ def _attempt_keys(job: Job) -> dict[Process, _AttemptKey]:
             place = (process.identity.restarts, process.identity.world_size, process.rank)
             earlier_launch, has_trained = latest.get(place, (launch, False))
             trains = process in training_roots
-            if earlier_launch is not launch or (trains and has_trained):
+            command = process.recorded.command
+            before = by_command.get((place, occurrences[place], command))
+            is_restart = before is not None and _is_restart(before, process)
+            if earlier_launch is not launch or is_restart or (trains and has_trained):
                 occurrences[place] += 1
                 has_trained = False
             latest[place] = launch, has_trained or trains
+            by_command[place, occurrences[place], command] = process
             keys[process] = (*place[:2], occurrences[place])
     return keys
 
@@ -118,9 +150,12 @@ def _is_alone(process: Process) -> bool:
 def _are_retries(mains: list[Process]) -> bool:
     """One command that is run again each time it fails, as by `until python train.py`."""
     return len(mains) > 1 and all(
-        later.trains
-        and earlier.state in ("failed", "killed")
-        and earlier.recorded.command == later.recorded.command
-        and earlier.recorded.last_seen_ns < later.recorded.start_ns
+        _is_restart(earlier, later)
+        or (
+            later.trains
+            and earlier.state in ("failed", "killed")
+            and earlier.recorded.command == later.recorded.command
+            and earlier.recorded.last_seen_ns < later.recorded.start_ns
+        )
         for earlier, later in pairwise(mains)
     )

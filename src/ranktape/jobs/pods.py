@@ -19,7 +19,7 @@ _SECOND = 10**9  # Kubernetes keeps times no closer
 
 
 def number_pods(processes: list[Process]) -> None:
-    """A pod's index is its rank only where nothing else gives one. A JobSet's jobs count on."""
+    """A pod's index is its rank only where nothing else gives one. Its groups count on."""
     indexed = [
         process
         for process in processes
@@ -31,14 +31,20 @@ def number_pods(processes: list[Process]) -> None:
         for process in indexed:
             process.identity = replace(process.identity, rank=None, source=None)
         return
-    sizes: dict[int, int] = defaultdict(int)
+    sizes: dict[str, int] = defaultdict(int)
     for process in indexed:
-        own = process.announced
-        sizes[own.pod_group] = max(sizes[own.pod_group], (own.rank or 0) + 1)
-    firsts = {group: sum(sizes[size] for size in sizes if size < group) for group in sizes}
+        group = _group_of(process)
+        sizes[group] = max(sizes[group], (process.announced.rank or 0) + 1)
+    firsts = {group: sum(sizes[other] for other in sizes if other < group) for group in sizes}
     for process in indexed:
-        own = process.announced
-        process.identity = replace(process.identity, rank=firsts[own.pod_group] + (own.rank or 0))
+        rank = firsts[_group_of(process)] + (process.announced.rank or 0)
+        process.identity = replace(process.identity, rank=rank)
+
+
+def _group_of(process: Process) -> str:
+    """A JobSet's job or a Volcano task. Numbers are padded, to sort as names do."""
+    group = process.recorded.environment.get("RANKTAPE_POD_GROUP", "")
+    return group.zfill(9) if group.isdecimal() else group
 
 
 @dataclass

@@ -98,7 +98,12 @@ def _place(identity: Identity) -> tuple[int | None, int | None, str | None]:
 def _demote_launchers_above(process: Process) -> None:
     """Under `srun torchrun`, torchrun itself has a Slurm rank that is no rank of the job."""
     for above in ancestors(process):
-        starts_others = above.rank is None or above.identity.source != process.identity.source
+        starts_others = (
+            above.rank is None
+            or above.identity.source != process.identity.source
+            # An operator or enroot may have set RANK to the node's number.
+            or 0 < (above.identity.world_size or 0) < (process.identity.world_size or 0)
+        )
         if (
             starts_others
             and not above.trains

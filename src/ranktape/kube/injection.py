@@ -62,6 +62,7 @@ def inject(given: Object, defaults: Settings, read_flags: ReadFlags) -> Injected
         [variable["name"] for variable in settings.variables],
         settings.monitors,
         settings.on_finding,
+        settings.job,
     )
     probed = [row for row in recorded if _attach(row, settings.preload)]
     has_gpus = bool(asked.collecting.gpu_metrics)

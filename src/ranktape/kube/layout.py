@@ -5,7 +5,7 @@ from pathlib import Path
 LABEL = "ranktape"
 INJECTED_LABEL = "ranktape/injected"
 ANNOTATION_PREFIX = "ranktape/"
-WARNING_ANNOTATION = "ranktape/warning"
+WARNING_ANNOTATION, JOB_ANNOTATION = "ranktape/warning", "ranktape/job"
 # NVIDIA's injector's, and its operator's.
 ENABLING_LABELS = (LABEL, "nvidia-devtools-sidecar-injector", "nvidia-nsight-profile")
 

@@ -81,7 +81,8 @@ class Pod:
             it for it in listed(self.raw, "metadata", "ownerReferences") if it.get("controller")
         ]
         owner = config.owner if (config := self.config) else owners[0]["uid"] if owners else ""
-        return identify_pod(self.name, self.labels, owner)
+        annotated = mapping(self.raw, "metadata", "annotations").get(layout.JOB_ANNOTATION, "")
+        return identify_pod(self.name, self.labels, owner, config.job if config else annotated)
 
     @property
     def can_answer(self) -> bool:
@@ -125,8 +126,14 @@ def find_job(kubectl: Kubectl, name: str | None) -> list[Pod]:
             jobs[pod.place.job].append(pod)
     known = sorted(job for job, pods in jobs.items() if any(map(_is_meant, pods)))
     name = name and name.rpartition("/")[2]
-    of_pod = [job for job, pods in jobs.items() if any(pod.name == name for pod in pods)]
-    job = of_pod[0] if of_pod else name
+    meant = [
+        job
+        for job, pods in sorted(jobs.items())
+        if any(name in (pod.name, pod.place.replica_of) for pod in pods)
+    ]
+    if name and name not in jobs and len(meant) > 1:
+        raise RanktapeError(f"{name} runs several jobs. Name one of {', '.join(meant)}.")
+    job = meant[0] if name and meant and name not in jobs else name
     if job in jobs or (not name and len(known) == 1):
         pods = jobs[job or known[0]]
         newest = max(pods, key=lambda pod: pod.raw["metadata"]["creationTimestamp"])

@@ -16,7 +16,7 @@ from ranktape.util.errors import RanktapeError
 
 ANNOTATED = (
     *("flags", "containers", "processes", "volume", "secret"),
-    *("size", "medium", "user", "preload", "linger", "monitor", "on-finding"),
+    *("size", "medium", "user", "preload", "linger", "monitor", "on-finding", "job"),
 )
 MIN_SIZE = 32 << 20
 
@@ -72,6 +72,7 @@ class Settings:
     linger: str = "0"
     monitor: str = "false"
     on_finding: str = ""
+    job: str = ""
 
     @property
     def monitors(self) -> bool:
@@ -109,6 +110,7 @@ class Settings:
             "monitor": (self.monitor.lower() in ("", "true", "false"), "true or false"),
             "volume": (_NAME.fullmatch(self.volume or "a"), "a volume's or a claim's name"),
             "secret": (_NAME.fullmatch(self.secret or "a"), "a secret's name"),
+            "job": (_NAME.fullmatch(self.job or "a"), "a name of small letters, digits, - and ."),
         }
         for name in ANNOTATED:
             value = getattr(self, _field_of(name)) or ""
@@ -143,6 +145,8 @@ def _refuse_slips(values: Object) -> None:
     """Other names pass, since NVIDIA's values files have many."""
     if "apiVersion" in values:
         raise RanktapeError("it is a manifest. Give --values a file like the chart's values.yaml.")
+    if "job" in values or "job" in mapping(values, "profile"):
+        raise RanktapeError("`job` would make all pods one job. Use the annotation ranktape/job.")
     for name in ANNOTATED:
         if name in values:
             raise RanktapeError(f"`{name}` belongs under `profile`. Indent it there.")

@@ -16,8 +16,9 @@ class SidecarConfig:
     linger_s: int
     owner: str
     passed_on: list[str]  # the variables of the sidecar that the job gets too
-    monitors: bool = False  # a pod that 0.1.0 injected has neither of these
+    monitors: bool = False  # a pod that 0.1.0 injected has none of these
     on_finding: str = ""
+    job: str = ""
 
     def as_variable(self) -> str:
         """Kubernetes expands $(NAME) in a variable's value, and halves a doubled dollar."""

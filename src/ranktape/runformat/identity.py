@@ -41,7 +41,6 @@ class Identity:
     job_key: str | None = None
     key_is_given: bool = False  # by the user, so it names one job for good
     restarts: int = 0
-    pod_group: int = 0  # which of a JobSet's jobs, each of which counts its pods from 0
     task: str | None = None  # such as `ps 1`, from TF_CONFIG
 
     @property
@@ -60,11 +59,8 @@ def identify(environ: Mapping[str, str]) -> Identity:
     restarts = 1000 * (_number(environ, "SLURM_RESTART_COUNT") or 0)
     restarts += _number(environ, "TORCHELASTIC_RESTART_COUNT") or 0
     key = given_key or _job_key(environ, tensorflow)
-    group = _number(environ, "RANKTAPE_POD_GROUP") or 0
     task = "{type} {index}".format(**tensorflow["task"]) if tensorflow else None
-    return Identity(
-        rank, world_size, local_rank, source, key, bool(given_key), restarts, group, task
-    )
+    return Identity(rank, world_size, local_rank, source, key, bool(given_key), restarts, task)
 
 
 def without_private_settings(environ: Mapping[str, str]) -> dict[str, str]:
@@ -93,11 +89,21 @@ def _find_rank(
         if rank is None:
             continue
         if source == "torchrun" and "TORCHELASTIC_RESTART_COUNT" not in environ:
+            if _is_slurms_under_mpirun(environ):
+                continue
             source = "environment"
         if source == "slurm" and rank == 0 and "SLURM_STEP_ID" not in environ:
             source = "slurm_batch"
         return source, rank, _number(environ, *size_names), _number(environ, local_name)
     return None, None, None, None
+
+
+def _is_slurms_under_mpirun(environ: Mapping[str, str]) -> bool:
+    """enroot's hook copies Slurm's rank to RANK, which all that mpirun starts there inherits."""
+    given = _number(environ, "RANK"), _number(environ, "WORLD_SIZE")
+    size = _number(environ, "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+    is_copied = given == (_number(environ, "SLURM_PROCID"), _number(environ, "SLURM_NTASKS"))
+    return is_copied and size not in (None, given[1])
 
 
 def _tf_config(environ: Mapping[str, str]) -> dict[str, Any] | None:
@@ -110,9 +116,12 @@ def _tf_config(environ: Mapping[str, str]) -> dict[str, Any] | None:
     return {"cluster": cluster, "task": task}
 
 
-def _tf_rank(config: dict[str, Any]) -> tuple[int, int] | None:
+def _tf_rank(config: dict[str, Any]) -> tuple[int, int | None] | None:
     """Chief first, then workers, parameter servers and evaluators."""
     cluster, role, index = config["cluster"], config["task"]["type"], config["task"]["index"]
+    if set(cluster) == {"ps"} or any(isinstance(tasks, dict) for tasks in cluster.values()):
+        # A sparse cluster lists only this worker, or this server. See jobs/attempts.py.
+        return (index, None) if role == "worker" and 0 <= index < LARGEST_WORLD else None
     roles = [r for r in _TF_ROLES if r in cluster] + sorted(set(cluster) - set(_TF_ROLES))
     if role not in cluster or not 0 <= index < len(cluster[role]):
         return None  # such as an evaluator, which stands outside the cluster
@@ -128,10 +137,14 @@ def _key_part(environ: Mapping[str, str], *names: str) -> str | None:
 
 def _job_key(environ: Mapping[str, str], tensorflow: dict[str, Any] | None) -> str | None:
     """All the keys found, since an inherited one alone may be common to many jobs."""
-    cluster = tensorflow and json.dumps(tensorflow["cluster"], sort_keys=True).encode()
+    roles = tensorflow["cluster"] if tensorflow else {}
+    common = {role: tasks for role, tasks in roles.items() if not isinstance(tasks, dict)}
+    cluster = tensorflow and json.dumps(common, sort_keys=True).encode()
     run_id = _key_part(environ, "TORCHELASTIC_RUN_ID")
     keys = {
         "slurm": _key_part(environ, "SLURM_JOB_ID", "SLURM_STEP_ID"),
+        "sagemaker": _key_part(environ, "TRAINING_JOB_NAME"),
+        "skypilot": _key_part(environ, "SKYPILOT_TASK_ID"),
         "pmix": _key_part(environ, "PMIX_NAMESPACE"),
         "pmi": _key_part(environ, "PMI_JOBID"),
         "tf": cluster and hashlib.sha256(cluster).hexdigest()[:12],

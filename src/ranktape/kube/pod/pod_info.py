@@ -53,7 +53,7 @@ def read_pod_info(read_flags: ReadFlags) -> PodInfo:
         asked = replace(asked, collecting=collecting)
     asked = replace(asked, collecting=replace(asked.collecting, output=str(layout.RUN)))
     name = os.environ["RANKTAPE_POD"]
-    place = identify_pod(name, _labels(), config.owner)
+    place = identify_pod(name, _labels(), config.owner, config.job)
     return PodInfo(config, asked, name, os.environ["RANKTAPE_POD_NAMESPACE"], place)
 
 
