@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from simulated_dumps import START_NS, Recorder, as_json, write_dumps
-from support.captures import corpus, write_trace
+from support.captures import write_trace
 from support.commands import printed
 from support.verdicts import report_on
 
@@ -193,7 +193,6 @@ HOROVOD = [
 ]
 FOREIGN = {
     "Horovod": ("timeline.json", json.dumps(HOROVOD).encode()),
-    "XPlane": ("host.xplane.pb", b"\n\x05hello"),
     "Perfetto": ("run.pftrace", b"\n\x02\x08\x01"),
     "Nsight Compute": ("kernels", b"NVR\0\x02\0\0\0"),
     "nvprof": ("a.sqlite", sqlite_with("CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL(_id_ INTEGER)")),
@@ -215,9 +214,3 @@ def test_a_format_that_is_known_and_not_read_is_named_alone_and_in_a_folder(what
     for given in (f"out/host/{name}", "out"):
         with pytest.raises(RanktapeError, match=f"{name} is [^.]*{what}.* does not read. [A-Z]"):
             report_on(given)
-
-
-@pytest.mark.parametrize("case", ["xplane_jax", "xplane_tensorflow"])
-def test_real_xplane_profiles_are_refused_by_name(case):
-    with pytest.raises(RanktapeError, match="is an XPlane profile"):
-        report_on(corpus(f"field/{case}"))

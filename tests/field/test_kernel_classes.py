@@ -26,7 +26,7 @@ def test_nearly_all_time_in_the_kernels_of_libraries_has_a_class():
     cases = [*corpus().glob("[kn]*_*"), *corpus("field").glob("*/")]
     unclassed = {}
     for case in cases:
-        if not case.name.startswith(("flight", "xplane")) and (found := report_on(case)["compute"]):
+        if not case.name.startswith("flight") and (found := report_on(case)["compute"]):
             unclassed[case.name] = shares(found).get(None, 0)
 
     assert len(unclassed) >= 28

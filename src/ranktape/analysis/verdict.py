@@ -19,6 +19,7 @@ from ranktape.analysis.summaries import phase_columns
 from ranktape.diagnostics import CATALOG
 from ranktape.model.breakdown.job import JobBreakdown
 from ranktape.model.breakdown.step_matrix import StepMatrix
+from ranktape.store.capabilities import Capability
 from ranktape.store.run import Run
 from ranktape.util.queries import load_query
 from ranktape.util.wording import as_runs, capitalised, counted, duration, named_ranks
@@ -31,6 +32,10 @@ _ALIKE = 0.9  # of the most launches that a GPU has
 _MIN_JOINED = 0.25  # collectives in a step; a few at the start or in evaluations show nothing
 _LARGE_WAIT = 0.25  # of a step; pipelines with enough micro-batches wait less
 _NAME_THE_STEPS = "If the job has a loop, put an NVTX range around each turn, for --step-range."
+_ANNOTATE_THE_STEPS = (
+    "If the job has a loop, record several turns, each within jax.profiler.StepTraceAnnotation "
+    "or tf.profiler.experimental.Trace with a step_num."
+)
 _PHASES = {
     "data": "waiting for the data loader",
     "forward": "in the forward pass",
@@ -172,15 +177,19 @@ def find_obstacle(
         return Verdict(UNKNOWN.name, summary, CATALOG["jobs_ambiguous"].remedy)
     if len(recording.missing) > recording.ranks / 2:
         return _missing(recording)
+    is_session = any(
+        Capability.SESSIONS in it["capabilities"] for it in breakdown.processes.values()
+    )
+    advice = _ANNOTATE_THE_STEPS if is_session else _NAME_THE_STEPS
     if matrix is None and recording.ranks < 2 and len(breakdown.gpus) < 2:
-        return Verdict(SINGLE.name, "There is one rank, and no steps were found.", _NAME_THE_STEPS)
+        return Verdict(SINGLE.name, "There is one rank, and no steps were found.", advice)
     if matrix is None:
         noun = "rank" if recording.ranks > 1 else "GPU"
         summary = f"No steps were found to compare, so the data cannot tell which {noun} is slow."
         computing_ns = [int(gpu.whole["compute_ns"][0]) for gpu in breakdown.gpus]
         if len(computing_ns) > 1 and np.ptp(computing_ns) < MIN_DELAY * max(computing_ns):
             summary = f"The {len(computing_ns):,} GPUs compute equally long. No steps were found."
-        return Verdict(UNKNOWN.name, _longest_wait(breakdown) + summary, _NAME_THE_STEPS)
+        return Verdict(UNKNOWN.name, _longest_wait(breakdown) + summary, advice)
     if _share_out_unlike_work(breakdown, matrix):
         summary = "One process drives these GPUs, and they are not seen to do the same work."
         return Verdict(UNKNOWN.name, summary)

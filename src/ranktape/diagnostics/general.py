@@ -269,6 +269,16 @@ GENERAL: dict[str, Explanation] = {
         "Events of a kind that this version does not read were skipped",
         "Open the file in its own profiler's viewer to see them.",
     ),
+    "events_unnamed": Explanation(
+        "warning",
+        "Events have lost their names and arguments, and are called `unnamed(N)`",
+        "An XPlane file has those after each plane's events. If it is a copy, copy it again.",
+    ),
+    "tpu_not_read": Explanation(
+        "warning",
+        "Events of TPUs were skipped, so every figure is of the host alone",
+        "A step's time here may be only that of its dispatch. Open the file in XProf for the TPUs.",
+    ),
     "names_missing": Explanation(
         "warning",
         "Events name strings that the export lacks, and are called `string N`",
@@ -323,6 +333,16 @@ GENERAL: dict[str, Explanation] = {
         "warning", "nsys warned", "If that is about what you traced, the capture may be incomplete."
     ),
     "nsys_note": Explanation("info", "nsys noted", "Nothing is needed if the job made none."),
+    "profiler_error": Explanation(
+        "error",
+        "The framework's profiler reported an error",
+        "What it names may be missing from the capture.",
+    ),
+    "profiler_warning": Explanation(
+        "warning",
+        "The framework's profiler warned",
+        "If it dropped events, record fewer steps.",
+    ),
     "ranks_guessed": Explanation(
         "info",
         "The captures do not state these ranks, so they are numbered by file name and GPU",
@@ -341,7 +361,7 @@ GENERAL: dict[str, Explanation] = {
     "clock_unknown": Explanation(
         "warning",
         "Captures do not say when they began, so they are taken to begin with the others",
-        "Export them again with a newer nsys before comparing times between them.",
+        "Before comparing times between them, use a newer nsys, TensorFlow or JAX.",
     ),
     # The job as a whole
     "no_events": Explanation(

@@ -21,6 +21,7 @@ from ranktape.importers.capture.registry import (
     known_formats,
 )
 from ranktape.importers.nsys.formats import is_own_export
+from ranktape.importers.xplane.format import without_derived_traces
 from ranktape.runformat.naming import RUN_SUFFIX, is_url, run_folder
 from ranktape.store.folders import reading
 from ranktape.util.errors import RanktapeError
@@ -65,6 +66,7 @@ def find_inputs(inputs: Iterable[str | os.PathLike[str]]) -> FoundInputs:
     run_stems = set(map(stem_of, runs))
     forms: dict[tuple[Path, str | None], list[Path]] = {}
     files = sorted((path for path in paths.values() if not _is_run(path)), key=natural_order)
+    files = without_derived_traces(files)
     sets = _sets_among(files)
     in_sets = {path for _, members in sets for path in members}
     for path in (path for path in files if path not in in_sets):
@@ -111,7 +113,7 @@ def _meant_by(given: str) -> list[Path]:
         return [path]
     level, passed_over = sorted(path.iterdir()), []
     for _ in range(_DEEPEST_FOLDER):
-        level = [entry for entry in level if not entry.name.startswith(".")]
+        level = [entry for entry in _with_sessions(level) if not entry.name.startswith(".")]
         found = [entry for entry in level if _is_run(entry) or _is_capture(entry)]
         if found := found + _in_sets(level):
             return found
@@ -123,6 +125,13 @@ def _meant_by(given: str) -> list[Path]:
         f"{given} is not a run and holds none, nor any {known_formats()}. "
         f"Give the NAME{RUN_SUFFIX} folder that `ranktape profile` made, or a trace."
     )
+
+
+def _with_sessions(entries: list[Path]) -> list[Path]:
+    """The files in a log folder's `plugins/profile/TIME/` count as the folder's own."""
+    profiles = [entry / "profile" for entry in entries if entry.name == "plugins"]
+    sessions = [session for folder in profiles for session in _entries(folder)]
+    return entries + [file for session in sessions for file in _entries(session)]
 
 
 def _in_sets(entries: list[Path]) -> list[Path]:

@@ -48,7 +48,7 @@ _LONGEST_KERNEL_NAME = 130
 _LISTED = {
     "kernel": "over the whole recording and all ranks",
     "operator": "outermost calls, summed over ranks",
-    "range": "NVTX and record_function, summed over ranks",
+    "range": "NVTX and annotations, summed over ranks",
 }
 _BACKWARD_PREFIX = "autograd::engine::evaluate_function: "
 _STYLES = {

@@ -17,6 +17,8 @@ class Capability(enum.StrEnum):
     COMMON_ORIGIN = "common_origin"
     # One process may write several files in turn, one for each cycle of its profiler.
     CYCLES = "cycles"
+    # A file is one host's part of a profiling session, and is named after the host.
+    SESSIONS = "sessions"
     # Only PyTorch writes the format.
     PYTORCH = "pytorch"
     # nsys can read the file too, so `stats` keeps nsys's range ids and follows its quirks.

@@ -49,6 +49,12 @@ COMPILING = Cause(
     "compiling while the others do not",
     "Give all ranks the same shapes, or make them dynamic with torch._dynamo.mark_dynamic.",
 )
+# Where nothing marks the model, its time is among the rest.
+UNMARKED = Cause(
+    "other",
+    "in code that the recording does not mark",
+    "Compare its timeline with a peer's in `ranktape view`, or put ranges around the loop's parts.",
+)
 NO_CORE = Cause("cpu", "waiting for a core", UNKNOWN.advice)
 _SLOW_GPU = Cause(
     "kernels",

@@ -11,7 +11,14 @@ from ranktape.analysis.goodput.periods import Periods, lower_median
 from ranktape.analysis.stacks import Stacks
 from ranktape.analysis.stragglers import thresholds
 from ranktape.analysis.stragglers.candidates import Candidate
-from ranktape.analysis.stragglers.causes import COMPILING, NO_CORE, cause_of, opaque_cause
+from ranktape.analysis.stragglers.causes import (
+    COMPILING,
+    IN_PHASE,
+    NO_CORE,
+    UNMARKED,
+    cause_of,
+    opaque_cause,
+)
 from ranktape.analysis.stragglers.core_waits import CoreWaits
 from ranktape.analysis.stragglers.evidence import Comparison, Evidence, gather_evidence
 from ranktape.analysis.stragglers.peers import Peers
@@ -105,6 +112,9 @@ def describe(job: ComparedJob, candidate: Candidate, cost: Cost, is_healthy: np.
         cause = COMPILING
     else:
         cause = cause_of(candidate.excess, hits, matrix.on_gpu)
+        unknown = job.breakdown.unknown_phases[matrix.tracks[worst].process_id]
+        if cause == IN_PHASE["other"] and "forward" in unknown:
+            cause = UNMARKED
     steps = np.flatnonzero(hits[worst])
     is_peer = is_healthy if is_healthy.any() else ~hits[:, steps].any(axis=1)
     in_role = is_peer & (job.peers.roles == job.peers.roles[worst])

@@ -22,11 +22,6 @@ _SQLITE, _JSON = rb"SQLite format 3\0.*", rb"\s*\{.{0,4096}?"
 
 _FORMATS = (
     Foreign(
-        "an XPlane profile of TensorFlow or JAX",
-        f"Open it in XProf or TensorBoard, or {_RECORD}",
-        name=r"\.xplane\.pb|\.xspace(\.pb)?",
-    ),
-    Foreign(
         "a Horovod timeline",
         f"Its rows are tensors, not ranks. Open it in Perfetto, or {_RECORD}",
         rb'\s*\[.*("start_time_since_epoch_in_micros"|"name": ?"NEGOTIATE_[A-Z]+")',
@@ -63,7 +58,7 @@ _FORMATS = (
     ),
     Foreign(
         "a TensorBoard event file",
-        "It has scalars, not a profile. Give the profiler's *.pt.trace.json files",
+        "It has scalars, not a profile. Give the profiler's *.pt.trace.json or *.xplane.pb files",
         name=r"\.tfevents\..*",
     ),
     Foreign(

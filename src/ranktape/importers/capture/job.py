@@ -13,7 +13,7 @@ from ranktape.importers.capture.additions import (
     with_additions,
 )
 from ranktape.importers.capture.facts import Capture, CapturedProcess
-from ranktape.importers.capture.ranks import RankClaim, place_workers
+from ranktape.importers.capture.ranks import RankClaim, outside_session, place_workers
 from ranktape.jobs.grouping import Launch
 from ranktape.runformat.identity import Identity
 from ranktape.runformat.part import Part
@@ -92,12 +92,18 @@ def join_captures(captures: Sequence[Capture], beside: Sequence[Process]) -> Joi
         processes=processes,
         identity=Identity(),
         ranks={},
-        command=captures[0].path.name + others,
+        command=_title_of(captures[0]) + others,
         launcher=None,
         start_ns=min(process.recorded.start_ns for process in processes),
         end_ns=max(process.recorded.last_seen_ns for process in processes),
     )
     return JoinedCaptures(launch, captures, additions, notes)
+
+
+def _title_of(capture: Capture) -> str:
+    """A host's files have one name in every session, so the session's folder tells them apart."""
+    path = capture.path.absolute()
+    return path.name if outside_session(path) == path else f"{path.parent.name}/{path.name}"
 
 
 def _clock_offsets(

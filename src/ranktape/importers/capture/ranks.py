@@ -94,8 +94,15 @@ def _has_clashes(places: dict[Capture, RankClaim]) -> bool:
     )
 
 
+def outside_session(path: Path) -> Path:
+    """The absolute path less any `plugins/profile/TIME`, which says nothing of a rank."""
+    path = path.absolute()
+    is_in_session = path.parts[-4:-2] == ("plugins", "profile")
+    return path.parents[3] / path.name if is_in_session else path
+
+
 def named_rank(path: Path) -> int | None:
-    for name in (path.name, path.absolute().parent.name):
+    for name in (path.name, outside_session(path).parent.name):
         if (match := _NAMED_RANK.search(name)) and int(match[1]) < LARGEST_WORLD:
             return int(match[1])
     return None
@@ -103,13 +110,16 @@ def named_rank(path: Path) -> int | None:
 
 def _by_differing_number(captures: list[Capture]) -> dict[Capture, RankClaim]:
     """Ranks from the last small number that differs in each name, as in out_77_0, out_77_1."""
-    numbers = [_NUMBER.findall(str(capture.path.absolute())) for capture in captures]
+    numbers = [_NUMBER.findall(str(outside_session(capture.path))) for capture in captures]
     if len(captures) < 2 or any(_COUNTED_BY_NSYS.match(capture.path.name) for capture in captures):
         return {}
+    # The number in a host's name, as in node17, is a rank only if they count from 0.
+    are_hosts = any(Capability.SESSIONS in capture.facts.capabilities for capture in captures)
+    largest = len(captures) - 1 if are_hosts else _LARGEST_BARE_RANK
     if len(set(map(len, numbers))) == 1:
         for field in reversed(list(zip(*numbers, strict=True))):
             ranks = list(map(int, field))
-            if len(set(ranks)) == len(ranks) and max(ranks) <= _LARGEST_BARE_RANK:
+            if len(set(ranks)) == len(ranks) and max(ranks) <= largest:
                 return {
                     capture: RankClaim(n, "file name")
                     for capture, n in zip(captures, ranks, strict=True)

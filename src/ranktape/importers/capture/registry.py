@@ -16,6 +16,7 @@ _REGISTERED = (
     "ranktape.importers.nsys.formats:REPORT",
     "ranktape.importers.nsys.formats:STREAM",
     "ranktape.importers.kineto.format:TRACE",
+    "ranktape.importers.xplane.format:XPLANE",
     "ranktape.importers.snapshots.format:SNAPSHOT",
     "ranktape.importers.dumps.format:DUMP",
 )

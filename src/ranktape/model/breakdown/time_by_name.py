@@ -20,6 +20,7 @@ _NOUNS = {
     "annotation": "range",
     "cuda_api": "call",
     "osrt": "call",
+    "python": "function",
 }
 _WRAPPER = "autograd::engine::evaluate_function: "
 _LONGEST = 100

@@ -1,4 +1,4 @@
-"""What a range's name says, in the ways that PyTorch, TensorFlow and MXNet write them."""
+"""What a range's name says, in the ways that PyTorch, TensorFlow, XLA and MXNet write them."""
 
 import enum
 import functools
@@ -53,9 +53,11 @@ _HOOKED_MODULE = re.compile(r"\{'Module': '([^']*)'")
 _TENSORFLOW = re.compile(
     r"(?P<type>_?[A-Z]\w*): (?P<node>[\w./>-]+)$"
     r'|\{"op":"(?P<json_type>\w+)","name":"(?P<json_node>[^"]+)"'
-    r"|(?P<late_node>[\w.>-]+/[\w./>-]+):(?P<late_type>_?[A-Z]\w*)(#.*)?$"
+    r"|(?P<late_node>[\w.>-][\w./>-]*):(?P<late_type>_?[A-Z]\w*)(#.*)?$"
 )
 _TENSORFLOW_GRADIENT = re.compile(r"(^|.*?/)(gradient_tape|gradients(_\d+)?)/")
+_JAX_GRADIENT = re.compile(r"\b(?:jvp|transpose)\(((?:[^()]|\([^()]*\))*)\)")
+_XLA_NUMBER = re.compile(r"(\.\d+)+$")
 _MXNET = re.compile(r"(?:^\[?|\},)(\w+)\{name=([^;}]*)")
 _MXNET_BACKWARD = "_backward_"
 _LONGEST_NAME = 300
@@ -81,6 +83,8 @@ def read_label(label: str, in_mxnet: bool = False) -> RangeLabel:
         return RangeLabel(Role.SCOPE, path=_piece(name), is_update=True)
     if kind in ("op", "emitted", "numbered", "nvtx") and _is_pytorch_operator(kind, name):
         return _pytorch_operator(name, is_emitted=kind != "op")
+    if kind == "xla":
+        return _xla_operator(name[:_LONGEST_NAME])
     if kind == "tensorflow" or (kind == "nvtx" and "/" in name):
         if found := _TENSORFLOW.match(name):
             return _tensorflow_operator(found)
@@ -132,6 +136,17 @@ def _tensorflow_operator(found: re.Match[str]) -> RangeLabel:
     forward, is_backward = _TENSORFLOW_GRADIENT.subn("", node, count=1)
     path, _, leaf = forward.replace("_grad/", "/").rpartition("/")
     return RangeLabel(Role.OPERATOR, node, f"/{path}", type_, leaf, (type_,), bool(is_backward))
+
+
+def _xla_operator(name: str) -> RangeLabel:
+    """From `jit(f)/transpose(jvp(dense))/dot_general`, or `MODULE/INSTRUCTION`."""
+    # JAX wraps a scope's name in its transformations. Without them both directions have one path.
+    forward, count = name.partition("[")[0], 1
+    while count:
+        forward, count = _JAX_GRADIENT.subn(r"\1", forward)
+    *scopes, leaf = forward.split("/")
+    type_, path = _XLA_NUMBER.sub("", leaf), "/" + "/".join(filter(None, scopes))
+    return RangeLabel(Role.OPERATOR, name, path, type_, leaf, (type_,), "transpose(" in name)
 
 
 def _mxnet_operator(members: list[tuple[str, str]]) -> RangeLabel:

@@ -38,6 +38,7 @@ class Repeated:
     first_ns: int
     last_ns: int
     reach: float  # the share of the recording from its first call to its last
+    is_step: bool  # the job said so to its profiler, as with `StepTraceAnnotation`
 
     @property
     def is_update(self) -> bool:

@@ -104,6 +104,9 @@ def _named(names: list[Repeated], name: str) -> list[_Choice]:
 def _likeliest(names: list[Repeated]) -> list[_Choice]:
     """`names` come rarest first, and the rarest of a loop's names comes once in each turn."""
     updates = [_Choice(mark, "optimizer") for mark in _called(names, _PYTORCH_UPDATE, _UPDATE)]
+    if stated := [mark for mark in names if mark.is_step]:
+        # Keras marks its validation's steps too.
+        return [_Choice(max(stated, key=lambda it: ("train" in it.name, it.calls)), "range")]
     if profiled := _called(names, re.compile("ProfilerStep")):
         # A script that never calls the profiler's `step` has its whole loop in one.
         if profiled[0].calls == 1 and updates and updates[0].mark.calls >= MIN_REPEATS:

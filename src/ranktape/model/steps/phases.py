@@ -22,6 +22,7 @@ _COUNTS_AS = {
     "zero_grad": "other",
 }
 _ON_ANY_THREAD = ("gc", "backward")
+_ANY_THREAD = -1  # as in phase_ranges.sql
 _NOT_FORWARD = ("data", "backward", "optimizer", "checkpoint")
 _PHASE_GAP_NS = 1_000_000
 _MIN_EVALUATED = 3  # at the end of an epoch, a loader is called twice more
@@ -96,7 +97,7 @@ def _marked(ranges: PhaseRanges | None, tid: int | None, steps: Intervals) -> di
     for index, phase in enumerate(MARKED):
         is_own = ranges["phase"] == index
         if tid is not None and phase not in _ON_ANY_THREAD:
-            is_own &= ranges["tid"] == tid
+            is_own &= (ranges["tid"] == tid) | (ranges["tid"] == _ANY_THREAD)
         own = every[is_own]
         # What holds several steps is no phase of one, whatever it is called.
         own = own[np.searchsorted(ends, own.ends) - np.searchsorted(ends, own.starts, "right") < 2]

@@ -47,12 +47,14 @@ RANGES = Table(
         repeated(
             "domain",
             "NVTX domain; a collective's group; CUDA's `runtime` or `driver`; an MPI call's class; "
-            "the framework that counts an optimizer's steps",
+            "the framework that counts an optimizer's steps; "
+            "[in an XPlane file](captures.md#xplane), `TensorFlow`, `XLA` or `framework`",
         ),
         repeated(
             "detail",
             "A module's class; `backward` for an autograd node; an optimizer's number; "
-            "a collective's backend; a compile's id; a CUDA call's name with its version",
+            "a collective's backend; a compile's id; a CUDA call's name with its version; "
+            "in an XPlane file, `step` for a step and `function` for one written in Python",
         ),
         repeated("shapes", "An operator's input shapes, as JSON with an item per argument"),
         repeated("dtypes", "An operator's input dtypes, likewise; null items are not tensors"),
@@ -76,7 +78,7 @@ RANGES = Table(
             "What a CUDA or OS call returned; of a `step` that finished, its number; "
             "of a `request`, its new tokens",
         ),
-        repeated("kernel", "The kernel that a call launched, if ranktape recorded it"),
+        repeated("kernel", "The kernel that a call launched, in a run or an XPlane file"),
         repeated(
             "arguments",
             "A convolution's arguments, as JSON with an item for each; null items are not "

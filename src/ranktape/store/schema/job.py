@@ -59,7 +59,10 @@ PROCESSES = Table(
         text("clock", "`tsc` or `monotonic`"),
         text("environment", "The few variables that are stored, as JSON"),
         text("part", "Its folder under `parts/`, or the name of its capture"),
-        text("format", "What it was read from: `tape`, `nsys`, `pytorch` or `flight_recorder`"),
+        text(
+            "format",
+            "What it was read from: `tape`, `nsys`, `pytorch`, `xplane` or `flight_recorder`",
+        ),
         Column(
             "capabilities",
             "varchar[]",

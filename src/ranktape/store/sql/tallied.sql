@@ -13,6 +13,6 @@ create or replace macro landmarks() as table from ($landmarks) union all from ($
 -- A range for each name that `landmarks()` lacks, made to pass any test but one of its name or kind.
 create or replace macro bulk_names() as table
 select process_id, kind, domain, name, style, detail, depth, 0 as tid, 0 as sequence_nr,
-    null::integer as autograd_thread, 0::bigint as start_ns, 1::bigint as end_ns
+    null::integer as autograd_thread, null::bigint as result, 0::bigint as start_ns, 1::bigint as end_ns
 from ($tallies)
 where not is_landmark

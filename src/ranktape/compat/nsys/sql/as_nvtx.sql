@@ -2,7 +2,7 @@
 -- is a domain of its own, and `record_function` is like NVTX's default domain.
 select * replace (
     case
-        when kind = 'nvtx' or domain = 'TensorFlow' then domain
+        when kind = 'nvtx' or domain in ('TensorFlow', 'XLA') then domain
         when kind <> 'annotation' then 'PyTorch'
     end as domain,
     -- The recorder allows for a `record_function` that ends on another thread, as few do.

@@ -3,8 +3,11 @@
 with events as (
     select process_id, null as device, tid, kind, without_arguments(name) as name, start_ns, end_ns
     from ranges
-    where kind in ('module', 'op', 'annotation', 'nvtx', 'data', 'optimizer', 'gc', 'cuda_api', 'osrt')
-        and $condition
+    where $condition and (
+        kind in ('module', 'op', 'annotation', 'nvtx', 'data', 'optimizer', 'gc', 'cuda_api', 'osrt')
+        -- Under TensorFlow's and JAX's profilers, Python's calls are often all that marks the loop.
+        or kind = 'python' and detail = 'function'
+    )
     union all
     select process_id, device, null, 'kernel', name, start_ns, end_ns from kernels
     where not is_communication(name) and $condition

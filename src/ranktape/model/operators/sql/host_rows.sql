@@ -18,6 +18,7 @@ select process_id, coalesce(tid, 0) as tid, start_ns, coalesce(end_ns, $never) a
     if(kind = 'cuda_api', $never, coalesce(range_id, 0)) as range_id,
     case
         when kind = 'cuda_api' then kind
+        when kind = 'op' and domain in ('TensorFlow', 'XLA') then lower(domain) || ' ' || name
         when kind = 'op' and detail is distinct from 'annotation' or kind in ('module', 'python')
             then kind || ' ' || name
         when emitted_nr is not null then 'numbered ' || bare

@@ -1,6 +1,8 @@
 -- Each time that a candidate for marking steps came round, with the number in its name.
 with named as not materialized (
-    select process_id, tid, kind, without_arguments(name) as name, start_ns, end_ns from ranges
+    select process_id, tid, kind, without_arguments(name) as name, start_ns, end_ns,
+        if(kind = 'annotation' and detail = 'step', result, null) as stated
+    from ranges
     where $condition
 ),
 spellings as (
@@ -10,7 +12,7 @@ spellings as (
     join step_candidates using (process_id)
     where source = 'range' and bare_name(spelt) = name
 )
-select candidate, coalesce(tid, 0) as tid, number, start_ns, end_ns
+select candidate, coalesce(tid, 0) as tid, coalesce(stated, number) as number, start_ns, end_ns
 from named join spellings using (process_id, name)
 where end_ns is not null and kind <> 'backend'
 union all

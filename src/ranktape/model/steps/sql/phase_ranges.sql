@@ -9,7 +9,7 @@ with candidates as (
         or kind = 'op' and depth = 0 and sequence_nr >= 0
             and (autograd_thread is null or contains(name, 'Backward'))
         or kind = 'op' and depth = 0 and sequence_nr is null and contains(name, 'Backward')
-        or kind = 'other' and style = 'pushpop'
+        or kind = 'other' and style = 'pushpop' and domain is distinct from 'framework'
         or kind in ('python', 'other') and (starts_with(name, 'nn.Module: ') or name = 'Python GC')
     )
 ),
@@ -42,7 +42,9 @@ phases as (
         from (select distinct kind, name from candidates)
     )
 )
-select process_id, coalesce(tid, 0) as tid, list_position($phases, phase) - 1 as phase, start_ns, end_ns
+-- A graph of TensorFlow's waits for its batch on a thread of its own. -1 stands for any thread.
+select process_id, if(kind = 'data' and starts_with(name, 'IteratorGetNext'), -1, coalesce(tid, 0)) as tid,
+    list_position($phases, phase) - 1 as phase, start_ns, end_ns
 from candidates join phases using (kind, name)
 where phase is not null
 order by process_id

@@ -19,7 +19,7 @@ import { Table } from "ranktape/table.js";
 const TOTALS = /** @type {const} */ ([
   ["kernels", "Kernel", "kernels"],
   ["operators", "Operator", "outermost operators, on the host,"],
-  ["ranges", "Range", "NVTX and record_function ranges"],
+  ["ranges", "Range", "NVTX ranges and annotations"],
 ]);
 
 /** @param {Contents} contents */

@@ -1,0 +1,1 @@
+"""Reads XPlane, the format of the profilers of TensorFlow and JAX."""
