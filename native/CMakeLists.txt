@@ -45,6 +45,7 @@ add_library(ranktape SHARED
   process/words.cpp
   python/api.cpp
   python/builtins.cpp
+  python/framework_calls.cpp
   python/sampler.cpp
   python/sampler_module.cpp
   tape/chunk.cpp
@@ -55,6 +56,7 @@ add_library(ranktape SHARED
   tape/tape.cpp
   tape/tape_file.cpp
   tape/thread_log.cpp
+  tensorflow/data_wait.cpp
   tensors/call_sites.cpp
   tensors/cpu_allocator.cpp
   tensors/cuda_allocator.cpp

@@ -43,6 +43,8 @@ struct State {
     Phase module_phase;
     uint32_t under_way, steps_seen, calls;
     int32_t peer_sum;
+    int32_t fetches;
+    bool is_in_call, is_one_call;
     bool has_update, has_failed, ran_out_of_memory;
     GpuTimes gpu;
     Memory memory;
@@ -62,6 +64,8 @@ int64_t count_time(const Locked&) {
     if (!state.counted_ns) state.step_began_ns = state.counted_ns = now_ns;
     uint32_t phase = 0;
     while (phase < kOther && !state.depths[phase]) ++phase;
+    if (state.is_in_call)
+        phase = state.depths[kCompile] ? kCompile : state.fetches > 0 ? kData : kOther;
     state.times_ns[state.under_way > 0][phase] += double(now_ns - state.counted_ns);
     return state.counted_ns = now_ns;
 }
@@ -134,6 +138,7 @@ Record take_record(uint64_t step, const Locked& lock) {
     record.calls = state.calls;
     record.peer_sum = state.peer_sum;
     record.flags = window::is_detailed() ? Record::kIsDetailed : 0;
+    if (state.is_one_call) record.flags |= Record::kIsOneCall;
     record.memory = state.memory;
     add_sampled_figures(record);
     if (state.ran_out_of_memory) record.flags |= Record::kRanOutOfMemory;
@@ -217,6 +222,39 @@ void end_collective(uint32_t token) {
     --state.under_way;
 }
 
+void enter_framework_call(bool is_synchronous) {
+    if (!is_on()) return;
+    Locked lock(mutex);
+    count_time(lock);
+    state.is_in_call = state.is_one_call = true;
+    state.calls |= is_synchronous;
+    if (!tape::is_on_sampler_thread()) state.loop_thread = pthread_self();
+}
+
+void leave_framework_call() {
+    if (!is_on()) return;
+    Locked lock(mutex);
+    count_time(lock);
+    state.is_in_call = false;
+}
+
+void count_fetches(int32_t change) {
+    if (!is_on()) return;
+    Locked lock(mutex);
+    count_time(lock);
+    state.fetches += change;
+}
+
+void add_wait(double ns) {
+    if (!is_on()) return;
+    Locked lock(mutex);
+    count_time(lock);
+    double& own_ns = state.times_ns[0][kOther];
+    const double moved_ns = ns < own_ns ? ns : own_ns;
+    own_ns -= moved_ns;
+    state.times_ns[1][kOther] += moved_ns;
+}
+
 void note_update() { __atomic_store_n(&state.has_update, true, __ATOMIC_RELAXED); }
 
 void end_step(uint64_t step, CoreTime core_time) {
@@ -229,7 +267,8 @@ void end_step(uint64_t step, CoreTime core_time) {
             --state.depths[state.module_phase];
             state.module_depth = 0;
         }
-        state.loop_thread = pthread_self();
+        // The sampler ends the steps that JAX runs while the loop goes on.
+        if (!tape::is_on_sampler_thread()) state.loop_thread = pthread_self();
         Record record = take_record(step, lock);
         record.on_cpu_ns = core_time.on_cpu_ns;
         record.run_queue_ns = core_time.run_queue_ns;

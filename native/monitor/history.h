@@ -17,6 +17,13 @@ void count_call(const char* label, int64_t peer);
 uint32_t begin_collective();
 void end_collective(uint32_t token);
 
+// In a call of TensorFlow's or JAX's, only a compile and the graph's own fetches are phases.
+void enter_framework_call(bool is_synchronous);
+void leave_framework_call();
+void count_fetches(int32_t change);
+// So much of that call was a sleep, in a job whose ranks wait for each other.
+void add_wait(double ns);
+
 // Without an update since the last step, a new count of steps is a resume and no step.
 void note_update();
 void end_step(uint64_t step, CoreTime core_time);

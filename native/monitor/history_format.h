@@ -51,7 +51,7 @@ struct Link {
 };
 
 struct Record {
-    static constexpr uint32_t kIsDetailed = 1, kRanOutOfMemory = 2;
+    static constexpr uint32_t kIsDetailed = 1, kRanOutOfMemory = 2, kIsOneCall = 4;
 
     uint64_t step;
     int64_t end_ns;     // by the wall clock

@@ -48,6 +48,7 @@ int64_t read_run_queue_ns() {
 CoreTime sample_core_time() {
     const bool is_monitored = settings().is_monitored;
     if (!is_monitored && !window::current()) return {};
+    if (tape::is_on_sampler_thread()) return {};
     const int64_t period =
         clock_ns(CLOCK_REALTIME) / (is_monitored ? kMonitoredPeriodNs : kPeriodNs);
     if (period == last_period) return {};

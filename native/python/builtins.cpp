@@ -6,6 +6,7 @@
 #include "base/hash.h"
 #include "monitor/history.h"
 #include "python/api.h"
+#include "python/framework_calls.h"
 #include "tape/clock.h"
 #include "tape/recording.h"
 #include "torch/agent_calls.h"
@@ -43,6 +44,19 @@ Object* end_range(Object*, Object* given) {
     const uint64_t id = api.PyLong_AsUnsignedLongMask(given);
     if (id == UINT64_MAX && api.PyErr_Occurred()) return nullptr;
     ranktape_end_range(id);
+    return none();
+}
+
+Object* enter_call(Object*, Object* is_synchronous) {
+    framework_calls::enter(api.PyLong_AsLong(is_synchronous) > 0);
+    return none();
+}
+
+void begin_callback() { framework_calls::begin_own_work(false); }
+void end_callback() { framework_calls::end_own_work(false); }
+
+Object* poll_calls_with(Object*, Object* function) {
+    framework_calls::poll_with(function);
     return none();
 }
 
@@ -88,6 +102,11 @@ MethodDef builtins[] = {
     {"start_update", start<ranktape_start_update>, MethodDef::kOneArgument, ""},
     {"end_range", end_range, MethodDef::kOneArgument, ""},
     {"end_step", without_arguments<ranktape_end_step>, MethodDef::kNoArguments, ""},
+    {"enter_call", enter_call, MethodDef::kOneArgument, ""},
+    {"leave_call", without_arguments<framework_calls::leave>, MethodDef::kNoArguments, ""},
+    {"begin_callback", without_arguments<begin_callback>, MethodDef::kNoArguments, ""},
+    {"end_callback", without_arguments<end_callback>, MethodDef::kNoArguments, ""},
+    {"poll_calls_with", poll_calls_with, MethodDef::kOneArgument, ""},
     {"timed", timed, MethodDef::kOneArgument, ""},
     {"on_collection", on_collection, MethodDef::kPositional, ""},
 };

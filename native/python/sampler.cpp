@@ -5,6 +5,7 @@
 
 #include "base/threads.h"
 #include "preload/os_calls.h"
+#include "python/framework_calls.h"
 #include "tape/clock.h"
 
 namespace ranktape::python::sampler {
@@ -20,6 +21,7 @@ int64_t first_ns;
 int64_t due_ns;  // outlasts the thread, or a job that forks often would never be sampled
 pid_t owner;     // the process that has the thread, or 0
 uint32_t turn;   // a thread ends when this changes
+uint32_t wakeups;
 pid_t sampling_tid;
 bool has_exited;
 
@@ -35,12 +37,14 @@ void* keep_sampling(void* given) {
     __atomic_store_n(&sampling_tid, pid_t(syscall(SYS_gettid)), __ATOMIC_SEQ_CST);
     hooks.enter();
     count_up(entries);
-    while (load(turn) == own_turn) {
-        if (const int64_t left_ns = load(due_ns) - clock_ns(CLOCK_MONOTONIC); left_ns > 0) {
-            timed_out_on(turn, own_turn, left_ns);
+    for (uint32_t seen; seen = load(wakeups), load(turn) == own_turn;) {
+        const int64_t call_due_ns = framework_calls::sample_if_due();
+        const int64_t began_ns = clock_ns(CLOCK_MONOTONIC), stack_due_ns = load(due_ns);
+        if (began_ns < stack_due_ns) {
+            const int64_t soonest_ns = call_due_ns < stack_due_ns ? call_due_ns : stack_due_ns;
+            if (began_ns < soonest_ns) timed_out_on(wakeups, seen, soonest_ns - began_ns);
             continue;
         }
-        const int64_t began_ns = clock_ns(CLOCK_MONOTONIC);
         const auto period_ns = int64_t(1e9 * hooks.sample());
         if (period_ns <= 0) break;
         // A sample that was slow still leaves the GIL to the job for a while.
@@ -63,7 +67,8 @@ bool has_ended() {
 bool stop() {
     if (__atomic_exchange_n(&owner, 0, __ATOMIC_SEQ_CST) != getpid()) return false;
     const int job_errno = errno;
-    count_up(turn);
+    __atomic_add_fetch(&turn, 1, __ATOMIC_SEQ_CST);
+    wake();
     const int64_t deadline_ns = clock_ns(CLOCK_MONOTONIC) + kLongestStopNs;
     while (!has_ended() && clock_ns(CLOCK_MONOTONIC) < deadline_ns) {
         const timespec pause{0, kStopPollNs};
@@ -97,6 +102,8 @@ void start(const Hooks& given, double first_s) {
     put_off();
     resume();
 }
+
+void wake() { count_up(wakeups); }
 
 void put_off() { due_ns = clock_ns(CLOCK_MONOTONIC) + first_ns; }
 

@@ -14,6 +14,8 @@ struct Hooks {
 void start(const Hooks& hooks, double first_s);
 // For the child of a fork: its first sample is due as late as its parent's was.
 void put_off();
+// Makes the thread look again at what is due.
+void wake();
 // Waits until the kernel no longer counts the thread. The caller must not hold the GIL. False if
 // there was no thread to end.
 bool stop();

@@ -10,6 +10,7 @@
 #include "monitor/history.h"
 #include "python/agent_label.h"
 #include "python/api.h"
+#include "python/framework_calls.h"
 #include "python/sampler.h"
 #include "tape/recording.h"
 
@@ -72,6 +73,7 @@ void after_fork_in_child() {
     tape::sampler_thread = 0;
     tape::note_process_start();
     sampler::put_off();
+    framework_calls::after_fork_in_child();
 }
 
 Object* start(Object*, Object* arguments) {

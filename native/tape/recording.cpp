@@ -66,9 +66,7 @@ ThreadLog* ThreadLogs::adopt() {
         log->busy_ = true;
         current_ = log;
     }
-    if (__atomic_load_n(&tape::sampler_thread, __ATOMIC_RELAXED) != pthread_self()) {
-        tape::note_more_than_stacks();
-    }
+    if (!tape::is_on_sampler_thread()) tape::note_more_than_stacks();
     log->enter_window(window::latest());
     log->announce_thread();
     __atomic_signal_fence(__ATOMIC_SEQ_CST);

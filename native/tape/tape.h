@@ -36,8 +36,12 @@ int64_t started_ns();
 // The earliest time that belongs on the open tape. These times are CLOCK_MONOTONIC's.
 int64_t earliest_ns();
 
-// A tool's tape says that it holds only stacks, until the process records anything else.
 extern pthread_t sampler_thread;  // or 0
+inline bool is_on_sampler_thread() {
+    return __atomic_load_n(&sampler_thread, __ATOMIC_RELAXED) == pthread_self();
+}
+
+// A tool's tape says that it holds only stacks, until the process records anything else.
 void open_for_stacks(bool is_tool);
 void note_more_than_stacks();
 

@@ -4,6 +4,7 @@
 ADAPTERS = {
     "torch": "pytorch",
     "tensorflow": "tensorflow",
+    "jax": "jax",
     "safetensors.torch": "safetensors",
     "transformers.trainer": "trainer",
     "transformers.generation.utils": "generation",
@@ -17,7 +18,7 @@ ADAPTERS = {
 }
 
 # A Python that imports none of these is some tool of the job's, and is left out if it is brief.
-FRAMEWORKS = (*ADAPTERS, "jax", "mxnet", "paddle", "cupy", "mpi4py", "nvtx")
+FRAMEWORKS = (*ADAPTERS, "mxnet", "paddle", "cupy", "mpi4py", "nvtx")
 
 # Besides PyTorch's, the modules that start a CUPTI profiler, each with its hook in profiler.py.
 PROFILERS = {

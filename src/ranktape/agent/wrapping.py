@@ -12,7 +12,7 @@ if TYPE_CHECKING:  # it needs ctypes, which a Python may lack
     from .recorder import Recorder
 
 # Those whose native code the hooks call.
-_LIBRARIES = ("builtins", "ctypes", "google", "numpy", "struct", *ADAPTERS)
+_LIBRARIES = ("builtins", "ctypes", "google", "jaxlib", "numpy", "struct", *ADAPTERS)
 
 
 def replace(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:

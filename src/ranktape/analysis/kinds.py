@@ -17,6 +17,7 @@ DETECTORS = [
     "ranktape.analysis.detectors.snapshots",
     "ranktape.analysis.detectors.stragglers",
     "ranktape.analysis.detectors.late_ranks",
+    "ranktape.analysis.detectors.parameter_servers",
     "ranktape.analysis.detectors.slow_links",
     "ranktape.analysis.detectors.slowdowns",
     "ranktape.analysis.detectors.episodes",

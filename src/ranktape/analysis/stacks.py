@@ -22,11 +22,15 @@ _MIN_SAMPLES = 2  # one may have strayed in from the code around
 _EXPLAINS = 0.5  # of the time asked about, for a function to be named
 _MIN_PART = 0.1  # of the time asked about, for a place to be listed
 _SLOWEST_SAMPLING_NS = 1e9
+_CALLBACKS = -1  # as a `tid`: all the threads that Python did not start
 _MAX_WORKERS = 4  # a loader's workers all do the same
 
 _LOADER = re.compile(r"/torch/utils/data/|/torchdata/")
 # Not the optimizer, whose closure may be the whole step.
-_TRAINING = re.compile(r"/torch/(nn/modules/module|autograd/|distributed/|serialization)")
+_TRAINING = re.compile(
+    r"/torch/(nn/modules/module|autograd/|distributed/|serialization)"
+    r"|/tensorflow/python/(client|eager|framework|ops)/|/jax/_src/"
+)
 _AWAITS_WORKERS = re.compile(r"\S*_try_get_data \(")
 _AWAITS_THREADS = re.compile(r"(Future\.)?result \(.*concurrent/futures|(Thread\.)?join \(.*thread")
 
@@ -113,6 +117,18 @@ class Stacks:
         if not (frame := _innermost(samples, counts, extra, _EXPLAINS * time_ns)):
             return None
         return self._awaited(process_id, tid, spans, frame, times) or without_folders(frame)
+
+    def in_callbacks(
+        self, process_id: int, tid: int | None, spans: Intervals, time_ns: float
+    ) -> str | None:
+        """The function that a framework's own threads run for `time_ns` of `spans`, if any."""
+        samples = self._samples(process_id, _CALLBACKS)
+        counts = samples.within(spans)[0]
+        # Such a thread has a stack only now and then, so the loop's samples give the rate.
+        in_loop = max(self._samples(process_id, tid).within(spans)[0].sum(), 1)
+        times = counts * float((spans.ends - spans.starts).sum()) / in_loop
+        frame = _innermost(samples, counts, _by_frame(samples, times), _MIN_PART * time_ns)
+        return frame and without_folders(frame)
 
     def places(self, process_id: int, tid: int | None, spans: Intervals) -> list[Place]:
         """The functions of the user's in which much of the time is spent, the largest first."""
@@ -212,9 +228,10 @@ class Stacks:
 
 
 def _read(run: Run, process_id: int, tid: int | None) -> ThreadSamples:
+    thread = "coalesce(tid, 0) = 0" if tid == _CALLBACKS else f"tid = {int(tid or 0) or 'pid'}"
     own = (
         "(select start_ns, stack, (hash(stack) >> 1)::bigint as key from samples where "
-        f"kind = 'python' and process_id = {int(process_id)} and tid = {int(tid or 0) or 'pid'})"
+        f"kind = 'python' and process_id = {int(process_id)} and {thread})"
     )
     rows = as_arrays(run.sql(f"select start_ns, key from {own} order by start_ns").to_arrow())
     distinct = run.sql(f"select any_value(stack) from {own} group by key order by key")

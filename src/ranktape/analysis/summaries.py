@@ -23,7 +23,6 @@ from ranktape.model.collectives.calls import NAMES
 from ranktape.model.collectives.groups import labels_of_channels
 from ranktape.model.collectives.waits import MatchedCollectives
 from ranktape.model.job_clock import clock_of
-from ranktape.model.steps.sources import step_source
 from ranktape.model.steps.warm_up import count_warm_up
 from ranktape.store.run import Run
 from ranktape.store.schema import PHASES
@@ -61,6 +60,15 @@ def phase_columns(times: Durations | IntArray) -> dict[str, Any]:
     }
 
 
+def unseen_columns(track: RankTrack) -> list[str]:
+    """Those of `phase_columns` that are not known where a step is one call."""
+    if track.device is not None or track.marked.capabilities.has_phases:
+        return []
+    totals = phase_columns(track.timing.times.sum(axis=0))
+    seen = ["other", *(("collective", "wait") if track.keeps_in_step else ())]
+    return [name for name, total in totals.items() if not total and name not in seen]
+
+
 def _compared(
     matrix: StepMatrix | None,
 ) -> dict[tuple[int, int | None], tuple[RankTrack, IntArray]]:
@@ -87,9 +95,7 @@ def _rank(row: Row, means: dict[int, Row]) -> RankRow:
     if row.pop("has_only_calls") and not row["is_on_gpu"]:
         row |= dict.fromkeys(("collective_ms", "wait_ms", "transfer_ms"))
     phases = {phase: row.pop(f"{phase}_ms") for phase in PHASES}
-    if not row.pop("is_on_gpu") and not step_source(row["step_source"] or "").has_phases:
-        phases = dict.fromkeys(PHASES) | {"other": row["step_ms"]}
-        row |= dict.fromkeys(("wait_ms", "transfer_ms", "entered_last"))
+    del row["is_on_gpu"]
     return cast(RankRow, {**row, "phases_ms": phases})
 
 
@@ -111,6 +117,8 @@ def _mean_step(matches: MatchedCollectives, track: RankTrack, compared: IntArray
         "entered_last": int(matches.is_last[track.calls].sum()),
         **{f"{name}_ms": float(time) for name, time in phase_columns(means).items()},
     }
+    if unseen := unseen_columns(track):
+        row |= dict.fromkeys(("entered_last", *(f"{name}_ms" for name in unseen)))
     return row if compared is not None else row | dict.fromkeys(_ONLY_IF_COMPARED)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ranktape.analysis.history.table import add_summarised_steps
-from ranktape.analysis.summaries import phase_columns
+from ranktape.analysis.summaries import phase_columns, unseen_columns
 from ranktape.arrays.grouping import largest_by, numbered
 from ranktape.model.breakdown.job import JobBreakdown, compute_breakdown
 from ranktape.model.breakdown.step_matrix import align_steps
@@ -72,8 +72,7 @@ def _times_of(track: RankTrack) -> Columns:
     rounding_ns = lengths_ns - by_category.sum(axis=1)
     by_category[np.arange(len(by_category)), by_category.argmax(axis=1)] += rounding_ns
     times: Columns = {f"{name}_ns": time for name, time in phase_columns(by_category).items()}
-    if track.device is None and not track.marked.capabilities.has_phases:
-        times = dict.fromkeys(times) | {"other_ns": lengths_ns}
+    times |= dict.fromkeys(f"{name}_ns" for name in unseen_columns(track))
     return {
         "process_id": track.process_id,
         "step": track.marked.numbers,

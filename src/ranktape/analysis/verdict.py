@@ -256,16 +256,11 @@ def _no_culprit(facts: JobFacts, matrix: StepMatrix) -> Verdict:
         count = "One step is" if len(matrix.numbers) == 1 else "Two steps are"
         summary = f"{count} too few to tell a slow rank from chance. {_latest(breakdown, matrix)}"
         return Verdict(UNKNOWN.name, summary.strip(), "Record five steps or more.")
-    if matrix.is_opaque:
-        return Verdict(
-            UNKNOWN.name,
-            f"No rank's steps take clearly longer than the others'. Waits inside "
-            f"{matrix.tracks[0].marked.capabilities.framework} are not recorded, so where workers "
-            "keep in step, a slow one looks like the rest.",
-        )
+    if matrix.is_opaque and (hidden_in_calls := _hidden_in_calls(matrix)):
+        return Verdict(UNKNOWN.name, hidden_in_calls)
     owners = {track.process_id for track in matrix.tracks}
     subject = counted(len(matrix.tracks), "rank" if len(owners) == len(matrix.tracks) else "GPU")
-    if not _are_waits_seen(breakdown, matrix):
+    if not matrix.is_opaque and not _are_waits_seen(breakdown, matrix):
         return Verdict(
             UNKNOWN.name,
             f"None of the {subject} works clearly longer than the others. No collective "
@@ -291,6 +286,24 @@ def _no_culprit(facts: JobFacts, matrix: StepMatrix) -> Verdict:
     if noise_ns > MIN_DELAY * np.median(matrix.step_ns):
         summary += f" Chance moves a rank by about {duration(noise_ns)} from step to step."
     return Verdict(BALANCED.name, summary)
+
+
+def _hidden_in_calls(matrix: StepMatrix) -> str | None:
+    """Why a slow rank may look like the rest, where each step is one call."""
+    framework = matrix.tracks[0].marked.capabilities.framework
+    if not matrix.keeps_in_step:
+        return (
+            f"No rank's steps take clearly longer than the others'. No waits for each other are "
+            f"seen inside {framework}."
+        )
+    shared_ns = float(np.median(matrix.asleep_ns.min(axis=0)))
+    if shared_ns < _LARGE_WAIT * np.median(matrix.step_ns):
+        return None
+    return (
+        f"No rank works clearly longer than the others. But all are off the CPU for "
+        f"{duration(shared_ns)} of a step, inside {framework}, and the data cannot tell whether "
+        "they wait for the network, a server, a GPU or a core."
+    )
 
 
 def _are_waits_seen(breakdown: JobBreakdown, matrix: StepMatrix) -> bool:

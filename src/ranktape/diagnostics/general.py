@@ -185,6 +185,12 @@ GENERAL: dict[str, Explanation] = {
         "Put an NVTX range or `ranktape.range` called `step` around each. Other events are "
         "unaffected.",
     ),
+    "jax_hook_failed": Explanation(
+        "warning",
+        "Part of JAX could not be followed",
+        "Upgrade JAX or ranktape. If steps are missing, put a `ranktape.range` called `step` "
+        "around each, with its `block_until_ready`.",
+    ),
     "python_isolated": Explanation(
         "warning",
         "Python ran with -E, -I or -S, which keeps ranktape's PyTorch agent from loading",

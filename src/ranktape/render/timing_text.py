@@ -72,9 +72,10 @@ def step_times(report: Report, width: int, most: int, is_full: bool) -> Iterator
     if len(shown) < len(ranks):
         yield Text(f"The {len(shown)} ranks that wait least; --format json has all.", "dim")
     if any(rank["phases_ms"]["collective"] for rank in ranks):
-        yield Text(
-            "collective: standing still in one, for the last rank or for the transfer.", "dim"
-        )
+        meaning = "standing still in one, for the last rank or for the transfer"
+        if all(rank["transfer_ms"] is None and rank["wait_ms"] is not None for rank in ranks):
+            meaning = "asleep within the step, for longer than the rank that sleeps least"
+        yield Text(f"collective: {meaning}.", "dim")
     if any(rank["phases_ms"]["collective"] is None for rank in ranks):
         yield Text(
             "-: waits for collectives cannot be told apart, and count in other phases.", "dim"
@@ -143,7 +144,7 @@ def step_marks(steps: StepFacts) -> Iterator[Text]:
     elif source.marked_by:
         sentence = f"A step ends with {source.marked_by} `{shortened(mark)}`."
         if not source.has_phases:
-            sentence += " The phases and collectives inside it are not recorded."
+            sentence += " Its passes and collectives are not recorded."
         yield plain(sentence, "dim")
 
 

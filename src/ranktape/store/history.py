@@ -24,7 +24,7 @@ PHASES = (
     *("checkpoint", "evaluation", "compile"),
     *("gc", "data", "backward", "forward", "optimizer", "other"),
 )
-IS_DETAILED, RAN_OUT_OF_MEMORY = 1, 2
+IS_DETAILED, RAN_OUT_OF_MEMORY, IS_ONE_CALL = 1, 2, 4
 MEMORIES = ("host", "shared", "gpu", "workers")
 LINK = np.dtype(
     [(name, "<f2") for name in ("rate", "delivery_rate", "sent")]

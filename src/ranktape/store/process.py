@@ -7,7 +7,7 @@ from ranktape.diagnostics import Diagnostic
 from ranktape.runformat.identity import Identity, identify
 from ranktape.store.capabilities import OF_A_TAPE, Capability
 
-TRAINING_SOURCES = ("tensorflow", "optimizer")  # of steps that surely changed a model
+TRAINING_SOURCES = ("tensorflow", "jax", "optimizer")  # of steps that surely changed a model
 
 
 @dataclass(frozen=True)

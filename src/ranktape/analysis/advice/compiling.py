@@ -24,6 +24,10 @@ _CHANGES = {
     r".": "Keep what that guard tests the same from call to call, or move it out of the compiled "
     "function.",
 }
+_IN_JAX = (
+    "Pad the inputs to a few fixed shapes, and pass what changes as an array, not as a static "
+    "argument. JAX_EXPLAIN_CACHE_MISSES=true gives each reason."
+)
 _WITHOUT_REASON = (
     "Run with TORCH_LOGS=recompiles to see which guard fails. If it is a size, pad to a few fixed "
     "sizes, or use torch._dynamo.mark_dynamic or dynamic=True. If it is a Python number that "
@@ -98,6 +102,7 @@ def advise(context: AdviceContext, recompiles: dict[int, Recompiles]) -> Iterato
     if latest and (reason := latest["reason"]):
         evidence.append(f"The reason for the last one: {reason}.")
         change = next(text for guard, text in _CHANGES.items() if re.search(guard, reason))
+    is_jax = context.framework == "xla"
     is_alone = bool(ranks) and not set(ranks) >= set(context.ranks())
     if is_alone and context.breakdown.matches.depends.any():
         verb = agreeing(ranks, "compiles", "compile")
@@ -107,9 +112,10 @@ def advise(context: AdviceContext, recompiles: dict[int, Recompiles]) -> Iterato
     is_per_step = context.steps and per_step_ns < context.judged_ns / context.steps
     yield Advice(
         "recompilation",
-        f"torch.compile compiles again {times}{f' on {named_ranks(ranks)}' if is_alone else ''}, "
+        f"{'JAX' if is_jax else 'torch.compile'} compiles again {times}"
+        f"{f' on {named_ranks(ranks)}' if is_alone else ''}, "
         f"which takes {duration(total_ns)} of {duration(worst.loop_ns)}.",
-        change,
+        _IN_JAX if is_jax else change,
         evidence,
         total_ns / 1e6,
         total_ns / worst.loop_ns,

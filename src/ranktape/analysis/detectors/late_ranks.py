@@ -7,7 +7,7 @@ from ranktape.analysis.findings import Finding
 from ranktape.analysis.goodput.delays import Delay
 from ranktape.analysis.goodput.wording import at, how_often
 from ranktape.analysis.kinds import FindingKind
-from ranktape.analysis.stragglers.causes import COMPILING, IN_PHASE, Cause
+from ranktape.analysis.stragglers.causes import COMPILING, IN_OWN_WORK, IN_PHASE, Cause
 from ranktape.util.wording import (
     agreeing,
     as_runs,
@@ -53,6 +53,8 @@ def find(analysis: Analysis) -> Iterator[Finding]:
 def _finding(analysis: Analysis, delay: Delay) -> Finding:
     matrix, cause = analysis.matrix, _CAUSES[delay.activity]
     assert matrix
+    if matrix.is_opaque and delay.activity == "other":
+        cause = IN_OWN_WORK
     late = [track for track, is_late in zip(matrix.tracks, delay.tracks, strict=True) if is_late]
     rows = [analysis.breakdown.processes[track.process_id] for track in late]
     places = named_places([row["node"] for row in rows], [row["pod"] for row in rows])

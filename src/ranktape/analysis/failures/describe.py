@@ -84,7 +84,7 @@ def whereabouts(final: FinalState, rank: Rank, frames: list[str] | None = None) 
         words.append(f"after {_PLACES[_CAUSES[rank.last_phase]]}")
     elif not words and rank.last_range:
         words.append(f"after {rank.last_range}")
-    if frames := frames or final.present_stack(rank):
+    if frames := frames or final.callback_stack(rank) or final.present_stack(rank):
         words.append(at_line(frames))
     if stuck := final.stuck_worker(rank):
         words.append(f"waiting for its worker (pid {stuck[0].pid}) {at_line(stuck[1].frames)}")

@@ -287,4 +287,17 @@ class FinalState:
         return [OpenRange(*row) for row in self._open_ranges.get(rank.process_id, [])]
 
     def is_in_step_call(self, rank: Rank) -> bool:
-        return any(open_range.kind == "step" for open_range in self.open_ranges(rank))
+        return any(open_range.kind in ("step", "call") for open_range in self.open_ranges(rank))
+
+    def is_held_in_call(self, rank: Rank) -> bool:
+        """Whether its own data or its own Python holds up the framework's call."""
+        kinds = {open_range.kind for open_range in self.open_ranges(rank)}
+        return self.is_in_step_call(rank) and bool(kinds & {"data", "callback"})
+
+    def callback_stack(self, rank: Rank) -> list[str]:
+        """The Python that the framework runs for such a call, if any."""
+        rows = self.query("callback_stacks") if self.is_held_in_call(rank) else []
+        for process_id, taken_ns, frames in rows:
+            if process_id == rank.process_id and taken_ns >= rank.active_ns:
+                return list(frames or [])
+        return []

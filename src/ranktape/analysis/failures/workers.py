@@ -1,4 +1,4 @@
-"""TensorFlow's workers that stand still. Their waits are unseen, but not who is inside a step."""
+"""TensorFlow's and JAX's ranks that stand still. One that is inside a step waits for the rest."""
 
 from ranktape.analysis.failures.benign_pauses import benign_pause_of
 from ranktape.analysis.failures.describe import whereabouts, who, with_evidence
@@ -16,8 +16,9 @@ def find_stuck_workers(final: FinalState) -> Finding | None:
     since_ns = max(rank.active_ns for rank in inside)
     if any(rank.stepped_ns > since_ns + SHUTDOWN_NS for rank in final.ranks.values()):
         return _hang(final, inside, "Other workers went on making steps.")
-    if outside := [rank for rank in silent if not final.is_in_step_call(rank)]:
-        others = capitalised(named_ranks([rank.rank for rank in inside]))
+    waiting = [rank for rank in inside if not final.is_held_in_call(rank)]
+    if waiting and (outside := [rank for rank in silent if rank not in waiting]):
+        others = capitalised(named_ranks([rank.rank for rank in waiting]))
         return _hang(final, outside, f"{others} began a step and did not finish it.")
     return None
 

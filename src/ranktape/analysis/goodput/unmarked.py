@@ -20,24 +20,27 @@ class UnmarkedTime:
     total_ns: float
     share: float  # of a usual step
     is_in_loop: bool  # on a line of the loop itself, which may be the model's functional code
+    is_before_call: bool  # the step itself is one call of TensorFlow's or JAX's
 
     def is_avoidable(self, run_ns: float) -> bool:
         return not self.is_in_loop and self.total_ns >= MIN_BADPUT * run_ns
 
     @property
     def summary(self) -> str:
-        return (
-            f"{duration(self.step_ns)} of each step is spent outside the loader, the model and the "
-            f"optimizer, at {self.where}."
-        )
+        place = "outside the loader, the model and the optimizer"
+        if self.is_before_call:
+            place = "in the script, before the step is handed over"
+        return f"{duration(self.step_ns)} of each step is spent {place}, at {self.where}."
 
 
 def find_unmarked_time(periods: Periods) -> UnmarkedTime | None:
     """None if it is small, or in no one function. On a GPU, only its idle time counts."""
     matrix = periods.matrix
     times_ns, track = periods.pace_setting_ns("other")
+    if matrix.is_opaque:
+        times_ns = matrix.in_script_ns
     step_ns = float(np.median(lower_median(times_ns)))
-    if matrix.is_opaque or step_ns < _MIN_SHARE * periods.usual_ns:
+    if step_ns < _MIN_SHARE * periods.usual_ns:
         return None
     is_usual = times_ns[track] <= 2 * np.median(times_ns[track])
     steps = matrix.tracks[track].marked.spans[matrix.places[track]][is_usual]
@@ -49,4 +52,4 @@ def find_unmarked_time(periods: Periods) -> UnmarkedTime | None:
     step_ns = min(step_ns, periods.stacks.time_in(*thread, steps, where) / len(steps))
     total_ns = step_ns * len(matrix.numbers)
     share, is_in_loop = step_ns / periods.usual_ns, periods.stacks.calls_pytorch(*thread, where)
-    return UnmarkedTime(where, step_ns, total_ns, min(share, 1), is_in_loop)
+    return UnmarkedTime(where, step_ns, total_ns, min(share, 1), is_in_loop, matrix.is_opaque)

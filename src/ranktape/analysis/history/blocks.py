@@ -8,7 +8,7 @@ from ranktape.analysis.history import thresholds
 from ranktape.analysis.history.alignment import NO_STEPS, PAUSES, Steps
 from ranktape.analysis.history.episode import Episode
 from ranktape.arrays.grouping import BoolArray, FloatArray, IntArray, groups_of, numbered
-from ranktape.store.history import Records
+from ranktape.store.history import IS_ONE_CALL, Records
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Blocks:
     excess_ns: FloatArray  # (blocks, ranks)
     phases_ns: FloatArray  # (blocks, ranks, WORK): the host's own time
     on_gpu: IntArray
+    is_one_call: BoolArray
     core_ns: FloatArray  # (blocks, ranks, 2): the loop's time on a core, and its wait for one
     links: Records  # (blocks, ranks): the record's `link`, at the last step
 
@@ -61,6 +62,7 @@ def first_flagged(flags: BoolArray, since: int) -> int:
 
 def count_into(episode: Episode, blocks: Blocks, lost_ns: FloatArray) -> None:
     if len(blocks):
+        episode.is_one_call = bool(blocks.is_one_call[-1])
         episode.steps += int(blocks.steps.sum())
         episode.length_ns += float(blocks.steps @ blocks.length_ns)
         episode.lost_ns += float(blocks.steps @ lost_ns.clip(0, blocks.length_ns))
@@ -112,6 +114,7 @@ class BlockMaker:
             excess_ns,
             phases_ns,
             on_gpu.astype(np.int64),
+            records["flags"][0, lasts] & IS_ONE_CALL > 0,
             np.dstack((mean(records["on_cpu_ns"]), mean(records["run_queue_ns"]))),
             records["link"][:, lasts].T,
         )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.goodput.wording import at
 from ranktape.analysis.report import EpisodeRow
-from ranktape.analysis.stragglers.causes import IN_PHASE, NO_CORE, Cause
+from ranktape.analysis.stragglers.causes import IN_OWN_WORK, IN_PHASE, NO_CORE, Cause
 from ranktape.util.wording import agreeing, capitalised, duration, named_places, named_ranks
 
 _CAUSES = IN_PHASE | {
@@ -38,6 +38,7 @@ class Episode:
     is_over: bool = False
     is_cut: bool = False  # its costs are of its part in a span
     is_of_all: bool = False  # it shows on every rank alike
+    is_one_call: bool = False  # a step is one call of TensorFlow's or JAX's
     lacks_ranks: bool = False  # some of the job's ranks are not in the history
     may_be_a_pool: bool = False  # a survey may show that the cause is `cpu`
     shortage: str | None = None  # for that cause: what takes the cores, and what to change
@@ -55,8 +56,12 @@ class Episode:
         return self.lost_ns / max(self.steps, 1)
 
     @property
+    def _cause(self) -> Cause:
+        return IN_OWN_WORK if self.is_one_call and self.cause == "other" else _CAUSES[self.cause]
+
+    @property
     def summary(self) -> str:
-        step_ns, cause = self.length_ns / max(self.steps, 1), _CAUSES[self.cause]
+        step_ns, cause = self.length_ns / max(self.steps, 1), self._cause
         when, lost = f"Since step {self.since_step:,}", ""
         if self.is_over:
             when = f"From step {self.since_step:,} to {self.last_step:,}"
@@ -88,7 +93,7 @@ class Episode:
         if self.cause == "cpu":
             return self.shortage or NO_CORE.advice
         is_general = self.kind == "slowdown" and self.cause != "collective"
-        return _SLOWDOWN_ADVICE if is_general else _CAUSES[self.cause].advice
+        return _SLOWDOWN_ADVICE if is_general else self._cause.advice
 
     def as_row(self) -> EpisodeRow:
         return EpisodeRow(

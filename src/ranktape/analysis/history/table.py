@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from ranktape.analysis.history.history import History
 from ranktape.runformat.part import Part
-from ranktape.store.history import PHASES, Records
+from ranktape.store.history import IS_ONE_CALL, PHASES, Records
 from ranktape.store.run import Run
 from ranktape.store.schema import PHASES as COLUMNS
 
@@ -46,4 +46,7 @@ def _rows(records: Records) -> pa.Table:
     times["other"] = records["length_ns"] - sum(times.values())
     bounds = {"start": records["end_ns"] - records["length_ns"], "end": records["end_ns"]}
     columns = {f"{name}_ns": own for name, own in (bounds | times).items()}
+    is_one_call = records["flags"] & IS_ONE_CALL > 0
+    for name in ("forward_ns", "backward_ns", "optimizer_ns"):
+        columns[name] = pa.array(columns[name], mask=is_one_call)
     return pa.table({"step": records["step"], **columns})

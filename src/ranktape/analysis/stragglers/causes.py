@@ -44,10 +44,14 @@ IN_PHASE = {
         "Look at what the loop does there, such as logging. Do it less often, or in a thread.",
     ),
 }
+# For `other`, where that holds the model too: a step is one call of TensorFlow's or JAX's.
+IN_OWN_WORK = Cause(
+    "other", "in its own work", "Compare its script's work, its batches and its cores with its peers'."
+)
 COMPILING = Cause(
     "other",
     "compiling while the others do not",
-    "Give all ranks the same shapes, or make them dynamic with torch._dynamo.mark_dynamic.",
+    "Give all ranks the same shapes. In PyTorch, torch._dynamo.mark_dynamic lets them vary.",
 )
 # Where nothing marks the model, its time is among the rest.
 UNMARKED = Cause(
@@ -93,13 +97,3 @@ def cause_of(excess: Excess, cells: Any, on_gpu: bool) -> Cause:
     if is_spread or WORK[phase] == "other":
         return _SLOW_GPU
     return Cause(cause.name, f"in {cause.name} kernels", cause.advice, in_kernels=True)
-
-
-def opaque_cause(framework: str) -> Cause:
-    """The cause in a step that is one call of a framework's, with nothing recorded inside."""
-    return Cause(
-        "other",
-        "",
-        "Check its input pipeline, its CPU limit and its link to any parameter servers. "
-        f"--python-sampling=true shows whether the time is in {framework} or in the script.",
-    )

@@ -211,7 +211,7 @@ def _unreplayed(job: ComparedJob, candidate: Candidate) -> Cost:
     times = job.matrix.times
     paces = times.sum(axis=2).mean(axis=1)
     own_ns = float(paces[candidate.tracks].mean())
-    if job.peers.has_calls or job.peers.waits_unseen:
+    if job.peers.has_calls or job.peers.waits_unseen or job.matrix.keeps_in_step:
         cost_ns = float(sizes.max(axis=0).mean())
         if candidate.excess.is_mostly_on_host(candidate.hits):  # only as far as its GPU starved
             cost_ns = min(

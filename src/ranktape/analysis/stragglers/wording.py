@@ -11,16 +11,10 @@ from ranktape.analysis.goodput.periods import Periods, lower_median
 from ranktape.analysis.stacks import Stacks
 from ranktape.analysis.stragglers import thresholds
 from ranktape.analysis.stragglers.candidates import Candidate
-from ranktape.analysis.stragglers.causes import (
-    COMPILING,
-    IN_PHASE,
-    NO_CORE,
-    UNMARKED,
-    cause_of,
-    opaque_cause,
-)
+from ranktape.analysis.stragglers.causes import COMPILING, IN_PHASE, NO_CORE, UNMARKED, cause_of
 from ranktape.analysis.stragglers.core_waits import CoreWaits
 from ranktape.analysis.stragglers.evidence import Comparison, Evidence, gather_evidence
+from ranktape.analysis.stragglers.opaque_steps import explain_opaque
 from ranktape.analysis.stragglers.peers import Peers
 from ranktape.analysis.stragglers.shared_wait import costs_ns
 from ranktape.model.breakdown.job import JobBreakdown
@@ -106,8 +100,6 @@ def describe(job: ComparedJob, candidate: Candidate, cost: Cost, is_healthy: np.
     starved = _starved(job, candidate, cost, worst, is_healthy)
     if starved:
         cause = NO_CORE
-    elif matrix.is_opaque:
-        cause = opaque_cause(matrix.tracks[0].marked.capabilities.framework)
     elif job.compiling_ns(sizes) > thresholds.EXPLAINS * sizes.max(axis=0).sum():
         cause = COMPILING
     else:
@@ -130,6 +122,8 @@ def describe(job: ComparedJob, candidate: Candidate, cost: Cost, is_healthy: np.
     else:
         comparison = Comparison(worst, peers, steps, sizes[worst, steps].mean())
         found = gather_evidence(job.run, job.stacks, matrix, comparison, cause)
+        if matrix.is_opaque and cause != COMPILING:
+            cause, found.where = explain_opaque(matrix, job.stacks, candidate.excess, comparison)
 
     if job.periods and peers:
         cost = replace(cost, repeated_ns=job.periods.repeated_ns(worst, peers[0], found.where))
@@ -147,7 +141,7 @@ def describe(job: ComparedJob, candidate: Candidate, cost: Cost, is_healthy: np.
         _delay(job, candidate, cost),
         f"{subject} that time {place}." if place else "",
         found.throttling if starved or (candidate.pattern != "rotating" and not is_plural) else "",
-        "" if matrix.is_opaque else _without(cost),
+        "" if matrix.is_opaque and not matrix.keeps_in_step else _without(cost),
     )
     hit_steps = matrix.numbers[hits.any(axis=0)].tolist()
     lines = [_own_time(job, candidate), *_lateness(job, candidate), *found.lines]
@@ -235,7 +229,7 @@ def _delay(job: ComparedJob, candidate: Candidate, cost: Cost) -> str:
         when = "each step" if hit == steps else f"{hit:,} of {steps:,} steps"
         return f"A different rank is slow in {when}, which costs {delay} a step, {share}."
     who, ending = capitalised(who), "" if is_plural else "s"
-    if not job.peers.has_calls:
+    if not job.peers.has_calls and not job.matrix.keeps_in_step:
         if job.matrix.is_opaque:  # the run need not wait for it
             share = f"{of_steps:.0%} of {'their' if is_plural else 'its'} time"
         mean = "" if hit == steps else f", on average ({hit:,} of {steps:,} steps are slow)"
@@ -265,7 +259,7 @@ def _own_time(job: ComparedJob, candidate: Candidate) -> str:
         times[candidate.hits].mean()
         for times in (candidate.excess.usual_total, candidate.excess.total)
     )
-    if job.matrix.is_opaque:
+    if job.matrix.is_opaque and not job.matrix.keeps_in_step:
         return f"A slow step takes {duration(usual + extra)}, against the peers' {duration(usual)}."
     by_phase = candidate.excess.by_phase[candidate.hits].mean(axis=0)
     large = [
@@ -286,6 +280,10 @@ def _own_time(job: ComparedJob, candidate: Candidate) -> str:
 
 def _lateness(job: ComparedJob, candidate: Candidate) -> list[str]:
     matches, matrix = job.breakdown.matches, job.matrix
+    if matrix.keeps_in_step and not candidate.tracks.all():
+        asleep_ns = matrix.asleep_ns[:, candidate.hits.any(axis=0)]
+        own, theirs = (duration(asleep_ns[it].mean()) for it in (candidate.tracks, ~candidate.tracks))
+        return [f"Inside such a step the others sleep for {theirs}, against {own}."]
     if candidate.pattern != "constant" or not job.peers.has_calls:
         return []
     rows = np.concatenate(

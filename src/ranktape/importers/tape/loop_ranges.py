@@ -50,14 +50,17 @@ def step_sources(loop_ranges: pa.Table) -> dict[int, str]:
     )
     finished = loop_ranges.filter(pc.and_(pc.is_valid(loop_ranges["end_ns"]), is_training))
     counts: dict[int, Counter[str]] = {}
-    for row in finished.group_by(["process_id", "kind"]).aggregate([([], "count_all")]).to_pylist():
-        counts.setdefault(row["process_id"], Counter())[row["kind"]] = row["count_all"]
+    groups = finished.group_by(["process_id", "kind", "domain"])
+    for row in groups.aggregate([([], "count_all")]).to_pylist():
+        kind = row["domain"] if row["kind"] == "step" else row["kind"]
+        counts.setdefault(row["process_id"], Counter())[kind] += row["count_all"]
     return {owner: source for owner, kinds in counts.items() if (source := _source(kinds))}
 
 
 def _source(kinds: Counter[str]) -> str | None:
-    if kinds["step"]:
-        return "tensorflow"
+    for framework in ("TensorFlow", "JAX"):
+        if kinds[framework]:
+            return framework.lower()
     if kinds["optimizer"]:
         return "optimizer"
     # One pass alone may be a first step that never finished.

@@ -1,6 +1,6 @@
 """The tracks of ranks that use no GPU."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -91,6 +91,10 @@ def host_track(
     attributor.attribute(ALL_TIME, layers)
     timing = attributor.timing(calls.start_ns, blocked.ends)
     count = len(calls)
-    return RankTrack(
+    track = RankTrack(
         process_id, None, None, steps, timing, slice(0, count), blocked, np.full(count, -1)
     )
+    if steps.capabilities.has_phases:
+        return track
+    in_script = steps.spans.merged().without(union(*phases.values()))
+    return replace(track, asleep=phases["asleep"].without(phases["data"]), in_script=in_script)

@@ -15,6 +15,7 @@ from ranktape.model.breakdown.gpu_time import GpuTime
 from ranktape.model.breakdown.gpu_waits import gpu_track, moved_gpu_time
 from ranktape.model.breakdown.host_tracks import host_track
 from ranktape.model.breakdown.partial import partial_summaries
+from ranktape.model.breakdown.sleeps import with_sleeps_as_waits
 from ranktape.model.breakdown.tasks import BreakdownTask, ProcessBreakdown, run_task
 from ranktape.model.breakdown.tracks import NO_CALLS, WORK, RankTrack
 from ranktape.model.collectives.calls import Calls
@@ -117,7 +118,8 @@ def _join(
     fill_memory_peaks(run, times)
     release_memory()
     in_order = {owner: waits[owner] for owner in wanted if owner in waits}
-    return [track for own in tracks.values() for track in own], times, in_order, unknown
+    every = with_sleeps_as_waits([track for own in tracks.values() for track in own])
+    return every, times, in_order, unknown
 
 
 def _tracks(

@@ -6,6 +6,7 @@ from functools import cached_property, reduce
 import numpy as np
 
 from ranktape.arrays.grouping import BoolArray, FloatArray, IntArray, nearest
+from ranktape.arrays.intervals import Intervals
 from ranktape.model.breakdown.iterations import in_shared_iterations
 from ranktape.model.breakdown.job import JobBreakdown
 from ranktape.model.breakdown.tracks import PAUSES, WORK, Durations, RankTrack, TimeCategory
@@ -105,8 +106,27 @@ class StepMatrix:
 
     @property
     def is_opaque(self) -> bool:
-        """Each step is one call, as TensorFlow's are, and no phase or wait in it was recorded."""
+        """Each step is one call, as TensorFlow's are, and its passes and collectives are unseen."""
         return not self.tracks[0].marked.capabilities.has_phases and not self.on_gpu
+
+    @property
+    def keeps_in_step(self) -> bool:
+        """Whether the tracks' waits for each other are known from their sleeps."""
+        return all(track.keeps_in_step for track in self.tracks)
+
+    @cached_property
+    def asleep_ns(self) -> FloatArray:
+        """Within the framework's calls, shape (tracks, steps)."""
+        return self._within_steps([track.asleep for track in self.tracks])
+
+    @cached_property
+    def in_script_ns(self) -> FloatArray:
+        """Outside those calls, and in no phase, shape (tracks, steps)."""
+        return self._within_steps([track.in_script for track in self.tracks])
+
+    def _within_steps(self, spans: list[Intervals]) -> FloatArray:
+        every = zip(spans, self.tracks, self.places, strict=True)
+        return np.array([own.covered_within(track.steps[at]) for own, track, at in every], float)
 
     def ranks(self, chosen: BoolArray | IntArray) -> list[int]:
         tracks = (self.tracks[it] for it in np.arange(len(self.tracks))[chosen])

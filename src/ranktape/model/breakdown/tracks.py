@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranktape.arrays.grouping import IntArray
-from ranktape.arrays.intervals import Intervals
+from ranktape.arrays.intervals import NOTHING, Intervals
 from ranktape.arrays.layers import Layer
 from ranktape.model.collectives.waits import MatchedCollectives
 from ranktape.model.steps.phases import counts_as
@@ -74,6 +74,10 @@ class RankTrack:
     ahead: IntArray  # (calls,): the call that each one queued behind, or -1
     host_track: HostTrack | None = None
     detailed: range | None = None  # the indexes of the steps that have cuts, unless all have
+    # Where a step is one call: when the process slept in it, and when only the script ran.
+    asleep: Intervals = NOTHING
+    in_script: Intervals = NOTHING
+    keeps_in_step: bool = False  # with other such tracks, so its longer sleeps count as waits
 
     @property
     def steps(self) -> Intervals:

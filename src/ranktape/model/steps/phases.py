@@ -14,14 +14,18 @@ from ranktape.util.queries import load_query
 MARKED = (
     *("checkpoint", "evaluation", "gc", "data"),
     *("backward", "forward", "optimizer", "compiled", "autograd", "zero_grad", "operator"),
+    *("graph_data", "asleep", "call"),  # within a call of TensorFlow's or JAX's
 )
 _COUNTS_AS = {
     "compiled": "forward",
     "operator": "forward",
     "autograd": "backward",
     "zero_grad": "other",
+    "graph_data": "data",
+    "asleep": "other",
+    "call": "other",
 }
-_ON_ANY_THREAD = ("gc", "backward")
+_ON_ANY_THREAD = ("gc", "backward", "graph_data", "asleep", "call")
 _ANY_THREAD = -1  # as in phase_ranges.sql
 _NOT_FORWARD = ("data", "backward", "optimizer", "checkpoint")
 _PHASE_GAP_NS = 1_000_000
@@ -127,6 +131,8 @@ def _compacted(phases: dict[str, Intervals], time: TimeSlice) -> dict[str, Inter
 def _completed(phases: dict[str, Intervals], steps: Intervals) -> dict[str, Intervals]:
     if not any(map(len, phases.values())):
         return phases
+    if len(phases["call"]):
+        return _around_calls(phases)
     phases["optimizer"] = _after_closures(
         phases["optimizer"], union(phases["forward"], phases["backward"])
     )
@@ -136,6 +142,15 @@ def _completed(phases: dict[str, Intervals], steps: Intervals) -> dict[str, Inte
     phases["operator"] = NOTHING if len(phases["forward"]) else _passes(phases)
     phases["evaluation"] = union(phases["evaluation"], _extra_batches(phases, steps))
     return phases
+
+
+def _around_calls(phases: dict[str, Intervals]) -> dict[str, Intervals]:
+    """What the loop does while JAX runs an earlier step holds nothing up."""
+    calls, inside = phases["call"], phases["graph_data"]
+    outside = {name: phases[name].without(calls) for name in ("checkpoint", "gc", "data")}
+    outside["data"] = union(outside["data"], inside.within(calls))
+    kept = {name: phases[name] for name in ("evaluation", "asleep", "call")}
+    return dict.fromkeys(MARKED, NOTHING) | kept | outside
 
 
 def _after_closures(updates: Intervals, passes: Intervals) -> Intervals:

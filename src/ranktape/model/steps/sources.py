@@ -9,7 +9,7 @@ class StepSource:
     ends_with_work: bool = False  # so an evaluation or a checkpoint falls between two steps
     is_numbered: bool = False  # every rank gives a step the same number
     is_guess: bool = False  # taken from what repeats
-    has_phases: bool = True  # false if a step is one call whose phases and waits are not recorded
+    has_phases: bool = True  # false if a step is one call, with no passes or collectives seen
     lacks_lead_in: bool = False  # the first step starts with its range, so it has no data loading
     is_on_gpu: bool = False  # a kernel marks each step
     # It learns nothing, so it is not compared with learners. The time before a step is idle.
@@ -37,13 +37,16 @@ STEP_SOURCES = {
         StepSource(
             "rollout", ends_with_work=True, is_numbered=True, generates=True, stands_in="rollouts"
         ),
-        StepSource(
-            "tensorflow",
-            ends_with_work=True,
-            is_numbered=True,
-            has_phases=False,
-            marked_by="TensorFlow's",
-            framework="TensorFlow",
+        *(
+            StepSource(
+                framework.lower(),
+                ends_with_work=True,
+                is_numbered=True,
+                has_phases=False,
+                marked_by=f"{framework}'s",
+                framework=framework,
+            )
+            for framework in ("TensorFlow", "JAX")
         ),
         StepSource("serving", generates=True, varies=True, marked_by="the server's range"),
         StepSource("profiler", is_numbered=True),

@@ -1,4 +1,4 @@
-"""Finds steps where each is one call, as TensorFlow's are. Nothing is known of their insides."""
+"""Finds steps where each is one call, as TensorFlow's and JAX's are."""
 
 import numpy as np
 import pyarrow as pa
@@ -36,10 +36,12 @@ def steps_from_calls(rows: pa.Table, stretches: list[Stretch]) -> pa.Table:
 
     starts = np.minimum(starts, ends)
     columns = {
-        **{name: calls[name] for name in ("process_id", "tid", "name")},
+        **{name: calls[name] for name in ("process_id", "name")},
+        # Another thread than the loop's may have seen the call begin.
+        "tid": pc.coalesce(calls["category_name"].cast(pa.string()).cast(pa.int64()), calls["tid"]),
         "step": numbers,
         "start_ns": starts,
         "end_ns": ends,
-        "source": pa.repeat("tensorflow", len(ends)),
+        "source": pc.utf8_lower(calls["domain"].cast(pa.string())),
     }
     return pa.table(columns, schema=STEP_BOUNDS.arrow)

@@ -25,7 +25,9 @@ RANGES = Table(
             "kind",
             "`nvtx`, `op`, `module`, `data`, `backward`, `optimizer`, `gc`, `checkpoint`, "
             "`annotation` (`record_function`), `collective` (the call), `backend` (its execution), "
-            "`step` (a call of TensorFlow's that trains), `evaluation`, `restore`, `compile`, "
+            "`step` (a call of TensorFlow's or JAX's that trains), `call` (another of theirs), "
+            "`sleep` (in such a call, no thread ran), `callback` (Python that it called), "
+            "`evaluation`, `restore`, `compile`, "
             "`request` (a call of `generate`), `prefill`, `decode`, "
             "`cuda_api`, `cublas`, `cudnn`, `mpi`, `osrt`, `python`, `overhead` (the profiler's) "
             "or `other`",
@@ -66,7 +68,8 @@ RANGES = Table(
             "Its name; for a module, `no_grad` or `evaluation`; for an optimizer, `continued` if "
             "its step began with an earlier update; for a CUDA call that ranktape "
             "recorded, `launch`, or `captured` for a launch while a graph was being captured; "
-            "for a compile, `forward`, `backward` or `cudagraph`",
+            "for a compile, its stage: `forward` and then `backward`, `cudagraph`, `lowering` or "
+            "`backend`; for a `step` or a `call`, the loop's thread, if it may be another",
         ),
         integer("color", "NVTX colour, as ARGB"),
         text("payload", "NVTX payload, or a call's arguments, as JSON"),
@@ -149,7 +152,8 @@ STEP_BOUNDS = Table(
             "source",
             "What marks the steps: `optimizer`, `backward`, `data`, `forward`, `request`, "
             "`rollout`, `serving`, `profiler`, "
-            "`tensorflow`, `range`, `pattern` (a range that repeats) or `kernel` (one that does). "
+            "`tensorflow`, `jax`, `range`, `pattern` (a range that repeats) or `kernel` (one that "
+            "does). "
             "In `steps`, `summary` is for one of which [only that](monitor.md#tables) is left",
         ),
     ),

@@ -1,17 +1,22 @@
 """Tells from a TensorFlow graph, without changing it, whether running it trains or saves."""
 
 import re
-from typing import Any, FrozenSet, Iterable, Iterator, Optional, Set
+from typing import Any, FrozenSet, Iterable, Iterator, NamedTuple, Set
 
 # Optimizers have operators of their own, but Keras 3's and those written by hand only assign.
 _UPDATE = re.compile(r"(Resource)?(Sparse)?(Accumulator)?Apply[A-Z]")
 _WRITE = re.compile(r"Assign|(Resource)?Scatter(Nd)?(Add|Sub|Update)")
 _GRADIENT = re.compile(r"(^|/)(gradient_tape|gradients)(_\d+)?/")
 _CALLER = re.compile(r"(Stateless)?(While|If|Case)$|.*PartitionedCall$")
+_JOINS = re.compile(r"Collective(Reduce|Gather)|Horovod(Allreduce|Grouped)|.*AccumulatorApply")
 
 
-def purpose(graph: Any, operations: Iterable[Any]) -> Optional[str]:
-    """The kind of range that running these is: `step`, `checkpoint` or none."""
+class Purpose(NamedTuple):
+    kind: str  # of its range: `step`, `checkpoint` or `call`
+    is_synchronous: bool  # it waits for other workers
+
+
+def purpose(graph: Any, operations: Iterable[Any]) -> Purpose:
     types: Set[str] = set()
     functions: Set[str] = set()
     has_gradients = False
@@ -24,8 +29,8 @@ def purpose(graph: Any, operations: Iterable[Any]) -> Optional[str]:
         types.add(node.op)
         has_gradients = has_gradients or bool(_GRADIENT.search(node.name))
     if any(map(_UPDATE.match, types)) or (has_gradients and any(map(_WRITE.match, types))):
-        return "step"
-    return "checkpoint" if "SaveV2" in types else None
+        return Purpose("step", any(map(_JOINS.match, types)))
+    return Purpose("checkpoint" if "SaveV2" in types else "call", False)
 
 
 def updates_among(operations: Iterable[Any]) -> FrozenSet[str]:

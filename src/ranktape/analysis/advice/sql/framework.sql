@@ -7,6 +7,8 @@ with names as (
 select case
     when (select bool_or('pytorch' in capabilities or pytorch_version is not null) from processes)
         or bool_or(regexp_matches(name, 'at::native|^aten::|^triton_(poi|red|per)_')) then 'pytorch'
+    when exists (from step_bounds where source = 'tensorflow') then 'tensorflow'
+    when exists (from step_bounds where source = 'jax') then 'xla'
     when bool_or(regexp_matches(name, 'tensorflow::|EigenMetaKernel|^ExecutorState::')) then 'tensorflow'
     when bool_or(regexp_matches(name, '^XlaModule|^PjitFunction\(|^(loop|input)_\w*fusion')) then 'xla'
     else 'other'

@@ -16,7 +16,7 @@ work as (
         -- A blocked call's end may be a timeout, and other kinds go on in a process that hangs.
         select *, if(kind in ('mpi', 'cuda_api'), start_ns, coalesce(end_ns, start_ns)) as at_ns
         from ranges
-        where kind not in ('osrt', 'gc', 'overhead', 'backend', 'python')
+        where kind not in ('osrt', 'gc', 'overhead', 'backend', 'python', 'sleep')
             and (kind <> 'cuda_api' or category_name = 'launch')
     )
     group by all

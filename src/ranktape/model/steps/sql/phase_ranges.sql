@@ -1,9 +1,11 @@
 -- The ranges that say which phase a host is in: ours by their kind, and others' by their name.
 with candidates as (
-    select process_id, tid, kind, without_arguments(name) as name, start_ns, end_ns from ranges
+    select process_id, tid, if(kind = 'data' and detail = 'graph', 'graph_data', kind) as kind,
+        without_arguments(name) as name, start_ns, end_ns
+    from ranges
     where end_ns > start_ns and $condition and (
         kind in ('nvtx', 'annotation', 'data', 'backward', 'optimizer', 'gc', 'checkpoint', 'evaluation')
-        or kind = 'module' and depth = 0
+        or kind in ('step', 'call', 'sleep') or kind = 'module' and depth = 0
         or kind = 'op' and (detail is not null or starts_with(name, 'Torch-Compiled Region'))
         -- A PyTorch trace may have no range for forward, and an old one has none for backward.
         or kind = 'op' and depth = 0 and sequence_nr >= 0
@@ -15,7 +17,9 @@ with candidates as (
 ),
 phases as (
     select kind, name, case
-        when kind in ('data', 'backward', 'optimizer', 'gc', 'checkpoint', 'evaluation') then kind
+        when kind in ('data', 'backward', 'optimizer', 'gc', 'checkpoint', 'evaluation', 'graph_data') then kind
+        when kind in ('step', 'call') then 'call'
+        when kind = 'sleep' then 'asleep'
         when kind = 'module' or starts_with(name, 'nn.Module: ') then 'forward'
         when regexp_matches(name, '^step\[[A-Z]') then 'forward'  -- SGLang's
         when starts_with(name, 'Torch-Compiled Region') then 'compiled'
