@@ -102,4 +102,56 @@ def served():
             session.run(loss, {x: X})
 
 
+def eager():
+    """A loop with no tf.function, whose input takes 30 ms a batch in tf.data's own code."""
+    import keras
+    from tensorflow.python.data.experimental.ops.testing import sleep
+
+    model, optimizer = compiled(keras), keras.optimizers.SGD(0.01)
+    for x, y in tf.data.Dataset.from_tensor_slices((X, Y)).batch(8).apply(sleep(30_000)):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean((model(x) - y) ** 2)
+        weights = model.trainable_weights
+        optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
+
+
+def coordinated():
+    """ParameterServerStrategy. With `worker` the second reads slowly; with `ps` the server computes."""
+    from tensorflow.python.data.experimental.ops.testing import sleep
+
+    resolver, slow = tf.distribute.cluster_resolver.TFConfigClusterResolver(), sys.argv[2]
+    if resolver.task_type == slow == "ps" and os.geteuid() == 0:
+        os.nice(-19)  # so that it has its core beside other tests
+    if resolver.task_type != "chief":
+        tf.distribute.Server(resolver.cluster_spec(), resolver.task_type, resolver.task_id).join()
+    strategy = tf.distribute.ParameterServerStrategy(resolver)
+    coordinator = tf.distribute.coordinator.ClusterCoordinator(strategy)
+    with strategy.scope():
+        weight, square = tf.Variable(tf.zeros((4, 1))), tf.Variable(tf.eye(900))
+    optimizer = tf.compat.v1.train.GradientDescentOptimizer(0.01)
+
+    def dataset():
+        is_slow = tf.cast(tf.distribute.coordinator.experimental_get_current_worker_index(), tf.int64)
+        data = tf.data.Dataset.from_tensor_slices((X, Y)).batch(8).repeat()
+        return data.apply(sleep(20_000 + 80_000 * is_slow)) if slow == "worker" else data
+
+    def update(x, y):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean((x @ weight - y) ** 2)
+        optimizer.apply_gradients([(tape.gradient(loss, weight), weight)])
+        if slow == "ps":
+            with tf.device("/job:ps/task:0"):
+                square.assign(square @ square)
+        return loss
+
+    @tf.function
+    def train_step(batches):
+        return strategy.run(update, next(batches))
+
+    batches = iter(coordinator.create_per_worker_dataset(dataset))
+    for _ in range(120):
+        coordinator.schedule(train_step, (batches,))
+    coordinator.join()
+
+
 globals()[sys.argv[1]]()

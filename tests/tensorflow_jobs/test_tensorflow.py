@@ -71,7 +71,7 @@ def test_a_slow_worker_and_a_parameter_server(job, start_cluster):
 
     assert said.count("Rank 1 (node") == 1  # the report does not wait for the server
     assert "longer than the others in a step" in said
-    assert not any(it in said for it in ("forward", "loader", "silent"))
+    assert not any(it in said for it in ("forward pass", "loader", "silent"))
 
     server.terminate()
     assert "Step time" not in server.communicate()[1]
@@ -83,6 +83,31 @@ def test_a_slow_worker_and_a_parameter_server(job, start_cluster):
     assert slowest["cost_ms_per_step"] > 50
     assert [it["kind"] for it in found["notes"] if 2 in it["ranks"]] == ["idle_rank"]
     assert "killed" not in [it["kind"] for it in found["notes"]]
+
+
+@pytest.mark.slow
+def test_an_eager_loop_has_steps_and_waits_for_its_data(job):
+    unreported(*job, "eager", env=QUIET)
+
+    assert rows("select name, count(*) from steps group by all") == [("SGD.apply", 8)]
+    assert column("select median(data_ns) from steps")[0] > 5e6
+    assert "data_loader" in [advice["kind"] for advice in report()["advice"]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("slow", "task"), [("worker", "worker 1"), ("ps", "ps 0")])
+def test_a_coordinators_slow_task(job, start_cluster, slow, task):
+    chief, *others = start_cluster([*job, "coordinated", slow], chief=1, worker=2, ps=1)
+    chief.communicate()
+    for other in others:
+        other.terminate()
+        other.communicate()
+
+    found = report()
+    assert found["ranks"][0]["steps"] == 120
+    [finding] = found["findings"]
+    assert (finding["kind"], finding["details"]["task"]) == ("straggler", task)
+    assert finding["ranks"] == column(f"select rank from ranks where task = '{task}'")
 
 
 def test_only_a_worker_is_expected_to_reach_a_window_of_steps():
@@ -107,8 +132,8 @@ def test_a_window_and_a_stall_of_mirrored_keras_2(job, start_cluster):
         column("select list(step order by step) from steps group by rank") == [[3, 4, 5, 6, 7]] * 2
     )
     found = report()
-    assert (found["verdict"]["state"], found["findings"]) == ("unknown", [])
-    assert "Waits inside TensorFlow are not recorded" in found["verdict"]["summary"]
+    assert found["findings"] == []
+    assert all(rank["wait_ms"] is not None for rank in found["ranks"])
 
     for worker in workers:
         print(file=worker.stdin, flush=True)

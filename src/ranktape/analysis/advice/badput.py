@@ -80,11 +80,14 @@ def advise(
     if not unmarked or any(same_function(unmarked.where, finding.where) for finding in findings):
         return
     if unmarked.is_avoidable(ledger.run_ns):
+        ahead = "give it to a DataLoader's workers"
+        if unmarked.is_before_call:
+            ahead = "prepare them ahead in other threads or processes"
         yield Advice(
             "unmarked_time",
             unmarked.summary,
-            "If that prepares batches, give it to a DataLoader's workers. If it logs or measures, "
-            "do it less often, or in another thread.",
+            f"If that prepares batches, {ahead}. If it logs or measures, do it less often, or in "
+            "another thread.",
             [],
             unmarked.total_ns / 1e6,
             unmarked.share,

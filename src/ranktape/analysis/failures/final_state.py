@@ -79,7 +79,7 @@ class Rank:
     lacks_kernels: bool  # CUPTI has not given the records of all that it launched
     node: str | None
     pod: str | None
-    is_server: bool  # TensorFlow's parameter server
+    is_server: bool  # TensorFlow's parameter server, or a coordinator's worker
     is_in_slurm: bool
 
     @property

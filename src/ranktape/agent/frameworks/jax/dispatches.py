@@ -70,10 +70,13 @@ class Dispatches:
         if self.thread.function or os.getpid() != self._pid:
             return self.trace(function, call, args, kwargs)
         dispatch, result = self._guard.call("jax.jit", self._enqueue, (function,)), None
+        was_known = function.trains
         try:
             result = self.trace(function, call, args, kwargs)
             # Only the first call's trace shows that it trains.
-            if not dispatch and function.trains:
+            if function.trains and not was_known:
+                if dispatch:
+                    dispatch.has_failed = True
                 dispatch = self._guard.call("jax.jit", self._enqueue, (function,))
             return result
         finally:

@@ -79,6 +79,8 @@ def follow_jit(dispatches: Dispatches) -> None:
 
     def recorded(function: Any, *args: Any, **kwargs: Any) -> Any:
         jitted = make_jit(function, *args, **kwargs)
+        if getattr(function, "_apply_primitive", False):  # one operator outside `jit`
+            return jitted
         if id(function) not in known:
             is_weak = type(function).__weakrefoffset__
             entry = is_weak and forget_with(function, known), _described(function, jitted)
@@ -118,4 +120,6 @@ def _described(function: Any, jitted: Any) -> Function:
     name = getattr(function, "__name__", None) or getattr(jitted, "__name__", "jit")
     code = getattr(function, "__code__", None)
     is_code = isinstance(code, types.CodeType)
+    if code and is_code and code.co_filename.endswith("/jax/_src/pmap.py"):
+        return Function("pmap", "pmap")
     return Function(name, f"{name} ({code.co_filename}:{code.co_firstlineno})" if code and is_code else name)

@@ -33,6 +33,8 @@ measured as (
     where name = 'Memory' and sampled_pid = pid and value > 0
     group by all
 ),
+-- Under a coordinator, TensorFlow's workers too are servers that never end by themselves.
+coordinated as (select distinct detail from ranges where kind = 'step' and detail is not null),
 truncated as (
     select process_id from diagnostics
     where code in ('disk_full', 'recording_stopped', 'copy_incomplete')
@@ -54,7 +56,8 @@ select coalesce(own.rank, -1) as rank, process_id, own.host, own.state, own.exit
     ), false) as lacks_kernels,
     own.node, own.pod,
     -- With a window of steps, a server leaves no tape that would name its task.
-    coalesce(own.task like 'ps %', has_tf_config, false) as is_server,
+    coalesce(own.task like 'ps %' or own.task in (from coordinated), has_tf_config, false)
+        as is_server,
     coalesce(is_in_slurm, false) as is_in_slurm
 from own
 left join (
