@@ -68,7 +68,9 @@ def tensorflow_loss(tf, weights, x, step):
     elif options.fault == "compute":
         count = tf.where(step >= options.since, PRODUCTS, 0)
         square = tf.eye(EXTRA_WIDTH) + 0 * x[0, 0]
-        _, square = tf.while_loop(lambda n, _: n < count, lambda n, it: (n + 1, it @ it), (0, square))
+        _, square = tf.while_loop(
+            lambda n, _: n < count, lambda n, it: (n + 1, it @ it), (0, square)
+        )
         zero = square[0, 1]
     x = x + zero
     for layer in weights:

@@ -38,12 +38,16 @@ Task = subprocess.Popen[str]
 
 def free_addresses(count: int) -> list[str]:
     with contextlib.ExitStack() as stack:
-        servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        servers = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
         return [f"127.0.0.1:{server.getsockname()[1]}" for server in servers]
 
 
 @contextlib.contextmanager
-def started(way: str, ranks: int, wrapper: Sequence[object], *arguments: object) -> Iterator[list[Task]]:
+def started(
+    way: str, ranks: int, wrapper: Sequence[object], *arguments: object
+) -> Iterator[list[Task]]:
     """Each task has a wrapper of its own, as in a pod. Gives the workers."""
     *workers, server = free_addresses(ranks + 1)
     cluster = {"worker": workers} | ({"ps": [server]} if way == "served" else {})
@@ -56,7 +60,10 @@ def started(way: str, ranks: int, wrapper: Sequence[object], *arguments: object)
                 command = [*wrapper, python, JOB, way, "--ranks", ranks, "--rank", index]
                 task = subprocess.Popen(
                     [*map(str, (*command, "--coordinator", server, *arguments))],
-                    env=os.environ | QUIET | STEADY_MALLOC | ({} if "jax" in way else {"TF_CONFIG": config}),
+                    env=os.environ
+                    | QUIET
+                    | STEADY_MALLOC
+                    | ({} if "jax" in way else {"TF_CONFIG": config}),
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=errors,
@@ -156,7 +163,14 @@ def accuracy(options: argparse.Namespace, folder: Path) -> list[Verdict]:
                 print(f"  missed: {measure}")
     least = {"right rank and cost": 0.95}
     return [
-        Verdict(name, f"{sum(own)}/{len(own)}", "", "", f"{least.get(name, 1):.0%}", np.mean(own) >= least.get(name, 1))
+        Verdict(
+            name,
+            f"{sum(own)}/{len(own)}",
+            "",
+            "",
+            f"{least.get(name, 1):.0%}",
+            np.mean(own) >= least.get(name, 1),
+        )
         for name, own in scores.items()
     ]
 
@@ -190,7 +204,9 @@ def overhead(way: str, options: argparse.Namespace, folder: Path) -> Verdict:
         rows = int(rows * LONG_STEP_S / plain_s)
     middle, low, high = interval(np.array(ratios))
     added = f"{middle:+.1%} ({low:+.1%} to {high:+.1%})"
-    return Verdict(f"{way}, step of {1000 * np.mean(steps_s):.0f} ms", added, "", "", "2%", middle < 0.02)
+    return Verdict(
+        f"{way}, step of {1000 * np.mean(steps_s):.0f} ms", added, "", "", "2%", middle < 0.02
+    )
 
 
 def main() -> int:

@@ -131,7 +131,9 @@ def coordinated():
     optimizer = tf.compat.v1.train.GradientDescentOptimizer(0.01)
 
     def dataset():
-        is_slow = tf.cast(tf.distribute.coordinator.experimental_get_current_worker_index(), tf.int64)
+        is_slow = tf.cast(
+            tf.distribute.coordinator.experimental_get_current_worker_index(), tf.int64
+        )
         data = tf.data.Dataset.from_tensor_slices((X, Y)).batch(8).repeat()
         return data.apply(sleep(20_000 + 80_000 * is_slow)) if slow == "worker" else data
 

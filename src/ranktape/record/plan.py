@@ -37,7 +37,9 @@ class Trigger:
     def awaited(self) -> str:
         name = self.full_range_name
         if self.kind == "steps":
-            counted = f"ranges called `{name}`" if name else "PyTorch's, JAX's or TensorFlow's steps"
+            counted = (
+                f"ranges called `{name}`" if name else "PyTorch's, JAX's or TensorFlow's steps"
+            )
             return f"counting {counted}, the job never reached step {self.steps[0]}, or was past it"
         if self.kind == "nvtx_range":
             return f"no NVTX range was called `{name}`"

@@ -46,7 +46,9 @@ IN_PHASE = {
 }
 # For `other`, where that holds the model too: a step is one call of TensorFlow's or JAX's.
 IN_OWN_WORK = Cause(
-    "other", "in its own work", "Compare its script's work, its batches and its cores with its peers'."
+    "other",
+    "in its own work",
+    "Compare its script's work, its batches and its cores with its peers'.",
 )
 COMPILING = Cause(
     "other",

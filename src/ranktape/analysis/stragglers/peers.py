@@ -111,7 +111,9 @@ class Peers:
         paces = times.sum(axis=2).mean(axis=1)
         # Tracks that keep in step with no collective wait for each other in some way unseen.
         self.waits_unseen = bool(
-            not self.has_calls and not matrix.keeps_in_step and np.ptp(paces) < thresholds.SAME_PACE * paces.mean()
+            not self.has_calls
+            and not matrix.keeps_in_step
+            and np.ptp(paces) < thresholds.SAME_PACE * paces.mean()
         )
         is_wait = self._lost_calls | (self.waits_unseen or not blames_idle_gpus)
         self.unrecorded_waits = np.zeros_like(self._work)

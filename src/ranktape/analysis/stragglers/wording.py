@@ -282,7 +282,9 @@ def _lateness(job: ComparedJob, candidate: Candidate) -> list[str]:
     matches, matrix = job.breakdown.matches, job.matrix
     if matrix.keeps_in_step and not candidate.tracks.all():
         asleep_ns = matrix.asleep_ns[:, candidate.hits.any(axis=0)]
-        own, theirs = (duration(asleep_ns[it].mean()) for it in (candidate.tracks, ~candidate.tracks))
+        own, theirs = (
+            duration(asleep_ns[it].mean()) for it in (candidate.tracks, ~candidate.tracks)
+        )
         return [f"Inside such a step the others sleep for {theirs}, against {own}."]
     if candidate.pattern != "constant" or not job.peers.has_calls:
         return []

@@ -37,7 +37,12 @@ def record_compiles(jax: Any, recorder: Recorder, dispatches: Dispatches, guard:
         function.compiles += stage == "backend"
         arguments = json.dumps({"reason": reason})
         return label(
-            "compile", function.place, domain=DOMAIN, detail=compile_id, mode=stage, arguments=arguments
+            "compile",
+            function.place,
+            domain=DOMAIN,
+            detail=compile_id,
+            mode=stage,
+            arguments=arguments,
         )
 
     def begin(event: str, _start: float, **facts: Any) -> None:

@@ -109,7 +109,9 @@ class Dispatches:
         if function.smallest and function.smallest[0] < len(parts):
             part, leaf = function.smallest
             for array in leaves_of(parts[part])[leaf : leaf + 1]:
-                if hasattr(type(array), "is_ready") and not isinstance(array, self._jax.core.Tracer):
+                if hasattr(type(array), "is_ready") and not isinstance(
+                    array, self._jax.core.Tracer
+                ):
                     return array
         sizes = [
             (array.size, -part, leaf, array)

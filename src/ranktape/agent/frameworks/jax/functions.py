@@ -20,7 +20,11 @@ class Jitted:
     _jitted: Any
 
     def __init__(self, jitted: Any, function: Function, dispatches: Dispatches) -> None:
-        for name, value in (("_jitted", jitted), ("_function", function), ("_dispatches", dispatches)):
+        for name, value in (
+            ("_jitted", jitted),
+            ("_function", function),
+            ("_dispatches", dispatches),
+        ):
             object.__setattr__(self, name, value)
 
     def __call__(*args: Any, **kwargs: Any) -> Any:  # the function may have a keyword `self`
@@ -122,4 +126,6 @@ def _described(function: Any, jitted: Any) -> Function:
     is_code = isinstance(code, types.CodeType)
     if code and is_code and code.co_filename.endswith("/jax/_src/pmap.py"):
         return Function("pmap", "pmap")
-    return Function(name, f"{name} ({code.co_filename}:{code.co_firstlineno})" if code and is_code else name)
+    return Function(
+        name, f"{name} ({code.co_filename}:{code.co_firstlineno})" if code and is_code else name
+    )

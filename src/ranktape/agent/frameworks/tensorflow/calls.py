@@ -122,7 +122,9 @@ class Calls:
             if replica or not self._is_eager() or not is_ours(optimizer):
                 return None
             name = f"{type(optimizer).__name__}.{method}"
-            return _Call("step", name, id(optimizer), "", "" if replica is None else str(os.getpid()))
+            return _Call(
+                "step", name, id(optimizer), "", "" if replica is None else str(os.getpid())
+            )
 
         self._follow(owner, method, "an optimizer", describe)
 
