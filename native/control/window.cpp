@@ -16,6 +16,7 @@ uint32_t destination;
 int64_t opened_at_ns;
 uint32_t own_steps_arming;  // 0 unless this process counts steps
 bool is_in_own_steps;
+bool has_left;
 
 template <class T>
 void store(T& shared, T value) {
@@ -30,10 +31,10 @@ void write_edge(const char* edge, int64_t wall_ns) {
 
 void follow_destination() {
     const uint32_t wanted = __atomic_load_n(&control->destination, __ATOMIC_ACQUIRE);
-    if (wanted == destination) return;
+    if (has_left ? !has_destination() : wanted == destination) return;
     destination = wanted;
     tape::close();
-    set_destination(control->part, control->spool);
+    set_destination(has_left ? "" : control->part, has_left ? "" : control->spool);
     store(state.latest, state.latest + 1);
 }
 
@@ -49,7 +50,7 @@ void follow(bool trigger) {
     const uint32_t gate = __atomic_load_n(&control->gate(), __ATOMIC_ACQUIRE);
     const uint32_t seen = state.seen_gate;
     const bool counts_steps = counts_own_steps();
-    const bool is_open = gate & 1 && (!counts_steps || is_in_own_steps);
+    const bool is_open = gate & 1 && !has_left && (!counts_steps || is_in_own_steps);
     const int64_t now_ns = clock_ns(CLOCK_REALTIME);
     // While it counts its own steps, the others' comings and goings are nothing to it.
     if (state.current && (!is_open || (gate != seen && !counts_steps))) {
@@ -70,6 +71,14 @@ void follow(bool trigger) {
         control->trigger != Trigger::none && (*control->range_name || !control->ranges_begun);
     store(state.watches_nvtx, is_named);
     store(state.seen_gate, gate);
+}
+
+void leave() {
+    {
+        TapeLock lock;
+        has_left = true;
+    }
+    follow();
 }
 
 void keep_to_own_steps(bool is_among_them) {

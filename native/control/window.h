@@ -35,6 +35,9 @@ inline bool is_detailed() { return !__atomic_load_n(&state.is_coarse, __ATOMIC_R
 inline bool wants_detail() { return current() && is_detailed(); }
 inline bool wants_nvtx() { return current() || watches_nvtx(); }
 
+// This process records no more, whatever the page says.
+void leave();
+
 // A process that counts steps records only its own chosen ones, whatever the others are doing.
 void keep_to_own_steps(bool is_among_them);
 bool counts_own_steps();

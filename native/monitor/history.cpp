@@ -301,6 +301,11 @@ void note_out_of_memory() {
     state.ran_out_of_memory = true;
 }
 
+void close() {
+    Locked lock(mutex);
+    file.abandon();
+}
+
 void after_fork_in_child() {
     mutex = {};  // a thread that the child lacks may have held it
     state = {};

@@ -35,6 +35,8 @@ void note_out_of_memory();
 // The agent's hooks and its sampler add to this, with the GIL held.
 extern double overhead_s;
 
+// Lets go of the file, whose lock says that the process still writes to it.
+void close();
 void after_fork_in_child();
 
 }  // namespace ranktape::history

@@ -61,6 +61,7 @@ class Chunk {
     void set_extent(uint64_t tape_bytes) {
         __atomic_store_n(&header().extent, checked_word(tape_bytes), __ATOMIC_RELEASE);
     }
+    void set_work(uint64_t work) { set_extent(work); }
     void commit(bool sealed = false) {
         __atomic_store_n(&header().commit, commit_word(slots_, heap_words_, sealed, sum_),
                          __ATOMIC_RELEASE);

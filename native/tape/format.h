@@ -34,8 +34,12 @@ struct ChunkHeader {
     uint32_t replaced;    // the chunk that this one was written over, or 0
     uint64_t header_sum;  // of the words above
     uint64_t commit;      // what is visible, with its checksum
-    uint64_t extent;      // first chunk only: the tape's length, as a checked word
+    uint64_t extent;      // a checked word: the tape's length, or in later facts chunks its `Work`
 };
+
+// What a worker that runs calls for others is doing. It changes too often to be a fact.
+enum class Work : uint8_t { unknown, working, returned, raised, left };
+constexpr uint32_t kWorkBits = 4;  // above them is a wall time in ms
 
 enum class Kind : uint8_t {
     label = 1,

@@ -46,6 +46,7 @@ uint32_t tapes_closed = 0;
 uint32_t tapes_closed_at_fork = 0;
 uint64_t tape_id = 0;
 uint64_t forked_from = 0;
+uint64_t work_word = 0;
 // Not reset by fork, so the id of a range started in the parent names none in the child.
 uint32_t last_sequence = 0;
 
@@ -120,6 +121,7 @@ int begin_chunk(Chunk& chunk, ChunkRole role, const Ring::Entry& place) {
     }
     chunk.unmap();
     chunk = next;
+    if (&chunk == &facts && work_word) facts.set_work(work_word);
     first_chunk.set_extent(file.size());
     schedule_clock(header.opened);
     return 0;
@@ -346,6 +348,15 @@ void write_exit(int status) {
     if (!is_supervised() && !has_spool()) file.restore_if_removed();
 }
 
+// After a call that raised, the time stays that of its start.
+void set_work(Work work) {
+    TapeLock lock;
+    const auto now_ms = uint64_t(clock_ns(CLOCK_REALTIME) / 1000000);
+    work_word = (work == Work::raised ? work_word >> kWorkBits : now_ms) << kWorkBits;
+    work_word |= uint64_t(work);
+    if (facts.mapped()) facts.set_work(work_word);
+}
+
 void write_clock() {
     TapeLock lock;
     if (!facts.mapped() || !ensure_room_in_facts(kRoomForClock)) return;
@@ -358,6 +369,7 @@ void forget_after_fork() {
     if (tape_id) forked_from = tape_id;
     tapes_closed_at_fork = tapes_closed;
     lasting_size = 0;
+    work_word = 0;
     let_go_of_file();
 }
 

@@ -58,6 +58,8 @@ inline void write_fact(const Text& fact) { write_fact(fact.data(), fact.size());
 void write_passing_fact(const Text& fact);
 RANKTAPE_RARE void write_diagnostic(const char* code, const char* detail = "");
 void write_exit(int status);
+// For this tape and later ones. It begins none.
+void set_work(Work work);
 RANKTAPE_RARE void write_clock();
 
 // Keeps a reading of the kernel's clocks close to every event, for turning ticks into time.

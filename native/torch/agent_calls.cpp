@@ -35,6 +35,13 @@ RANKTAPE_EXPORT void ranktape_exit(int status) {
     tape::write_exit(status);
 }
 
+RANKTAPE_EXPORT void ranktape_set_work(int work) { tape::set_work(Work(work)); }
+
+RANKTAPE_EXPORT void ranktape_leave() {
+    window::leave();
+    history::close();
+}
+
 RANKTAPE_EXPORT void ranktape_sample(const char* metric, double value) {
     if (Recording log; log) log->add_sample(AgentLabel(metric), value);
 }

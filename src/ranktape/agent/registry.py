@@ -20,6 +20,9 @@ ADAPTERS = {
 # A Python that imports none of these is some tool of the job's, and is left out if it is brief.
 FRAMEWORKS = (*ADAPTERS, "mxnet", "paddle", "cupy", "mpi4py", "nvtx")
 
+# Likewise, but they start a job's ranks, and to import one is no sign of being a rank.
+LAUNCHERS = {"ray": "ray"}
+
 # Besides PyTorch's, the modules that start a CUPTI profiler, each with its hook in profiler.py.
 PROFILERS = {
     "triton.profiler.profile": "share_with_proton",

@@ -3,7 +3,7 @@
 import os
 
 from .import_hooks import after_import, complain
-from .registry import ADAPTERS, FRAMEWORKS, PROFILERS
+from .registry import ADAPTERS, FRAMEWORKS, LAUNCHERS, PROFILERS
 from .stacks import start_sampler
 
 TYPE_CHECKING = False
@@ -71,6 +71,8 @@ def install() -> None:
     if level != "none":
         for name, adapter_name in ADAPTERS.items():
             after_import(name, attaching(adapter_name))
+    for name, adapter_name in LAUNCHERS.items():
+        after_import(name, attaching(adapter_name))
     after_import(" ".join(FRAMEWORKS), note_framework)
     if rate_hz:
         note_framework()

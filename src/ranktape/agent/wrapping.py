@@ -6,13 +6,13 @@ import sys
 import weakref
 from typing import TYPE_CHECKING, Any, Callable, Dict, Set
 
-from .registry import ADAPTERS
+from .registry import ADAPTERS, LAUNCHERS
 
 if TYPE_CHECKING:  # it needs ctypes, which a Python may lack
     from .recorder import Recorder
 
 # Those whose native code the hooks call.
-_LIBRARIES = ("builtins", "ctypes", "google", "jaxlib", "numpy", "struct", *ADAPTERS)
+_LIBRARIES = ("builtins", "ctypes", "google", "jaxlib", "numpy", "struct", *ADAPTERS, *LAUNCHERS)
 
 
 def replace(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import shlex
 import shutil
 import sys
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,7 @@ from ranktape.record.forked_call import cause_of
 from ranktape.record.limits import SHARE_OF_FREE_SPACE
 from ranktape.record.plan import CollectionOptions
 from ranktape.runformat.naming import PAGE_FILE
-from ranktape.runformat.part import Part, list_parts
+from ranktape.runformat.part import JOINED_FILE, Part, list_parts
 from ranktape.util.errors import RanktapeError
 from ranktape.util.scratch import temporary_folder
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from ranktape.analysis.analysis import Analysis
 
 _WORTH_SUMMARISING_BYTES = 16 << 20  # of tapes; less takes the reporter no longer than our start
+_JOINED_TIMEOUT_S = 10
 
 
 class TraceLost(RanktapeError):
@@ -31,6 +33,7 @@ class TraceLost(RanktapeError):
 
 def finish(recording: Recording, timeout_s: float) -> ReporterRole:
     """Runs in a child of the supervisor, which abandons it after `timeout_s`."""
+    _wait_for_joined(Part(recording.part))
     if recording.spool:
         copier.flush(recording.spool, recording.part)
     part = Part(recording.part)
@@ -48,6 +51,16 @@ def finish(recording: Recording, timeout_s: float) -> ReporterRole:
         if role in (ReporterRole.REPORT, ReporterRole.RENEW):
             _report(recording, part, prints=role is ReporterRole.REPORT)
     return role
+
+
+def _wait_for_joined(part: Part) -> None:
+    """Ray ends a job's workers after its driver, and other nodes' last copies follow that."""
+    if (part.path / JOINED_FILE).exists() and part.end and not part.end.job_goes_on:
+        from ranktape.importers.tape.files import find_tapes
+
+        deadline = time.monotonic() + _JOINED_TIMEOUT_S
+        while any(tape.alive for tape in find_tapes(part)[0]) and time.monotonic() < deadline:
+            time.sleep(0.1)
 
 
 def _convert(part: Part) -> None:

@@ -6,11 +6,12 @@ from ranktape.diagnostics.explanation import Explanation, Severity
 from ranktape.diagnostics.general import GENERAL
 from ranktape.diagnostics.gpu import GPU
 from ranktape.diagnostics.pods import PODS
+from ranktape.diagnostics.ray import RAY
 from ranktape.diagnostics.reading import READING
 
 __all__ = ["CATALOG", "Diagnostic", "Explanation", "Severity"]
 
-CATALOG: dict[str, Explanation] = GENERAL | GPU | PODS | READING
+CATALOG: dict[str, Explanation] = GENERAL | GPU | PODS | RAY | READING
 
 
 @dataclass(frozen=True)

@@ -375,7 +375,8 @@ GENERAL: dict[str, Explanation] = {
         "Nothing was recorded: no process used CUDA, made an NVTX call or imported PyTorch",
         "Check that launchers and containers pass on the variables that `ranktape env` prints, "
         "that no script replaces both PYTHONPATH and LD_PRELOAD, that -t includes what the job "
-        "emits, and that no window ended while it was starting.",
+        "emits, and that no window ended while it was starting. On a running Ray cluster, "
+        "--pytorch none records no worker.",
     ),
     "ranks_missing": Explanation(
         "warning",

@@ -7,12 +7,14 @@ from itertools import pairwise
 from ranktape.jobs.grouping import Job, Launch
 from ranktape.jobs.pods import attempts_by_time, number_pods
 from ranktape.jobs.ranks import ancestors, root_of
+from ranktape.runformat.tape_format import Work
 from ranktape.store.process import TRAINING_SOURCES, Process
 
 # The least telling comes first.
 _STEP_SOURCES = (None, "forward", "data", "request", "backward", *TRAINING_SOURCES)
 
-_AttemptKey = tuple[int, int | None, int]  # the launcher's restarts, world size, occurrence
+# The launcher's restarts, world size, occurrence, and Ray Train's group of workers.
+_AttemptKey = tuple[int, int | None, int, str | None]
 
 
 def assign_attempts(job: Job) -> None:
@@ -33,6 +35,20 @@ def assign_attempts(job: Job) -> None:
             members[process.attempt, process.rank].append(process)
     for candidates in members.values():
         max(candidates, key=_claim_to_be_main).role = "main"
+    _find_missed_calls([process for process in processes if process.role == "main"])
+
+
+def _find_missed_calls(mains: list[Process]) -> None:
+    """An idle Ray worker's end is a death if its peers then began a call that did not end well."""
+    failed_ms: dict[int, int] = defaultdict(int)
+    for process in mains:
+        if process.recorded.work in (Work.WORKING, Work.RAISED):
+            failed_ms[process.attempt] = max(failed_ms[process.attempt], process.recorded.work_ms)
+    for process in mains:
+        facts = process.recorded
+        # One that was seen during that call was not asked to take part.
+        is_gone = max(facts.last_seen_ns // 10**6, facts.work_ms) < failed_ms[process.attempt]
+        process.missed_a_call = facts.work == Work.RETURNED and is_gone
 
 
 def _attempts_by_count(keys: dict[Process, _AttemptKey]) -> dict[Process, int]:
@@ -43,7 +59,7 @@ def _attempts_by_count(keys: dict[Process, _AttemptKey]) -> dict[Process, int]:
     first_of_world = {
         key[:2]: began[key] for key in sorted(began, reverse=True, key=began.__getitem__)
     }
-    order = sorted(began, key=lambda key: (key[0], first_of_world[key[:2]], key[2]))
+    order = sorted(began, key=lambda key: (key[0], first_of_world[key[:2]], key[2], began[key]))
     return {process: order.index(key) for process, key in keys.items()}
 
 
@@ -103,7 +119,8 @@ def _attempt_keys(job: Job) -> dict[Process, _AttemptKey]:
                 has_trained = False
             latest[place] = launch, has_trained or trains
             by_command[place, occurrences[place], command] = process
-            keys[process] = (*place[:2], occurrences[place])
+            group = process.recorded.worker_group
+            keys[process] = (*place[:2], 0 if group else occurrences[place], group)
     return keys
 
 

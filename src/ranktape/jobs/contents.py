@@ -10,7 +10,7 @@ from pathlib import Path
 from ranktape.diagnostics import Diagnostic
 from ranktape.jobs.bystanders import place_bystanders, split_off_bystanders
 from ranktape.jobs.pods import add_container_ends
-from ranktape.jobs.ranks import ancestors, assign_ranks
+from ranktape.jobs.ranks import ancestors, assign_ranks, ignore_ranks_of_ray_nodes
 from ranktape.runformat.part import DROPPED_FILE, GPU_METRICS, Part, PartEnd, PartFacts
 from ranktape.store.layout import TableFile
 from ranktape.store.process import Process, Recorded
@@ -54,6 +54,7 @@ def read_contents(
         if not superseded or len(superseded) < len(held[index]):
             _add_segment(contents, segment, superseded, scratch / f"salvaged-{index}")
 
+    ignore_ranks_of_ray_nodes(contents.processes)
     contents.processes, bystanders = split_off_bystanders(contents.processes, part.facts)
     assign_ranks(contents.processes)
     place_bystanders(bystanders, contents.processes)
@@ -157,6 +158,7 @@ def _add_supervisor_facts(contents: PartContents) -> None:
     # The supervisor knows how the job's first process ended, even by a signal or `_exit`.
     for process in contents.processes:
         is_first = process.recorded.pid == facts.pid and not process.replaced_by_exec
+        is_first = is_first and not process.recorded.work  # Ray's may have that pid on its node
         if is_first and process.recorded.start_ns <= part.end.end_ns:
             process.status = part.end.status
             process.recorded.last_seen_ns = max(process.recorded.last_seen_ns, part.end.end_ns)

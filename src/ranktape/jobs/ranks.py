@@ -5,6 +5,8 @@ from dataclasses import replace
 from ranktape.runformat.identity import Identity
 from ranktape.store.process import Process
 
+_STARTS_NODES = ("slurm", "slurm_batch", "openmpi", "pmi", "pmix")
+
 
 def assign_ranks(processes: list[Process]) -> None:
     processes.sort(key=lambda process: process.recorded.start_ns)
@@ -17,6 +19,16 @@ def assign_ranks(processes: list[Process]) -> None:
     for process in processes:
         if any(above.role == "launcher" for above in _same_family(process)):
             process.identity = replace(process.identity, rank=None, world_size=None, source=None)
+
+
+def ignore_ranks_of_ray_nodes(processes: list[Process]) -> None:
+    """Where `srun` or `mpirun` started Ray's nodes and its driver, their ranks are no worker's."""
+    if any(process.recorded.worker_name and process.trains for process in processes):
+        for process in processes:
+            if process.announced.source in _STARTS_NODES:
+                process.announced = replace(
+                    process.announced, rank=None, world_size=None, local_rank=None, source=None
+                )
 
 
 def ancestors(process: Process) -> list[Process]:

@@ -87,7 +87,7 @@ class Sources:
         if self.unavailable:
             notes.append(Diagnostic("source_unavailable", ", ".join(self.unavailable)))
         for variable, code in ((NVTX_VARIABLE, "nvtx_taken"), (CUDA_VARIABLE, "cuda_taken")):
-            if self.injections[variable] and _is_taken(variable, environ):
+            if self.injections[variable] and is_taken(variable, environ):
                 notes.append(Diagnostic(code, Path(environ[variable]).name))
         if self.shims and not _loadable(self.shims):
             notes.append(Diagnostic("preload_impossible", ", ".join(self.shims)))
@@ -146,7 +146,7 @@ def find_recorder() -> Path:
     raise RanktapeError(f"the recorder is missing from {candidates[0]}. Install ranktape again.")
 
 
-def _is_taken(variable: str, environ: Mapping[str, str]) -> bool:
+def is_taken(variable: str, environ: Mapping[str, str]) -> bool:
     """PyTorch's documents use `none` for no tool."""
     return Path(environ.get(variable) or "none").name not in (_LIBRARY_NAME, "none")
 
@@ -182,26 +182,32 @@ def _trace_variables(sources: Sources, environ: Mapping[str, str]) -> dict[str, 
     return variables | {"RANKTAPE_TRACE": ",".join(words) or "none"}
 
 
+def installation_variables() -> dict[str, str]:
+    """Where this node has ranktape."""
+    from ranktape.record.copier import SCRIPT  # not at the top: it needs Linux
+
+    return {
+        "RANKTAPE_RECORDER": str(find_recorder()),
+        "RANKTAPE_PYTHON": sys.executable,
+        "RANKTAPE_COPIER": str(SCRIPT),
+    }
+
+
 def recording_variables(
     environ: Mapping[str, str], sources: Sources, run: Path | None, spool_root: Path | None
 ) -> dict[str, str]:
     """What to set, besides PYTHONPATH and the part's name. An empty value undoes an outer one."""
-    from ranktape.record.copier import SCRIPT  # not at the top: it needs Linux
-
-    recorder = str(find_recorder())
-    variables = {name: "" for name in _OWN_VARIABLES if name in environ}
+    variables = {name: "" for name in _OWN_VARIABLES if name in environ} | installation_variables()
+    recorder = variables["RANKTAPE_RECORDER"]
     variables |= {
         "RANKTAPE_OUTPUT": str(run or ""),
-        "RANKTAPE_RECORDER": recorder,
         "RANKTAPE_PYTORCH": sources.pytorch,
         "RANKTAPE_AGENT": str(AGENT_FOLDER) if sources.needs_agent else "",
         "RANKTAPE_PYTHONPATH": "set" if environ.get("PYTHONPATH") else "unset",
-        "RANKTAPE_PYTHON": sys.executable,
-        "RANKTAPE_COPIER": str(SCRIPT),
     }
     variables |= _trace_variables(sources, environ)
     for variable, is_wanted in sources.injections.items():
-        if not _is_taken(variable, environ) and (is_wanted or variable in environ):
+        if not is_taken(variable, environ) and (is_wanted or variable in environ):
             variables[variable] = recorder if is_wanted else ""
     if spool_root:
         variables["RANKTAPE_SPOOL"] = str(spool_root)

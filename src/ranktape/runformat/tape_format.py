@@ -28,6 +28,17 @@ class Role(IntEnum):
     FACTS = 2
 
 
+class Work(IntEnum):
+    UNKNOWN = 0
+    WORKING = 1
+    RETURNED = 2
+    RAISED = 3
+    LEFT = 4
+
+
+WORK_BITS = 4
+
+
 class Kind(IntEnum):
     LABEL = 1
     TIME = 2

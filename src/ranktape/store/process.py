@@ -5,6 +5,7 @@ from functools import cached_property
 
 from ranktape.diagnostics import Diagnostic
 from ranktape.runformat.identity import Identity, identify
+from ranktape.runformat.tape_format import Work
 from ranktape.store.capabilities import OF_A_TAPE, Capability
 
 TRAINING_SOURCES = ("tensorflow", "jax", "optimizer")  # of steps that surely changed a model
@@ -47,6 +48,10 @@ class Recorded:
     frameworks: list[str] = field(default_factory=list)
     attach_delay_ns: int = 0  # from its start until it recorded more than Python's stacks
     has_only_stacks: bool = False  # a Python that never imported a framework
+    worker_name: str | None = None  # of a Ray actor, or of a worker's tasks
+    worker_group: str | None = None  # tells one start of Ray Train's workers from another
+    work: int = 0  # a `Work`: what a Ray worker was last doing
+    work_ms: int = 0  # when its last call began, or if it returned, when it did
 
     def note(self, code: str, detail: str = "", count: int = 1) -> None:
         self.diagnostics.append(Diagnostic(code, detail, count, self.process_id))
@@ -69,6 +74,7 @@ class Process:
     capabilities: frozenset[str] = OF_A_TAPE
     clock_offset_ns: int = 0
     was_left: bool = False  # its recording was stopped, so its end is not known
+    missed_a_call: bool = False  # a Ray worker that ended between calls, and was still needed
 
     @cached_property
     def announced(self) -> Identity:
@@ -78,7 +84,8 @@ class Process:
     @property
     def task(self) -> str | None:
         """One with no tape has no environment, but its supervisor read that."""
-        return self.announced.task if self.has_tape else self.identity.task
+        task = self.announced.task if self.has_tape else self.identity.task
+        return task or self.recorded.worker_name
 
     @property
     def rank(self) -> int | None:
@@ -103,6 +110,10 @@ class Process:
     @property
     def exit_code(self) -> int | None:
         if self.status is None:
+            # However Ray ends a worker between calls, its last call says how it did.
+            is_idle = self.recorded.work in (Work.RETURNED, Work.RAISED) and not self.recorded.alive
+            if is_idle and not self.missed_a_call:
+                return int(self.recorded.work == Work.RAISED)
             return self.recorded.exit_code
         return self.status if self.status >= 0 else None
 
@@ -112,7 +123,7 @@ class Process:
 
     @property
     def state(self) -> str:
-        if self.was_left:
+        if self.was_left or self.recorded.work == Work.LEFT:
             return "detached"
         if self.recorded.alive and self.status is None:
             return "running"

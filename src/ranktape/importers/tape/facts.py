@@ -110,11 +110,20 @@ def read_facts(source: TapeFile, file: io.FileIO) -> Tape:
     tape.drop_before(headers)
     for ticks, subject, values in facts:
         _apply(tape, ticks, subject, values)
+    _read_work(headers, process)
     if process.has_only_stacks:
         process.attach_delay_ns = 0
     if step_ns := tape.clock.wall_step_ns:
         process.note("wall_clock_stepped", f"by {step_ns / 1e9:+.1f} s")
     return tape
+
+
+def _read_work(headers: list[tf.ChunkHeader], process: Recorded) -> None:
+    """The newest chunk of facts has it where the first has the tape's length."""
+    of_facts = [header for header in headers if header.role == tf.Role.FACTS]
+    newest = max(of_facts, key=lambda header: header.sequence, default=None)
+    if newest and newest is not headers[0] and (word := newest.extent):
+        process.work_ms, process.work = divmod(word, 1 << tf.WORK_BITS)
 
 
 def _identify_by_name(name: str) -> tuple[int, int]:
@@ -186,6 +195,8 @@ def _apply(tape: Tape, ticks: int, subject: str, values: dict[str, str]) -> None
         if world_size > (process.joined_world_size or 0):
             process.joined_rank = _integer(values, "rank", world_size - 1)
             process.joined_world_size = world_size
+    elif subject == "worker":
+        process.worker_name, process.worker_group = values.get("name"), values.get("group")
     elif subject == "group":
         size = _integer(values, "size", LARGEST_WORLD)
         ranks, description = _expand(values.get("ranks", "")), values.get("description") or None

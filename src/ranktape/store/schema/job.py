@@ -20,7 +20,10 @@ _STATE = text(
     "`detached` (it outlived `ranktape stop`), or `unknown` (in a flight-recorder dump)",
 )
 _PLACE = (
-    text("task", "Its task in `TF_CONFIG`, such as `chief 0` or `ps 1`"),
+    text(
+        "task",
+        "Its task in `TF_CONFIG`, such as `ps 1`; or [its name in Ray](ray.md#ranks-and-names)",
+    ),
     text("pod", "On Kubernetes, `NAMESPACE/NAME`"),
     text("node", "Its pod's node, or else its host"),
 )

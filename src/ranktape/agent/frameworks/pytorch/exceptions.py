@@ -24,21 +24,27 @@ def _shortage(error: Any) -> Optional[str]:
     return next((what for what, signs in _SHORTAGES.items() if re.search(signs, text)), None)
 
 
+def record_exception(recorder: Recorder, error: BaseException, entry: Any) -> None:
+    """`entry` is its traceback."""
+    frames = []
+    while entry is not None:
+        place = place_of(entry.tb_frame, entry.tb_lineno)
+        if place:
+            frames.append(frame_text(place))
+        entry = entry.tb_next
+    if frames:
+        recorder.stack(stack_label("exception", [*frames, type(error).__name__]), os.getpid(), 0)
+        shortage = _shortage(error)
+        if shortage:
+            recorder.stack(stack_label("out_of_memory", [*frames, shortage]), os.getpid(), 0)
+
+
 def record_uncaught_exception(_torch: Any, recorder: Recorder) -> None:
     """Python keeps it in `sys`, so the job's `excepthook` stays its own."""
 
     def record() -> None:
-        entry, frames = getattr(sys, "last_traceback", None), []
-        while entry is not None:
-            place = place_of(entry.tb_frame, entry.tb_lineno)
-            if place:
-                frames.append(frame_text(place))
-            entry = entry.tb_next
-        raised = getattr(sys, "last_type", None)
-        if frames and raised:
-            recorder.stack(stack_label("exception", [*frames, raised.__name__]), os.getpid(), 0)
-            shortage = _shortage(getattr(sys, "last_value", None))
-            if shortage:
-                recorder.stack(stack_label("out_of_memory", [*frames, shortage]), os.getpid(), 0)
+        error = getattr(sys, "last_value", None)
+        if error is not None:
+            record_exception(recorder, error, getattr(sys, "last_traceback", None))
 
     atexit.register(record)
