@@ -1,4 +1,4 @@
-"""`make` leaves a detached actor and its runtime_env behind; `use` is a later job that uses both."""
+"""`make` leaves a detached actor and its runtime_env behind, and `use` is a later job with both."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""A real Ray cluster, in namespaces of its own: it has no network but the loopback, and ends whole."""
+"""A real Ray cluster, in namespaces of its own: it has only the loopback, and ends whole."""
 
 import contextlib
 import secrets

@@ -83,7 +83,7 @@ def _own_identity(process: Process) -> Identity:
         rank=facts.joined_rank,
         world_size=facts.joined_world_size,
         local_rank=announced.local_rank if announced.rank == facts.joined_rank else None,
-        source="torch.distributed",
+        source=facts.joined_source or "torch.distributed",
     )
 
 

@@ -35,6 +35,7 @@ class Recorded:
     environment: dict[str, str] = field(default_factory=dict)
     joined_rank: int | None = None  # from init_process_group
     joined_world_size: int | None = None
+    joined_source: str | None = None  # what gave it that rank, if not PyTorch
     exit_code: int | None = None
     alive: bool = False
     python_version: str | None = None

@@ -194,7 +194,7 @@ def _apply(tape: Tape, ticks: int, subject: str, values: dict[str, str]) -> None
         world_size = _integer(values, "world_size", LARGEST_WORLD) or 0
         if world_size > (process.joined_world_size or 0):
             process.joined_rank = _integer(values, "rank", world_size - 1)
-            process.joined_world_size = world_size
+            process.joined_world_size, process.joined_source = world_size, values.get("source")
     elif subject == "worker":
         process.worker_name, process.worker_group = values.get("name"), values.get("group")
     elif subject == "group":

@@ -1,6 +1,6 @@
 """Starts the agent in a Ray worker, and then runs the job's own setup hook.
 
-The driver sends this file's text. It stands alone, since the node may have another ranktape or none.
+The driver sends this text. It stands alone, since the node may have another ranktape or none.
 """
 
 import contextlib
