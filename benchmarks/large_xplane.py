@@ -11,7 +11,7 @@ import numpy as np
 from simulated_xplanes import Plane, ending, field, header, varint
 from stats_against_nsys import GIB, RANKTAPE
 from verdicts import Verdict, show
-from watching import add_folder_option, made_once, run_timed, working_folder
+from watching import add_folder_option, made_once, run_watched, working_folder
 
 _TURNS_AT_ONCE, _TURN_US = 20_000, 100
 # Events are written with these, and each turn then gets its own time and correlation id.
@@ -84,13 +84,15 @@ def main() -> int:
             turns = options.bytes // sum(map(len, events))
             path, log = folder / f"{name}-{options.bytes}.xplane.pb", folder / f"{name}.log"
             made_once(path, partial(write, lines, turns))
-            run_timed([*RANKTAPE, "cache", "clear"], log)
-            seconds, peak = run_timed([*RANKTAPE, "sql", "--format=csv", _COUNT, path], log)
+            run_watched([*RANKTAPE, "cache", "clear"], log)
+            before = os.times()
+            peak = run_watched([*RANKTAPE, "sql", "--format=csv", _COUNT, path], log)
+            cpu = f"{sum(os.times()[2:4]) - sum(before[2:4]):.0f} s of CPU"
             found, written = int(log.read_text().split()[-1]), turns * len(events)
             memory = f"{peak >> 20} MiB"
             verdicts += [
                 Verdict(f"{name}: events", f"{found:,}", "", "", f"{written:,}", found == written),
-                Verdict(f"{name}: memory", memory, "", f"in {seconds:.0f} s", "1 GiB", peak < GIB),
+                Verdict(f"{name}: memory", memory, "", cpu, "1 GiB", peak < GIB),
             ]
     return show(f"{options.bytes / 1e9:g} GB of XPlane", "", verdicts)
 

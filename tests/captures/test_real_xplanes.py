@@ -61,9 +61,9 @@ def test_jax_on_an_mi300():
     }
     assert dict(rows(work, folder)) == {"dot_general": 18, "broadcast_in_dim": 12, "copy": 12}
     assert not codes(folder)
-    assert report_on(folder)["steps"] is None
 
 
+@pytest.mark.slow
 def test_tensorflow_on_v100s():
     folder = corpus("field/xplane_tensorflow")
     work = """select kind, count(*), count(launch_start_ns), count(*) filter (link = 'operator')

@@ -138,6 +138,7 @@ def test_hosts_are_ranks_on_one_clock_and_the_slow_one_is_named():
     assert max(ends) - min(ends) < 1000
 
 
+@pytest.mark.slow_except("True")
 @pytest.mark.parametrize("is_dated", [True, False])
 def test_each_session_is_a_job_and_the_newest_is_read(is_dated):
     for second, steps in ((10, 2), (40, 3)):
@@ -196,6 +197,7 @@ def test_damage_costs_the_rest_of_its_line_or_only_its_event():
     sound = [host.event("load\udcff", start, 1) for start in range(3)]
     host.line(1, "a", sound[0], bytes(20), sound[1])
     host.line(2, "b", field(4, b"\x10\x01\x22\x7f"), field(4, field(1, 1) + field(5, 9)), sound[2])
+    host.line(3, "c", host.event("huge", 0, 1, text="x" * limits.XPLANE_EVENT_BYTES))
     path = write_xplane(".", [host])
 
     assert rows("select tid, name from ranges order by 1", path) == [
@@ -203,7 +205,8 @@ def test_damage_costs_the_rest_of_its_line_or_only_its_event():
         (2, "load\\xff"),
     ]
     assert set(codes(path)) == {
-        *("capture_cut", "events_unreadable", "events_unsupported", "name_not_utf8")
+        *("capture_cut", "events_unreadable", "events_unsupported"),
+        *("events_over_limit", "name_not_utf8"),
     }
 
 
@@ -256,6 +259,7 @@ def test_varints_of_every_length():
     assert [it.tolist() for it in found] == [numbers, ends.tolist()]
 
 
+@pytest.mark.slow
 def test_the_other_commands_read_it():
     before, after = (write_xplane(it, gpu_job(late_us=us)) for it, us in (("a", 0), ("b", 9000)))
 

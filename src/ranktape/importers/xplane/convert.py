@@ -115,7 +115,7 @@ class _Conversion:
     def _runs(self, plane: Plane) -> Iterator[tuple[Line, wire.Messages]]:
         for line, run in runs_of_events(self._file, plane):
             if run is None:
-                self._sink.note("events_over_limit", limits.too_large(limits.RECORD_BYTES))
+                self._sink.note("events_over_limit", limits.too_large(limits.XPLANE_EVENT_BYTES))
             else:
                 self._sink.progress.advance(int(run.ends[-1]) if self._counts else 0)
                 yield line, run

@@ -1,5 +1,6 @@
 """Writes a host's plane, whose lines are threads, as ranges."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ _OF_THE_FRAMEWORK = (
 # CUPTI's collector names any other call after the kernel that it launched.
 _NAMED_CALL = r"^((cu|cuda|hip)[A-Z]\w*( \(.*)?$|Mem(cpy|set|ory)\w*$|Host(Unr|R)egister$)"
 _NO_TEXT = pa.scalar(None, pa.string())
+_THREAD_ID = re.compile(r"/-?\d+$")
 _MAX_OPEN = 50_000
 _LONGEST_NAME = 200
 
@@ -80,7 +82,7 @@ class HostWriter:
 
     def name_threads(self) -> None:
         rows = [
-            {"tid": tid, "name": line.name.removesuffix(f"/{line.id}")[:_LONGEST_NAME]}
+            {"tid": tid, "name": _THREAD_ID.sub("", line.name[:_LONGEST_NAME])}
             for tid, line in self._lines.items()
             if line.name
         ]

@@ -117,7 +117,7 @@ class MessageFile:
                 if message.end == self.size and field.tag not in in_runs:
                     yield field._replace(span=Span(field.span.start, message.end))
                 return
-            if field.tag in in_runs and length <= limits.RECORD_BYTES:
+            if field.tag in in_runs and length <= limits.XPLANE_EVENT_BYTES:
                 self._spend(_WINDOW_COST)
                 end = min(position + max(window_bytes, length), message.end)
                 run = _run_in(self.read(Span(position, end)), field.tag)
