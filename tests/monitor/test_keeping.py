@@ -10,6 +10,8 @@ import pytest
 from support.commands import PROGRAMS, RANKTAPE, ranktape, report, started, wait_until
 from support.runs import codes
 
+from ranktape.record.control import Control
+from ranktape.record.full_steps import FullSteps
 from ranktape.record.rescue import HeldTapes
 from ranktape.runformat.history import RECORD_BYTES
 from ranktape.runformat.part import list_parts
@@ -97,3 +99,15 @@ def test_cancelling_leaves_no_part_and_no_kept_steps():
         ranktape("cancel", "--session", "own")
 
         assert os.listdir(RUN / "parts") == [] and not (RUN / "kept").exists()
+
+
+def test_full_steps_are_kept_though_the_next_begin_before_the_monitor_looks():
+    ranktape(*UNREPORTED, *STEPPER, 1)
+    [part], control = list_parts(RUN), Control(Path("control"), True)
+    full_steps = FullSteps(part, control, RUN, 1 << 30)
+
+    for step in (78, 100):
+        control.page.detail_step, control.page.detail_began_ns = step, step
+        full_steps.tick()
+
+    assert [path.name for path in RUN.glob("kept/*")] == ["step-78.ranktape"]

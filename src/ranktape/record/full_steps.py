@@ -34,6 +34,7 @@ class FullSteps:
         self._run, self._most_bytes = run, most_bytes
         self._part, self._page = part, control.page
         self._kept_ns = 0  # the start of the last stretch that was kept
+        self._seen = (0, 0)  # the first step and the start of the stretch at the last tick
         self._kept: list[Path] = []
         self._obeyed = self._request()  # an earlier job's
 
@@ -44,6 +45,9 @@ class FullSteps:
     def tick(self, is_last: bool = False) -> None:
         page, now_ns = self._page, time.time_ns()
         began_ns, ended_ns = page.detail_began_ns, page.detail_ended_ns
+        (seen_step, seen_ns), self._seen = self._seen, (page.detail_step, began_ns)
+        if seen_ns not in (began_ns, self._kept_ns):  # the next began before this one was kept
+            self._keep(seen_step, seen_ns)
         if self.is_busy and ended_ns > began_ns and (is_last or now_ns > ended_ns + _LAST_RANK_NS):
             self._kept_ns = began_ns
             self._keep(page.detail_step, began_ns)
