@@ -3,12 +3,17 @@
 FROM python:3.12-slim-bookworm AS build
 RUN apt-get update && apt-get install -y --no-install-recommends build-essential
 COPY . /source
-RUN python -m venv /opt/ranktape && /opt/ranktape/bin/pip install --no-cache-dir "/source[s3,gcs]"
+RUN python -m venv /tmp/pip && python -m venv --without-pip /opt/ranktape \
+    && /tmp/pip/bin/pip --python /opt/ranktape/bin/python install --no-cache-dir --no-compile "/source[s3,gcs]"
+# Not the libraries that auditwheel has patched, which strip can break.
+RUN cd /opt/ranktape/lib/python*/site-packages \
+    && find pyarrow adbc_driver_* aiohttp cryptography yaml \( -name '*.so' -o -name '*.so.*' \) \
+        -exec strip --strip-unneeded {} +
 
 FROM python:3.12-slim-bookworm
-COPY --from=build /opt/ranktape /opt/ranktape
-# The image comes without bytecode, and a pod's root is read-only.
-RUN python -m compileall -q "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" \
+RUN --mount=type=bind,from=build,source=/opt/ranktape,target=/built \
+    --mount=type=bind,source=deploy,target=/deploy \
+    python /deploy/copy_needed.py /built /opt/ranktape \
     && ln -s /opt/ranktape/bin/ranktape /usr/local/bin/ranktape
 USER 65532
 ENTRYPOINT ["ranktape"]
