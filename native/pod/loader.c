@@ -7,18 +7,23 @@
 //   = NAME=VALUE   set it
 //   ? NAME=VALUE   set it, unless the job has
 //   < NAME=VALUE   put it first in that list, unless it is there
+//   & PATH         start NVML's relay, if the container has GPUs and no relay runs
 #include <errno.h>
 #include <fcntl.h>
 #include <regex.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 extern char** environ;
 
 static const char kDirectivesFile[] = "/ranktape/tools/variables";
 static const char kSeen[] = "/ranktape/data/seen";
+static const char kRelayLock[] = "/ranktape/data/nvml.lock";
 
 // Never freed: the environment points into it.
 static char directives[1 << 16];
@@ -103,6 +108,50 @@ static void tell_sidecar(void) {
     close(fd);
 }
 
+// By system calls alone, since the shims that stand in front of libc are not set up yet.
+static void run_relay(char* path, int lock) {
+    syscall(SYS_setsid);
+    // A pipe of the job's that stayed open here would never end for its reader.
+    syscall(SYS_dup3, lock, 3, 0);
+    syscall(SYS_fcntl, 3, F_SETFD, 0);
+    const long null = syscall(SYS_openat, AT_FDCWD, "/dev/null", O_RDWR);
+    for (int fd = 0; fd < 3; ++fd) syscall(SYS_dup3, null, fd, 0);
+    const long close_range = 436;  // which old headers lack, as kernels before 5.9 do
+    if (syscall(close_range, 4, ~0U, 0)) {
+        for (int fd = 4; fd < 4096; ++fd) syscall(SYS_close, fd);
+    }
+    if (syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0) == 0) {
+        char** kept = environ;
+        for (char** entry = environ; *entry; ++entry) {
+            if (strncmp(*entry, "RANKTAPE_", 9)) *kept++ = *entry;
+        }
+        *kept = NULL;
+        syscall(SYS_execve, path, (char*[]){path, NULL}, environ);
+    } else {
+        syscall(SYS_wait4, -1, 0, 0, 0);
+    }
+    syscall(SYS_exit_group, 0);
+}
+
+// The job's wait() does not see a child that sends no signal at its end. An exec would undo that,
+// so the relay is that child's child.
+static void start_relay(char* path) {
+    if (access("/dev/nvidiactl", F_OK)) return;
+    const int lock = open(kRelayLock, O_RDONLY | O_CREAT | O_CLOEXEC, 0644);
+    if (lock < 0) return;
+    if (flock(lock, LOCK_EX | LOCK_NB) == 0) {
+        fchmod(lock, 0644);
+        if (syscall(SYS_clone, 0, 0, 0, 0, 0) == 0) run_relay(path, lock);
+    }
+    close(lock);
+}
+
+static char* relay_path(void) {
+    char* directive = directives;
+    while (directive && *directive != '&') directive = next_directive(directive);
+    return directive ? directive + 1 : NULL;
+}
+
 static int read_directives(void) {
     const int fd = open(kDirectivesFile, O_RDONLY | O_CLOEXEC);
     if (fd < 0) return 0;
@@ -115,6 +164,9 @@ static int read_directives(void) {
 __attribute__((constructor)) static void load(int count, char** arguments) {
     const int job_errno = errno;
     if (count > 0 && environ && read_directives()) {
+        char* relay = relay_path();
+        if (relay && !strcmp(arguments[0], relay)) return;
+        if (relay) start_relay(relay);
         const char* output = value_in(*entry_like("RANKTAPE_OUTPUT="));
         // Below a `ranktape profile` of the job's own, that one has the say.
         if (*output ? !strncmp(output, "/ranktape/data/", 15) : is_chosen(arguments)) {

@@ -183,6 +183,39 @@ def test_added_containers_name_no_user_or_profile_that_the_job_does_not(security
         assert {it: given[it] for it in given if it.startswith(("runAs", "seccomp"))} == security
 
 
+@pytest.mark.parametrize(
+    ("security", "user", "expected"),
+    [
+        ({}, "", (0, ["DAC_OVERRIDE"])),
+        ({"runAsUser": 0}, "", (0, ["DAC_OVERRIDE"])),
+        ({"capabilities": {"drop": ["ALL"]}}, "", (0, None)),
+        ({"runAsNonRoot": True}, "", (None, None)),
+        ({"runAsUser": 1000}, "", (1000, None)),
+        ({}, "7", (7, None)),
+        ({}, "none", (None, None)),
+    ],
+)
+def test_the_sidecar_is_root_for_a_volume_only_if_the_job_may_be(security, user, expected):
+    job = with_container(pod("a", volume="traces", user=user), securityContext=security)
+
+    setup, probe, sidecar = (
+        it["securityContext"] for it in injected(job)["spec"]["initContainers"]
+    )
+
+    assert (sidecar.get("runAsUser"), sidecar["capabilities"].get("add")) == expected
+    assert setup.get("runAsUser") == sidecar.get("runAsUser")
+    assert probe.get("runAsUser") == (7 if user == "7" else security.get("runAsUser"))
+
+
+def test_a_train_job_is_sent_to_its_runtime_which_is_injected_with_a_warning():
+    runtime = {"kind": "TrainingRuntime", "spec": {"template": pod("a", volume="traces")}}
+
+    refused = offline("-", input="{kind: TrainJob, spec: {trainer: {image: a}}}", status=1)
+
+    assert "A TrainJob's is in its runtime" in refused.stderr
+    assert "trainer.image may replace" in offline("-", input=json.dumps(runtime)).stderr
+
+
 def test_in_a_guaranteed_pod_they_take_no_whole_core():
     alike = {"requests": {"cpu": "8000m", "memory": 1 << 30}, "limits": {"cpu": 8, "memory": "1Gi"}}
     wanted = {"cpu": "999m", "memory": "1Gi"}

@@ -13,6 +13,11 @@ from ranktape.kube.objects import MALFORMED, Object, listed, mapping
 from ranktape.kube.settings import Settings, from_values, tagged
 from ranktape.util.errors import RanktapeError
 
+_RUNTIMES = ("TrainingRuntime", "ClusterTrainingRuntime")
+_FOR_TRAIN_JOBS = (
+    "A TrainJob's is in its runtime. Give that, or label the namespace and use the webhook."
+)
+
 
 def _settings(path: str | None, image: str | None = None) -> Settings:
     values = {
@@ -41,6 +46,12 @@ def _pitfalls(owner: Object, pod: Object, settings: Settings) -> Iterator[str]:
     for name in mapping(owner, "metadata", "annotations"):
         if name.startswith(ANNOTATION_PREFIX) and name not in own:
             yield f"its annotation {name} does nothing there. Move it to the pod's template."
+    if owner.get("kind") in _RUNTIMES:
+        yield (
+            "the probe tries this template's image, and a TrainJob's trainer.image may replace "
+            "that. If that image has musl, or glibc before 2.17, the job may fail. The webhook "
+            "probes the job's own image."
+        )
     if settings.pull_secrets and not listed(pod, "spec", "imagePullSecrets"):
         yield (
             "with image.pullSecrets, its pods no longer get their service account's pull secrets. "
@@ -74,9 +85,9 @@ def inject(options: argparse.Namespace) -> int:
 
     objects = [changed(path, row) for path in options.manifests for row in read_objects(path)]
     if not pods:
-        raise RanktapeError(
-            f"{', '.join(options.manifests)} has no pod's template. Give the job's manifest."
-        )
+        is_train_job = any(it.get("kind") == "TrainJob" for it in objects)
+        remedy = _FOR_TRAIN_JOBS if is_train_job else "Give the job's manifest."
+        raise RanktapeError(f"{', '.join(options.manifests)} has no pod's template. {remedy}")
     write_objects(objects)
     for warning in warnings:
         say(warning)

@@ -11,6 +11,7 @@ from ranktape.cli.flags.meaning import collecting_from
 from ranktape.cli.kube_flags import for_pods
 from ranktape.kube.kubectl import Kubectl, sentence
 from ranktape.kube.layout import RUN
+from ranktape.kube.pod_problems import delivery_failure
 from ranktape.kube.pods import NoSuchJob, Pod, ask_each, find_job, why_absent
 from ranktape.record.output import refusing
 from ranktape.record.sessions import Message
@@ -74,6 +75,8 @@ def _status_row(pod: Pod, answer: Message) -> tuple[str, str, str, str, float, s
         kept = "in storage" if is_url(config.output) else "on a volume"
         if not config.output:
             kept = "nowhere" if pod.has_ended else "only in the pod"
+        elif delivery_failure(pod.raw):
+            kept = f"not all {kept}"
         elif not answer.get("failed"):
             kept += f", {age_s:,.0f} s ago" if age_s else ", not yet"
     size = round(answer.get("bytes", 0) / 1e6, 1)
@@ -141,12 +144,14 @@ def collect(options: argparse.Namespace) -> int:
         gathering = Gathering(kubectl, pods, run.absolute(), progress)
         with taking_turns(run / ".turn"):
             try:
-                gathering.gather(options.follow)
+                gathering.gather(options.follow, say)
             except KeyboardInterrupt:
                 say(f"what has arrived is kept in {run}. Run this again to go on.")
                 raise
     _say_by_cause(gathering.failures)
     if not (parts := gathering.parts()):
+        if gathering.failures and all(pod.has_ended for pod in pods):
+            return 1
         raise RanktapeError(
             "no pod has a trace to give. `ranktape kube status` says why, and "
             "`ranktape kube start` begins a recording."

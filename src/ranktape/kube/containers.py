@@ -50,7 +50,6 @@ def added_containers(
     settings: Settings,
     config: SidecarConfig,
     destination: Destination,
-    samples_gpus: bool,
 ) -> list[Object]:
     """The containers to add, in starting order. They run as the user of the container `job`."""
 
@@ -95,16 +94,25 @@ def added_containers(
     )
     # It has no probes: the job would wait for them, and a failed one would restart it.
     sidecar |= {"restartPolicy": "Always", "env": _variables(settings, config)}
-    if samples_gpus:
-        sidecar["env"] += [
-            {"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"},
-            {"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "utility"},
-        ]
+    if destination.mount and not settings.user:
+        _make_root_like(spec, job, setup, sidecar)
     if settings.secret:
         sidecar["envFrom"] = [{"secretRef": {"name": settings.secret, "optional": True}}]
     elif destination.name.startswith("s3://"):
         _share_aws_identity(job, sidecar)
     return [setup, *probes, sidecar]
+
+
+def _make_root_like(spec: Object, job: Object, setup: Object, sidecar: Object) -> None:
+    """A job that names no user is most often root, and its volume is then only root's to write."""
+    given = mapping(spec, "securityContext") | mapping(job, "securityContext")
+    if given.get("runAsUser") or given.get("runAsNonRoot"):
+        return
+    for container in (setup, sidecar):
+        container["securityContext"]["runAsUser"] = 0
+    dropped = {name.upper() for name in listed(given, "capabilities", "drop")}
+    if not dropped & {"ALL", "DAC_OVERRIDE", "CAP_DAC_OVERRIDE"}:
+        sidecar["securityContext"]["capabilities"]["add"] = ["DAC_OVERRIDE"]
 
 
 def _share_aws_identity(job: Object, sidecar: Object) -> None:
@@ -140,7 +148,7 @@ def _security(spec: Object, job: Object, user: str) -> Object:
     given = mapping(spec, "securityContext") | mapping(job, "securityContext")
     users = ("runAsUser", "runAsGroup", "runAsNonRoot")
     own: Object = {it: given[it] for it in users if it in given}
-    if user:
+    if user.isdecimal():
         own |= {"runAsUser": int(user), "runAsNonRoot": int(user) != 0}
     if given.get("seccompProfile"):
         own["seccompProfile"] = {"type": "RuntimeDefault"}

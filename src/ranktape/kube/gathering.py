@@ -3,13 +3,15 @@
 import contextlib
 import json
 import time
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
 from ranktape.kube.destination import search_for
+from ranktape.kube.following import FollowedJob
 from ranktape.kube.kubectl import Channel, Kubectl, PodSource, Unreachable
-from ranktape.kube.pods import AT_ONCE, NoSuchJob, Pod, find_job
+from ranktape.kube.pod_problems import delivery_failure
+from ranktape.kube.pods import AT_ONCE, Pod
 from ranktape.kube.reader import reader_like
 from ranktape.runformat.files import write_json
 from ranktape.runformat.naming import is_url
@@ -23,7 +25,7 @@ from ranktape.util.errors import RanktapeError
 from ranktape.util.progress import Progress
 
 _TRIES = 3
-_FOLLOW_S, _LOOK_AGAIN_S = 1.0, 3.0
+_FOLLOW_S, _LOOK_AGAIN_S, _TICK_S = 1.0, 3.0, 0.1
 
 
 def _volume_of(pod: Pod) -> str:
@@ -38,18 +40,19 @@ class Gathering:
         self._kubectl, self._run, self._progress = kubectl, run, progress
         self._pods, self._place = pods, pods[0].place
         self._channels: dict[str, Channel] = {}
-        self._from_pods: set[str] = set()  # parts
+        self._from_pods: dict[str, set[str]] = {}  # parts, by the pod's UID
         self._finished: set[str] = set()  # the UIDs of pods that were heard to their end
         self._kept = KeptCopier(str(run))
         self._is_called_off = False
         self.failures: dict[str, str] = {}  # by pod: why something of it may be missing
 
-    def gather(self, follow: bool) -> None:
+    def gather(self, follow: bool, say: Callable[[str], None]) -> None:
         with ThreadPoolExecutor(AT_ONCE) as pool:
             try:
-                self._visit_all(pool, keep_open=follow)
                 if follow:
-                    self._follow(pool)
+                    self._follow(pool, FollowedJob(self._kubectl, self._pods, say))
+                else:
+                    list(pool.map(lambda pod: self._visit(pod, False), self._answering()))
                 self._read_output()
             finally:
                 self._is_called_off = True
@@ -58,24 +61,35 @@ class Gathering:
                 pool.shutdown(cancel_futures=True)
                 self._settle()
 
-    def _follow(self, pool: ThreadPoolExecutor) -> None:
+    def _follow(self, pool: ThreadPoolExecutor, job: FollowedJob) -> None:
+        """Each pod is visited by itself, since one that is deleted may have only 2 s to answer."""
+        visits: dict[str, tuple[float, Future[None]]] = {}
         looked_at = time.monotonic()
-        while any(pod.config and not pod.has_ended for pod in self._pods):
-            time.sleep(_FOLLOW_S)
-            if time.monotonic() > looked_at + _LOOK_AGAIN_S or not self._channels:
-                looked_at = time.monotonic()
-                try:
-                    self._pods = find_job(self._kubectl, self._place.job)
-                except NoSuchJob:
-                    self._pods = []
-                except RanktapeError:
-                    pass  # the API server may come back
-            self._visit_all(pool, keep_open=True)
+        while True:
+            for pod in self._answering():
+                began, visit = visits.get(pod.uid, (0, None))
+                if visit and visit.done():
+                    visit.result()
+                is_urgent = pod.is_being_deleted and pod.uid in self._channels
+                is_due = is_urgent or time.monotonic() > began + _FOLLOW_S
+                if not visit or (visit.done() and is_due):
+                    visits[pod.uid] = time.monotonic(), pool.submit(self._visit, pod, True)
+            time.sleep(_TICK_S)
+            is_awaited = any(
+                pod.config and not pod.has_ended and pod.uid not in self._channels
+                for pod in self._pods
+            )
+            if time.monotonic() > looked_at + (_FOLLOW_S if is_awaited else _LOOK_AGAIN_S):
+                job.look()
+                self._pods, looked_at = job.pods, time.monotonic()
+                self._store_ends()
+                if not job.goes_on():
+                    break
+        for visit in wait([visit for _, visit in visits.values()]).done:
+            visit.result()
 
-    def _visit_all(self, pool: ThreadPoolExecutor, keep_open: bool) -> None:
-        live = [each for each in self._pods if each.can_answer and each.uid not in self._finished]
-        list(pool.map(lambda pod: self._visit(pod, keep_open), live))
-        self._store_ends()
+    def _answering(self) -> list[Pod]:
+        return [pod for pod in self._pods if pod.can_answer and pod.uid not in self._finished]
 
     def _visit(self, pod: Pod, keep_open: bool) -> None:
         """Copies from one pod. While the channel is open, its sidecar waits before it exits."""
@@ -94,12 +108,13 @@ class Gathering:
                 )
             except (Unreachable, FileNotFoundError) as error:
                 self.failures[pod.name] = str(error)
-                self._from_pods -= {part.path.name for part in self._parts_of(pod)}
+                self._from_pods.pop(pod.uid, None)
                 self._channels.pop(pod.uid).close()
                 continue
             self.failures.pop(pod.name, None)
-            self._from_pods |= {item.part for item in items}
-            self._finished |= {pod.uid} if source.is_over else set()
+            self._from_pods.setdefault(pod.uid, set()).update(item.part for item in items)
+            if source.is_over:
+                self._finished.add(pod.uid)
             if source.is_over or not keep_open:
                 self._channels.pop(pod.uid).close()
             return
@@ -108,7 +123,9 @@ class Gathering:
         """Reads the output, which also has the parts of deleted pods, and those evicted."""
         by_output: dict[tuple[str, str], list[Pod]] = {}
         for pod in self._pods:
-            if config := pod.config:
+            if pod.has_ended and pod.uid not in self._finished:
+                self._from_pods.pop(pod.uid, None)  # the output may have more of it
+            if (config := pod.config) and not (pod.is_gone and pod.phase == "Pending"):
                 by_output.setdefault((config.output, _volume_of(pod)), []).append(pod)
         for number, ((output, _), pods) in enumerate(by_output.items()):
             unheard = [pod for pod in pods if pod.has_ended and pod.uid not in self._finished]
@@ -131,8 +148,12 @@ class Gathering:
                     for name, why in self.failures.items()
                     if not any(pod.name == name and self._parts_of(pod) for pod in pods)
                 }
-                undelivered = [pod for pod in unheard if pod.warning and not self._parts_of(pod)]
-                self.failures |= {pod.name: pod.warning for pod in undelivered}
+                self.failures |= {
+                    pod.name: pod.warning
+                    for pod in unheard
+                    if (pod.warning and not self._parts_of(pod))
+                    or (delivery_failure(pod.raw) and not self._has_end(pod))
+                }
 
     @contextlib.contextmanager
     def _source_for(self, output: str, pods: list[Pod]) -> Iterator[Source]:
@@ -163,7 +184,8 @@ class Gathering:
             return False
 
         def own(items: list[Item]) -> list[Item]:
-            others = [item for item in items if item.part not in self._from_pods]
+            taken = set().union(*self._from_pods.values())
+            others = [item for item in items if item.part not in taken]
             parts = {
                 item.part
                 for item in others

@@ -8,6 +8,7 @@ from ranktape.kube.containers import added_containers, added_volumes, preload_li
 from ranktape.kube.destination import destination_for
 from ranktape.kube.objects import Object, listed, mapping
 from ranktape.kube.patterns import directives_for
+from ranktape.kube.quantities import amount
 from ranktape.kube.settings import ReadFlags, Settings
 from ranktape.kube.sidecar_config import SidecarConfig
 from ranktape.util.errors import RanktapeError
@@ -63,10 +64,10 @@ def inject(given: Object, defaults: Settings, read_flags: ReadFlags) -> Injected
         settings.monitors,
         settings.on_finding,
         settings.job,
+        _most_gpus(recorded),
     )
     probed = [row for row in recorded if _attach(row, settings.preload)]
-    has_gpus = bool(asked.collecting.gpu_metrics)
-    added = added_containers(spec, recorded[0], probed, settings, config, destination, has_gpus)
+    added = added_containers(spec, recorded[0], probed, settings, config, destination)
     spec["initContainers"] = listed(spec, "initContainers") + added
     spec["volumes"] = listed(spec, "volumes") + added_volumes(settings, destination)
     secrets = listed(spec, "imagePullSecrets")
@@ -125,6 +126,21 @@ def _chosen_containers(spec: Object, wanted: str, default: str | None) -> list[O
     ]
     first = min(by_name.values(), key=lambda it: it["name"] in _PROXIES)
     return with_gpus or [by_name.get(default) or first]
+
+
+def _most_gpus(recorded: list[Object]) -> int | None:
+    """A privileged container sees all of the node's, and a claim does not say how many it gives."""
+    counts = [
+        int(amount(count))
+        for container in recorded
+        for name, count in mapping(container, "resources", "limits").items()
+        if name.startswith("nvidia.com/")
+    ]
+    is_unknown = any(
+        mapping(it, "securityContext").get("privileged") and listed(it, "resources", "claims")
+        for it in recorded
+    )
+    return sum(counts) if counts or is_unknown else None
 
 
 def _attach(container: Object, image_preload: str | None) -> bool:

@@ -19,13 +19,16 @@ TOOLS = Path("/ranktape/tools")  # read-only in the job's containers
 LIBRARIES = TOOLS / "lib"
 LOADER = LIBRARIES / "libranktape-loader.so"
 PROBE = LIBRARIES / "ranktape-probe"
+NVML_RELAY = LIBRARIES / "ranktape-nvml-relay"
 REFUSAL_PREFIX = "refused-"  # by the probe, for each container
 
 DATA = Path("/ranktape/data")
 RUN = DATA / "run.ranktape"
 CONTROL = DATA / "control"
 SEEN = DATA / "seen"  # made by the first process that is recorded
+NVML_SOCKET = DATA / "nvml"
 OWN = DATA / "sidecar"
 
 LABELS = Path("/ranktape/pod/labels")
 OUTPUT = Path("/ranktape/output")
+TERMINATION_LOG = Path("/dev/termination-log")  # the pod's status keeps what is written there

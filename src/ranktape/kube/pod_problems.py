@@ -32,9 +32,17 @@ def problem_with(pod: Object) -> str:
     if not _sidecar_among(listed(pod, "spec", "initContainers")).get("restartPolicy"):
         return _NO_SIDECAR
     sidecar = _sidecar_among(listed(pod, "status", "initContainerStatuses"))
+    if undelivered := delivery_failure(pod):
+        return undelivered
     if mapping(sidecar, "state", "terminated").get("exitCode"):
         return _CUT_SHORT
     return why_waiting(pod) or noted
+
+
+def delivery_failure(pod: Object) -> str:
+    """Why the output lacks the end of the trace, as the sidecar left it in the pod's status."""
+    sidecar = _sidecar_among(listed(pod, "status", "initContainerStatuses"))
+    return str(mapping(sidecar, "state", "terminated").get("message", ""))
 
 
 def why_waiting(pod: Object) -> str:

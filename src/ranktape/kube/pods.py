@@ -29,6 +29,7 @@ class NoSuchJob(RanktapeError):
 @dataclass(frozen=True)
 class Pod:
     raw: Object
+    is_gone: bool = False  # it has been deleted since it was described
 
     @property
     def name(self) -> str:
@@ -52,7 +53,11 @@ class Pod:
 
     @property
     def has_ended(self) -> bool:
-        return self.phase in ("Succeeded", "Failed")
+        return self.is_gone or self.phase in ("Succeeded", "Failed")
+
+    @property
+    def is_being_deleted(self) -> bool:
+        return "deletionTimestamp" in self.raw["metadata"]
 
     @property
     def sidecar(self) -> Object:

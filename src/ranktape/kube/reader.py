@@ -16,6 +16,7 @@ _LIFETIME_S = 4 * 3600
 _START_S = 300
 # The service account may bring the right to mount the volume, or to run as that user.
 _KEPT = ("securityContext", "serviceAccountName", "imagePullSecrets", "nodeSelector", "tolerations")
+_KEPT_ANNOTATIONS = ("gke-gcsfuse/",)  # GKE mounts a bucket only in pods that have these
 
 
 def _manifest(like: Pod) -> Object:
@@ -30,7 +31,15 @@ def _manifest(like: Pod) -> Object:
     return {
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"generateName": "ranktape-reader-", "labels": {layout.LABEL: "disabled"}},
+        "metadata": {
+            "generateName": "ranktape-reader-",
+            "labels": {layout.LABEL: "disabled"},
+            "annotations": {
+                name: value
+                for name, value in mapping(like.raw, "metadata", "annotations").items()
+                if name.startswith(_KEPT_ANNOTATIONS)
+            },
+        },
         "spec": {key: spec[key] for key in _KEPT if key in spec}
         | ({"nodeName": spec["nodeName"]} if "hostPath" in volume else {})
         | {
@@ -43,6 +52,13 @@ def _manifest(like: Pod) -> Object:
     }
 
 
+def _newest_warning(kubectl: Kubectl, pod: str) -> str:
+    """A mount that fails is told only in an event."""
+    name = pod.rpartition("/")[2]
+    events = (it for it in kubectl.warnings() if mapping(it, "involvedObject").get("name") == name)
+    return str(next(events, {}).get("message", ""))
+
+
 @contextlib.contextmanager
 def reader_like(kubectl: Kubectl, pod: Pod) -> Iterator[str]:
     """Runs a pod with the sidecar's image, user and volume, and yields its name."""
@@ -51,7 +67,7 @@ def reader_like(kubectl: Kubectl, pod: Pod) -> Iterator[str]:
         deadline, raw = time.monotonic() + _START_S, dict[str, object]()
         while mapping(raw, "status").get("phase") != "Running":
             if time.monotonic() > deadline or Pod(raw).has_ended:
-                cause = why_waiting(raw) or "no reason was given"
+                cause = _newest_warning(kubectl, name) or why_waiting(raw) or "no reason was given"
                 raise RanktapeError(f"{name}, which was to read the volume, did not start: {cause}")
             time.sleep(0.3)
             raw = json.loads(kubectl.run("get", name, "--output=json"))

@@ -21,6 +21,7 @@ ANNOTATED = (
 MIN_SIZE = 32 << 20
 
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
+_USER = re.compile(r"[0-9]{0,9}|1[0-9]{9}|none")
 _LONGEST_TEXT = 8192
 _IMAGE = re.compile(r"[a-z0-9][\w.:/@-]*", re.A)
 _KNOWN_VALUES = {
@@ -105,7 +106,7 @@ class Settings:
         wanted = {
             "size": (MIN_SIZE <= self.size_bytes < 1 << 60, "a size of 32Mi or more, as in 4Gi"),
             "medium": (self.medium in ("", "Memory"), "Memory, or nothing"),
-            "user": (re.fullmatch(r"[0-9]{0,9}|1[0-9]{9}", self.user), "a user's number"),
+            "user": (_USER.fullmatch(self.user), "a user's number, or none"),
             "linger": (re.fullmatch(r"[0-9]{1,6}", self.linger), "a number of seconds"),
             "monitor": (self.monitor.lower() in ("", "true", "false"), "true or false"),
             "volume": (_NAME.fullmatch(self.volume or "a"), "a volume's or a claim's name"),

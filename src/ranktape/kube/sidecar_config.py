@@ -19,6 +19,7 @@ class SidecarConfig:
     monitors: bool = False  # a pod that 0.1.0 injected has none of these
     on_finding: str = ""
     job: str = ""
+    most_gpus: int | None = None  # if its containers see more than this, some are other jobs'
 
     def as_variable(self) -> str:
         """Kubernetes expands $(NAME) in a variable's value, and halves a doubled dollar."""

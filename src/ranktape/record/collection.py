@@ -123,7 +123,12 @@ class Collection:
         return part, spool, cap
 
     def start_samplers(
-        self, recording: Mapping[str, str], with_host: bool, until_pid: int = 0
+        self,
+        recording: Mapping[str, str],
+        with_host: bool,
+        until_pid: int = 0,
+        relay: str = "",
+        most_gpus: int | None = None,
     ) -> None:
         """Starts the wanted samplers not yet running. They end with the job, or `until_pid`."""
         options, gpus = self.options, self.options.gpu_metrics
@@ -143,6 +148,8 @@ class Collection:
                 context_switches=options.context_switches,
                 host_metrics=options.host_metrics,
                 host_period_s=options.host_period_s,
+                relay=relay,
+                most_gpus=most_gpus,
             )
             self._samplers[module] = None
             try:

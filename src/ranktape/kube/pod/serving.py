@@ -13,7 +13,14 @@ from ranktape.kube import layout
 from ranktape.kube.framing import read_frame, write_frame
 from ranktape.kube.pod.disk_quota import size_of
 from ranktape.kube.pod.session import SESSION_NAME, refusals
-from ranktape.kube.pod.state import COLLECTED, FAILURE, OVER, VISITORS, last_delivery
+from ranktape.kube.pod.state import (
+    COLLECTED,
+    FAILURE,
+    OVER,
+    VISITORS,
+    is_all_written,
+    last_delivery,
+)
 from ranktape.kube.pod.uploader import mark_delivered
 from ranktape.record import sessions
 from ranktape.record.sessions import Message
@@ -36,7 +43,7 @@ class _Server:
             span = self._source.read_span(request["name"], request["offset"], request["size"])
             return {}, zlib.compress(span, 1)
         if verb == "items":
-            is_over = OVER.exists()
+            is_over = is_all_written()
             items = self._items(request.get("folder") or str(layout.RUN), request.get("glob", ""))
             kept = [(str(path), tag) for path, tag in self._source.kept_folders().items()]
             return {"items": items, "kept": kept, "is_over": is_over}, b""

@@ -12,7 +12,7 @@ from ranktape.kube import layout
 from ranktape.kube.pod.disk_quota import DiskQuota, is_short_of_memory
 from ranktape.kube.pod.monitor import monitor_pod
 from ranktape.kube.pod.pod_info import PodInfo
-from ranktape.kube.pod.state import State
+from ranktape.kube.pod.state import State, has_live_tapes
 from ranktape.kube.pod.variables import pod_variables
 from ranktape.record.collection import Collection, Say
 from ranktape.record.control import Control
@@ -31,6 +31,7 @@ SESSION_NAME = "pod"
 _FIRST_FACTS = layout.OWN / FACTS_FILE
 _LAST_WORDS_S = 20  # for the monitor, of a grace period that is 30 s by default
 _QUOTA_PERIOD_S = 5
+_JOBS_DEATH_S = 1
 
 
 class _Unreachable:
@@ -110,7 +111,7 @@ class PodSession(Session):
 
     def _make_collection(self, options: CollectionOptions, facts: PartFacts) -> Collection:
         # The sidecar has no GPU, which says nothing of the job.
-        facts = replace(facts, has_gpu_driver=facts.has_gpu_driver or not options.gpu_metrics)
+        facts = replace(facts, has_gpu_driver=True)
         collection = super()._make_collection(self._quota.fitted(options), facts)
         (collection.part.path / "tapes").mkdir()
         return collection
@@ -149,14 +150,15 @@ class PodSession(Session):
             (collection.part.path / WAITING_FILE).unlink(missing_ok=True)
         with contextlib.suppress(OSError):
             given = layout.SEEN.read_bytes()[:4096].decode(errors="replace")
-            if given.startswith(("GPU-", "MIG-")) or given[:1].isdecimal():
-                self._gpus["CUDA_VISIBLE_DEVICES"] = given
-            # The sidecar sees all of the node's GPUs, of which the job has only some.
-            if (gpus := collection.options.gpu_metrics) and gpus.devices == ("all",):
-                own = replace(gpus, devices=("cuda-visible",))
-                collection.options = replace(collection.options, gpu_metrics=own)
+            self._gpus["CUDA_VISIBLE_DEVICES"] = given
             if is_due:
-                collection.start_samplers(self.recording_variables, True, self._lifeline.pid)
+                collection.start_samplers(
+                    self.recording_variables,
+                    True,
+                    self._lifeline.pid,
+                    str(layout.NVML_SOCKET),
+                    self._pod.config.most_gpus,
+                )
 
     def _report(self, recording: object) -> None:
         """One pod's part makes no report."""
@@ -171,6 +173,11 @@ class PodSession(Session):
         self._lifeline.signal(signal.SIGKILL)
         with contextlib.suppress(ChildProcessError):
             os.waitpid(self._lifeline.pid, 0)
+        # At the end of a grace period the job is killed just as the sidecar is told, 2 s before it
+        # is killed too. A tape that is still held would be copied as that of a running process.
+        deadline = time.monotonic() + _JOBS_DEATH_S
+        while has_live_tapes() and time.monotonic() < deadline:
+            time.sleep(_JOBS_DEATH_S / 50)
         if self._housekeeper:
             self._housekeeper.signal(signal.SIGKILL)
         self.end(0, could_start=True)

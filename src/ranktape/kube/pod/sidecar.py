@@ -10,7 +10,15 @@ from ranktape.kube.pod.converter import Converter
 from ranktape.kube.pod.disk_quota import DiskQuota
 from ranktape.kube.pod.pod_info import PodInfo, read_pod_info
 from ranktape.kube.pod.session import PodSession, refusals
-from ranktape.kube.pod.state import COLLECTED, FAILURE, OVER, VISITORS, State
+from ranktape.kube.pod.state import (
+    COLLECTED,
+    FAILURE,
+    OVER,
+    TOLD_TO_END,
+    VISITORS,
+    State,
+    last_delivery,
+)
 from ranktape.kube.pod.uploader import deliver
 from ranktape.kube.pod.watchdog import ENDING, keep_running, reap
 from ranktape.kube.settings import ReadFlags
@@ -36,6 +44,7 @@ def run_sidecar(read_flags: ReadFlags, say: Say) -> None:
 
 def _serve(pod: PodInfo, say: Say) -> None:
     OVER.unlink(missing_ok=True)
+    TOLD_TO_END.unlink(missing_ok=True)
     session, converter = PodSession(pod, say), Converter(DiskQuota(pod.config.size_bytes))
     output = State.load().output
     verb = "monitoring" if pod.config.monitors else "recording"
@@ -52,13 +61,15 @@ def _serve(pod: PodInfo, say: Say) -> None:
         if signal.sigtimedwait(ENDING, _TICK_S):
             break
     # The kubelet ends a sidecar after the job, and kills it when the grace period is over.
+    TOLD_TO_END.touch()
     converter.call_off()
     session.finish()
     OVER.touch()
     if output:
         if not upload or upload.is_done():
             upload = _start_uploader(output, say)
-        _wait_while(lambda: not upload.is_done())
+        # A volume that refuses will go on refusing, and the pod holds its GPUs meanwhile.
+        _wait_while(lambda: not upload.is_done() and not last_delivery().get("is_hopeless"))
     linger_until = time.monotonic() + pod.config.linger_s
     _wait_while(
         lambda: _has_visitor() or (time.monotonic() < linger_until and not COLLECTED.exists())

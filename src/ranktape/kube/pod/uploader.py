@@ -1,12 +1,13 @@
 """Copies the pod's parts to their output as they grow, in a child: the output may stall."""
 
 import contextlib
+import errno
 import os
 import time
 
 from ranktape.kube import layout
 from ranktape.kube.pod.disk_quota import DELIVERED_FILE
-from ranktape.kube.pod.state import DELIVERY, OVER, last_delivery
+from ranktape.kube.pod.state import DELIVERY, TOLD_TO_END, is_all_written, last_delivery
 from ranktape.record.collection import Say
 from ranktape.runformat.files import write_json
 from ranktape.transfer.copying import KeptCopier, copy_parts, whole_parts
@@ -18,7 +19,8 @@ from ranktape.util.errors import RanktapeError
 
 INTERVAL_S = 2.0
 
-_POLL_S = 0.05
+_URGENT_INTERVAL_S, _POLL_S = 0.2, 0.05
+_REFUSALS = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
 def deliver(output: str, say: Say) -> None:
@@ -26,14 +28,16 @@ def deliver(output: str, say: Say) -> None:
     source, kept = FolderSource(lambda: [layout.RUN]), KeptCopier(output)
     target: Target | None = None
     while True:
-        was_over, began_ns, before = OVER.exists(), time.time_ns(), last_delivery()
+        stage, was_over = _stage(), is_all_written()
+        began_ns, before = time.time_ns(), last_delivery()
         try:
             target = target or open_target(output, afresh=True)
             mark_delivered(whole_parts(copy_parts(source, target)))
             kept.copy(source)
             now = {"delivered_ns": began_ns, "error": ""}
         except OSError as error:
-            now = before | {"error": _refusal(output, error)}
+            is_hopeless = was_over and error.errno in _REFUSALS
+            now = before | {"error": _refusal(output, error), "is_hopeless": is_hopeless}
         except RanktapeError as error:
             now = before | {"error": str(error)}
             if not before.get("delivered_ns"):
@@ -42,11 +46,19 @@ def deliver(output: str, say: Say) -> None:
             say(f"{now['error']} Trying again." if now["error"] else "the output answers again.")
         with contextlib.suppress(OSError):
             write_json(DELIVERY, now)
+        if now["error"] != before.get("error", ""):
+            with contextlib.suppress(OSError):
+                layout.TERMINATION_LOG.write_text(str(now["error"]))
         if was_over and not now["error"]:
             return
-        deadline = time.monotonic() + INTERVAL_S
-        while time.monotonic() < deadline and OVER.exists() == was_over:
+        is_urgent = TOLD_TO_END.exists() and not now["error"]
+        deadline = time.monotonic() + (_URGENT_INTERVAL_S if is_urgent else INTERVAL_S)
+        while time.monotonic() < deadline and _stage() == stage:
             time.sleep(_POLL_S)
+
+
+def _stage() -> tuple[bool, bool]:
+    return TOLD_TO_END.exists(), is_all_written()
 
 
 def _refusal(output: str, error: OSError) -> str:

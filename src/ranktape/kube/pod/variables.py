@@ -57,6 +57,8 @@ def loader_directives(pod: PodInfo, part: str) -> bytes:
     directives += [f"?{name}={value}" for name, value in (defaults | pod.asked.variables).items()]
     for name, value in pod_variables(pod, part).items():
         directives.append(f"{'?' if name in _JOBS_OWN else '='}{name}={value}")
+    if pod.asked.collecting.gpu_metrics:
+        directives.append(f"&{layout.NVML_RELAY}")
     if pod.asked.sources.needs_agent:
         directives.append(f"<PYTHONPATH={AGENT / 'boot'}")
     return b"".join(os.fsencode(directive) + b"\0" for directive in directives)

@@ -86,6 +86,18 @@ def _instances(gpu: Gpu) -> Iterator[Any]:
             yield handle
 
 
+def own_gpus(gpus: list[Gpu], given: str, most: int | None) -> list[Gpu] | None:
+    """Of those that a container sees, the ones that it was given. None if that cannot be told.
+
+    `given` is its NVIDIA_VISIBLE_DEVICES, which under CDI is `void`. Numbers there are the node's,
+    and so are NVML's only if the container sees more than its own.
+    """
+    sees_others = most is not None and sum(not gpu.parent for gpu in gpus) > most
+    if given.startswith(("GPU-", "MIG-")) or (sees_others and given[:1].isdecimal()):
+        return choose_gpus(gpus, given.split(","), None)[0]
+    return None if sees_others else gpus
+
+
 def choose_gpus(
     gpus: list[Gpu], wanted: Sequence[str], visible: str | None
 ) -> tuple[list[Gpu], list[str]]:

@@ -1,5 +1,6 @@
 """The GPU sampler's process. Each supervisor starts one, and the first to claim a GPU gets it."""
 
+import contextlib
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -8,14 +9,16 @@ import pynvml
 
 from ranktape.record.metrics import probes
 from ranktape.record.metrics.dcgm import Dcgm, DcgmError
-from ranktape.record.metrics.gpus import Gpu, choose_gpus, list_gpus
+from ranktape.record.metrics.gpus import Gpu, choose_gpus, list_gpus, own_gpus
 from ranktape.record.metrics.log import Failure, MetricsLog, explain
+from ranktape.record.metrics.nvml_relay import RelayedNvml, RelayLost
 from ranktape.record.metrics.probes import Probe
 from ranktape.record.metrics.sampler_process import Assignment
 from ranktape.record.metrics.sampler_setup import Claims, begin_sampling
 from ranktape.record.plan import HIGHEST_RATE_HZ
 
 _CLAIM_PERIOD_S = 1.0
+_RELAY_START_S, _RELAY_POLL_S = 5, 0.1
 _FAILURES_BEFORE_GIVING_UP = 5
 _FINAL = (
     pynvml.NVML_ERROR_NOT_SUPPORTED,
@@ -77,9 +80,8 @@ class _Sampling:
 
 
 class _Sampler:
-    def __init__(self, assignment: Assignment) -> None:
-        self._assignment = assignment
-        self._log = MetricsLog()
+    def __init__(self, assignment: Assignment, log: MetricsLog) -> None:
+        self._assignment, self._log = assignment, log
         self._claims = Claims(assignment.shared_as)
         self._samplings: list[_Sampling] = []
         self._dcgm: Dcgm | DcgmError | None = None
@@ -92,7 +94,13 @@ class _Sampler:
         except pynvml.NVMLError as error:
             log.note(*explain(error, "GPU metrics"))
             return []
-        chosen, unknown = choose_gpus(gpus, self._assignment.devices, self._assignment.visible)
+        visible = self._assignment.visible
+        if self._assignment.relay:
+            if (own := own_gpus(gpus, visible or "", self._assignment.most_gpus)) is None:
+                log.note("pod_gpus_unknown", f"its container sees {len(gpus)} GPUs")
+                return []
+            gpus, visible = own, None
+        chosen, unknown = choose_gpus(gpus, self._assignment.devices, visible)
         if unknown or not chosen:
             log.note("gpu_not_found", ", ".join(filter(None, unknown)) or "there is none")
         return chosen
@@ -136,6 +144,25 @@ class _Sampler:
                 return
 
 
+def _sample_through_relay(assignment: Assignment, job_has_ended: Callable[[float], bool]) -> None:
+    """A container that starts again has a new relay, to which the old handles mean nothing."""
+    nvml, log = RelayedNvml(assignment.relay), MetricsLog()
+    has_connected, deadline = False, time.monotonic() + _RELAY_START_S
+    while True:
+        if nvml.connect():
+            has_connected = True
+            with contextlib.suppress(RelayLost):
+                return _Sampler(assignment, log).run(job_has_ended)
+        has_ended = job_has_ended(_RELAY_POLL_S)
+        if not has_connected and (has_ended or time.monotonic() > deadline):
+            return log.note("pod_gpus_unreachable", "nothing answered in the job's container")
+        if has_ended:
+            return None
+
+
 if __name__ == "__main__":
     given, job_has_ended = begin_sampling()
-    _Sampler(given).run(job_has_ended)
+    if given.relay:
+        _sample_through_relay(given, job_has_ended)
+    else:
+        _Sampler(given, MetricsLog()).run(job_has_ended)

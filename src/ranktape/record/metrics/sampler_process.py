@@ -28,6 +28,8 @@ class Assignment:
     host_metrics: bool = False
     host_period_s: float = 1
     sees_job: bool = True  # false in a sidecar, where `job_pid` only says when to end
+    relay: str = ""  # in a sidecar, the socket through which NVML is reached
+    most_gpus: int | None = None  # if more are seen there, some are other jobs'
 
 
 class SamplerProcess:
