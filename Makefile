@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 NATIVE := $(shell find native tests benchmarks -name '*.cpp' -o -name '*.[ch]')
 NEVER_IMPORTED := /(tests|jedi|pip)/
 
-.PHONY: venv demo quick test slow-test golden lint format docs picture dist dist-check pin bench accuracy gpu-check
+.PHONY: venv demo quick test slow-test cluster-test golden lint format docs picture dist dist-check pin bench accuracy gpu-check
 
 demo: $(INSTALLED)
 	GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1 $(BIN)/ranktape profile -o demo -f true \
@@ -23,9 +23,14 @@ test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses auto
 
 slow-test: $(INSTALLED)
-	.ci/install-peers jax ray triton torch-2.5 torch-2.0 torch-1.10
+	.ci/install-peers jax ray triton torch-2.5 torch-2.0 torch-1.10 coredns
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses auto -m slow
+
+cluster-test: $(INSTALLED)
+	.ci/install-peers kubernetes containers coredns minio tensorflow cuda-13.5
+	$(BIN)/python -m compileall -q src
+	CI=true $(BIN)/pytest -m '' --whole-image --timeout 1800 tests/kube/test_cluster.py
 
 golden: $(INSTALLED)
 	REWRITE_GOLDEN=1 $(BIN)/pytest tests/golden $(ARGS)

@@ -45,6 +45,14 @@ def _place_among(prefixes, path):
     return next((n for n, it in enumerate(prefixes) if name.startswith(it)), len(prefixes))
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--whole-image",
+        action="store_true",
+        help="run deploy/Dockerfile's first stage too, in place of taking its files from the venv",
+    )
+
+
 def pytest_configure(config):
     """Tests run outside any launcher, and their jobs keep to one core and the loopback."""
     for name in filter(_LAUNCHER_VARIABLE.fullmatch, list(os.environ)):

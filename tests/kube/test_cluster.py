@@ -1,19 +1,21 @@
 """One real cluster serves all of these, since it takes long to start."""
 
+import contextlib
 import json
+import os
 import re
-import signal
+import shutil
 import struct
-import sys
 from pathlib import Path
 
-import psutil
 import pytest
-from support.cluster import ADDRESS
+from support.cluster import ADDRESS, UNSCHEDULED
 from support.commands import PROGRAMS, RANKTAPE, ranktape, run, started, wait_until
-from support.containers import Image
+from support.gpu import UUIDS, machine
+from support.images import RANKTAPE_IMAGE
 from support.native import program
-from support.node import UNSCHEDULED
+from support.node import PAUSE_IMAGE
+from support.peers import peer
 from support.runs import codes, column, rows, value
 from support.storage import BUCKET, ObjectServer
 from support.verdicts import blamed, report_on
@@ -23,49 +25,65 @@ from support.workloads import (
     added,
     apply,
     example,
+    indexed_job,
     kube,
     kubeflow_pods,
+    mounting,
     pod,
-    running,
-    wait_for_end,
 )
 
+from ranktape import RanktapeError
+from ranktape.kube import reader
+from ranktape.kube.kubectl import Kubectl
 from ranktape.kube.pod.disk_quota import size_of
+from ranktape.kube.pods import Pod
 from ranktape.record.control import Control
 
 INJECTED = ["ranktape-setup", "ranktape-probe-0", "ranktape"]
-
-
-def admitted(cluster, given, namespace=UNSCHEDULED):
-    return cluster.api.call("POST", f"/api/v1/namespaces/{namespace}/pods?dryRun=All", given)
-
-
-@pytest.fixture(scope="module", autouse=True)
-def installed(cluster):
-    cluster.api.make_namespace("ranktape", **RESTRICTED)
-    cluster.api.make_namespace(UNSCHEDULED)
-    cluster.helm()
-    wait_until(lambda: cluster.node.pods("ranktape") and added(admitted(cluster, pod("a"))))
+STEPPER = ("python", "/app/stepper.py")
 
 
 def control_page(running_pod):
-    return Control(running_pod.sandbox.volumes["ranktape-data"] / "control", None)
+    return Control(running_pod.data / "control", None)
 
 
 def wait_for_steps(pods, count):
     """The page counts steps and collectives, in a window or not; here each step has one."""
     pages = [control_page(it).page for it in pods]
     goals = [it.progress + 2 * count for it in pages]
-    wait_until(lambda: all(it.progress >= goal for it, goal in zip(pages, goals, strict=True)))
+    wait_until(lambda: all(it.progress >= goal for it, goal in zip(pages, goals, strict=True)), 150)
 
 
-def training_job(flags, steps, **annotations):
+def training_job(cluster, namespace, flags, steps, **annotations):
+    """examples/kubernetes/job.yaml, in a namespace that enforces the strictest level."""
+    cluster.api.call(
+        "PATCH", f"/api/v1/namespaces/{namespace}", {"metadata": {"labels": RESTRICTED}}
+    )
     service, job = example("job")
     template = job["spec"]["template"]
     given = {"flags": flags, **annotations}
     template["metadata"]["annotations"] |= {f"ranktape/{key}": it for key, it in given.items()}
-    template["spec"]["containers"][0]["args"] = [f"--steps={steps}", "--slow-ms=100"]
+    arguments = [f"--steps={steps}", "--slow-ms=100"]
+    template["spec"]["containers"][0] |= {"args": arguments, "imagePullPolicy": "Never"}
+    cluster.mount_packages(namespace, [template])
     return service, job
+
+
+@contextlib.contextmanager
+def following(namespace, *arguments):
+    with started(*RANKTAPE, "kube", "collect", "--follow", "-n", namespace, *arguments) as process:
+        yield process
+
+
+def outcome(process):
+    said = "".join(process.communicate(timeout=150))
+    assert process.returncode == 0, said
+    return said
+
+
+def tensorflow_packages():
+    [folder] = peer("tensorflow", "python").parents[1].glob("lib/*/site-packages")
+    return folder
 
 
 def test_labelled_pods_come_back_injected_and_others_untouched(cluster):
@@ -75,7 +93,7 @@ def test_labelled_pods_come_back_injected_and_others_untouched(cluster):
     wait_until(lambda: len(cluster.api.pods(namespace)) == 7)
     plain, *others = cluster.api.pods(namespace)
     for name in ("pytorchjob", "tfjob"):
-        others += [admitted(cluster, it) for it in kubeflow_pods(*example(name))]
+        others += [cluster.admitted(it) for it in kubeflow_pods(*example(name))]
 
     assert "ranktape" not in json.dumps(plain["spec"])
     assert [added(it) for it in others] == [INJECTED] * 14
@@ -94,17 +112,17 @@ def test_a_label_on_the_pod_or_its_namespace_turns_it_on(cluster, label):
     namespace = f"{UNSCHEDULED}-{label}"
     cluster.api.make_namespace(namespace, **{label: "enabled"})
 
-    assert added(admitted(cluster, pod("a", labels={label: "enabled"}))) == INJECTED
-    assert added(admitted(cluster, pod("a", labels={}), namespace)) == INJECTED
-    assert added(admitted(cluster, pod("a", labels={label: "enabled"}), namespace)) == INJECTED
-    assert added(admitted(cluster, pod("a", labels={label: "disabled"}), namespace)) == []
+    assert added(cluster.admitted(pod("a", labels={label: "enabled"}))) == INJECTED
+    assert added(cluster.admitted(pod("a", labels={}), namespace)) == INJECTED
+    assert added(cluster.admitted(pod("a", labels={label: "enabled"}), namespace)) == INJECTED
+    assert added(cluster.admitted(pod("a", labels={label: "disabled"}), namespace)) == []
 
 
 def test_a_guaranteed_pod_stays_so(cluster):
     given = pod("a")
     given["spec"]["containers"][0]["resources"] = {"limits": {"cpu": "8", "memory": "9Gi"}}
 
-    assert admitted(cluster, given)["status"]["qosClass"] == "Guaranteed"
+    assert cluster.admitted(given)["status"]["qosClass"] == "Guaranteed"
 
 
 def test_a_mistake_in_an_annotation_costs_only_the_recording_and_is_told(cluster):
@@ -134,14 +152,50 @@ def test_a_job_with_no_pods_is_explained_and_can_be_waited_for(cluster):
     assert "maximum cpu usage per Container is 500m" in said and "sidecar.resources" in said
 
 
-def test_four_pods_with_no_shared_volume_give_one_run_and_the_verdict(cluster):
-    cluster.api.make_namespace("follow", **RESTRICTED)
-    apply("follow", *training_job("", 30, volume="", linger="30"))
-    running(cluster, "follow", 4)
+def test_a_root_job_keeps_its_trace_on_a_volume_that_only_root_may_write(cluster, namespace):
+    """It names no user, as most do. At the end, `collect` reads the volume through a pod."""
+    volume = cluster.claim(namespace, "traces", mode=0o755)
+    os.chown(volume, 1234, 1234)
+    apply(namespace, indexed_job(pod("plain", *STEPPER, "20x50", volume="traces"), 2))
 
-    said = kube("follow", "collect", "--follow").stdout
+    pods = cluster.running(namespace, 2)
+    kube(namespace, "collect", "--follow")
 
-    assert [it.phase for it in cluster.node.pods("follow")] == ["Succeeded"] * 4
+    assert [(it.phase, it.exit_code("ranktape")) for it in pods] == [("Succeeded", 0)] * 2
+    for found in ("plain", volume / "plain"):
+        assert [(it["rank"], it["state"], it["steps"]) for it in report_on(found)["ranks"]] == [
+            (rank, "finished", 20) for rank in range(2)
+        ]
+        assert codes(found) == set()
+
+
+@pytest.mark.slow
+def test_pods_have_no_route_out_and_the_image_has_what_they_import(cluster, namespace, request):
+    clients = "s3fs, gcsfs" if request.config.getoption("--whole-image") else "s3fs"
+    code = (
+        f"import {clients}, adbc_driver_sqlite.dbapi, botocore.session, pyarrow.parquet\n"
+        "for service in 's3', 'sts', 'sso', 'sso-oidc':\n"
+        "    botocore.session.Session().get_service_model(service)\n"
+        "print(open('/proc/net/route').read())"
+    )
+    job = pod("own", "/opt/ranktape/bin/python", "-c", code, image=RANKTAPE_IMAGE, labels={})
+    apply(namespace, job)
+
+    [own] = cluster.ended(namespace)
+
+    assert own.phase == "Succeeded", own.log("main")
+    assert [it.split()[1] for it in own.log("main").strip().splitlines()[1:]] == ["00004D0A"]
+    assert run("ip", "route").stdout.split()[::9] == ["10.77.0.0/16"]
+
+
+@pytest.mark.slow
+def test_four_pods_with_no_shared_volume_give_one_run_and_the_verdict(cluster, namespace, names):
+    objects = training_job(cluster, namespace, "", 30, volume="", linger="30")
+    pods = cluster.start(namespace, *objects, count=4)
+
+    said = kube(namespace, "collect", "--follow").stdout
+
+    assert [it.phase for it in pods] == ["Succeeded"] * 4
     report = report_on("train")
     assert blamed(report) == [("straggler", [2], "data")]
     assert [(it["rank"], it["host"], it["state"], it["steps"]) for it in report["ranks"]] == [
@@ -153,41 +207,47 @@ def test_four_pods_with_no_shared_volume_give_one_run_and_the_verdict(cluster):
 
 
 @pytest.mark.slow
-def test_windows_commands_crashes_and_a_kill_in_a_job_that_goes_on(cluster):
-    cluster.api.make_namespace("steer", **RESTRICTED)
-    apply("steer", *training_job("--steps 3:8", 100_000))
-    pods = running(cluster, "steer", 4)
-    volume = pods[0].sandbox.volumes["ranktape-output"]
+def test_windows_commands_crashes_and_a_kill_in_a_job_that_goes_on(cluster, namespace, names):
+    volume = cluster.claim(namespace, "traces")
+    objects = training_job(cluster, namespace, "--steps 3:8", 100_000)
+    pods = cluster.start(namespace, *objects, count=4)
 
     # The window ends, and training goes on.
     wait_for_steps(pods, 15)
     assert not any(control_page(it).is_open for it in pods)
-    assert "4 of 4 pods: recording" in kube("steer", "start", "train", "--keep", "600s").stderr
+    assert "4 of 4 pods: recording" in kube(namespace, "start", "train", "--keep", "600s").stderr
     assert all(control_page(it).is_open for it in pods)
     wait_for_steps(pods, 5)
-    assert "4 of 4 pods: stopped" in kube("steer", "stop").stderr
+    assert "4 of 4 pods: stopped" in kube(namespace, "stop").stderr
     assert not any(control_page(it).is_open for it in pods)
 
     # A sidecar crashes, and takes up its recording again.
-    kube("steer", "start")
-    kept, killed = (it.containers["ranktape"] for it in pods[2:])
-    min(psutil.Process(kept.pid).children(), key=lambda it: it.create_time()).kill()
-    killed.signal(signal.SIGKILL)
+    kube(namespace, "start")
+    kept, killed = pods[2:]
+    kept.execute("ranktape", "sh", "-c", "set -- $(cat /proc/1/task/1/children); kill -9 $1")
+    killed.kill("ranktape")
     wait_for_steps(pods, 10)
-    wait_until(lambda: killed.restarts == 1)
-    status = json.loads(kube("steer", "status", "--format=json").stdout)
+    wait_until(
+        lambda: (
+            {"running"} == killed.container("ranktape")["state"].keys()
+            and killed.container("ranktape")["restartCount"] == 1
+        )
+    )
+    status = json.loads(kube(namespace, "status", "--format=json").stdout)
     assert [(it["state"], it["problem"]) for it in status] == [("recording", "")] * 4
-    assert kept.restarts == 0  # which a Job would count against its backoffLimit
+    assert "starts again" in kept.log("ranktape")
+    assert kept.container("ranktape")["restartCount"] == 0  # a Job counts it towards backoffLimit
 
     # All of one pod is killed, so what it recorded is only on the volume.
     def delivered_steps():
-        counts = column("select count(*) from steps where rank = 1", volume / "train")
+        shutil.copytree(volume / "train.ranktape", "seen.ranktape", dirs_exist_ok=True)
+        counts = column("select count(*) from steps where rank = 1", "seen")
         return counts[0] if counts[0] >= 10 else None
 
     delivered = wait_until(delivered_steps)
-    pods[1].kill()
-    wait_for_end(cluster, "steer")
-    said = kube("steer", "collect").stdout
+    pods[1].kill("ranktape", "trainer")
+    cluster.ended(namespace, 4)
+    said = kube(namespace, "collect").stdout
 
     report = report_on("train")
     assert blamed(report)[0][:2] == ("dead_rank", [1])
@@ -198,73 +258,206 @@ def test_windows_commands_crashes_and_a_kill_in_a_job_that_goes_on(cluster):
         (rank, 5) for rank in range(4)
     ]
     assert value("select count(distinct rank) from steps", "train", job=2) == 4
-    wait_until(lambda: len(cluster.api.pods("steer")) == 4)  # the volume's reader has gone
+    wait_until(lambda: len(cluster.api.pods(namespace)) == 4)  # the volume's reader has gone
+
+
+def tfjob(cluster, namespace, *command, flags):
+    """examples/kubernetes/tfjob.yaml, with the services and TF_CONFIG that its operator adds."""
+    pods = list(kubeflow_pods(*example("tfjob")))
+    tasks, addresses, services = [], {}, []
+    for made in pods:
+        name, labels = made["metadata"]["name"], made["metadata"]["labels"]
+        role, index = (labels[f"training.kubeflow.org/replica-{it}"] for it in ("type", "index"))
+        tasks.append({"type": role, "index": int(index)})
+        addresses.setdefault(role, []).append(f"{name}.{namespace}.svc:2222")
+        spec = {"clusterIP": "None", "selector": labels, "ports": [{"port": 2222}]}
+        services.append(
+            {"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": spec}
+        )
+    for made, task in zip(pods, tasks, strict=True):
+        config = {"cluster": addresses, "task": task, "environment": "cloud"}
+        made["metadata"]["annotations"]["ranktape/flags"] = flags
+        made["spec"]["containers"][0] |= {
+            "command": command,
+            "env": [{"name": "TF_CONFIG", "value": json.dumps(config)}],
+            "imagePullPolicy": "Never",
+        }
+    cluster.mount_packages(namespace, pods, tensorflow_packages())
+    return [*services, *pods]
+
+
+def counted_job(cluster, namespace, *arguments, **annotations):
+    """A TensorFlow pod, and the folder in which it counts its finished steps."""
+    job = pod(
+        "counted", "python", "/app/tensorflow_counted.py", "/counts", *arguments, **annotations
+    )
+    cluster.mount_packages(namespace, [job], tensorflow_packages())
+    mounting(job, "/counts", {"persistentVolumeClaim": {"claimName": "counts"}})
+    return job, cluster.claim(namespace, "counts")
 
 
 @pytest.mark.slow
-def test_each_pods_own_volume_is_read_and_one_that_could_not_be_written_is_told(cluster):
-    cluster.api.make_namespace("claims")
-    locked = cluster.node.folder / "claims" / "c"
-    locked.mkdir(parents=True)
-    (locked / "own.ranktape").mkdir(mode=0o755)
-    labels = {"ranktape": "enabled", "app": "own"}
-    pods = [pod(it, program("emit"), "mark", it, labels=labels, volume=it) for it in "abc"]
-    pods[2]["spec"]["terminationGracePeriodSeconds"] = 3
-    apply("claims", *pods)
-    *_, refused = wait_for_end(cluster, "claims")
+@pytest.mark.parametrize("way", ["volume", "followed", "followed volume"])
+def test_a_deleted_pod_loses_no_finished_step(cluster, namespace, way):
+    """Python as the first process ignores SIGTERM, so the sidecar gets only the last 2 s."""
+    volume = cluster.claim(namespace, "traces", mode=0o755)
+    job, counts = counted_job(cluster, namespace, volume="traces" if "volume" in way else "")
+    job["spec"]["terminationGracePeriodSeconds"] = 4
+    cluster.start(namespace, job)
 
-    said = kube("claims", "collect", status=1).stderr
+    def finished():
+        return sum(int(it.read_text() or 0) for it in counts.iterdir())
+
+    with following(namespace) if "followed" in way else contextlib.nullcontext() as collect:
+        wait_until(lambda: finished() > 50)
+        run("kubectl", "delete", "pod", "counted", "--namespace", namespace)
+        if collect:
+            outcome(collect)
+
+    for found in ["counted"] * bool(collect) + [volume / "counted"] * ("volume" in way):
+        [rank] = report_on(found)["ranks"]
+        assert finished() <= rank["steps"] <= finished() + 1
+        assert rank["state"] == "killed"
+        assert not codes(found) & {"copy_incomplete", "still_running"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("may_read_jobs", [True, False])
+def test_a_pod_that_fails_and_is_retried_loses_no_finished_step(cluster, namespace, may_read_jobs):
+    template, _ = counted_job(cluster, namespace, 150)
+    arguments = []
+    if not may_read_jobs:
+        rights = ("--verb=get,list,create", "--resource=pods,pods/exec")
+        for words in (
+            ("role", "collect", *rights),
+            ("rolebinding", "collect", "--role=collect", f"--serviceaccount={namespace}:default"),
+            ("token", "default"),
+        ):
+            token = run("kubectl", "create", *words, "--namespace", namespace).stdout.strip()
+        config = json.loads(Path(os.environ["KUBECONFIG"]).read_text())
+        config["users"][0]["user"]["token"] = token
+        Path("limited").write_text(json.dumps(config))
+        arguments = ["--kubeconfig=limited"]
+
+    with following(namespace, *arguments) as collect:
+        apply(namespace, indexed_job(template, 1, backoffLimit=1))
+        said = outcome(collect)
+
+    assert ("waiting 20 s for new pods, since it is unknown" in said) != may_read_jobs
+    for attempt, state in enumerate(["failed", "finished"]):
+        ranks = json.loads(
+            ranktape("report", "counted", f"--attempt={attempt}", "--format=json").stdout
+        )["ranks"]
+        assert [(it["state"], it["steps"]) for it in ranks] == [(state, 150)]
+
+
+@pytest.mark.slow
+def test_follow_outlasts_a_suspension_and_ends_with_the_jobs_deletion(cluster, namespace):
+    template = pod("held", *STEPPER, "100000x20")
+    template["spec"]["terminationGracePeriodSeconds"] = 2
+    path = f"/apis/batch/v1/namespaces/{namespace}/jobs/held"
+
+    def collected(count):
+        return wait_until(
+            lambda: (
+                len(list(Path().glob("held.*/parts/*/tapes/*"))) >= count
+                and len(list(Path().glob("held.*/parts/*/tapes"))) == count
+            )
+        )
+
+    with following(namespace) as collect:
+        apply(namespace, indexed_job(template, 1))
+        collected(1)
+        cluster.api.call("PATCH", path, {"spec": {"suspend": True}})
+        assert any("the Job held has not finished" in line for line in collect.stderr)
+        cluster.api.call("PATCH", path, {"spec": {"suspend": False}})
+        collected(2)
+        run("kubectl", "delete", "job", "held", "--namespace", namespace)
+        outcome(collect)
+
+    assert len(list(Path("held.ranktape").glob("parts/*/end.json"))) == 2
+
+
+@pytest.mark.slow
+def test_each_pods_own_volume_is_read_and_one_that_could_not_be_written_is_told(cluster, namespace):
+    for name, mode in zip("abc", (0o777, 0o777, 0o755), strict=True):
+        cluster.claim(namespace, name, mode)
+    labels = {"ranktape": "enabled", "app": "own"}
+    pods = [pod(it, "emit", "mark", it, labels=labels, volume=it, user="1000") for it in "abc"]
+    apply(namespace, *pods)
+    *_, refused = cluster.ended(namespace, 3)
+
+    said = kube(namespace, "collect", status=1).stderr
+    status = json.loads(kube(namespace, "status", "--format=json").stdout)
 
     assert len(list(Path("own.ranktape/parts").iterdir())) == 2
-    assert "ranktape: c: its sidecar was killed" in said
-    assert "ranktape/user" in refused.containers["ranktape"].log.read_text()
+    assert re.search(r"c: cannot write the volume's own.ranktape.* user 1000.*ranktape/user", said)
+    assert [it["kept"] for it in status] == ["on a volume"] * 2 + ["not all on a volume"]
+    assert refused.exit_code("ranktape") == 0  # it did not hold the pod until it was killed
 
 
 @pytest.mark.slow
-def test_an_interrupted_collect_resumes(cluster):
-    cluster.api.make_namespace("resume")
-    apply("resume", pod("big", program("emit"), "ranges", 600_000, "pid", "pause"))
-    [big] = running(cluster, "resume", 1)
-    wait_until(big.containers["main"].log.read_text)
-    node, first = cluster.node, cluster.node.sent_bytes
-    node.most_bytes = first + 800_000
-    with started(*RANKTAPE, "kube", "collect", "-n", "resume"):
-        wait_until(lambda: node.sent_bytes >= node.most_bytes)
-    node.most_bytes, interrupted = None, node.sent_bytes
+def test_a_reader_that_cannot_mount_says_why(cluster, namespace, monkeypatch):
+    given = mounting(
+        pod("a", volume="gone"), "/gone", {"hostPath": {"path": "/gone", "type": "Directory"}}
+    )
+    given["metadata"]["annotations"]["gke-gcsfuse/volumes"] = "true"
+    given["spec"]["nodeName"] = "node-1"
+    like = Pod(cluster.admitted(given, namespace))
+    monkeypatch.setattr(reader, "_START_S", 4)
 
-    kube("resume", "collect")
-    resumed, before = node.sent_bytes - interrupted, node.sent_bytes
-    kube("resume", "collect", "-o", "afresh")
+    with (
+        pytest.raises(RanktapeError, match=r"MountVolume.SetUp failed .* is not a directory"),
+        reader.reader_like(Kubectl({"namespace": namespace}), like),
+    ):
+        pass
 
-    assert resumed < node.sent_bytes - before - 200_000
+    assert reader._manifest(like)["metadata"]["annotations"] == {"gke-gcsfuse/volumes": "true"}
+
+
+@pytest.mark.slow
+def test_an_interrupted_collect_resumes(cluster, namespace, tmp_path):
+    [big] = cluster.start(namespace, pod("big", "emit", "ranges", 600_000, "pid", "pause"))
+    wait_until(lambda: big.log("main"), pause_s=0.2)
+
+    def through(name, pipe):
+        """Variables under which all that `kubectl exec` prints goes through that."""
+        (tmp_path / name).mkdir()
+        real = f'{shutil.which("kubectl")} "$@"'
+        script = f'#!/bin/sh\ncase "$*" in *exec*) {real} | {pipe} ;; *) {real} ;; esac\n'
+        (tmp_path / name / "kubectl").write_text(script)
+        (tmp_path / name / "kubectl").chmod(0o755)
+        return {"PATH": f"{tmp_path / name}:{os.environ['PATH']}"}
+
+    stalling = through("a", "{ stdbuf -o0 head -c 800000; touch stalled; sleep 100; }")
+    with started(*RANKTAPE, "kube", "collect", "-n", namespace, env=stalling):
+        wait_until(Path("stalled").exists)
+
+    kube(namespace, "collect", env=through("b", "tee -a resumed"))
+    kube(namespace, "collect", "-o", "afresh", env=through("c", "tee -a whole"))
+
+    assert Path("resumed").stat().st_size < Path("whole").stat().st_size - 200_000
     assert value("select count(*) from ranges", "big") == 600_000
     assert column("select state from ranks", "big") == ["running"]
     assert codes("big") == {"still_running"}
-    big.kill()
 
 
 @pytest.mark.slow
-def test_parts_outlive_a_deleted_pod_in_storage_that_was_down(cluster, tmp_path):
+def test_parts_outlive_a_deleted_pod_in_storage_that_was_down(cluster, namespace, tmp_path):
     storage = ObjectServer(tmp_path, ADDRESS)
-    cluster.api.make_namespace("stored")
+    counts = cluster.claim(namespace, "counts")
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s3"}}
-    job = pod(
-        "counted",
-        program("counter"),
-        "/ranktape/data/count",
-        secret="s3",
-        flags=f"-o s3://{BUCKET}",
-    )
+    job = pod("counted", "counter", "/counts/count", secret="s3", flags=f"-o s3://{BUCKET}")
+    mounting(job, "/counts", {"persistentVolumeClaim": {"claimName": "counts"}})
     job["spec"]["terminationGracePeriodSeconds"] = 100
-    apply("stored", secret | {"stringData": storage.variables}, job)
-    [counted] = running(cluster, "stored", 1)
-    wait_until(lambda: "Trying again" in counted.containers["ranktape"].log.read_text())
-    assert "cannot list s3://traces/counted" in kube("stored", "status").stderr
+    [counted] = cluster.start(namespace, secret | {"stringData": storage.variables}, job)
+    wait_until(lambda: "Trying again" in counted.log("ranktape"), pause_s=0.2)
+    assert "cannot list s3://traces/counted" in kube(namespace, "status").stderr
 
     storage.start()
     try:
-        counted.containers["main"].signal(signal.SIGKILL)
-        run("kubectl", "delete", "pod", "counted", "--namespace=stored")
+        counted.kill("main")
+        run("kubectl", "delete", "pod", "counted", "--namespace", namespace)
         query = "select count(end_ns) as n from ranges where name in ('pushpop', 'startend')"
         answer = ranktape(
             "sql", query, f"s3://{BUCKET}/counted", "-f", "json", env=storage.variables
@@ -272,94 +465,144 @@ def test_parts_outlive_a_deleted_pod_in_storage_that_was_down(cluster, tmp_path)
     finally:
         storage.stop()
 
-    finished = struct.unpack(
-        "2q", (counted.sandbox.volumes["ranktape-data"] / "count").read_bytes()
-    )
+    finished = struct.unpack("2q", (counts / "count").read_bytes())
     assert 200_000 < sum(finished) <= json.loads(answer.stdout)[0]["n"] <= sum(finished) + 2
 
 
-def test_the_images_own_variables_and_preloads_are_kept(cluster):
-    variables = {"PYTHONPATH": "/opt/own", "LD_PRELOAD": "libBrokenLocale.so.1"}
-    files = {"/opt/own/of_the_image.py": "", "/etc/ld.so.preload": "libanl.so.1"}
-    cluster.node.images["own"] = Image(variables=variables, files=files, user=4321)
-    cluster.api.make_namespace("image")
-    script = (
-        f"umask 077; {sys.executable} {PROGRAMS / 'image_values.py'}; {program('emit')} mark no"
+@pytest.mark.slow
+def test_the_images_own_variables_and_preloads_are_kept(cluster, namespace):
+    variables = ["PYTHONPATH=/opt/own:/packages", "LD_PRELOAD=libBrokenLocale.so.1"]
+    files = {"opt/own/of_the_image.py": "", "etc/ld.so.preload": "libanl.so.1"}
+    files |= {"image_values.py": PROGRAMS / "image_values.py", "emit": program("emit")}
+    cluster.add_image("example.com/own:1", files, variables, user="4321")
+    volume = cluster.claim(namespace, "traces")
+    script = "umask 077; python /image_values.py; /emit mark no"
+    job = pod(
+        "own",
+        "bash",
+        "-c",
+        script,
+        image="example.com/own:1",
+        volume="traces",
+        flags="-t nvtx,osrt",
     )
-    job = pod("own", "bash", "-c", script, image="own", volume="traces", flags="-t nvtx,osrt")
     job["metadata"]["annotations"]["ranktape/processes"] = r"^(?!bash)(?!.*emit).*\bimage_\w+?\.py$"
-    apply("image", job)
-    [own] = wait_for_end(cluster, "image")
+    cluster.mount_packages(namespace, [job])
+    apply(namespace, job)
+    [own] = cluster.ended(namespace)
 
-    seen = json.loads(own.containers["main"].log.read_text())
-    assert seen["variables"]["PYTHONPATH"] == "/ranktape/tools/agent/boot:/opt/own"
-    assert seen["variables"]["LD_PRELOAD"] == variables["LD_PRELOAD"]
+    seen = json.loads(own.log("main"))
+    assert seen["variables"]["PYTHONPATH"] == "/ranktape/tools/agent/boot:/opt/own:/packages"
+    assert seen["variables"]["LD_PRELOAD"] == "libBrokenLocale.so.1"
     assert {"libBrokenLocale.so.1", "libanl.so.1"} <= set(seen["mapped"])
-    assert "failed" not in own.containers["ranktape"].log.read_text()
-    stored = own.sandbox.volumes["ranktape-output"] / "own"
-    assert column("select name from ranges where kind = 'nvtx'", stored) == ["in the image"]
-    assert value("select count(*) from ranges where kind = 'osrt'", stored) > 0
+    assert "failed" not in own.log("ranktape")
+    assert column("select name from ranges where kind = 'nvtx'", volume / "own") == ["in the image"]
+    assert value("select count(*) from ranges where kind = 'osrt'", volume / "own") > 0
 
 
 @pytest.mark.slow
-def test_an_image_with_no_glibc_runs_as_ever_and_the_run_says_why_it_is_empty(cluster, tmp_path):
-    Path("static.c").write_text("int main(void) { return 7; }")
-    run("cc", "-static", "static.c", "-o", "static")
-    cluster.node.images["bare"] = Image(
-        folders=(), mounts=((str(tmp_path / "static"), "/static", True),)
-    )
-    cluster.api.make_namespace("bare")
-    apply("bare", pod("bare", "/static", image="bare", volume="traces"))
-    [bare] = wait_for_end(cluster, "bare")
+def test_an_image_with_no_glibc_runs_as_ever_and_the_run_says_why_it_is_empty(cluster, namespace):
+    volume = cluster.claim(namespace, "traces")
+    apply(namespace, pod("bare", "/pause", 7, image=PAUSE_IMAGE, volume="traces"))
+    [bare] = cluster.ended(namespace)
 
-    assert (bare.containers["main"].exit_code, bare.containers["main"].log.read_text()) == (7, "")
-    [message] = column(
-        "select message from diagnostics", bare.sandbox.volumes["ranktape-output"] / "bare"
-    )
+    assert (bare.exit_code("main"), bare.log("main")) == (7, "")
+    [message] = column("select message from diagnostics", volume / "bare")
     assert "the image has no glibc" in message
 
 
 @pytest.mark.slow
-def test_the_volume_stays_under_its_limit(cluster):
-    cluster.api.make_namespace("small")
-    emit = program("emit")
-    script = (
-        f"for i in 1 2 3; do {emit} ranges 1000000; sleep 1; done; {emit} ranges 3000000 mark last"
+def test_the_volume_stays_under_its_limit(cluster, namespace):
+    volume = cluster.claim(namespace, "traces")
+    script = "for i in 1 2 3; do emit ranges 1000000; sleep 3; done; emit ranges 3000000 mark last"
+    [small] = cluster.start(
+        namespace, pod("small", "sh", "-c", script, size="32Mi", volume="traces")
     )
-    apply("small", pod("small", "sh", "-c", script, size="32Mi", volume="traces"))
-    [small] = running(cluster, "small", 1)
     sizes = []
-    wait_until(
-        lambda: sizes.append(size_of(small.sandbox.volumes["ranktape-data"])) or small.has_ended
-    )
+    wait_until(lambda: sizes.append(size_of(small.data)) or small.phase != "Running", pause_s=0.05)
 
+    assert small.phase == "Succeeded"  # and not evicted
     assert 12 << 20 < max(sizes) < 32 << 20
-    stored = small.sandbox.volumes["ranktape-output"] / "small"
-    assert value("select count(*) from ranges where name = 'last'", stored) == 1
+    assert value("select count(*) from ranges where name = 'last'", volume / "small") == 1
+
+
+def gpu_pod(name, script, given, count):
+    """As NVIDIA's runtime would give it both of the double's GPUs, and the driver's library."""
+    job = pod(
+        name, "bash", "-c", script, volume="traces", flags="--gpu-metrics-devices=all -t nvtx,osrt"
+    )
+    variables = {"NVIDIA_VISIBLE_DEVICES": given, "LD_LIBRARY_PATH": "/driver"}
+    job["spec"]["containers"][0] |= {
+        "env": [{"name": key, "value": it} for key, it in variables.items()],
+        "resources": {"limits": {"nvidia.com/gpu": count}},
+    }
+    if count:
+        mounting(job, "/dev/nvidiactl", {"hostPath": {"path": "/dev/null"}})
+        mounting(job, "/driver", {"hostPath": {"path": machine().env["LD_LIBRARY_PATH"]}})
+    return job
+
+
+@pytest.mark.slow
+def test_only_the_jobs_gpus_are_sampled_and_no_added_container_asks_for_any(cluster, namespace):
+    volume = cluster.claim(namespace, "traces")
+    capacity = {"status": {"capacity": {"nvidia.com/gpu": "16"}}}
+    cluster.api.call("PATCH", "/api/v1/nodes/node-1/status", capacity)
+    script = "emit mark m; sleep 5"
+    # It waits for every child that it has, and reads a pipe to its end.
+    code = f'import os, subprocess; subprocess.getoutput("{script}"); os.wait()'
+    reaper = f"exec python -c '{code}'"
+    fails_once = "sleep 4; mkdir /ranktape/data/failed || exit 0; exit 1"
+    pods = {
+        "cdi": gpu_pod("cdi", reaper, "void", 2),
+        "named": gpu_pod("named", script, f"GPU-{UUIDS[1]}", 1),
+        "none": gpu_pod("none", script, "void", 0),
+        "privileged": gpu_pod("privileged", script, "void", 1),
+        "restarted": gpu_pod("restarted", fails_once, "void", 2),
+    }
+    pods["restarted"]["spec"]["restartPolicy"] = "OnFailure"
+    apply(namespace, *pods.values())
+    cdi, *_, restarted = cluster.ended(namespace, 5)
+
+    def sampled(name, where="true"):
+        query = "select distinct uuid from metrics join devices using (process_id, device)"
+        return column(f"{query} where {where} order by 1", volume / name)
+
+    added_ones = [it["spec"]["initContainers"] for it in cluster.api.pods(namespace)]
+    assert set(re.findall(r'NVIDIA_\w+", "value": "(\w+)', json.dumps(added_ones))) == {"void"}
+    assert "ChildProcessError" in cdi.log("main")
+    assert sampled("cdi", "metrics.name = 'Power' and value = 350.5") == UUIDS
+    assert sampled("cdi", "metrics.name = 'SMs Active' and value = 55") == UUIDS
+    assert not any(
+        "nvml" in (it or "") for it in column("select command from processes", volume / "cdi")
+    )
+    assert sampled("named") == UUIDS[1:]
+    assert (sampled("none"), sampled("privileged")) == ([], [])
+    assert "pod_gpus_unreachable" in codes(volume / "none")
+    assert "pod_gpus_unknown" in codes(volume / "privileged")
+    assert restarted.container("main")["restartCount"] == 1
+    span = "select max(time_ns) - min(time_ns) from metrics where name = 'Power'"
+    assert value(span, volume / "restarted") > 6e9
 
 
 def findings_in(running_pod):
     """As the command `cat` passes them to the sidecar's log."""
-    lines = running_pod.containers["ranktape"].log.read_text().splitlines(keepends=True)
+    lines = running_pod.log("ranktape").splitlines(keepends=True)
     return [json.loads(line) for line in lines if line.startswith("{") and line.endswith("}\n")]
 
 
 @pytest.mark.slow
-def test_monitored_pods_on_a_volume_name_their_straggler_once(cluster):
-    cluster.api.make_namespace("monitored", **RESTRICTED)
-    service, job = training_job("", 100_000, monitor="true", **{"on-finding": "cat"})
-    apply("monitored", service, job)
-    pods = running(cluster, "monitored", 4)
-    stored = pods[0].sandbox.volumes["ranktape-output"] / "train.ranktape"
+def test_monitored_pods_on_a_volume_name_their_straggler_once(cluster, namespace, names):
+    stored = cluster.claim(namespace, "traces") / "train.ranktape"
+    objects = training_job(cluster, namespace, "", 100_000, monitor="true", **{"on-finding": "cat"})
+    pods = cluster.start(namespace, *objects, count=4)
 
     wait_for_steps(pods, 1)
     [finding] = wait_until(
-        lambda: [line for own in pods for line in findings_in(own) if line["kind"] == "straggler"]
+        lambda: [line for own in pods for line in findings_in(own) if line["kind"] == "straggler"],
+        pause_s=0.2,
     )
     wait_until(lambda: len(list(stored.glob(f"{finding['kept']}/parts/*/end.json"))) == 4)
-    kube("monitored", "collect")
-    for own in pods:
-        own.kill()
+    kube(namespace, "collect")
 
     assert (finding["kind"], finding["ranks"], finding["cause"]) == ("straggler", [2], "data")
     assert finding["run"] == "train.ranktape"
@@ -369,19 +612,17 @@ def test_monitored_pods_on_a_volume_name_their_straggler_once(cluster):
 
 
 @pytest.mark.slow
-def test_a_monitored_pod_with_no_volume_says_its_own_death(cluster):
-    cluster.api.make_namespace("alone")
-    code = (PROGRAMS / "stepper.py").read_text()
+def test_a_monitored_pod_with_no_volume_says_its_own_death(cluster, namespace):
     settings = {"monitor": "true", "on-finding": "cat"}
     apply(
-        "alone",
-        pod("dies", "sh", "-c", 'python -c "$0" 30x20 "kill -9 \\$PPID"; exit 1', code, **settings),
-        pod("ends", "python", "-c", code, "30x20", **settings),
+        namespace,
+        pod("dies", "sh", "-c", f"{' '.join(STEPPER)} 30x20 'kill -9 $PPID'; exit 1", **settings),
+        pod("ends", *STEPPER, "30x20", **settings),
     )
-    dies, ends = sorted(wait_for_end(cluster, "alone"), key=lambda own: not findings_in(own))
+    dies, ends = cluster.ended(namespace, 2)
 
     assert [line["since_step"] for line in findings_in(dies)] == [30]
-    assert (ends.containers["main"].exit_code, findings_in(ends)) == (0, [])
+    assert (ends.exit_code("main"), findings_in(ends)) == (0, [])
 
 
 @pytest.mark.slow
@@ -391,7 +632,7 @@ def test_an_upgrade_keeps_the_certificate_and_takes_nvidias_values(cluster):
 
     before = certificate()
     cluster.helm("--values", EXAMPLES / "nvidia-values.yaml")
-    wait_until(lambda: "nsys-output" in json.dumps(admitted(cluster, pod("a"))))
+    wait_until(lambda: "nsys-output" in json.dumps(cluster.admitted(pod("a"))), pause_s=0.2)
 
     assert certificate() == before
     assert not cluster.api.get("/apis/rbac.authorization.k8s.io/v1/namespaces/ranktape/roles")[
@@ -401,11 +642,11 @@ def test_an_upgrade_keeps_the_certificate_and_takes_nvidias_values(cluster):
 
 def test_with_the_webhook_down_pods_are_still_made_and_can_be_injected_offline(cluster):
     run("kubectl", "scale", "deployment", "ranktape", "--replicas=0", "--namespace=ranktape")
-    wait_until(lambda: all(it.has_ended for it in cluster.node.pods("ranktape")))
+    wait_until(lambda: not cluster.api.pods("ranktape"), pause_s=0.2)
     namespace = f"{UNSCHEDULED}-offline"
     cluster.api.make_namespace(namespace, **RESTRICTED)
 
-    assert added(admitted(cluster, pod("a"))) == []
+    assert added(cluster.admitted(pod("a"))) == []
     manifest = ranktape("kube", "inject", "--image=example.com/r:1", EXAMPLES / "job.yaml").stdout
     run("kubectl", "create", "--namespace", namespace, "--filename=-", input=manifest)
     wait_until(lambda: len(cluster.api.pods(namespace)) == 4)

@@ -14,10 +14,12 @@ from support.peers import peer, require_namespaces
 
 ADDRESS = "10.77.0.1"
 BRIDGE = "pods"
+UNSCHEDULED = "only-admitted"  # pods in namespaces whose names begin so are left pending
 
 _NEW_NETWORK = 0x40000000
 _CONTROLLERS = (
-    "job,statefulset,deployment,replicaset,serviceaccount,garbagecollector,endpointslice,endpoint"
+    *("job", "statefulset", "deployment", "replicaset", "serviceaccount", "garbagecollector"),
+    *("endpointslice", "endpoint", "persistentvolume-binder", "root-ca-cert-publisher"),
 )
 
 
@@ -62,7 +64,7 @@ class Api:
             urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=trust)
         )
 
-    def call(self, method, path, body=None):
+    def call(self, method, path, body=None, read=json.load):
         kind = "merge-patch+json" if method == "PATCH" else "json"
         request = urllib.request.Request(
             f"https://{ADDRESS}:6443{path}",
@@ -71,7 +73,7 @@ class Api:
             method=method,
         )
         with self._opener.open(request) as answer:
-            return json.load(answer)
+            return read(answer)
 
     def get(self, path):
         """None if it is not there, or not yet."""
@@ -80,7 +82,10 @@ class Api:
         return None
 
     def make_namespace(self, name, **labels):
-        self.call("POST", "/api/v1/namespaces", {"metadata": {"name": name, "labels": labels}})
+        metadata = {"name": name, "labels": labels}
+        if name.startswith(UNSCHEDULED):
+            metadata["annotations"] = {"scheduler.alpha.kubernetes.io/node-selector": "no=node"}
+        self.call("POST", "/api/v1/namespaces", {"metadata": metadata})
         wait_until(lambda: self.get(f"/api/v1/namespaces/{name}/serviceaccounts/default"))
 
     def pods(self, namespace):
@@ -136,13 +141,29 @@ def control_plane(folder: Path, patch):
             "--service-cluster-ip-range=10.78.0.0/24",
             # There is no kube-proxy, so it must go to a service's pods itself.
             "--enable-aggregator-routing",
-            # `kubectl exec` then reaches the node as a WebSocket, and not as SPDY.
-            "--feature-gates=TranslateStreamCloseWebsocketRequests=false",
+            "--enable-admission-plugins=PodNodeSelector",
+            "--allow-privileged",
+            # No controller runs that would take off these taints and finalizers.
+            "--disable-admission-plugins=TaintNodesByCondition,StorageObjectInUseProtection",
+            "--kubelet-preferred-address-types=InternalIP",
+            f"--kubelet-client-certificate={api.certificate}",
+            f"--kubelet-client-key={api.key}",
         )
         wait_until(lambda: api.get("/api/v1/namespaces/default"))
+        client = (f"--kubeconfig={kubeconfig}", "--secure-port=0", "--leader-elect=false")
+        start("kube-scheduler", *client)
         start(
             "kube-controller-manager",
-            f"--kubeconfig={kubeconfig}",
-            *("--secure-port=0", "--leader-elect=false", f"--controllers={_CONTROLLERS}"),
+            *client,
+            f"--controllers={','.join(_CONTROLLERS)}",
+            f"--root-ca-file={api.certificate}",
+            f"--flex-volume-plugin-dir={folder / 'plugins'}",
         )
         yield api
+
+
+def dns(folder):
+    """CoreDNS, which knows the cluster's names and asks no other server."""
+    zone = f"kubernetes cluster.local {{\nkubeconfig {os.environ['KUBECONFIG']} test\n}}"
+    (folder / "Corefile").write_text(f". {{\nbind {ADDRESS}\n{zone}\n}}\n")
+    return server(folder / "coredns.log", peer("coredns", "coredns"), cwd=folder)

@@ -112,13 +112,13 @@ def forked(ranks):
     return [sys.executable, PROGRAMS / "forked_ranks.py", ranks]
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + TIMEOUT_S / 2
+def wait_until(condition, timeout_s=TIMEOUT_S / 2, pause_s=0.005):
+    deadline = time.monotonic() + timeout_s
     worked_s = time.process_time()
     while not (answer := condition()):
         assert time.monotonic() < deadline, "it never happened"
         # A costly condition must leave the processor to what it waits for.
-        time.sleep(min(max(time.process_time() - worked_s, 0.005), 0.2))
+        time.sleep(min(max(time.process_time() - worked_s, pause_s), 0.2))
         worked_s = time.process_time()
     return answer
 

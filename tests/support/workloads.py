@@ -1,10 +1,10 @@
-"""Makes pods in a test cluster, and follows them."""
+"""Manifests for a test cluster."""
 
 import json
 
 import yaml
 
-from support.commands import ROOT, ranktape, run, wait_until
+from support.commands import ROOT, ranktape, run
 
 EXAMPLES = ROOT / "examples" / "kubernetes"
 RESTRICTED = {"pod-security.kubernetes.io/enforce": "restricted"}
@@ -21,6 +21,7 @@ def apply(namespace, *objects):
 
 def pod(name, *command, image="example.com/trainer", labels=None, **annotations):
     container = {"name": "main", "image": image, "command": list(map(str, command or ["true"]))}
+    container["imagePullPolicy"] = "Never"  # there is no registry
     return {
         "apiVersion": "v1",
         "kind": "Pod",
@@ -31,6 +32,26 @@ def pod(name, *command, image="example.com/trainer", labels=None, **annotations)
         },
         "spec": {"restartPolicy": "Never", "containers": [container]},
     }
+
+
+def indexed_job(template, count, **settings):
+    spec = {"completionMode": "Indexed", "completions": count, "parallelism": count}
+    name = template["metadata"].pop("name")
+    spec["template"] = {it: template[it] for it in ("metadata", "spec")}
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": name},
+        "spec": spec | settings,
+    }
+
+
+def mounting(given, path, volume):
+    name = path.strip("/").replace("/", "-")
+    given["spec"].setdefault("volumes", []).append({"name": name, **volume})
+    mounts = given["spec"]["containers"][0].setdefault("volumeMounts", [])
+    mounts.append({"name": name, "mountPath": path})
+    return given
 
 
 def kubeflow_pods(job):
@@ -58,21 +79,3 @@ def added(made):
 
 def kube(namespace, verb, *arguments, **options):
     return ranktape("kube", verb, "-n", namespace, *arguments, **options)
-
-
-def running(cluster, namespace, count):
-    def started():
-        pods = [it for it in cluster.node.pods(namespace) if it.phase != "Pending"]
-        return pods if len(pods) == count else None
-
-    return wait_until(started)
-
-
-def wait_for_end(cluster, namespace):
-    wait_until(lambda: cluster.node.pods(namespace))
-    wait_until(
-        lambda: all(
-            it["status"]["phase"] in ("Succeeded", "Failed") for it in cluster.api.pods(namespace)
-        )
-    )
-    return cluster.node.pods(namespace)
