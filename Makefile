@@ -74,10 +74,11 @@ bench: $(INSTALLED)
 	    $(BIN)/python benchmarks/$$benchmark.py || status=1; done; exit $$status
 
 accuracy: $(INSTALLED)
-	.ci/install-peers hta frameworks
+	.ci/install-peers hta frameworks jax tensorflow
 	status=0; for jobs in "simulated --hta" links real frameworks; do \
 	    $(BIN)/python benchmarks/accuracy.py $$jobs || status=1; done; \
 	$(BIN)/python benchmarks/starved_ranks.py || status=1; \
+	$(BIN)/python benchmarks/synchronous_jobs.py accuracy || status=1; \
 	for jobs in "" "--healthy 30"; do \
 	    $(BIN)/python benchmarks/live_verdicts.py $$jobs || status=1; done; \
 	$(BIN)/python benchmarks/slow_links.py || status=1; exit $$status

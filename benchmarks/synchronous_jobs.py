@@ -138,7 +138,7 @@ def judge(way: str, fault: str, seed: int, run: Path, plain: dict[Any, str]) -> 
         return {"right rank and cost": found == [("hang", [slow])]}
     if (way, ranks) not in plain:
         with started(way, ranks, [], *steps) as workers:
-            plain[way, ranks] = [answer_of(worker) for worker in workers][0]["weights"]
+            plain[way, ranks] = answer_of(workers[0])["weights"]
     scores = {"same weights": answers[0]["weights"] == plain[way, ranks]}
     if fault == "none":
         print(f"{label}: {summary}")
@@ -178,7 +178,8 @@ def accuracy(options: argparse.Namespace, folder: Path) -> list[Verdict]:
 def step_s(workers: list[Task], steps: int = 10) -> float:
     for worker in workers:
         print(steps, file=worker.stdin, flush=True)
-    return float(np.mean([answer_of(worker) for worker in workers][0]["seconds"]))
+    first, *_ = map(answer_of, workers)
+    return float(np.mean(first["seconds"]))
 
 
 def overhead(way: str, options: argparse.Namespace, folder: Path) -> Verdict:

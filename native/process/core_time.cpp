@@ -1,8 +1,10 @@
 #include "process/core_time.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -18,6 +20,9 @@ namespace {
 // with one.
 constexpr int64_t kPeriodNs = 20000000, kMonitoredPeriodNs = 500000000;
 
+// Reading all threads takes at most a thousandth of the time.
+constexpr int64_t kAllThreadsPeriodNs = 500000000, kTimesItsCost = 1000;
+
 struct Reading {
     long tid;
     int64_t time_ns, on_cpu_ns, run_queue_ns;
@@ -26,21 +31,40 @@ struct Reading {
 __thread int64_t last_period;
 __thread Reading last;
 
-// Negative if the kernel does not count it. These are plain system calls, or `-t osrt` would take
-// them for the job's. No descriptor is kept, since the job may close it and reuse its number.
-int64_t read_run_queue_ns() {
+struct SchedStat {
+    int64_t on_cpu_ns;     // only as fresh as the last tick
+    int64_t run_queue_ns;  // negative if the kernel does not count it
+};
+
+// These are plain system calls, or `-t osrt` would take them for the job's. No descriptor is kept,
+// since the job may close it and reuse its number.
+SchedStat read_schedstat(int folder, const char* path) {
     char text[80];
-    const long fd =
-        syscall(SYS_openat, AT_FDCWD, "/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
-    if (fd < 0) return -1;
+    const long fd = syscall(SYS_openat, folder, path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return {0, -1};
     const long size = syscall(SYS_read, fd, text, sizeof text - 1);
     syscall(SYS_close, fd);
     text[size < 0 ? 0 : size] = '\0';
     char* field = text;
-    strtoll(field, &field, 10);  // the time on a core, which is only as fresh as the last tick
+    const int64_t on_cpu_ns = strtoll(field, &field, 10);
     const int64_t run_queue_ns = strtoll(field, &field, 10);
     const bool counts_turns = strtoll(field, nullptr, 10) > 0;
-    return counts_turns ? run_queue_ns : -1;
+    return {on_cpu_ns, counts_turns ? run_queue_ns : -1};
+}
+
+SchedStat read_all_threads() {
+    SchedStat sum{};
+    DIR* threads = opendir("/proc/self/task");
+    while (const dirent* thread = threads ? readdir(threads) : nullptr) {
+        char path[sizeof thread->d_name + sizeof "/schedstat"];
+        strcpy(stpcpy(path, thread->d_name), "/schedstat");
+        const SchedStat own = *path == '.' ? SchedStat{} : read_schedstat(dirfd(threads), path);
+        if (own.run_queue_ns < 0) continue;
+        sum.on_cpu_ns += own.on_cpu_ns;
+        sum.run_queue_ns += own.run_queue_ns;
+    }
+    if (threads) closedir(threads);
+    return sum;
 }
 
 }  // namespace
@@ -57,7 +81,7 @@ CoreTime sample_core_time() {
     const int job_errno = errno;
     const Reading before = last;
     last = {syscall(SYS_gettid), clock_ns(CLOCK_MONOTONIC), clock_ns(CLOCK_THREAD_CPUTIME_ID),
-            read_run_queue_ns()};
+            read_schedstat(AT_FDCWD, "/proc/thread-self/schedstat").run_queue_ns};
     errno = job_errno;
     // The child of a fork has its parent's last reading.
     if (last.tid != before.tid || last.run_queue_ns < 0 || before.run_queue_ns < 0) return {};
@@ -71,6 +95,25 @@ CoreTime sample_core_time() {
                         percent_per_ns * spent.run_queue_ns);
     }
     return spent;
+}
+
+double recent_core_wait() {
+    static SchedStat before;
+    static int64_t due_ns;
+    static double wait;
+    if (clock_ns(CLOCK_MONOTONIC) < due_ns) return wait;
+    const int64_t began_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+    const SchedStat now = read_all_threads();
+    const int64_t pause_ns = kTimesItsCost * (clock_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns);
+    due_ns = clock_ns(CLOCK_MONOTONIC) +
+             (pause_ns > kAllThreadsPeriodNs ? pause_ns : kAllThreadsPeriodNs);
+    // A thread that ends takes its counts along.
+    if (now.on_cpu_ns > before.on_cpu_ns && now.run_queue_ns >= before.run_queue_ns) {
+        wait = double(now.run_queue_ns - before.run_queue_ns) /
+               double(now.on_cpu_ns - before.on_cpu_ns);
+    }
+    before = now;
+    return wait;
 }
 
 }  // namespace ranktape

@@ -1,4 +1,4 @@
-// How long the thread that ends the steps has run, and has waited for a core.
+// How long threads have run, and have waited for a core.
 #pragma once
 
 namespace ranktape {
@@ -10,5 +10,8 @@ struct CoreTime {
 
 // For a step's end. It takes a reading if one is due, and writes that to the tape as two metrics.
 CoreTime sample_core_time();
+
+// All threads' wait for each unit of their CPU time, of late. Only for the sampler's thread.
+double recent_core_wait();
 
 }  // namespace ranktape

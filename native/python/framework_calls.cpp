@@ -2,6 +2,7 @@
 
 #include "base/mutex.h"
 #include "monitor/history.h"
+#include "process/core_time.h"
 #include "process/settings.h"
 #include "python/agent_label.h"
 #include "python/sampler.h"
@@ -17,6 +18,7 @@ constexpr int64_t kLongestPeriodNs = 50000000;
 // The CPU time of a thread that is running on another core is only as fresh as the last tick.
 constexpr int64_t kTickNs = 4000000;
 constexpr int64_t kShortestSleepNs = 500000;
+constexpr double kMostCoreWait = 7;
 
 struct Reading {
     int64_t time_ns, cpu_ns;
@@ -30,10 +32,10 @@ struct State {
     pthread_t caller;
     uint32_t own_work;
     Reading entered, last;
-    int64_t usual_ns;        // of the longer calls
-    int64_t due_ns;          // 0 while the sampler is not coming back for a call
-    int64_t asleep_ns;       // up to the last reading, and not yet written
-    int64_t last_asleep_ns;  // the last interval's part of that
+    int64_t usual_ns;   // of the longer calls
+    int64_t due_ns;     // 0 while the sampler is not coming back for a call
+    int64_t asleep_ns;  // up to the last reading, and not yet written
+    double core_wait;   // the threads' wait for a core, for each unit of CPU time
 } state;
 
 Object* poll;
@@ -45,10 +47,16 @@ Reading take_reading() {
     return {clock_ns(CLOCK_MONOTONIC), clock_ns(CLOCK_PROCESS_CPUTIME_ID), ticks()};
 }
 
+int64_t period_ns() {
+    const int64_t length_ns = at_least(state.usual_ns, state.last.time_ns - state.entered.time_ns);
+    return at_least(at_most(length_ns / kSamplesInACall, kLongestPeriodNs),
+                    settings().is_monitored ? kShortestMonitoredPeriodNs : kShortestPeriodNs);
+}
+
 // The range has the sleep's length, and ends with the last reading.
 void write_sleep(const Locked&) {
     const int64_t asleep_ns = state.asleep_ns;
-    state.asleep_ns = state.last_asleep_ns = 0;
+    state.asleep_ns = 0;
     if (asleep_ns < kShortestSleepNs) return;
     if (state.is_synchronous) history::add_wait(double(asleep_ns));
     const double ticks_per_ns = double(state.last.ticks - state.entered.ticks) /
@@ -63,22 +71,15 @@ void write_sleep(const Locked&) {
 void sample(const Locked& lock) {
     if (!state.is_in_call) return;
     const Reading now = take_reading();
-    const int64_t idle_ns =
-        state.own_work ? 0 : now.time_ns - state.last.time_ns - (now.cpu_ns - state.last.cpu_ns);
-    if (idle_ns > 0) {
-        state.asleep_ns += state.last_asleep_ns = idle_ns;
-    } else {
-        // CPU time beyond the interval may be that of the one before, counted late.
-        state.asleep_ns -= at_most(at_most(-idle_ns, state.last_asleep_ns), kTickNs);
-        write_sleep(lock);
-    }
+    // A thread that waits for a core is not asleep. A cgroup's quota stops the sampler too.
+    const double stretch = 1 + state.core_wait;
+    const auto at_work_ns = int64_t(stretch * double(now.cpu_ns - state.last.cpu_ns));
+    const int64_t seen_until_ns = at_most(now.time_ns, state.last.time_ns + period_ns() + kTickNs);
+    const int64_t idle_ns = state.own_work ? 0 : seen_until_ns - state.last.time_ns - at_work_ns;
+    // Work beyond the interval may be that of the one before, counted late.
+    state.asleep_ns += at_least(idle_ns, -at_most(state.asleep_ns, int64_t(stretch * kTickNs)));
+    if (idle_ns <= 0) write_sleep(lock);
     state.last = now;
-}
-
-int64_t period_ns() {
-    const int64_t length_ns = at_least(state.usual_ns, state.last.time_ns - state.entered.time_ns);
-    return at_least(at_most(length_ns / kSamplesInACall, kLongestPeriodNs),
-                    settings().is_monitored ? kShortestMonitoredPeriodNs : kShortestPeriodNs);
 }
 
 void call_poll() {
@@ -154,7 +155,9 @@ int64_t sample_if_due() {
     const int64_t due_ns = __atomic_load_n(&state.due_ns, __ATOMIC_RELAXED);
     if (!due_ns || due_ns > clock_ns(CLOCK_MONOTONIC)) return due_ns ? due_ns : INT64_MAX;
     if (__atomic_load_n(&poll, __ATOMIC_ACQUIRE)) call_poll();
+    const double core_wait = recent_core_wait();
     Locked lock(mutex);
+    state.core_wait = core_wait < kMostCoreWait ? core_wait : kMostCoreWait;
     sample(lock);
     const int64_t next_ns = state.is_in_call ? state.last.time_ns + period_ns() : 0;
     __atomic_store_n(&state.due_ns, next_ns, __ATOMIC_RELAXED);

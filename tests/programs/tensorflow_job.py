@@ -116,7 +116,7 @@ def eager():
 
 
 def coordinated():
-    """ParameterServerStrategy. With `worker` the second reads slowly; with `ps` the server computes."""
+    """With `worker` the second worker reads slowly, and with `ps` the server computes."""
     from tensorflow.python.data.experimental.ops.testing import sleep
 
     resolver, slow = tf.distribute.cluster_resolver.TFConfigClusterResolver(), sys.argv[2]

@@ -40,8 +40,8 @@ def test_the_slow_rank(run, way, fault, cause, function):
         finish(workers)
 
     found = report_of(run)
-    [finding] = found["findings"]
-    assert (finding["kind"], finding["ranks"], finding["cause"]) == ("straggler", [1], cause)
+    [finding] = [it for it in found["findings"] if it["kind"] == "straggler"]
+    assert (finding["ranks"], finding["cause"]) == ([1], cause)
     assert "delays every step" in finding["summary"]
     assert finding["cost_ms_per_step"] > 0.6 * finding["details"]["step_ms"]
     assert function is None or finding["where"].startswith(function)

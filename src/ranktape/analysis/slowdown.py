@@ -9,7 +9,7 @@ from ranktape.analysis.goodput.periods import Periods
 from ranktape.analysis.goodput.thresholds import MIN_COST
 from ranktape.analysis.goodput.wording import at
 from ranktape.analysis.stacks import Usual
-from ranktape.analysis.stragglers.causes import IN_OWN_WORK, IN_PHASE
+from ranktape.analysis.stragglers.causes import IN_PHASE
 from ranktape.analysis.summaries import phase_columns
 from ranktape.arrays.grouping import FloatArray, IntArray, spread
 from ranktape.model.breakdown.tracks import WORK
@@ -126,7 +126,7 @@ def _finding(
         f"{cost_ns / run_ns:.0%} of the run."
     )
     if matrix.is_opaque and phase == "other":
-        doing = IN_OWN_WORK.doing.replace("its ", "a rank's ")
+        doing = "in the step's own work"
     summary += f" The added time is spent{on} {doing}{at(where)}."
     details = {
         "pattern": trend.pattern,

@@ -108,7 +108,7 @@ def _mean_step(matches: MatchedCollectives, track: RankTrack, compared: IntArray
         places = np.arange(warm_up, len(steps.numbers))
     means = track.timing.times[places].mean(axis=0, dtype=np.float64) / 1e6
     gaps_ns = (steps.spans.starts - np.roll(steps.spans.ends, 1)) * ~steps.follows_break
-    row = {
+    row: Row = {
         "is_on_gpu": track.device is not None,
         "timed_on": "host" if track.device is None else "gpu",
         "timed_steps": len(places),

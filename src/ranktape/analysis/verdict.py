@@ -291,18 +291,19 @@ def _no_culprit(facts: JobFacts, matrix: StepMatrix) -> Verdict:
 def _hidden_in_calls(matrix: StepMatrix) -> str | None:
     """Why a slow rank may look like the rest, where each step is one call."""
     framework = matrix.tracks[0].marked.capabilities.framework
-    if not matrix.keeps_in_step:
+    if not matrix.keeps_in_step or not np.median(matrix.asleep_ns.max(axis=0)):
         return (
-            f"No rank's steps take clearly longer than the others'. No waits for each other are "
-            f"seen inside {framework}."
+            "No rank's steps take clearly longer than the others'. They are not seen to wait for "
+            f"each other inside {framework}, so if they wait by spinning, as on a GPU or under "
+            "MPI, a slow one looks like the rest."
         )
     shared_ns = float(np.median(matrix.asleep_ns.min(axis=0)))
     if shared_ns < _LARGE_WAIT * np.median(matrix.step_ns):
         return None
     return (
-        f"No rank works clearly longer than the others. But all are off the CPU for "
+        f"No rank works clearly longer than the others. But all sleep for "
         f"{duration(shared_ns)} of a step, inside {framework}, and the data cannot tell whether "
-        "they wait for the network, a server, a GPU or a core."
+        "they wait for the network, a server or a GPU."
     )
 
 

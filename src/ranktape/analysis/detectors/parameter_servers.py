@@ -43,7 +43,8 @@ def find(analysis: Analysis) -> Iterator[Finding]:
 
 def _who(task: Row) -> str:
     places = named_places([task["node"]], [task["pod"]])
-    return f"{capitalised(named_ranks([task['rank']]))} ({', '.join(filter(None, (task['task'], places)))})"
+    known = ", ".join(filter(None, (task["task"], places)))
+    return f"{capitalised(named_ranks([task['rank']]))} ({known})"
 
 
 def _slow_workers(analysis: Analysis, matrix: StepMatrix, tasks: list[Row]) -> Iterator[Finding]:

@@ -1,5 +1,7 @@
 """Joins what a history shows with what the last events do."""
 
+import numpy as np
+
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.goodput.ledger import Ledger
 from ranktape.analysis.goodput.thresholds import MIN_BADPUT
@@ -7,6 +9,7 @@ from ranktape.analysis.goodput.wording import cost_of
 from ranktape.analysis.history.history import History
 from ranktape.analysis.kinds import BADPUT, BALANCED, SINGLE, UNKNOWN
 from ranktape.analysis.verdict import Verdict
+from ranktape.store.history import IS_ONE_CALL
 from ranktape.util.wording import counted, duration
 
 
@@ -48,5 +51,8 @@ def verdict_on_history(history: History, ledger: Ledger) -> Verdict:
         return Verdict(BADPUT.name, f"{cost_of(entries[0], ledger.run_ns)} {summary}")
     if len(totals.recent.ranks) == 1:
         return Verdict(SINGLE.name, summary)
-    are_compared = history.attempts[-1].is_complete and totals.recent.records["calls"].any()
+    records = totals.recent.records
+    are_compared = history.attempts[-1].is_complete and records["calls"].any()
+    if (records["flags"] & IS_ONE_CALL).any():  # ranks that wait by spinning all seem at work
+        are_compared = are_compared and np.median(totals.recent.collective_ns.max(axis=0)) > 0
     return Verdict(BALANCED.name if are_compared else UNKNOWN.name, summary)

@@ -104,7 +104,7 @@ class Calls:
             self._follow(owner, "_call_flat", "tf.function", describe)
 
     def follow_workers(self, coordinator: Any) -> None:
-        """ParameterServerStrategy's coordinator has a thread for each worker, which waits for it."""
+        """ParameterServerStrategy's coordinator has a thread that waits for each worker."""
 
         def describe(worker: Any, closure: Any) -> Optional[_Call]:
             call = self._describe_function(getattr(closure, "_concrete_function", None))
