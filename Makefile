@@ -66,12 +66,13 @@ pin: $(INSTALLED)
 
 bench: $(INSTALLED)
 	command -v nsys || .ci/install-peers nsys
-	.ci/install-peers cuda-13.5 hta
+	.ci/install-peers cuda-13.5 hta jax tensorflow
 	status=0; for benchmark in nvtx_against_nsys stats_against_nsys pytorch_overhead cuda_launches \
 	    windows dlprof_against_nsys viewer_against_perfetto long_job second_report many_ranks \
 	    report_against_hta wait_at_end distinct_names table_checks many_dumps monitor_overhead \
-	    long_monitor long_history core_wait_cost large_xplane; do \
-	    $(BIN)/python benchmarks/$$benchmark.py || status=1; done; exit $$status
+	    long_monitor long_history core_wait_cost large_xplane \
+	    "synchronous_jobs overhead"; do \
+	    set -- $$benchmark; $(BIN)/python benchmarks/$$1.py $$2 || status=1; done; exit $$status
 
 accuracy: $(INSTALLED)
 	.ci/install-peers hta frameworks jax tensorflow
