@@ -50,7 +50,7 @@ class RecordWriter {
         __atomic_add_fetch(&so_far.graph_nodes, counts_.graph_nodes, __ATOMIC_RELAXED);
     }
 
-    // docs/tape-format.md lists each kind's numbers.
+    // docs/development/tape-format.md lists each kind's numbers.
     void write(const Activity* record) {
         switch (*record) {
             case Activity::kernel:

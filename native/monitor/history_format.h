@@ -1,4 +1,4 @@
-// The bytes of a history. docs/tape-format.md is the reference; store/history.py mirrors it.
+// The bytes of a history, as in docs/development/tape-format.md. store/history.py mirrors them.
 #pragma once
 
 #include <stdint.h>

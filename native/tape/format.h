@@ -1,4 +1,4 @@
-// The bytes on a tape. docs/tape-format.md is the reference; runformat/tape_format.py mirrors it.
+// The bytes on a tape, as in docs/development/tape-format.md and runformat/tape_format.py.
 #pragma once
 
 #include <stdint.h>

@@ -163,7 +163,7 @@ def test_damage_shows_in_coverage_and_the_tape_is_kept_until_it_is_mended(sample
 
 
 def with_checksums(chunk):
-    """As docs/tape-format.md says to work them out."""
+    """As docs/development/tape-format.md says to work them out."""
     struct.pack_into("<Q", chunk, 72, tf.header_sum(chunk))
     header = tf.parse_header(bytes(chunk))
     words = np.frombuffer(chunk, "<u8").tolist()

@@ -7,7 +7,7 @@ import textwrap
 
 from support.commands import ROOT
 
-PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])
 _BLOCK = re.compile(r"^ *```(sh|console|python)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 _RUNS_ANOTHER = re.compile(r"ranktape|srun|mpirun|ssh|\w+=.*", re.DOTALL)
 

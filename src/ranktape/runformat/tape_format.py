@@ -1,4 +1,4 @@
-"""The bytes on a tape, as in native/tape/format.h and docs/tape-format.md."""
+"""The bytes on a tape, as in native/tape/format.h and docs/development/tape-format.md."""
 
 import struct
 from enum import IntEnum
