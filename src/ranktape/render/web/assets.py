@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 _STATIC = Path(__file__).with_name("static")
 _IMPORT = re.compile(r'^(?:import|\}) [^;"]*"ranktape/([\w/.]+)";', re.MULTILINE)
+_GZIP_LEVEL = 6  # 9 takes far longer, and saves under 1%
 
 
 def render(template: str, **values: object) -> str:
@@ -40,23 +41,18 @@ def _styles(*names: str) -> Markup:
 
 
 def _program(entry: str) -> Markup:
-    """The modules that `entry` needs, as an import map, so that no bundler is needed."""
-    urls: dict[str, str] = {}
+    """The modules that `entry` needs, and the script that unpacks and starts them."""
+    sources: dict[str, str] = {}
     pending = [entry]
     while pending:
-        if (key := f"ranktape/{(name := pending.pop())}") not in urls:
-            source = _read(name)
-            pending += _IMPORT.findall(source)
-            named = f"{source}\n//# sourceURL={key}".encode()
-            urls[key] = "data:text/javascript;base64," + base64.b64encode(named).decode()
-    return Markup(
-        f'<script type="importmap">{json.dumps({"imports": urls})}</script>\n'
-        f'<script type="module">import "ranktape/{entry}";</script>'
-    )
+        if (key := f"ranktape/{(name := pending.pop())}") not in sources:
+            sources[key] = _read(name)
+            pending += _IMPORT.findall(sources[key])
+    return packed("program", [*sources.items()]) + Markup(f"<script>{_read('start.js')}</script>")
 
 
 def packed(element_id: str, content: object) -> Markup:
     """For `unpack` in data.js. As Base64, no name from a trace can end the element."""
     plain = content if isinstance(content, bytes) else json.dumps(content, allow_nan=False).encode()
-    text = base64.b64encode(gzip.compress(plain, 3, mtime=0)).decode()
+    text = base64.b64encode(gzip.compress(plain, _GZIP_LEVEL, mtime=0)).decode()
     return Markup('<script type="application/gzip" id="{}">{}</script>').format(element_id, text)
