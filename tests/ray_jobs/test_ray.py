@@ -140,6 +140,26 @@ def test_the_jobs_settings_hold_on_every_node_and_those_unrecorded_are_named(clu
     ]
 
 
+def test_a_node_may_have_ranktape_at_another_path_than_the_driver(cluster):
+    driver = ["env", "RANKTAPE_PYTHON=/only/on/the/driver", sys.executable]
+    recorded(cluster, *driver, PROGRAMS / "ray_settings.py", ADDRESS, "function", "far")
+
+    assert column("select name from ranges where name = 'seen'") == ["seen"]
+
+
+def test_each_kind_of_call_counts_as_work_until_it_ends(cluster):
+    recorded(cluster, sys.executable, PROGRAMS / "ray_calls.py", ADDRESS)
+
+    assert dict(rows("select task, state from processes where task is not null")) == {
+        "Asynchronous returned": "finished",
+        "Asynchronous waiting": "killed",
+        "Asynchronous raised": "failed",
+        "Streaming ended": "finished",
+        "Streaming stuck": "killed",
+        "Streaming exited": "finished",
+    }
+
+
 def test_a_setup_hook_that_fails_still_fails_its_actor(cluster):
     command = [sys.executable, PROGRAMS / "ray_settings.py", ADDRESS, "fails", "head"]
 

@@ -16,15 +16,16 @@ from ranktape.record.forked_call import cause_of
 from ranktape.record.limits import SHARE_OF_FREE_SPACE
 from ranktape.record.plan import CollectionOptions
 from ranktape.runformat.naming import PAGE_FILE
-from ranktape.runformat.part import JOINED_FILE, Part, list_parts
+from ranktape.runformat.part import Part, list_parts
 from ranktape.util.errors import RanktapeError
 from ranktape.util.scratch import temporary_folder
 
 if TYPE_CHECKING:
     from ranktape.analysis.analysis import Analysis
+    from ranktape.importers.tape.files import TapeFile
 
 _WORTH_SUMMARISING_BYTES = 16 << 20  # of tapes; less takes the reporter no longer than our start
-_JOINED_TIMEOUT_S = 10
+_RAY_TIMEOUT_S = 10
 
 
 class TraceLost(RanktapeError):
@@ -33,7 +34,8 @@ class TraceLost(RanktapeError):
 
 def finish(recording: Recording, timeout_s: float) -> ReporterRole:
     """Runs in a child of the supervisor, which abandons it after `timeout_s`."""
-    _wait_for_joined(Part(recording.part))
+    with contextlib.suppress(OSError):  # the conversion meets it again, and explains
+        _wait_for_ray(Part(recording.part))
     if recording.spool:
         copier.flush(recording.spool, recording.part)
     part = Part(recording.part)
@@ -53,14 +55,25 @@ def finish(recording: Recording, timeout_s: float) -> ReporterRole:
     return role
 
 
-def _wait_for_joined(part: Part) -> None:
+def _wait_for_ray(part: Part) -> None:
     """Ray ends a job's workers after its driver, and other nodes' last copies follow that."""
-    if (part.path / JOINED_FILE).exists() and part.end and not part.end.job_goes_on:
-        from ranktape.importers.tape.files import find_tapes
+    from ranktape.importers.tape.files import find_tapes
 
-        deadline = time.monotonic() + _JOINED_TIMEOUT_S
-        while any(tape.alive for tape in find_tapes(part)[0]) and time.monotonic() < deadline:
+    def live_tapes() -> list["TapeFile"]:
+        return [tape for tape in find_tapes(part)[0] if tape.alive]
+
+    if part.end and not part.end.job_goes_on and any(map(_is_ray_workers, live_tapes())):
+        deadline = time.monotonic() + _RAY_TIMEOUT_S
+        while live_tapes() and time.monotonic() < deadline:
             time.sleep(0.1)
+
+
+def _is_ray_workers(tape: "TapeFile") -> bool:
+    from ranktape.importers.tape.facts import read_facts
+
+    with contextlib.suppress(OSError), tape.path.open("rb", buffering=0) as file:
+        return bool(read_facts(tape, file).process.work)
+    return False
 
 
 def _convert(part: Part) -> None:

@@ -3,7 +3,6 @@
 agent/frameworks/ray/setup_hook.py asks, perhaps from another version, so only add to the messages.
 """
 
-import contextlib
 import json
 import os
 import socket
@@ -17,7 +16,7 @@ from ranktape.record.recorder import (
     installation_variables,
     is_taken,
 )
-from ranktape.runformat.part import END_FILE, JOINED_FILE
+from ranktape.runformat.part import END_FILE
 from ranktape.util.errors import RanktapeError
 
 # They are true only of the driver's own processes.
@@ -64,7 +63,4 @@ def _variables(given: dict[str, str], drivers_host: str) -> dict[str, str] | Non
     if output and not os.access(part or output, os.W_OK):
         is_there = os.path.exists(part or output)
         raise RanktapeError(f"the run's folder is not {'writable' if is_there else 'shared'}")
-    if part:
-        with contextlib.suppress(OSError):
-            (part / JOINED_FILE).touch()
     return variables

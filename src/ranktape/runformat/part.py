@@ -19,7 +19,6 @@ END_FILE = "end.json"
 LOCK_FILE = "supervisor.lock"
 SPOOL_FILE = "spool.json"
 SETTLED_FILE = "settled"
-JOINED_FILE = "joined"  # by processes that the job did not start, and that end a little after it
 DROPPED_FILE = "dropped"  # a byte for each tape that the size cap deleted
 PARTIAL_SEGMENTS_FOLDER = "tables/.early"  # what was converted of live tapes
 CONTAINERS_FILE = "containers.json"  # how a pod's containers ended

@@ -13,8 +13,9 @@ from ...import_hooks import after_import
 from ...recorder import Recorder
 from ...wrapping import Guard, replace
 from . import setup_hook
-from .setup_hook import HOOK_VARIABLE, NAMESPACE, SETTINGS_VARIABLE, TIMEOUT_S
+from .setup_hook import HOOK_VARIABLE, NAMESPACE, SETTINGS_VARIABLE
 
+_HOOK_FIELD = "worker_process_setup_hook"
 _PASSED_ON = (
     *("RANKTAPE_", "NVTX_INJECTION64_PATH", "CUDA_INJECTION64_PATH"),
     *("CUBLAS_NVTX_LEVEL", "CUBLASLT_NVTX_LEVEL", "CUDNN_NVTX_LEVEL"),
@@ -55,13 +56,13 @@ class _Driver:
     def __init__(self, ray: Any, recorder: Recorder, guard: Guard) -> None:
         self._ray, self._recorder, self._guard = ray, recorder, guard
         self._module = ray._private.worker
+        self._upload = self._module.upload_worker_process_setup_hook_if_needed
         self._joins = False
         self._job = ""  # its ID, while it is connected
 
     def attach(self) -> None:
         module, guard = self._module, self._guard
         connect, disconnect = module.connect, module.disconnect
-        upload = module.upload_worker_process_setup_hook_if_needed
 
         def connecting(*args: Any, **kwargs: Any) -> Any:
             config = guard.call("the job's settings", self._config_for, (args, kwargs))
@@ -69,7 +70,7 @@ class _Driver:
             return connect(*args, **dict(kwargs, job_config=config) if self._joins else kwargs)
 
         def uploading(*args: Any, **kwargs: Any) -> Any:
-            given = upload(*args, **kwargs)
+            given = self._upload(*args, **kwargs)
             if not self._joins:
                 return given
             job_id = sys._getframe(1).f_locals.get("job_id")  # as yet, only `connect` knows it
@@ -82,7 +83,7 @@ class _Driver:
 
         replace(module, "connect", connecting)
         replace(module, "disconnect", disconnecting)
-        functools.update_wrapper(uploading, upload)
+        functools.update_wrapper(uploading, self._upload)
         module.upload_worker_process_setup_hook_if_needed = uploading
 
     def _config_for(self, args: Any, kwargs: Dict[str, Any]) -> Any:
@@ -113,7 +114,7 @@ class _Driver:
         variables[SETTINGS_VARIABLE] = json.dumps(settings).replace("$", "\\u0024")
         self._job = job
         # This field only names the job's hook, and Ray refuses one that its variable contradicts.
-        rest = {name: it for name, it in given.items() if name != "worker_process_setup_hook"}
+        rest = {name: it for name, it in given.items() if name != _HOOK_FIELD}
         return {**rest, "env_vars": variables}
 
     def _export_hook(self) -> str:
@@ -121,9 +122,8 @@ class _Driver:
         with open(setup_hook.__file__) as file:
             hook: Any = functools.partial(exec, file.read(), {"__name__": setup_hook.RUN_NAME})
         hook.__name__ = setup_hook.RUN_NAME
-        manager = self._module.global_worker.function_actor_manager
-        key = manager.export_setup_func(hook, timeout=TIMEOUT_S)
-        name: str = self._ray._private.runtime_env.setup_hook.decode_function_key(key)
+        exported = self._upload({_HOOK_FIELD: hook}, self._module.global_worker)
+        name: str = exported["env_vars"][HOOK_VARIABLE]
         return name
 
     def _note_problems(self) -> None:
