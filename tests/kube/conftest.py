@@ -63,6 +63,8 @@ def namespace(cluster, request):
     name = f"test-{request.node.session.items.index(request.node)}"
     cluster.api.make_namespace(name)
     yield name
+    for log in sorted(cluster.node.folder.glob(f"log/pods/{name}_*/*/*.log")):
+        print(*log.parts[-3:], log.read_text()[-2000:], sep="\n")  # shown if the test failed
     gone = ("--all", "--wait=false", "--grace-period=0", "--force")
     run("kubectl", "delete", "jobs,pods", "--namespace", name, *gone)
 

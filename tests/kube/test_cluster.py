@@ -286,6 +286,38 @@ def tfjob(cluster, namespace, *command, flags):
     return [*services, *pods]
 
 
+@pytest.mark.slow
+def test_a_tfjob_records_a_window_trains_on_and_names_its_slow_worker(cluster, namespace, names):
+    cluster.claim(namespace, "traces", mode=0o755)
+    objects = tfjob(
+        cluster, namespace, "python", "/app/tensorflow_replicas.py", flags="--steps 10:50"
+    )
+    chief, _, *workers = pods = cluster.start(namespace, *objects, count=4)
+
+    def have_finished(step):
+        return all(str(step) in it.log("tensorflow").splitlines() for it in (chief, *workers))
+
+    wait_until(lambda: have_finished(70), 200, 0.2)
+    said = kube(namespace, "collect", "wide-deep").stdout
+    reached = int(chief.log("tensorflow").split()[-1])
+    wait_until(lambda: have_finished(reached + 10), pause_s=0.2)
+
+    assert [(it.phase, it.container("tensorflow")["restartCount"]) for it in pods] == [
+        ("Running", 0)
+    ] * 4
+    assert rows(
+        "select task, min(step), max(step), count(step) from ranks left join steps using (rank) "
+        "group by rank, task order by rank",
+        "wide-deep",
+    ) == [
+        *((task, 10, 49, 40) for task in ("chief 0", "worker 0", "worker 1")),
+        ("ps 0", None, None, 0),
+    ]
+    assert blamed(report_on("wide-deep")) == [("straggler", [2], "data")], said
+    named = r"Rank 2 \(pod wide-deep-worker-1 on node-1\) delays every step by (\d+) ms"
+    assert 150 < int(re.match(named, said)[1]) < 250, said
+
+
 def counted_job(cluster, namespace, *arguments, **annotations):
     """A TensorFlow pod, and the folder in which it counts its finished steps."""
     job = pod(
@@ -580,7 +612,7 @@ def test_only_the_jobs_gpus_are_sampled_and_no_added_container_asks_for_any(clus
     assert "pod_gpus_unreachable" in codes(volume / "none")
     assert "pod_gpus_unknown" in codes(volume / "privileged")
     assert restarted.container("main")["restartCount"] == 1
-    span = "select max(time_ns) - min(time_ns) from metrics where name = 'Power'"
+    span = "select max(start_ns) - min(start_ns) from metrics where name = 'Power'"
     assert value(span, volume / "restarted") > 6e9
 
 
