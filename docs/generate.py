@@ -81,7 +81,7 @@ def honoured_row(flag: Flag) -> tuple[str, ...]:
 def flags() -> Iterator[str]:
     yield "# Flags\n"
     yield f"These are the flags of {as_code(EVERY[:-1])} and `{EVERY[-1]}`."
-    yield "[Coming from nsys](from-nsys.md) has the grammar, and [Sessions](sessions.md) the flags"
+    yield "[Coming from nsys](from-nsys.md) has the grammar, and [Commands](commands.md) the flags"
     yield "that choose a session."
     for title, group in HONOURED.items():
         yield f"\n## {title}\n"
