@@ -197,7 +197,7 @@ def test_the_rules_the_dashboard_and_the_manual_name_only_metrics_that_exist():
 
     assert set() < named(RULES) <= existing
     assert set() < named(DASHBOARD) <= existing
-    assert named(ROOT / "docs/prometheus.md") == existing
+    assert named(ROOT / "docs/monitor.md") == existing
 
 
 def test_counters_never_fall_though_the_ledger_is_revised():

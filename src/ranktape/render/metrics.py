@@ -1,4 +1,4 @@
-"""A monitored job's status as Prometheus metrics. docs/prometheus.md lists them."""
+"""A monitored job's status as Prometheus metrics. docs/monitor.md lists them."""
 
 from collections.abc import Iterable, Iterator
 
