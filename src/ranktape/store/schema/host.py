@@ -143,7 +143,7 @@ STEP_BOUNDS = Table(
         text("name", "`step`, or the range or kernel that marks it"),
         integer(
             "step",
-            "[The job's own number](frameworks.md#step-numbers), the number in its range's name, "
+            "[The job's own number](pytorch.md#step-numbers), the number in its range's name, "
             "or else counted from 0 at the job's start",
         ),
         START,
@@ -154,7 +154,7 @@ STEP_BOUNDS = Table(
             "`rollout`, `serving`, `profiler`, "
             "`tensorflow`, `jax`, `range`, `pattern` (a range that repeats) or `kernel` (one that "
             "does). "
-            "In `steps`, `summary` is for one of which [only that](monitor.md#tables) is left",
+            "In `steps`, `summary` is for one of which [only that](monitor.md#look-back) is left",
         ),
     ),
 )

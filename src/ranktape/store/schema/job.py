@@ -22,7 +22,8 @@ _STATE = text(
 _PLACE = (
     text(
         "task",
-        "Its task in `TF_CONFIG`, such as `ps 1`; or [its name in Ray](ray.md#ranks-and-names)",
+        "Its task in `TF_CONFIG`, such as `ps 1`; or "
+        "[its name in Ray](clusters.md#ranks-and-states-in-ray)",
     ),
     text("pod", "On Kubernetes, `NAMESPACE/NAME`"),
     text("node", "Its pod's node, or else its host"),
