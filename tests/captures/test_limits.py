@@ -1,4 +1,4 @@
-"""Past each limit of docs/limits.md, and just within it."""
+"""Past each limit of docs/support.md, and just within it."""
 
 import gzip
 import json

@@ -1,4 +1,4 @@
-"""Runs a trial for each seed. docs/limits.md says how to run more than the usual few."""
+"""Runs a trial for each seed. docs/development/internals.md says how to run more."""
 
 import contextlib
 import io

@@ -1,4 +1,4 @@
-"""How large an input may be. docs/limits.md says what happens past each limit."""
+"""How large an input may be. docs/support.md says what happens past each limit."""
 
 import contextlib
 import json
