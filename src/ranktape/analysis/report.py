@@ -1,6 +1,6 @@
 """The shape of the report: what `report --format json` prints, and what every renderer reads.
 
-docs/report.md explains the fields.
+docs/queries.md explains the fields.
 """
 
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The metrics of a process that waits for a core. docs/cpu.md gives their meanings."""
+"""The metrics of a process that waits for a core. docs/queries.md gives their meanings."""
 
 from typing import NamedTuple
 

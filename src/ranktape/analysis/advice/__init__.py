@@ -1,4 +1,4 @@
-"""What to change in a job, ranked by the time that it could save. See docs/advice.md."""
+"""What to change in a job, ranked by the time that it could save. See docs/bottleneck.md."""
 
 from ranktape.analysis.advice import (
     allocation,

@@ -16,7 +16,7 @@ _OF_A_CGROUP = {"quota", "throttled"}  # the only figures that a whole survey ma
 
 @dataclass
 class Survey:
-    """One rank's figures, which docs/cpu.md explains."""
+    """One rank's figures, which docs/queries.md explains under Metrics."""
 
     rank: int
     host: str

@@ -1,4 +1,4 @@
-"""The verdict on flight-recorder dumps. docs/dumps.md gives the rules."""
+"""The verdict on flight-recorder dumps. docs/hangs.md gives the rules."""
 
 from collections.abc import Collection
 

@@ -1,1 +1,1 @@
-"""Accounts for every second of a job. docs/goodput.md gives the rules."""
+"""Accounts for every second of a job. docs/slow.md gives the rules."""

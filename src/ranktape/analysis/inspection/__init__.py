@@ -1,1 +1,1 @@
-"""Explains a stuck job from its ranks' stacks alone. docs/inspect.md gives the rules."""
+"""Explains a stuck job from its ranks' stacks alone. docs/hangs.md gives the rules."""

@@ -1,1 +1,1 @@
-"""Finds a slow link between hosts, and what it costs. See docs/network.md."""
+"""Finds a slow link between hosts, and what it costs. See docs/slow.md."""

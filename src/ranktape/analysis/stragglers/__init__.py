@@ -1,1 +1,1 @@
-"""Which ranks hold the others up, why, and what that costs. docs/verdict.md has the method."""
+"""Which ranks hold the others up, why, and what that costs. docs/slow.md has the method."""

@@ -1,1 +1,1 @@
-"""DLProf's reports, with its columns. docs/dlprof.md has the definitions."""
+"""DLProf's reports, with its columns. docs/from-nsys.md has the definitions."""

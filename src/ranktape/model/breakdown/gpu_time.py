@@ -1,4 +1,4 @@
-"""Where a GPU's time goes. docs/gpu-time.md has the definitions, beside HTA's."""
+"""Where a GPU's time goes. docs/development/analysis.md compares the definitions with HTA's."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,1 +1,1 @@
-"""Ties each kernel to its launch, operator, module and step. docs/operators.md has the rules."""
+"""Ties each kernel to its launch, operator, module and step. docs/bottleneck.md has the rules."""

@@ -1,4 +1,4 @@
-"""Finds steps from PyTorch's optimizer, backward and forward. docs/report.md gives the rules."""
+"""Finds steps from PyTorch's optimizer, backward and forward. docs/slow.md gives the rules."""
 
 from dataclasses import dataclass
 

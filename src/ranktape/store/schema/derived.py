@@ -26,7 +26,7 @@ STEP_TIMES = Table(
         ),
         START,
         _END,
-        *(integer(f"{phase}_ns", "See [phases](report.md#phases)") for phase in PHASES),
+        *(integer(f"{phase}_ns", "See [phases](slow.md#phases)") for phase in PHASES),
         integer("wait_ns", "Of `collective_ns`, the wait for the last rank"),
         integer("transfer_ns", "Of `collective_ns`, the time after it had come"),
     ),
@@ -54,7 +54,7 @@ COLLECTIVE_WAITS = Table(
 
 GPU_STEPS = Table(
     "gpu_steps",
-    "[Where each GPU's time goes](gpu-time.md), step by step",
+    "[Where each GPU's time goes](bottleneck.md#gpu-time), step by step",
     (
         PROCESS,
         DEVICE,

@@ -125,8 +125,8 @@ COLLECTIVES = Table(
         small("group_peer", "Outside PyTorch, `peer` as the communicator numbers it"),
         text(
             "state",
-            "In a [dump](dumps.md#tables): `scheduled`, `started`, `completed`, `failed` "
-            "or `retired`",
+            "In a [dump](queries.md#dumps-as-tables): `scheduled`, `started`, `completed`, "
+            "`failed` or `retired`",
         ),
         small("stated_size", "How many ranks the group has, where the call itself says so"),
     ),

@@ -70,7 +70,7 @@ PROCESSES = Table(
         Column(
             "capabilities",
             "varchar[]",
-            "What its format [can be relied on for](captures.md#capabilities)",
+            "What its format [can be relied on for](development/analysis.md#capabilities)",
         ),
         integer("clock_offset_ns", "What was added to its times to put them on the job's clock"),
         Column("clock_drift_ppm", "double", "How fast that offset grows from `start_ns` on"),

@@ -17,7 +17,7 @@ _CALL = integer("call_id", "Unique in the job; joins `op_calls`")
 
 OP_NODES = Table(
     "op_nodes",
-    "Each [operator of the model](operators.md), in each direction. All ranks share them",
+    "Each [operator of the model](bottleneck.md#operators), in each direction, for all ranks",
     (
         integer("node_id", "Unique in the job"),
         text("op_id", "Such as `CONV2D_1`; the same in both directions"),
@@ -46,7 +46,11 @@ OP_CALLS = Table(
         integer("api_ns", "Of that, the time in calls to CUDA"),
         integer("gpu_ns", "The time in which any of its kernels and copies ran"),
         integer("gpu_idle_ns", "The gaps between the first and the last of them"),
-        Column("is_eligible", "boolean", "Whether it could [use tensor cores](tensor-cores.md)"),
+        Column(
+            "is_eligible",
+            "boolean",
+            "Whether it could [use tensor cores](bottleneck.md#tensor-cores)",
+        ),
         integer("flops", "Of its matrix products, convolutions and attention; null if unknown"),
         text("dtype", "That of its products, after autocast; or else of its first input"),
         text("shapes", "As in `ranges`"),

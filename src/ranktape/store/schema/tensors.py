@@ -11,7 +11,7 @@ HOLDERS = (
 
 TENSORS = Table(
     "tensors",
-    "The events of PyTorch's allocators, with [`--memory true`](memory-holders.md), or from a "
+    "The events of PyTorch's allocators, with [`--memory true`](memory.md), or from a "
     "snapshot or a trace",
     (
         PROCESS,
@@ -26,7 +26,9 @@ TENSORS = Table(
         integer("bytes", "The size that was asked for; in a trace, that of the allocator's block"),
         integer("address", "Pairs a free with its allocation"),
         small("device", "The process's number for the GPU; null for the CPU"),
-        repeated("holder", "[Who holds it](memory-holders.md#holders), as far as was known then"),
+        repeated(
+            "holder", "[Who holds it](memory.md#who-holds-the-memory), as far as was known then"
+        ),
         repeated("module", "For an activation, the innermost module that was being called"),
         repeated("line", "The user's line that allocated it, as `function (file:line)`"),
     ),
