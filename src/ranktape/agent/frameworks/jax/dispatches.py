@@ -75,7 +75,7 @@ class Dispatches:
             result = self.trace(function, call, args, kwargs)
             # Only the first call's trace shows that it trains.
             if function.trains and not was_known:
-                if dispatch:
+                if dispatch:  # it was taken for another call
                     dispatch.has_failed = True
                 dispatch = self._guard.call("jax.jit", self._enqueue, (function,))
             return result
@@ -98,6 +98,10 @@ class Dispatches:
             return None
         with self._lock:
             dispatch = _Dispatch(function, is_step)
+            # A signal's handler may have raised before a call could say what it returned.
+            last = self._queue[-1] if self._queue else dispatch
+            if last is not dispatch and last.tid == dispatch.tid and last.result is None:
+                last.has_failed = True
             self._queue.append(dispatch)
             self._advance()
         return dispatch
@@ -139,8 +143,11 @@ class Dispatches:
                 fields = label(kind, first.function.name, domain=DOMAIN, mode=tid)
                 first.range_id = self._recorder.start_range(fields)
                 steps.enter()
-            if not first.has_failed and not _is_over(first.result):
-                return
+            if not first.has_failed:
+                is_over = self._guard.call("a result", _is_over, (first.result,))
+                if is_over is False:
+                    return
+                first.has_failed = is_over is None
             queue.popleft()
             steps.leave()
             steps.end_range(first.range_id, first.is_step and not first.has_failed)

@@ -41,8 +41,8 @@ def attach(tensorflow: Any, recorder: Recorder, _level: str) -> None:
     def follow_optimizer(module: Any) -> None:
         name, method = _OPTIMIZERS[module.__name__]
         owner = getattr(module, name, None)
-        if method in getattr(owner, "__dict__", ()):
-            guarded(name, calls.follow_optimizer, (owner, method, keras.runs_on_tensorflow))
+        if method in getattr(owner, "__dict__", ()) and keras.runs_on_tensorflow(owner):
+            guarded(name, calls.follow_optimizer, (owner, method))
 
     for name in _OPTIMIZERS:
         after_import(name, follow_optimizer)

@@ -113,13 +113,13 @@ class Calls:
 
         self._follow(coordinator.Worker, "_process_closure", "the coordinator", describe)
 
-    def follow_optimizer(self, owner: Any, method: str, is_ours: Callable[[Any], bool]) -> None:
+    def follow_optimizer(self, owner: Any, method: str) -> None:
         """In an eager loop the update ends the step, and holds its all-reduce."""
 
         def describe(optimizer: Any, *_: Any) -> Optional[_Call]:
             # A strategy gives each replica a new thread in each step.
             replica = getattr(threading.current_thread(), "replica_id", None)
-            if replica or not self._is_eager() or not is_ours(optimizer):
+            if replica or not self._is_eager():
                 return None
             name = f"{type(optimizer).__name__}.{method}"
             return _Call(

@@ -56,7 +56,7 @@ class Fit:
         thread, model = self._thread, getattr(callbacks, "model", None)
         thread.step_name, thread.is_first = None, True
         # With a coordinator `fit` only queues its steps, and the workers' threads see them run.
-        if getattr(model, "_cluster_coordinator", None) or not runs_on_tensorflow(callbacks):
+        if getattr(model, "_cluster_coordinator", None) or not runs_on_tensorflow(type(callbacks)):
             return
         thread.step_name = "Model.fit batch"
         batches = getattr(model, "steps_per_execution", None)
@@ -82,7 +82,7 @@ class Fit:
 
     def _begin_evaluation(self, callbacks: Any) -> None:
         self._end_evaluation(callbacks)
-        if runs_on_tensorflow(callbacks):
+        if runs_on_tensorflow(type(callbacks)):
             fields = label("evaluation", "Model.evaluate", domain=DOMAIN)
             self._thread.evaluation = self._calls.begin(fields, is_sampled=False)
 
@@ -91,8 +91,8 @@ class Fit:
         self._calls.end(begun)
 
 
-def runs_on_tensorflow(keras_object: Any) -> bool:
+def runs_on_tensorflow(keras_class: Any) -> bool:
     """Keras 3 may run on PyTorch or JAX, and import TensorFlow only for its data."""
-    is_keras = any(it.__module__.startswith("keras.") for it in type(keras_object).__mro__)
+    is_keras = keras_class.__module__.startswith("keras.")
     backend = sys.modules.get("keras.src.backend") if is_keras else None
     return backend is None or bool(backend.backend() == "tensorflow")
