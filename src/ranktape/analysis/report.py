@@ -164,6 +164,11 @@ class CollectiveRow(TypedDict):
     wait_ms: float | None
     transfer_ms: float | None
     bus_gb_per_s: float | None
+    # A mean rank's time in these calls, of which the next two are parts.
+    cost_ms: float
+    cost_wait_ms: float | None
+    cost_transfer_ms: float | None
+    cost_period: str  # `step`, or `recording` if no step has a call
 
 
 class CompileRow(TypedDict):

@@ -143,12 +143,13 @@ def collective_totals(
     """A row for each kind of collective, and each kind and size of group, after the warm-up."""
     matches, calls = breakdown.matches, breakdown.matches.calls
     rows = np.arange(len(calls))
+    period, periods = "recording", len(np.unique(calls.process_id))
     if matrix and len(
         timed := np.concatenate(
             [matrix.calls_of(track, matches) for track in range(len(matrix.tracks))]
         )
     ):
-        rows = timed
+        rows, period, periods = timed, "step", matrix.places.size
     wait_ns, transfer_ns, bus_bytes = matches.wait_ns, matches.transfer_ns, matches.bus_bytes
     totals: list[CollectiveRow] = []
     labels = labels_of_channels(run)
@@ -163,6 +164,7 @@ def collective_totals(
         # Beside a missing rank, the last to enter is not known.
         is_whole = not is_partial or size == matches.members[matched].max(initial=0)
         split = matched if is_whole else matched[:0]
+        length_ns, scale = calls.end_ns[own] - calls.start_ns[own], 1e6 * periods
         totals.append(
             {
                 "name": NAMES[calls.name[own[0]]],
@@ -171,19 +173,27 @@ def collective_totals(
                 "calls": len(own),
                 "unmatched": len(own) - len(matched),
                 "mean_bytes": _mean(calls.bytes[known]),
-                "mean_ms": float(((calls.end_ns[own] - calls.start_ns[own]) / 1e6).mean()),
+                "mean_ms": float((length_ns / 1e6).mean()),
                 "wait_ms": _mean(wait_ns[split] / 1e6),
                 "transfer_ms": _mean(transfer_ns[split] / 1e6),
                 "bus_gb_per_s": float(bus_bytes[sized].sum() / max(transfer_ns[sized].sum(), 1))
                 or None,
+                "cost_ms": float((length_ns / scale).sum()),
+                "cost_wait_ms": _sum(wait_ns[split] / scale),
+                "cost_transfer_ms": _sum(transfer_ns[split] / scale),
+                "cost_period": period,
             }
         )
-    return sorted(totals, key=lambda row: -row["calls"] * row["mean_ms"])
+    return sorted(totals, key=lambda row: -row["cost_ms"])
 
 
 def _group_size(matches: MatchedCollectives, own: IntArray, matched: IntArray) -> int | None:
     size = int(matches.calls.size[own[0]] or matches.members[matched].max(initial=0))
     return size if size > 0 else None
+
+
+def _sum(values: np.ndarray) -> float | None:
+    return float(values.sum()) if len(values) else None
 
 
 def _mean(values: np.ndarray) -> float | None:

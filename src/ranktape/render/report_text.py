@@ -61,6 +61,7 @@ _STYLES = {
 _METRICS = {
     "GPU Busy": "busy",
     "SMs Active": "SMs",
+    "SM Active": "SMs",  # in earlier versions of nsys
     "Tensor Active": "tensor",
     "DRAM Active": "DRAM",
     "Memory Used": "GiB",

@@ -151,16 +151,17 @@ def step_marks(steps: StepFacts) -> Iterator[Text]:
 def collectives(report: Report, most: int) -> Iterator[RenderableType]:
     rows = report["collectives"]
     if rows:
-        yield heading("Collectives", "mean ms per call; wait: for the last rank to enter")
+        period = "a step" if rows[0]["cost_period"] == "step" else "all"
+        yield heading("Collectives", f"a rank's ms in {period}; wait: for the last rank to enter")
         columns = ("ranks", "calls", "MB", "total", "wait", "transfer", "bus GB/s")
         table = new_table(*columns, text=("collective",))
         for row in rows[:most]:
             size = row["mean_bytes"] and row["mean_bytes"] / 1e6
             figures = (
                 size,
-                row["mean_ms"],
-                row["wait_ms"],
-                row["transfer_ms"],
+                row["cost_ms"],
+                row["cost_wait_ms"],
+                row["cost_transfer_ms"],
                 row["bus_gb_per_s"],
             )
             table.add_row(

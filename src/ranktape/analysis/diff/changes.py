@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ranktape.analysis.diff.cycles import without_pattern
 from ranktape.analysis.diff.result import ChangeRow
-from ranktape.arrays.grouping import spread
+from ranktape.arrays.grouping import FloatArray, IntArray, spread
 
 MIN_STEPS = 3  # fewer show no spread
 
@@ -20,16 +21,21 @@ _PAUSE_DEVIATIONS, _MIN_PAUSE, _MIN_PAUSED_STEPS = 6, 0.5, 0.05
 
 @dataclass(frozen=True)
 class Measure:
-    """The mean and the spread, over the steps, of one time."""
+    """The mean and the spread, over the steps, of one time.
+
+    What repeats in every cycle of steps is no spread, and each place in a cycle weighs the same.
+    """
 
     mean_ns: float
     deviation_ns: float
     usual_deviation_ns: float  # without the outliers
     steps: int
+    period: int = 1
 
     @staticmethod
-    def of(times: np.ndarray) -> "Measure":
-        return Measure(float(times.mean()), float(times.std()), spread(times), len(times))
+    def of(times: FloatArray, places: IntArray) -> "Measure":
+        means, rest = without_pattern(places, times)
+        return Measure(float(means.mean()), float(rest.std()), spread(rest), len(times), len(means))
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,7 @@ class Change:
                 for measure in sides
             )
         error = math.sqrt(
-            sum(measure.deviation_ns**2 / max(measure.steps - 1, 1) for measure in sides)
+            sum(own.deviation_ns**2 / max(own.steps - own.period, 1) for own in sides)
         )
         usual = math.sqrt(sum(measure.usual_deviation_ns**2 for measure in sides) / 2)
         return max(_STANDARD_ERRORS * error, _DEVIATIONS * usual, _MIN_SHARE * self.before.mean_ns)

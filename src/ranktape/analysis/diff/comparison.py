@@ -9,7 +9,6 @@ from ranktape.analysis.diff.result import Diff, GoodputChange, NameChange, Named
 from ranktape.analysis.diff.sides import EventSide, Side
 from ranktape.analysis.diff.summarised_steps import COLLECTIVE, GPU_WORK
 from ranktape.analysis.report import Goodput
-from ranktape.arrays.grouping import FloatArray
 from ranktape.model.breakdown.time_by_name import Name, NameTime, noun, shown, time_by_name
 from ranktape.model.breakdown.tracks import WORK
 from ranktape.store.caveats import DAMAGE_CODES
@@ -23,7 +22,7 @@ _SUBJECTS = {"transfer": "the collectives' transfers", COLLECTIVE: "the collecti
 
 
 def diff_of(a: Side, b: Side, top: int | None = 10) -> Diff:
-    step = Change(Measure.of(a.step_ns), Measure.of(b.step_ns))
+    step = Change(a.measure(a.step_ns), b.measure(b.step_ns))
     state = _state(a, b, step)
     if state in ("slower", "faster") and not step.is_clear:
         step = Change(step.before, step.after, is_from_pauses=True)
@@ -39,7 +38,7 @@ def diff_of(a: Side, b: Side, top: int | None = 10) -> Diff:
         ]
         names.sort(key=lambda item: -abs(item["change_ms"]))
         collectives = [
-            {"name": name, **Change(Measure.of(old), Measure.of(new)).as_row()}
+            {"name": name, **Change(a.measure(old), b.measure(new)).as_row()}
             for (name, old), new in zip(a.transfers().items(), b.transfers().values(), strict=True)
             if old.any() or new.any()
         ]
@@ -119,9 +118,11 @@ def _state(a: Side, b: Side, step: Change) -> str:
     old, new = a.step_ns, b.step_ns
     if min(len(old), len(new)) < MIN_STEPS or _are_guessed_apart(a, b):
         return "unknown"
-    if step.ns > 0:
-        return "slower" if step.is_clear or has_new_pauses(old, new) else "same"
-    return "faster" if step.is_clear or has_new_pauses(new, old) else "same"
+    quicker, slower = (old, new) if step.ns > 0 else (new, old)
+    if step.is_clear or has_new_pauses(quicker, slower):
+        return "slower" if step.ns > 0 else "faster"
+    # Then even a step of twice the length would have passed for no change.
+    return "unknown" if step.noise_ns > step.before.mean_ns else "same"
 
 
 def _phase_changes(
@@ -138,11 +139,11 @@ def _phase_changes(
         changes = sign * (after.mean(axis=1) - before.mean(axis=1))
         if phase in WORK:
             totals += changes
-        change, ranks = _change_in(before, after), None
+        change, ranks = Change(a.measure_phase(before), b.measure_phase(after)), None
         # One slow rank sets the pace, so its change counts in full, and not its share of a mean.
         changed = np.flatnonzero(changes > changes.max() / 2)
         if phase not in _SUBJECTS and 0 < len(changed) <= len(partners) / 2:
-            local = _change_in(before[changed], after[changed])
+            local = Change(a.measure_phase(before[changed]), b.measure_phase(after[changed]))
             if abs(local.ns) > max(_MIN_PART * abs(step_ns), _MIN_LISTED * a.step_ns.mean()):
                 change, ranks = local, b.ranks(changed)
         if before.any() or after.any():
@@ -152,28 +153,24 @@ def _phase_changes(
     return rows, [(int(partners[track]), int(track)) for track in chosen]
 
 
-def _change_in(before: FloatArray, after: FloatArray) -> Change:
-    return Change(Measure.of(before.mean(axis=0)), Measure.of(after.mean(axis=0)))
-
-
 def _name_changes(a: EventSide, b: EventSide, pairs: list[tuple[int, int]]) -> Iterator[NameChange]:
-    def costs(side: EventSide, tracks: list[int]) -> tuple[list[dict[Name, NameTime]], int]:
+    def costs(side: EventSide, tracks: list[int]) -> tuple[list[dict[Name, NameTime]], int, int]:
         steps = np.arange(min(len(side.matrix.numbers), _MAX_STEPS))
-        return list(
-            time_by_name(side.analysis.run, side.matrix, dict.fromkeys(tracks, steps)).values()
-        ), len(steps)
+        chosen = dict.fromkeys(tracks, steps)
+        by_track = time_by_name(side.analysis.run, side.matrix, chosen, side.period)
+        return list(by_track.values()), len(steps), side.period
 
     def measure(
-        name: Name, tracks: list[dict[Name, NameTime]], steps: int
+        name: Name, tracks: list[dict[Name, NameTime]], steps: int, period: int
     ) -> tuple[Measure, float]:
         own = [track.get(name, NameTime()) for track in tracks]
         mean_ns, calls, variance = np.mean(
             [(cost.mean_ns, cost.calls, cost.variance) for cost in own], axis=0
         )
-        return Measure(float(mean_ns), float(np.sqrt(variance)), 0, steps), float(calls)
+        return Measure(float(mean_ns), float(np.sqrt(variance)), 0, steps, period), float(calls)
 
     old, new = costs(a, [track for track, _ in pairs]), costs(b, [track for _, track in pairs])
-    for name in sorted({name for tracks, _ in (old, new) for track in tracks for name in track}):
+    for name in sorted({name for tracks, *_ in (old, new) for track in tracks for name in track}):
         (before, old_calls), (after, new_calls) = measure(name, *old), measure(name, *new)
         yield {
             "kind": name[0],
@@ -193,8 +190,12 @@ def _sentences(
         yield "The steps cannot be compared: they are guessed, from different things that repeat."
         yield "Name the range that marks them with --step-range."
         return
-    if state == "unknown":
+    if min(step.before.steps, step.after.steps) < MIN_STEPS:
         yield f"A step {times}. Telling that from noise needs {MIN_STEPS} steps after the first."
+    elif state == "unknown":
+        noise = duration(step.noise_ns)
+        yield f"Cannot tell: a step {times}, but noise would explain {noise}, more than a step."
+        yield "Record more steps, or steps that are more alike."
     elif state == "same":
         yield f"No change: a step {times}. Noise would explain {duration(step.noise_ns)}."
     else:
@@ -203,6 +204,7 @@ def _sentences(
         if step.is_from_pauses:
             yield "That is a mean: most steps are as they were."
         yield from _place(step, phases, names)
+    yield from _cycles(a, b)
     if abs(a.paused_share - b.paused_share) > _MIN_LISTED:
         shares = f"{a.paused_share:.0%} of A and {b.paused_share:.0%} of B"
         yield f"Evaluations and checkpoints, which take {shares}, are left out where steps allow."
@@ -217,6 +219,16 @@ def _sentences(
         yield f"The jobs differ in size: {counted(a.size, 'rank')}, and then {b.size:,}."
     if _are_marked_apart(a, b):
         yield "Their steps are marked in different ways; --step-range names one range for both."
+
+
+def _cycles(a: Side, b: Side) -> Iterator[str]:
+    found = {f"{side.period} steps": letter for letter, side in (("A", a), ("B", b)) if side.period > 1}
+    if found:
+        lengths = " and ".join(
+            length if a.period == b.period else f"{length} in {letter}"
+            for length, letter in found.items()
+        )
+        yield f"The times repeat every {lengths}. That is no noise, and means are of whole cycles."
 
 
 def _place(step: Change, phases: list[PhaseChange], names: list[NameChange]) -> Iterator[str]:

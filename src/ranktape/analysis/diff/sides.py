@@ -1,12 +1,14 @@
 """The two jobs of a diff, each as its events show it or as its history does."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from ranktape.analysis.analysis import Analysis
+from ranktape.analysis.diff.changes import Measure
+from ranktape.analysis.diff.cycles import find_period
 from ranktape.analysis.diff.result import SideFacts
 from ranktape.analysis.diff.summarised_steps import SummarisedSteps
 from ranktape.analysis.report import HistoryFacts, StepFacts
@@ -29,6 +31,18 @@ class Side(ABC):
     numbers: IntArray
     step_ns: FloatArray  # without pauses
     paused_share: float
+
+    @cached_property
+    def period(self) -> int:
+        return find_period(self.numbers, self.step_ns)
+
+    def measure(self, times: FloatArray) -> Measure:
+        """Of a time for each step."""
+        return Measure.of(times, self.numbers % self.period)
+
+    def measure_phase(self, times: FloatArray) -> Measure:
+        """Of some tracks' rows of `phases`."""
+        return self.measure(times.mean(axis=0))
 
     @property
     def unfinished(self) -> list[Row]:
@@ -113,6 +127,11 @@ class HistorySide(Side):
 
     def phases(self) -> dict[str, FloatArray]:
         return self.steps.phases
+
+    def measure_phase(self, times: FloatArray) -> Measure:
+        measure = Measure.of(times.mean(axis=0), self.steps.sampled_numbers % self.period)
+        is_sample = times.shape[1] < len(self.numbers)  # whose plain mean is that of all the steps
+        return replace(measure, mean_ns=float(times.mean())) if is_sample else measure
 
     def ranks(self, tracks: IntArray) -> list[int]:
         return [self.steps.ranks[track] for track in tracks]

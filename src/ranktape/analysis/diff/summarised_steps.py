@@ -28,16 +28,17 @@ class _Phases:
         self._sums_ns: FloatArray | float = 0.0
         self._sample: list[FloatArray] = []  # at most one, of shape (ranks, steps, names)
         self._lots = np.zeros(0)  # the steps with the lowest are in the sample
+        self.numbers: IntArray = np.zeros(0, np.int64)  # of the sample's steps
         self._random = np.random.default_rng(0)
 
-    def add(self, times_ns: FloatArray) -> None:
+    def add(self, numbers: IntArray, times_ns: FloatArray) -> None:
         ranks, steps, _ = times_ns.shape
         self.steps += steps
         self._sums_ns = self._sums_ns + times_ns.sum(axis=1, keepdims=True, dtype=np.float64)
         most = max(_SAMPLED_RECORDS // ranks, _MIN_SAMPLED_STEPS)
         lots = np.append(self._lots, self._random.random(steps))
         kept = np.argsort(lots)[:most]
-        self._lots = lots[kept]
+        self._lots, self.numbers = lots[kept], np.append(self.numbers, numbers)[kept]
         self._sample = [np.concatenate((*self._sample, times_ns), axis=1)[:, kept]]
 
     def sample_ns(self) -> FloatArray:
@@ -80,7 +81,7 @@ class SummarisedSteps:
         # The rank that comes last waits for nobody, so its time is nearest to the transfers'.
         least_ns = np.broadcast_to(in_calls_ns.min(axis=0), on_gpu_ns.shape)
         times_ns = np.dstack((records["own_ns"][..., _ON_HOST], on_gpu_ns, least_ns))
-        self._by_ranks[tuple(steps.ranks.tolist())].add(times_ns)
+        self._by_ranks[tuple(steps.ranks.tolist())].add(steps.numbers, times_ns)
 
     @cached_property
     def numbers(self) -> IntArray:
@@ -94,6 +95,10 @@ class SummarisedSteps:
     def ranks(self) -> tuple[int, ...]:
         """If the job changed its size, those that took the most steps together."""
         return max(self._by_ranks, key=lambda ranks: self._by_ranks[ranks].steps)
+
+    @property
+    def sampled_numbers(self) -> IntArray:
+        return self._by_ranks[self.ranks].numbers
 
     @cached_property
     def phases(self) -> dict[str, FloatArray]:

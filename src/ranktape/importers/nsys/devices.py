@@ -17,6 +17,8 @@ Owners = dict[int, tuple[int, int]]  # by nsys's number for a GPU: a process, an
 
 _GPU_OF_TYPE = 0xFF  # the low bits of a metric's type
 _UNIT = re.compile(r"(.*?)\s*\[(.*)\]")
+# Earlier versions of nsys give no units. Later ones call these percentages.
+_PERCENTAGE = re.compile(r"Active|Issue|Throughput|Bandwidth|In Flight|^NVLink [RT]X Re", re.I)
 _MAX_METRICS = 60
 _USED = """
     select distinct process_id, device from (
@@ -89,6 +91,13 @@ def _described(gpu: Gpu) -> dict[str, Any]:
     }
 
 
+def _name_and_unit(label: str) -> tuple[str, str | None]:
+    name, unit = match.groups() if (match := _UNIT.fullmatch(label)) else (label, None)
+    if name.endswith("Clock Frequency"):
+        return name, "Hz"  # also where the label says MHz
+    return name, unit or ("%" if _PERCENTAGE.search(name) else None)
+
+
 def _metrics(export: Export, owners: Owners) -> None:
     database, sink = export.database, export.sink
 
@@ -99,10 +108,7 @@ def _metrics(export: Export, owners: Owners) -> None:
             owners.get(gpu) or (fallback[0] if fallback else sink.process(0, 0).process_id, gpu)
             for gpu in gpus.dictionary.to_pylist()
         ]
-        texts = labels.dictionary.to_pylist()
-        split = [
-            match.groups() if (match := _UNIT.fullmatch(text)) else (text, None) for text in texts
-        ]
+        split = list(map(_name_and_unit, labels.dictionary.to_pylist()))
         times = export.times(rows["timestamp"])
         columns = {
             "process_id": pa.array([place[0] for place in places]).take(gpus.indices),

@@ -36,12 +36,16 @@ class NameTime:
 
 
 def time_by_name(
-    run: Run, matrix: StepMatrix, steps: Mapping[int, IntArray]
+    run: Run, matrix: StepMatrix, steps: Mapping[int, IntArray], period: int = 1
 ) -> dict[int, dict[Name, NameTime]]:
-    """`steps` has the matrix's columns to look at, for each of a few of its tracks."""
+    """`steps` has the matrix's columns to look at, for each of a few of its tracks.
+
+    In a cycle of `period` steps each place weighs the same, and the variance is within the places.
+    """
     windows, seen = [], set()
     for index, own in steps.items():
         track, places = matrix.tracks[index], matrix.places[index, own]
+        in_cycle = matrix.numbers[own] % period
         for device, spans in ((-1, track.marked.spans), (track.device, track.steps)):
             if device is not None and (track.process_id, device) not in seen:
                 seen.add((track.process_id, device))
@@ -49,7 +53,7 @@ def time_by_name(
                 alike["tid"] = track.marked.tid or 0
                 columns = {name: [value] * len(own) for name, value in alike.items()}
                 times = {"start_ns": spans.starts[places], "end_ns": spans.ends[places]}
-                windows.append(pa.table({**columns, "step": own, **times}))
+                windows.append(pa.table({**columns, "step": own, "place": in_cycle, **times}))
     every = pa.concat_tables(windows)
     owners = [matrix.tracks[step].process_id for step in steps]
     starts, ends = every["start_ns"].to_numpy(), every["end_ns"].to_numpy()

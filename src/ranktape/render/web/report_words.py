@@ -257,6 +257,16 @@ def untimed_collectives(report: Report) -> str:
     )
 
 
+def collective_note(report: Report) -> str:
+    if not (rows := report["collectives"]):
+        return ""
+    period = "a step" if rows[0]["cost_period"] == "step" else "the whole recording"
+    return (
+        f"A mean rank's time in them in {period}, with what overlaps its work. A call waits until "
+        "the last rank has entered it, and then transfers."
+    )
+
+
 def collective_notes(report: Report) -> Iterator[str]:
     if unmatched := unmatched_calls(report):
         yield f"{counted(unmatched, 'call')} could not be matched with another rank's."
@@ -267,6 +277,8 @@ def quantity(value: float, unit: str) -> str:
     if unit in ("B", "B/s"):
         power = sum(abs(value) >= 1024**power for power in range(1, len(_BINARY_UNITS)))
         value, unit = value / 1024**power, _BINARY_UNITS[power] + unit[1:]
+    elif unit == "Hz":
+        value, unit = value / 1e6, "MHz"
     elif not unit and abs(value) >= 1e6:
         value, unit = (value / 1e9, "G") if abs(value) >= 1e9 else (value / 1e6, "M")
     number = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

@@ -14,7 +14,9 @@ with page_samples as not materialized (
         where name = 'Allocation' and not exists (from metrics where name = 'Total Allocated')
     )
     from (
-        select process_id, device, sampled_pid, name, if(unit = 'bytes', 'B', unit) as unit, start_ns, value
+        select process_id, device, sampled_pid, name,
+            case unit when 'bytes' then 'B' when 'Throughput %' then '%' else unit end as unit,
+            start_ns, value
         from sampled
         where name <> 'Allocation' and not starts_with(name, 'Cores: ') and phase is distinct from 'out_of_memory'
             and not regexp_matches(name, '^(Link|Port) \w+: ')

@@ -15,7 +15,7 @@ with events as (
     select process_id, device, null, 'copy', name, start_ns, end_ns from memops where $condition
 ),
 by_step as (
-    select track, step, kind, name, sum(events.end_ns - events.start_ns)::double as ns, count(*) as calls
+    select track, step, place, kind, name, sum(events.end_ns - events.start_ns)::double as ns, count(*) as calls
     from events
     asof join step_windows as windows
         on events.process_id = windows.process_id and coalesce(events.device, -1) = windows.device
@@ -24,13 +24,26 @@ by_step as (
     group by all
 ),
 by_bare_name as (
-    select track, step, kind, if(kind in ('nvtx', 'annotation', 'op'), bare_name(name), name) as name,
+    select track, step, place, kind, if(kind in ('nvtx', 'annotation', 'op'), bare_name(name), name) as name,
         sum(ns) as ns, sum(calls) as calls
     from by_step
     group by all
+),
+places as (
+    select track, place, count(distinct step) as own_steps,
+        sum(count(distinct step)) over (partition by track) as steps,
+        count(*) over (partition by track) as period
+    from step_windows
+    group by track, place
+),
+by_place as (
+    select track, place, kind, name, sum(ns) as ns, sum(ns * ns) as squares, sum(calls) as calls
+    from by_bare_name
+    group by all
 )
-select track, kind, name, sum(ns) / steps as mean_ns, sum(calls) / steps as calls,
-    greatest(sum(ns * ns) / steps - mean_ns * mean_ns, 0) as variance
-from by_bare_name
-join (select track, count(distinct step) as steps from step_windows group by all) using (track)
-group by track, kind, name, steps
+select track, kind, name, sum(ns / own_steps) / period as mean_ns,
+    sum(calls / own_steps) / period as calls,
+    greatest(sum(squares - ns * ns / own_steps) / steps, 0) as variance
+from by_place
+join places using (track, place)
+group by track, kind, name, steps, period

@@ -32,7 +32,8 @@
  * @typedef {{name: string, calls: number, total_ms: number, mean_us: number, max_us: number}} Total
  * @typedef {{name: string, group: string | null,
  *   group_size: number | null, calls: number, mean_bytes: number | null,
- *   mean_ms: number, wait_ms: number | null, transfer_ms: number | null,
+ *   mean_ms: number, cost_ms: number, cost_wait_ms: number | null,
+ *   cost_transfer_ms: number | null, cost_period: "step" | "recording",
  *   bus_gb_per_s: number | null}} Collective
  */
 

@@ -19,6 +19,7 @@ export function mountMetrics(metrics) {
  * @returns {[size: number, unit: string]}
  */
 export function unitOf({ unit, least, greatest }) {
+  if (unit === "Hz") return [1e6, "MHz"];
   if (unit !== "B" && unit !== "B/s") return [1, unit];
   const largest = Math.max(greatest, -least);
   const power = Math.max(

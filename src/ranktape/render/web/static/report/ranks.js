@@ -16,6 +16,8 @@ import { Table } from "ranktape/table.js";
 /** @import { Kind } from "ranktape/report/bars.js" */
 /** @import { Column } from "ranktape/table.js" */
 
+const LEAST_DRAWN = 0.005; // of a bar's length
+
 /** @type {Kind[]} */
 const GPU_WORK = [
   { key: "compute", title: "compute", colour: "backward" },
@@ -78,14 +80,14 @@ export function mountGpus({ rows, bars }) {
 
 /** @param {Collective[]} rows */
 export function mountCollectives(rows) {
-  const longest = Math.max(...rows.map((collective) => collective.mean_ms)) || 1;
+  const longest = Math.max(...rows.map((collective) => collective.cost_ms)) || 1;
   /** @param {Collective} collective */
   const split = (collective) =>
     withMeter(
-      figure(collective.mean_ms),
-      ["wait", (collective.wait_ms ?? 0) / longest],
-      ["transfer", (collective.transfer_ms ?? 0) / longest],
-      ["muted", collective.wait_ms === null ? collective.mean_ms / longest : 0],
+      figure(collective.cost_ms),
+      ["wait", (collective.cost_wait_ms ?? 0) / longest],
+      ["transfer", (collective.cost_transfer_ms ?? 0) / longest],
+      ["muted", unsplit(collective) / longest],
     );
   /** @type {Column<Collective>[]} */
   const columns = [
@@ -96,15 +98,24 @@ export function mountCollectives(rows) {
     },
     numeric("Ranks", (collective) => collective.group_size, count),
     numeric("Calls", (collective) => collective.calls, count),
-    numeric("MB", (collective) => collective.mean_bytes && collective.mean_bytes / 1e6),
+    numeric("MB a call", (collective) => collective.mean_bytes && collective.mean_bytes / 1e6),
+    numeric("ms a call", (collective) => collective.mean_ms),
     numeric("Bus GB/s", (collective) => collective.bus_gb_per_s),
-    numeric("Wait ms", (collective) => collective.wait_ms),
-    numeric("Transfer ms", (collective) => collective.transfer_ms),
-    { title: "Total ms", value: (collective) => collective.mean_ms, show: split },
+    numeric("Wait ms", (collective) => collective.cost_wait_ms),
+    numeric("Transfer ms", (collective) => collective.cost_transfer_ms),
+    {
+      title: rows[0].cost_period === "step" ? "ms a step" : "ms in all",
+      value: (collective) => collective.cost_ms,
+      show: split,
+    },
   ];
-  const kinds = PHASES.slice(
-    -3,
-    rows.some((collective) => collective.wait_ms === null) ? undefined : -1,
-  );
-  byId("collective-table").append(new Table(columns).fill(rows).element, colourKey(kinds));
+  const hasUnsplit = rows.some((collective) => unsplit(collective) > LEAST_DRAWN * longest);
+  const kinds = PHASES.slice(-3, hasUnsplit ? undefined : -1);
+  const table = new Table(columns, columns.length - 1).fill(rows);
+  byId("collective-table").append(table.element, colourKey(kinds));
+}
+
+/** The time of the calls that matched no other rank's. @param {Collective} collective */
+function unsplit({ cost_ms, cost_wait_ms, cost_transfer_ms }) {
+  return Math.max(cost_ms - (cost_wait_ms ?? 0) - (cost_transfer_ms ?? 0), 0);
 }
