@@ -13,6 +13,7 @@ from ranktape.analysis.goodput.unmarked import UnmarkedTime
 from ranktape.analysis.goodput.wording import at, cost_of
 from ranktape.analysis.hidden_waits import HiddenWait
 from ranktape.analysis.kinds import BADPUT, BALANCED, SINGLE, UNKNOWN, kind_named
+from ranktape.analysis.last_entries import last_entries
 from ranktape.analysis.report import Bottleneck, VerdictRow
 from ranktape.analysis.stragglers.thresholds import BEYOND_SCHEDULING_NS, MIN_DELAY
 from ranktape.analysis.summaries import phase_columns
@@ -356,12 +357,8 @@ def _a_step(matrix: StepMatrix, unmarked: UnmarkedTime | None, has_headline: boo
 
 
 def _latest(breakdown: JobBreakdown, matrix: StepMatrix) -> str:
-    matches = breakdown.matches
-    rows = [matrix.calls_of(track, matches) for track in range(len(matrix.tracks))]
-    rows = [own[matches.collective[own] >= 0] for own in rows]
-    counts = [int((matches.calls.start_ns[own] >= matches.latest_ns[own]).sum()) for own in rows]
-    place = int(np.argmax(counts))
-    track, matched = matrix.tracks[place], len(rows[place])
-    if track.rank is None or max(counts) <= matched / 2:
+    entries = last_entries(breakdown, matrix)
+    if (track := entries.usual) is None or (rank := matrix.tracks[track].rank) is None:
         return ""
-    return f"Rank {track.rank} enters {max(counts):,} of {counted(matched, 'collective')} last."
+    last, matched = entries.last[track], entries.matched[track]
+    return f"Rank {rank} enters {last:,} of {counted(matched, 'collective')} last."

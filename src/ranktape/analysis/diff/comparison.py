@@ -222,7 +222,9 @@ def _sentences(
 
 
 def _cycles(a: Side, b: Side) -> Iterator[str]:
-    found = {f"{side.period} steps": letter for letter, side in (("A", a), ("B", b)) if side.period > 1}
+    found = {
+        f"{side.period} steps": letter for letter, side in (("A", a), ("B", b)) if side.period > 1
+    }
     if found:
         lengths = " and ".join(
             length if a.period == b.period else f"{length} in {letter}"

@@ -10,6 +10,7 @@ from ranktape.arrays.grouping import IntArray
 Item = TypeVar("Item")
 
 _LONGEST_NAME = 300
+LONGEST_FULL_NAME = 2000  # for a few hundred kernels, which may differ only far into their names
 
 
 def bin_size(count: int, most_bins: int) -> int:
@@ -37,5 +38,5 @@ def in_ms(times_ns: np.ndarray) -> Any:
     return (times_ns.astype(float) / 1e6).round(3).tolist()
 
 
-def clipped(name: str) -> str:
-    return name[:_LONGEST_NAME] + ("…" if len(name) > _LONGEST_NAME else "")
+def clipped(name: str, longest: int = _LONGEST_NAME) -> str:
+    return name[:longest] + ("…" if len(name) > longest else "")

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from ranktape.analysis.analysis import Analysis
-from ranktape.analysis.page.bins import clipped
+from ranktape.analysis.page.bins import LONGEST_FULL_NAME, clipped
 from ranktape.analysis.page.history import history_charts
 from ranktape.analysis.page.holders import holder_charts
 from ranktape.analysis.page.lateness import lateness_map, step_curve
+from ranktape.analysis.page.links import link_rows
 from ranktape.analysis.page.metrics import metric_charts
 from ranktape.analysis.page.model import model_times
 from ranktape.analysis.page.ranks import gpu_rows, rank_rows
@@ -48,6 +49,7 @@ def _no_events() -> Row:
         "model": None,
         "totals": {},
         "collectives": [],
+        "links": None,
         "holders": [],
         "metrics": {"count": 0, "gpu_bytes": None, "charts": []},
     }
@@ -56,14 +58,15 @@ def _no_events() -> Row:
 def _of_events(analysis: Analysis, report: Report, origin_ns: int) -> Row:
     run, names = analysis.run, analysis.top_names(NAMES_ON_PAGE)
     breakdown, matrix, peers = analysis.breakdown, analysis.matrix, analysis.peers
-    culprits = {rank for fault in faults_in_events(analysis).values() for rank in fault.ranks}
+    faults = faults_in_events(analysis).values()
+    culprits = {rank for fault in faults for rank in fault.ranks}
+    # A slow link delays the transfers of all, and makes no rank late.
+    late = {rank for fault in faults if fault.kind != "slow_link" for rank in fault.ranks}
     return {
         "ranks": rank_rows(report["ranks"], culprits),
         "gpus": gpu_rows(report["gpu_time"], culprits),
         "steps": matrix and step_curve(matrix.numbers, matrix.step_ns),
-        "lateness": matrix
-        and peers
-        and lateness_map(breakdown, matrix, peers, culprits, origin_ns),
+        "lateness": matrix and peers and lateness_map(breakdown, matrix, peers, late, origin_ns),
         "model": model_times(analysis),
         "totals": {
             "operators": list(map(_total, names["operators"])),
@@ -71,6 +74,7 @@ def _of_events(analysis: Analysis, report: Report, origin_ns: int) -> Row:
             "ranges": list(map(_total, names["ranges"])),
         },
         "collectives": report["collectives"],
+        "links": link_rows(analysis),
         "holders": holder_charts(analysis.holders, origin_ns),
         "metrics": metric_charts(run, analysis.attempt, culprits, origin_ns),
     }
@@ -80,5 +84,5 @@ def _total(total: NameTotal) -> NameTotal:
     shown = total.copy()
     shown.pop("kind", None)
     domain, name = shown.pop("domain", None), total["name"] or ""
-    shown["name"] = clipped(f"{domain}:{name}" if domain else name)
+    shown["name"] = clipped(f"{domain}:{name}" if domain else name, LONGEST_FULL_NAME)
     return shown

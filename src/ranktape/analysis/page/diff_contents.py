@@ -5,7 +5,7 @@ from statistics import fmean
 
 from ranktape.analysis.diff.result import Diff
 from ranktape.analysis.diff.sides import EventSide, Side
-from ranktape.analysis.page.bins import clipped
+from ranktape.analysis.page.bins import LONGEST_FULL_NAME, clipped
 from ranktape.analysis.page.history import episode_rows, mean_step_ms
 from ranktape.analysis.page.lateness import step_curve
 from ranktape.analysis.summaries import phase_columns
@@ -35,7 +35,8 @@ def gather_diff_contents(diff: Diff, before: Side, after: Side) -> DiffContents:
         "phases": [{**diff["step"], "name": "step", "ranks": "all"}, *phases],
         "collectives": diff["collectives"],
         "names": [
-            {**row, "kind": noun(row["kind"]), "name": clipped(row["name"])} for row in names
+            {**row, "kind": noun(row["kind"]), "name": clipped(row["name"], LONGEST_FULL_NAME)}
+            for row in names
         ],
     }
     return DiffContents(diff, charts, not after.unfinished)

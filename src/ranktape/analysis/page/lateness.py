@@ -4,9 +4,10 @@ from functools import reduce
 
 import numpy as np
 
+from ranktape.analysis.last_entries import last_entries
 from ranktape.analysis.page.bins import bin_size, in_ms, worst_cells
 from ranktape.analysis.stragglers.peers import Peers
-from ranktape.arrays.grouping import FloatArray, IntArray
+from ranktape.arrays.grouping import FloatArray, IntArray, groups_of
 from ranktape.model.breakdown.job import JobBreakdown
 from ranktape.model.breakdown.step_matrix import StepMatrix
 from ranktape.model.breakdown.tracks import OTHER, WORK
@@ -41,9 +42,15 @@ def lateness_map(
     is_idle = excess.held[tracks, steps] > by_phase.max(axis=2).clip(min=0)
     is_culprit = np.array([track.rank in culprits for track in matrix.tracks])
     means_ns, worst_steps = late_ns.mean(axis=1, dtype=float), late_ns.argmax(axis=1)
-    latest = np.lexsort((-means_ns, ~is_culprit))[:_MAX_LISTED]
+    entries = last_entries(breakdown, matrix)
+    # With no culprit, the verdict may still name who is usually last.
+    is_named = is_culprit if is_culprit.any() else np.arange(len(names)) == entries.usual
+    latest = np.lexsort((-means_ns, ~is_named))[:_MAX_LISTED]
+    roles = [matrix.ranks(own) for own in groups_of(peers.roles) if len(own) > 1]
     return {
         "height": height,
+        "roles": roles if peers.roles.any() else [],
+        "is_led_by_last": bool(not is_culprit.any() and latest[0] != means_ns.argmax()),
         "rows": [
             _row(names[at : at + height], is_culprit[at : at + height])
             for at in range(0, len(names), height)
@@ -58,6 +65,7 @@ def lateness_map(
                 "is_culprit": bool(is_culprit[track]),
                 "mean_ms": float(means_ns[track] / 1e6),
                 "worst_ms": float(late_ns[track].max() / 1e6),
+                "entered_last": entries.last[track] if any(entries.matched) else None,
                 "step": int(worst_steps[track]),
             }
             for track in latest

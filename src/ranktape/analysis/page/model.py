@@ -1,12 +1,13 @@
 """The time of each operator of the model and of its kernels, in a sample of the job."""
 
 from ranktape.analysis.analysis import Analysis
-from ranktape.analysis.page.bins import clipped
+from ranktape.analysis.page.bins import LONGEST_FULL_NAME, clipped
 from ranktape.model.operators.sample import Sample, take_host_sample
 from ranktape.store.run import Run
 from ranktape.util.queries import Row, load_query
 
 MAX_OPERATORS, MAX_KERNELS = 2500, 5000
+_KERNELS_NAMED_IN_FULL = 500
 
 
 def model_times(analysis: Analysis) -> Row | None:
@@ -33,13 +34,15 @@ def _read(run: Run, sample: Sample, prefix: str, on_gpu: bool) -> Row | None:
     if not (operators := ask("operators")):
         return None
     kernels = ask("kernels", most=MAX_KERNELS + 1) if on_gpu else []
+    by_time = sorted(kernels, key=lambda kernel: -kernel["ns"])
+    names = list(dict.fromkeys(kernel["name"] for kernel in by_time))
+    shown = {name: clipped(name) for name in names}
+    shown |= {name: clipped(name, LONGEST_FULL_NAME) for name in names[:_KERNELS_NAMED_IN_FULL]}
     return {
         "on_gpu": on_gpu,
         "sample": {**ask("sampled")[0], "steps": steps},
         "operators": [{**operator, "name": clipped(operator["name"])} for operator in operators],
-        "kernels": [
-            {**kernel, "name": clipped(kernel["name"])} for kernel in kernels[:MAX_KERNELS]
-        ],
+        "kernels": [{**kernel, "name": shown[kernel["name"]]} for kernel in kernels[:MAX_KERNELS]],
         "lacks_kernels": len(kernels) > MAX_KERNELS,
     }
 

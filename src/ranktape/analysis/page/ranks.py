@@ -21,6 +21,7 @@ def rank_rows(ranks: list[RankRow], culprits: set[int]) -> Row:
             "collectives": rank["collectives"],
             "entered_last": rank["entered_last"],
             "host": rank["host"] and clipped(rank["host"]),
+            "role": rank["task"] and clipped(rank["task"]),
             "step_ms": rank["step_ms"],
             "parts": _phases(rank),
         }

@@ -10,6 +10,8 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
+from ranktape.render.web.prose import pieces
+
 _STATIC = Path(__file__).with_name("static")
 _IMPORT = re.compile(r'^(?:import|\}) [^;"]*"ranktape/([\w/.]+)";', re.MULTILINE)
 _GZIP_LEVEL = 6  # 9 takes far longer, and saves under 1%
@@ -29,6 +31,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals |= {"styles": _styles, "program": _program, "packed": packed}
+    environment.filters["pieces"] = pieces
     return environment
 
 

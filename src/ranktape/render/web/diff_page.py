@@ -1,5 +1,7 @@
 """A diff as one page."""
 
+from pathlib import PurePath
+
 from ranktape.analysis.diff.result import Diff
 from ranktape.analysis.page.diff_contents import DiffContents
 from ranktape.render import diff_text
@@ -29,8 +31,16 @@ def diff_page(page: DiffContents) -> str:
         words=report_words,
         diff_words=diff_text,
         history_words=history_words,
-        title=_TITLES[diff["state"]],
+        badge=_TITLES[diff["state"]],
+        title=_title(diff),
     )
+
+
+def _title(diff: Diff) -> str:
+    inputs = [diff["before"]["input"], diff["after"]["input"]]
+    names = [PurePath(given).name for given in inputs]
+    sides = " → ".join(names if names[0] != names[1] else inputs)
+    return f"{sides} · {report_words.title_words(diff['summary'])}"
 
 
 def _figures(diff: Diff) -> list[Figure]:

@@ -22,6 +22,7 @@ def report_page(page: PageContents) -> str:
     metrics = metric_groups(contents["metrics"]["charts"])
     has_charts = _CHARTED & sections.keys() or any(group.charts for group in metrics.values())
     has_charts = has_charts or bool(contents["holders"])
+    began = _date(int(contents["origin_ns"]))
     return render(
         "report.html",
         report=report,
@@ -31,7 +32,8 @@ def report_page(page: PageContents) -> str:
         sections=sections,
         missing=missing,
         metrics=metrics,
-        began=_date(int(contents["origin_ns"])),
+        began=began,
+        title=_title(report, began),
         plotly=plotly_js() if has_charts else None,
         words=report_words,
         history_words=history_words,
@@ -40,6 +42,14 @@ def report_page(page: PageContents) -> str:
         is_mostly_history=page.is_mostly_history,
         has_span=bool(report["history"] and report["history"]["span"]),
     )
+
+
+def _title(report: Report, began: str | None) -> str:
+    """What tells two pages apart comes first, since a tab or a mail shows only the start."""
+    program = report_words.program_of(report["job"]["command"] or "") if report["job"] else None
+    span = report["history"] and report["history"]["span"]
+    verdict = report_words.title_words(report_words.headlines(report)[0]["summary"])
+    return " · ".join(filter(None, (program, began, span and f"span {span}", verdict)))
 
 
 def _verdict(report: Report, contents: Row, excerpts: Row | None) -> Row:
@@ -58,4 +68,4 @@ def _verdict(report: Report, contents: Row, excerpts: Row | None) -> Row:
 def _date(epoch_ns: int) -> str | None:
     """None for a capture whose clock does not count from 1970."""
     began = datetime.fromtimestamp(max(epoch_ns, 0) / 1e9, UTC)
-    return f"{began.day} {began:%b %Y, %H:%M} UTC" if began.year >= 2010 else None
+    return f"{began.day} {began:%b %Y, %H:%M:%S} UTC" if began.year >= 2010 else None

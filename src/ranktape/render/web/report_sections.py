@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from ranktape.analysis.digest import has_events, is_damaged
 from ranktape.analysis.page.contents import PageContents
+from ranktape.model.steps.sources import step_source
 from ranktape.util.queries import Row
 
 _MEMORY_UNIT = "B"
@@ -69,6 +70,7 @@ def lay_out(page: PageContents) -> tuple[dict[str, str], dict[str, str]]:
         ("timeline", "Timeline", page.excerpts),
         ("operators", "Operators", contents["model"] or any(contents["totals"].values())),
         ("collectives", "Collectives", report["collectives"] or has_calls),
+        ("links", "Links", contents["links"]),
         ("gpu", "GPU time", contents["gpus"]["bars"]),
         ("metrics", "Metrics", metrics["gpu"] or metrics["host"]),
         (
@@ -79,10 +81,14 @@ def lay_out(page: PageContents) -> tuple[dict[str, str], dict[str, str]]:
         ("diagnostics", "Diagnostics", report["diagnostics"]),
     )
     were_dropped = report["history"] and not has_events(report)  # no flag would bring them back
+    how_to_record = _HOW_TO_RECORD.copy()
+    if report["steps"] and (framework := step_source(report["steps"]["source"]).framework):
+        unseen = f"{framework} runs them within its step. A trace of its own profiler has them."
+        how_to_record |= dict.fromkeys(("operators", "collectives"), unseen)
     return (
         {key: title for key, title, has_data in sections if has_data},
         {
-            title: _HOW_TO_RECORD[key]
+            title: how_to_record[key]
             for key, title, has_data in sections
             if not has_data and key in _HOW_TO_RECORD and not were_dropped
         },

@@ -1,5 +1,7 @@
 """The words and the key figures of the report's page, and of a notebook's summary."""
 
+import itertools
+import textwrap
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -48,6 +50,8 @@ __all__ = [
 ]
 
 _BINARY_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
+_MOST_ROLES = 8
+_SECTIONS_OF_KINDS = {"out_of_memory": "memory", "memory_growth": "memory", "slow_link": "links"}
 # The other kinds of bottleneck are times whose cause was not recorded.
 BOUND_TITLES = {
     "compute": "Bound by compute",
@@ -83,6 +87,19 @@ def badge_of(report: Report, finding: FindingRow) -> str:
     return title_of(finding["kind"])
 
 
+def section_of(finding: FindingRow) -> str | None:
+    """The section that has more on it, besides the timeline."""
+    return _SECTIONS_OF_KINDS.get(finding["kind"])
+
+
+def program_of(command: str) -> str:
+    """The script or the module that a command runs, for a title."""
+    words = command.split() or [""]
+    modules = [word for flag, word in itertools.pairwise(words) if flag == "-m"]
+    scripts = [word for word in words if word.endswith(".py")]
+    return (scripts or modules or words[:1])[-1].rpartition("/")[2][:60]
+
+
 def css_class_of(name: str) -> str:
     kind = kind_named(name)
     if kind.is_fault or kind.tone is Tone.WARNING:
@@ -111,6 +128,10 @@ def first_sentence(summary: str) -> tuple[str, str]:
     while end >= 0 and summary.count("`", 0, end) % 2:
         end = summary.find(". ", end + 1)
     return (summary, "") if end < 0 else (summary[: end + 1], summary[end + 2 :])
+
+
+def title_words(summary: str) -> str:
+    return textwrap.shorten(first_sentence(summary)[0].replace("`", ""), 100, placeholder="…")
 
 
 def key_figures(report: Report) -> Iterator[Figure]:
@@ -178,6 +199,19 @@ def lateness_notes(report: Report, contents: Row) -> Iterator[str]:
             counted(size, noun) for size, noun in ((height, "rank"), (width, "step")) if size > 1
         ]
         yield f"Each cell is the worst of {' and '.join(sizes)}."
+    lateness = contents["lateness"]
+    if roles := lateness["roles"]:
+        listed = "; ".join(map(named_ranks, roles[:_MOST_ROLES]))
+        more = f"; and {len(roles) - _MOST_ROLES:,} more" if len(roles) > _MOST_ROLES else ""
+        yield f"A rank's peers are those of its role, which make the same calls: {listed}{more}."
+    if lateness["is_led_by_last"]:
+        name = lateness["tracks"][lateness["latest"][0]["track"]]["name"]
+        yield (
+            f"The table leads with {name}, which enters most collectives last. A rank may do so "
+            "with no more work than its peers, if it starts the step late."
+        )
+    if any(finding["kind"] == "slow_link" for finding in report["findings"]):
+        yield "A slow link does not show here, since it lengthens the transfers of all."
     if kind_named(report["verdict"]["state"]).opens_at is OpensAt.STOP:
         yield "These are the steps that all ranks finished, before the job stopped."
 
@@ -215,6 +249,12 @@ def step_notes(report: Report) -> Iterator[str]:
         if steps["warm_up"]:
             yield f"The warm-up, {counted(steps['warm_up'], 'step')}, is left out."
         yield from (text.plain for text in timing_text.step_marks(steps))
+        waits = any(rank["wait_ms"] is not None for rank in report["ranks"])
+        if waits and not step_source(steps["source"]).has_phases:
+            yield (
+                "So `wait` is how much longer a rank sleeps in the step than the one that sleeps "
+                "least, and `other` is the step's own work with its transfers."
+            )
     yield from throughput_sentences(report)
     if any(rank["steps"] and rank["phases_ms"]["collective"] is None for rank in report["ranks"]):
         yield "Waits for collectives cannot be told apart, and count in other phases."
@@ -232,6 +272,11 @@ def sample_notes(report: Report, model: Row) -> Iterator[str]:
         yield f"{time} in a mean step, from {steps} of {who}."
     else:
         yield f"{time} in all, of {who}. A long recording is sampled in its middle."
+    if backward_ns := sum(operator["backward_ns"] for operator in model["operators"]):
+        yield (
+            f"Backward operators take {duration(backward_ns / (sample['steps'] or 1))}. Each "
+            "counts under the module or range whose forward pass caused it."
+        )
     if not model["on_gpu"]:
         yield "Only the time in operators counts, and no wait. Forward is all that is not backward."
     if model["lacks_kernels"]:

@@ -44,10 +44,12 @@ export class Table {
     const sorted = this.#ordered(rows);
     this.#body.replaceChildren(...sorted.slice(0, this.most).map((row) => this.#line(row)));
     if (sorted.length > this.most) {
-      const more = button(`Show more of ${sorted.length.toLocaleString("en")}`, () => {
+      const showMore = () => {
         this.most *= 5;
         this.fill(rows);
-      });
+      };
+      const label = `Show more of ${sorted.length.toLocaleString("en")}`;
+      const more = button(label, showMore, { class: "more" });
       const cell = element("td", { colspan: `${this.columns.length}` }, more);
       this.#body.append(element("tr", {}, cell));
     }

@@ -4,6 +4,18 @@ const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 const changes = new EventTarget();
 prefersDark.addEventListener("change", () => changes.dispatchEvent(new Event("change")));
 
+// Paper is light. A browser prints right after this event, so whoever listens must draw at once.
+for (const moment of ["beforeprint", "afterprint"]) {
+  addEventListener(moment, () => {
+    document.documentElement.toggleAttribute("data-printing", moment === "beforeprint");
+    changes.dispatchEvent(new Event("change"));
+  });
+}
+
+export function isPrinting() {
+  return document.documentElement.hasAttribute("data-printing");
+}
+
 /** The choice lasts from page to page, where the browser allows storage. @param {string} [theme] */
 function choose(theme) {
   if (theme) document.documentElement.dataset.theme = theme;
@@ -17,6 +29,7 @@ function choose(theme) {
 choose();
 
 export function isDark() {
+  if (isPrinting()) return false;
   const chosen = document.documentElement.dataset.theme;
   return chosen ? chosen === "dark" : prefersDark.matches;
 }

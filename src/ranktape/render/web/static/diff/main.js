@@ -3,9 +3,10 @@ import { CHANGE_KEY, changeTable } from "ranktape/diff/changes.js";
 import { byId } from "ranktape/dom.js";
 import { addBars, HISTORY_PHASES, PHASES } from "ranktape/report/bars.js";
 import { addChart, drawCharts } from "ranktape/report/charts.js";
-import { colourKey, count, numeric, searchable, shortName } from "ranktape/report/columns.js";
+import { colourKey, count, numeric, searchable } from "ranktape/report/columns.js";
 import { episodeTable } from "ranktape/report/episodes.js";
 import { markReady, mountFrame } from "ranktape/report/frame.js";
+import { nameLabels } from "ranktape/report/names.js";
 import { colour } from "ranktape/theme.js";
 
 /** @import { Change } from "ranktape/diff/changes.js" */
@@ -68,10 +69,11 @@ if (collectives.length) {
   byId("collective-table").append(changeTable([named("Collective")], collectives).element);
 }
 if (names.length) {
+  const label = nameLabels(names.map((row) => row.name));
   /** @type {Column<Name>[]} */
   const columns = [
     { title: "Kind", value: (row) => row.kind, isText: true },
-    { ...named("Name"), show: (row) => shortName(row.name) },
+    { ...named("Name"), show: (row) => label(row.name) },
     numeric("A's calls", (row) => row.calls_before, count),
     numeric("B's calls", (row) => row.calls_after, count),
   ];

@@ -1,5 +1,5 @@
 // A stacked bar for each rank or GPU.
-import { addChart, escaped, leftMargin, marked, tint } from "ranktape/report/charts.js";
+import { addChart, escaped, leftMargin, marked, tickCount, tint } from "ranktape/report/charts.js";
 import { colourKey, figure } from "ranktape/report/columns.js";
 import { colour } from "ranktape/theme.js";
 
@@ -29,7 +29,7 @@ export const HISTORY_PHASES = [
 ];
 
 const DARK_COLOURS = ["backward", "optimizer"];
-const LEAST_LABELLED = 0.05;
+const LEAST_LABELLED = 38; // pixels
 
 /** @param {Kind[]} kinds @param {Owner[]} owners */
 export function present(kinds, owners) {
@@ -45,8 +45,9 @@ export function addBars(place, owners, allKinds) {
   );
   const longest = Math.max(...totals);
   const pitch = owners.length > 8 ? 22 : 30;
-  /** @param {Kind} kind */
-  const trace = (kind) => {
+  const left = leftMargin(owners);
+  /** @param {Kind} kind @param {number} width */
+  const trace = (kind, width) => {
     const times = owners.map((owner) => owner.parts[kind.key] ?? 0);
     return {
       type: "bar",
@@ -54,7 +55,7 @@ export function addBars(place, owners, allKinds) {
       x: times,
       y: rows,
       marker: { ...fill(kind.colour), line: { color: colour("page"), width: 1 } },
-      text: times.map((ms) => (ms > LEAST_LABELLED * longest ? figure(ms) : "")),
+      text: times.map((ms) => ((ms / longest) * (width - left) > LEAST_LABELLED ? figure(ms) : "")),
       textposition: "inside",
       constraintext: "none",
       textangle: 0,
@@ -66,11 +67,18 @@ export function addBars(place, owners, allKinds) {
       ),
     };
   };
-  const layout = () => ({
+  /** @param {number} width */
+  const layout = (width) => ({
     barmode: "stack",
     bargap: 0.2,
-    margin: { l: leftMargin(owners), r: 16, t: 2, b: 24 },
-    xaxis: { ticksuffix: " ms", range: [0, longest], tickformat: ",~f", nticks: 10 },
+    margin: { l: left, r: 16, t: 2, b: 24 },
+    xaxis: {
+      ticksuffix: " ms",
+      range: [0, longest],
+      tickformat: ",~f",
+      nticks: tickCount(width),
+      tickangle: 0,
+    },
     yaxis: {
       tickvals: rows,
       ticktext: owners.map(marked),
@@ -80,7 +88,10 @@ export function addBars(place, owners, allKinds) {
   });
   place.before(colourKey(kinds));
   addChart(
-    { place, figure: () => ({ data: kinds.map(trace), layout: layout() }) },
+    {
+      place,
+      figure: (width) => ({ data: kinds.map((kind) => trace(kind, width)), layout: layout(width) }),
+    },
     26 + pitch * owners.length,
   );
 }

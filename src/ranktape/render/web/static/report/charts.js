@@ -1,12 +1,12 @@
-// Charts are drawn one at a time once the page is readable, and again when the theme changes.
+// Charts are drawn one at a time once the page is readable, and again for another theme or width.
 import { unpackText } from "ranktape/data.js";
 import { element } from "ranktape/dom.js";
-import { colour, onThemeChange } from "ranktape/theme.js";
+import { colour, isPrinting, onThemeChange } from "ranktape/theme.js";
 
 /** @typedef {{data: object[], layout: Record<string, any>}} Figure */
-/** @typedef {{place: HTMLElement, figure: () => Figure, onClick?: (point: any) => void}} Chart */
+/** @typedef {{place: HTMLElement, figure: (width: number) => Figure, onClick?: (point: any) => void}} Chart */
 
-const CONFIG = { displayModeBar: false, responsive: true, showTips: false };
+const CONFIG = { displayModeBar: false, showTips: false };
 
 /** @type {Chart[]} */
 const charts = [];
@@ -22,21 +22,38 @@ export async function drawCharts() {
   if (!charts.length) return;
   document.head.append(element("script", {}, await unpackText("plotly")));
   const { Plotly } = /** @type {any} */ (window);
-  /** @param {Chart} chart */
-  const draw = async ({ place, figure }) => {
-    const { data, layout } = figure();
-    await Plotly.react(place, data, themed(layout), CONFIG);
-    await new Promise((resume) => setTimeout(resume));
+  /** @type {Map<Chart, number>} */
+  const widths = new Map();
+  /** It is drawn by the time that this returns, as printing needs. @param {Chart} chart */
+  const draw = (chart) => {
+    const { clientWidth: width, clientHeight: height } = chart.place;
+    const { data, layout } = chart.figure(width);
+    Plotly.react(chart.place, data, { ...themed(layout), width, height }, CONFIG);
+    if (!widths.has(chart)) {
+      /** @type {any} */ (chart.place).on("plotly_click", (/** @type {any} */ click) =>
+        chart.onClick?.(click.points[0]),
+      );
+    }
+    widths.set(chart, width);
   };
-  onThemeChange(async () => {
-    for (const chart of charts) await draw(chart);
-  });
-  for (const chart of charts) {
-    await draw(chart);
-    /** @type {any} */ (chart.place).on("plotly_click", (/** @type {any} */ click) =>
-      chart.onClick?.(click.points[0]),
-    );
-  }
+  /** @param {(chart: Chart) => boolean} isStale */
+  const redraw = async (isStale) => {
+    for (const chart of charts) {
+      if (!isStale(chart)) continue;
+      draw(chart);
+      if (!isPrinting()) await new Promise((resume) => setTimeout(resume));
+    }
+  };
+  /** @param {Chart} chart */
+  const isResized = (chart) => widths.get(chart) !== chart.place.clientWidth;
+  onThemeChange(() => redraw(() => true));
+  await redraw(isResized);
+  addEventListener("resize", () => isPrinting() || redraw(isResized));
+}
+
+/** How many labels fit along an axis. @param {number} width Of the chart. */
+export function tickCount(width) {
+  return Math.min(Math.max(Math.floor((width - 100) / 70), 2), 10);
 }
 
 /** @param {Record<string, any>} layout */

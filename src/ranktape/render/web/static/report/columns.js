@@ -30,15 +30,9 @@ export function numeric(title, value, format = figure) {
   return { title, value, show: (row) => format(value(row) ?? 0) };
 }
 
-/** A name from a trace, on one line. @param {string} name */
-export function shortName(name) {
-  const short = name.replace(/^void |^autograd::engine::evaluate_function: /, "");
-  return element("span", { class: "name", title: name }, short);
-}
-
 /** @param {{name: string, is_culprit: boolean}} owner */
 export function ownerName({ name, is_culprit }) {
-  return element("span", { class: is_culprit ? "blamed" : "" }, name);
+  return element("span", { class: is_culprit ? "owner blamed" : "owner" }, name);
 }
 
 /** @param {string} colour */
@@ -59,10 +53,11 @@ export function withMeter(text, ...pieces) {
   );
 }
 
-/** @param {{title: string, colour: string}[]} kinds */
+/** @param {{title: string, colour: string, opacity?: number, isSolid?: boolean}[]} kinds */
 export function colourKey(kinds) {
-  const entries = kinds.map(({ title, colour }) => {
-    const swatch = element("i", { class: "swatch", style: paint(colour) });
+  const entries = kinds.map(({ title, colour, opacity = 1, isSolid }) => {
+    const fill = isSolid ? `background: var(--${colour})` : paint(colour);
+    const swatch = element("i", { class: "swatch", style: `${fill}; opacity: ${opacity}` });
     return element("span", {}, swatch, title);
   });
   return element("div", { class: "key" }, ...entries);
@@ -75,14 +70,15 @@ export function searchBox(search) {
   return box;
 }
 
-/** @template Row @param {Table<Row>} table @param {Row[]} rows @param {string} wanted */
+/** Returns how many rows match.
+ * @template Row @param {Table<Row>} table @param {Row[]} rows @param {string} wanted */
 export function fillMatching(table, rows, wanted) {
   const texts = table.columns.filter((column) => column.isText);
-  return table.fill(
-    rows.filter((row) =>
-      texts.some((column) => `${column.value(row) ?? ""}`.toLowerCase().includes(wanted)),
-    ),
+  const matching = rows.filter((row) =>
+    texts.some((column) => `${column.value(row) ?? ""}`.toLowerCase().includes(wanted)),
   );
+  table.fill(matching);
+  return matching.length;
 }
 
 /** @template Row @param {Table<Row>} table @param {Row[]} rows */

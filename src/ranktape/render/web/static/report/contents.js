@@ -3,14 +3,15 @@
 /**
  * @typedef {Record<string, number | null>} Parts Milliseconds, by phase or by kind of work.
  * @typedef {{name: string, is_culprit: boolean, parts: Parts}} Owner
- * @typedef {Owner & {host: string | null, state: string, steps: number, collectives: number,
+ * @typedef {Owner & {host: string | null, role: string | null, state: string, steps: number, collectives: number,
  *   entered_last: number | null, step_ms: number | null}} Rank
  * @typedef {Owner & {device: number, span_ms: number, peak_memory_bytes: number | null}} Gpu
  * @typedef {{width: number, numbers: number[], mean_ms: number[], longest_ms: number[]}} Steps
  */
 
 /**
- * @typedef {{track: number, is_culprit: boolean, mean_ms: number, worst_ms: number, step: number}} Latest
+ * @typedef {{track: number, is_culprit: boolean, mean_ms: number, worst_ms: number, step: number,
+ *   entered_last: number | null}} Latest
  * @typedef {object} Lateness
  * @property {number} height Tracks in a row.
  * @property {{name: string, is_culprit: boolean}[]} rows
@@ -54,6 +55,7 @@
  * @property {Model | null} model
  * @property {Record<"operators" | "kernels" | "ranges", Total[]>} totals
  * @property {Collective[]} collectives
+ * @property {{rows: import("ranktape/report/links.js").Link[]} | null} links
  * @property {import("ranktape/report/holders.js").HolderChart[]} holders
  * @property {{charts: Metric[]}} metrics
  */

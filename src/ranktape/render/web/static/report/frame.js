@@ -1,11 +1,13 @@
 // The bar at the top of a page.
 import { byId } from "ranktape/dom.js";
+import { mountPrinting } from "ranktape/report/printing.js";
 import { themeButton } from "ranktape/theme.js";
 
 const READING_LINE = 120;
 
 export function mountFrame() {
   byId("tools").append(themeButton());
+  mountPrinting();
   const links = [...document.querySelectorAll(".bar nav a")];
   const follow = () => {
     const current = links.findLast((link) => {

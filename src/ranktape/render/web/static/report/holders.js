@@ -1,7 +1,7 @@
 // The tensors' memory over time, stacked by holder.
 import { addChart, escaped, tint } from "ranktape/report/charts.js";
+import { colourKey } from "ranktape/report/columns.js";
 import { unitOf } from "ranktape/report/metrics.js";
-import { colour } from "ranktape/theme.js";
 
 /**
  * @typedef {{holder: string, name: string, is_line: boolean, bytes: number[]}} Band
@@ -34,21 +34,30 @@ const LINE_FILLS = [
 export function mountHolders(charts) {
   for (const place of document.querySelectorAll("[data-holders]")) {
     if (!(place instanceof HTMLElement)) continue;
-    addChart({ place, figure: () => chartOf(charts[Number(place.dataset.holders)]) }, HEIGHT);
+    const chart = charts[Number(place.dataset.holders)];
+    const key = chart.bands.map((band) => {
+      const [colour, opacity] = fillOf(band, chart.bands);
+      return { title: band.name, colour, opacity, isSolid: true };
+    });
+    place.before(colourKey(key));
+    addChart({ place, figure: () => chartOf(chart) }, HEIGHT);
   }
+}
+
+/** @param {Band} band @param {Band[]} bands */
+function fillOf(band, bands) {
+  const lines = bands.filter((other) => other.is_line);
+  return band.is_line ? LINE_FILLS[lines.indexOf(band) % LINE_FILLS.length] : FILLS[band.holder];
 }
 
 /** @param {HolderChart} chart */
 function chartOf({ times_s, bands }) {
   const totals = times_s.map((_, at) => bands.reduce((sum, band) => sum + band.bytes[at], 0));
   const [size, unit] = unitOf({ unit: "B", least: 0, greatest: Math.max(...totals) });
-  const lines = bands.filter((band) => band.is_line);
   // A snapshot with no history has one moment, and an area would have no width.
   const isMoment = times_s[0] === times_s.at(-1);
   const data = bands.map((band) => {
-    const fill = tint(
-      ...(band.is_line ? LINE_FILLS[lines.indexOf(band) % LINE_FILLS.length] : FILLS[band.holder]),
-    );
+    const fill = tint(...fillOf(band, bands));
     const y = band.bytes.map((bytes) => bytes / size);
     return {
       ...(isMoment
@@ -64,10 +73,14 @@ function chartOf({ times_s, bands }) {
     layout: {
       margin: { l: 8, r: 10, t: 10, b: 24 },
       barmode: "stack",
-      showlegend: true,
-      legend: { font: { color: colour("text") } },
       hovermode: "x unified",
-      xaxis: { ticksuffix: " s", showgrid: false, hoverformat: ".3f", visible: !isMoment },
+      xaxis: {
+        ticksuffix: " s",
+        showgrid: false,
+        tickangle: 0,
+        hoverformat: ".3f",
+        visible: !isMoment,
+      },
       yaxis: { ticksuffix: ` ${unit}`, automargin: true, rangemode: "tozero" },
     },
   };

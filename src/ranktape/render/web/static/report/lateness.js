@@ -1,8 +1,8 @@
 // The heat map of ranks and steps, and the steps' lengths under it.
 import { byId, element } from "ranktape/dom.js";
 import { number } from "ranktape/format.js";
-import { addChart, escaped, leftMargin, marked, tint } from "ranktape/report/charts.js";
-import { figure, numeric, ownerName } from "ranktape/report/columns.js";
+import { addChart, escaped, leftMargin, marked, tickCount, tint } from "ranktape/report/charts.js";
+import { count, figure, numeric, ownerName } from "ranktape/report/columns.js";
 import { Table } from "ranktape/table.js";
 import { colour, isDark } from "ranktape/theme.js";
 
@@ -44,7 +44,7 @@ export function mountLateness(late, steps, isServed) {
   /** @type {Column<Latest>[]} */
   const columns = [
     {
-      title: "Latest",
+      title: "Rank",
       value: (latest) => late.tracks[latest.track].name,
       show: (latest) => ownerName({ ...late.tracks[latest.track], ...latest }),
       isText: true,
@@ -53,6 +53,9 @@ export function mountLateness(late, steps, isServed) {
     numeric("Worst", (latest) => latest.worst_ms, signed),
     { title: "In step", value: (latest) => late.steps[latest.step][0], show: worstStep },
   ];
+  if (late.latest[0].entered_last !== null) {
+    columns.push(numeric("Entered last", (latest) => latest.entered_last, count));
+  }
   byId("latest").append(new Table(columns).fill(late.latest).element);
 }
 
@@ -126,7 +129,9 @@ function labelledRows(rows) {
 /** @param {Steps} steps @param {number} left @param {number} right */
 export function mountSteps(steps, left = 76, right = 16) {
   const { numbers, width } = steps;
-  const ticks = numbers.map((_, x) => x).filter((x) => x % Math.ceil(numbers.length / 10) === 0);
+  /** @param {number} most */
+  const ticks = (most) =>
+    [...numbers.keys()].filter((x) => x % Math.ceil(numbers.length / most) === 0);
   const text = numbers.map((step, x) => {
     const mean = `${figure(steps.mean_ms[x])} ms`;
     if (width === 1) return `<b>step ${step}</b><br>${mean}`;
@@ -140,7 +145,8 @@ export function mountSteps(steps, left = 76, right = 16) {
     hoverinfo: "text",
     hovertext: text,
   });
-  const curve = () => ({
+  /** @param {number} pixels */
+  const curve = (pixels) => ({
     data: [bars(steps.longest_ms, tint("other", 0.45)), bars(steps.mean_ms, colour("other"))],
     layout: {
       barmode: "overlay",
@@ -150,8 +156,9 @@ export function mountSteps(steps, left = 76, right = 16) {
       xaxis: {
         range: [-0.5, numbers.length - 0.5],
         showgrid: false,
-        tickvals: ticks,
-        ticktext: ticks.map((x) => `${x ? "" : "step "}${number(numbers[x])}`),
+        tickangle: 0,
+        tickvals: ticks(tickCount(pixels)),
+        ticktext: ticks(tickCount(pixels)).map((x) => `${x ? "" : "step "}${number(numbers[x])}`),
       },
       yaxis: { ticksuffix: " ms", nticks: 3, tickformat: ",~f" },
     },

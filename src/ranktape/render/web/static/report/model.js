@@ -1,6 +1,7 @@
 // The table that drills from module to operator to kernel.
 import { button, element } from "ranktape/dom.js";
-import { count, numeric, percentage, shortName, withMeter } from "ranktape/report/columns.js";
+import { count, numeric, percentage, withMeter } from "ranktape/report/columns.js";
+import { nameLabels } from "ranktape/report/names.js";
 import { findBranches, growTree, longestBranches } from "ranktape/report/tree.js";
 import { Table } from "ranktape/table.js";
 
@@ -10,7 +11,6 @@ import { Table } from "ranktape/table.js";
 
 const FIRST_ROWS = 18;
 const MOST_ROWS = 500;
-const INDENT = 16;
 
 export class ModelTable {
   /** @type {Set<Branch>} */
@@ -21,10 +21,12 @@ export class ModelTable {
   #toggles = new Map();
   #root;
   #table;
+  #name;
 
   /** @param {Model} model */
   constructor(model) {
     this.#root = growTree(model);
+    this.#name = nameLabels([...model.operators, ...model.kernels].map((row) => row.name));
     const name = {
       title: model.on_gpu ? "Module, operator, kernel" : "Module, operator",
       value: (/** @type {Branch} */ node) => node.name,
@@ -36,12 +38,13 @@ export class ModelTable {
     this.element = this.#table.element;
   }
 
-  /** @param {string} wanted */
+  /** Returns how many rows match. @param {string} wanted */
   search(wanted) {
     const found = wanted ? findBranches(this.#root, wanted) : null;
     this.#open = found?.open ?? longestBranches(this.#root, FIRST_ROWS);
     this.#kept = found?.kept ?? null;
     this.#fill();
+    return found?.hits ?? 0;
   }
 
   /** @param {Branch} parent */
@@ -65,13 +68,13 @@ export class ModelTable {
     const state = { class: "name", "aria-expanded": `${this.#open.has(node)}` };
     const name = node.children.length
       ? button(node.name, () => this.#toggle(node), state)
-      : shortName(node.name);
+      : this.#name(node.name);
     this.#toggles.set(node, name);
     const times =
       node.kind === "repeats"
         ? [element("span", { class: "muted" }, `× ${node.children.length}`)]
         : [];
-    const place = { class: `branch ${node.kind}`, style: `padding-left: ${INDENT * node.depth}px` };
+    const place = { class: `branch ${node.kind}`, style: `--depth: ${node.depth}` };
     return element("div", place, name, ...times);
   }
 }

@@ -1,26 +1,29 @@
 // The tabs of the model's table and of the job's totals, under one search box.
 import { button, byId, element } from "ranktape/dom.js";
+import { number } from "ranktape/format.js";
 import {
   count,
   figure,
   fillMatching,
   numeric,
   searchBox,
-  shortName,
   withMeter,
 } from "ranktape/report/columns.js";
 import { ModelTable } from "ranktape/report/model.js";
+import { nameLabels } from "ranktape/report/names.js";
 import { Table } from "ranktape/table.js";
 
 /** @import { Contents, Total } from "ranktape/report/contents.js" */
 /** @import { Column } from "ranktape/table.js" */
-/** @typedef {{title: string, note: Node[], table: HTMLElement, search: (wanted: string) => void}} Tab */
+/** @typedef {{title: string, note: Node[], table: HTMLElement, search: (wanted: string) => number}} Tab */
 
 const TOTALS = /** @type {const} */ ([
   ["kernels", "Kernel", "kernels"],
   ["operators", "Operator", "outermost operators, on the host,"],
   ["ranges", "Range", "NVTX ranges and annotations"],
 ]);
+
+const NO_MATCH = "No tab has that name. They hold only what takes the most time.";
 
 /** @param {Contents} contents */
 export function mountOperators({ model, totals }) {
@@ -38,35 +41,44 @@ export function mountOperators({ model, totals }) {
       search: (text) => tree.search(text),
     });
   }
-  let [current, wanted] = [tabs[0], ""];
+  let current = tabs[0];
   const [note, body] = [element("div"), element("div", { class: "scrolls" })];
+  const status = element("p", { class: "note", role: "status" });
   /** @param {Tab} tab */
   const show = (tab) => {
     current = tab;
-    tab.search(wanted);
     note.replaceChildren(...tab.note);
     body.replaceChildren(tab.table);
     for (const [place, choice] of buttons.entries()) choice.ariaPressed = `${tabs[place] === tab}`;
   };
+  /** Each tab says how much it has. One that has nothing gives way. @param {string} wanted */
+  const search = (wanted) => {
+    const hits = tabs.map((tab) => tab.search(wanted));
+    for (const [place, { title }] of tabs.entries()) {
+      buttons[place].textContent = wanted ? `${title} (${number(hits[place])})` : title;
+    }
+    const having = tabs.filter((_, place) => !wanted || hits[place]);
+    status.textContent = having.length ? "" : NO_MATCH;
+    show(having.includes(current) ? current : (having[0] ?? current));
+  };
   const buttons = tabs.map((tab) => button(tab.title, () => show(tab)));
-  const box = searchBox((text) => {
-    wanted = text;
-    current.search(text);
-  });
-  const controls = element("div", { class: "controls" }, ...buttons, box);
-  byId("operator-tables").append(element("div", { class: "searched" }, controls, note, body));
-  show(current);
+  const controls = element("div", { class: "controls" }, ...buttons, searchBox(search));
+  byId("operator-tables").append(
+    element("div", { class: "searched" }, controls, note, body, status),
+  );
+  search("");
 }
 
 /** @param {Total[]} rows @param {string} noun @param {string} what @returns {Tab} */
 function totalsTab(rows, noun, what) {
   const longest = Math.max(...rows.map((total) => total.total_ms)) || 1;
+  const label = nameLabels(rows.map((total) => total.name));
   /** @type {Column<Total>[]} */
   const columns = [
     {
       title: noun,
       value: (total) => total.name,
-      show: (total) => shortName(total.name),
+      show: (total) => label(total.name),
       isText: true,
     },
     {

@@ -31,6 +31,9 @@ const GPU_WORK = [
 /** @type {Column<Owner>} */
 export const OWNER = { title: "Rank", value: (rank) => rank.name, show: ownerName, isText: true };
 
+/** @type {Column<Rank>} */
+const ROLE = { title: "Role", value: (rank) => rank.role, isText: true };
+
 /** @param {Kind[]} kinds @param {Owner[]} rows @returns {Column<Owner>[]} */
 export function partColumns(kinds, rows) {
   return present(kinds, rows).map(({ key, title }) => numeric(title, (rank) => rank.parts[key]));
@@ -47,6 +50,7 @@ export function mountRanks({ rows, bars }) {
   const columns = [
     OWNER,
     { title: "Host", value: (rank) => rank.host, isText: true },
+    ...(rows.some((rank) => rank.role) ? [ROLE] : []),
     { title: "State", value: (rank) => rank.state, isText: true },
     numeric("Steps", (rank) => rank.steps, count),
     numeric("Entered last", (rank) => rank.entered_last, count),
@@ -96,22 +100,22 @@ export function mountCollectives(rows) {
       value: ({ name, group }) => (group ? `${name} (${group})` : name),
       isText: true,
     },
-    numeric("Ranks", (collective) => collective.group_size, count),
-    numeric("Calls", (collective) => collective.calls, count),
-    numeric("MB a call", (collective) => collective.mean_bytes && collective.mean_bytes / 1e6),
-    numeric("ms a call", (collective) => collective.mean_ms),
-    numeric("Bus GB/s", (collective) => collective.bus_gb_per_s),
-    numeric("Wait ms", (collective) => collective.cost_wait_ms),
-    numeric("Transfer ms", (collective) => collective.cost_transfer_ms),
     {
       title: rows[0].cost_period === "step" ? "ms a step" : "ms in all",
       value: (collective) => collective.cost_ms,
       show: split,
     },
+    numeric("Wait ms", (collective) => collective.cost_wait_ms),
+    numeric("Transfer ms", (collective) => collective.cost_transfer_ms),
+    numeric("Ranks", (collective) => collective.group_size, count),
+    numeric("Calls", (collective) => collective.calls, count),
+    numeric("MB a call", (collective) => collective.mean_bytes && collective.mean_bytes / 1e6),
+    numeric("ms a call", (collective) => collective.mean_ms),
+    numeric("Bus GB/s", (collective) => collective.bus_gb_per_s),
   ];
   const hasUnsplit = rows.some((collective) => unsplit(collective) > LEAST_DRAWN * longest);
   const kinds = PHASES.slice(-3, hasUnsplit ? undefined : -1);
-  const table = new Table(columns, columns.length - 1).fill(rows);
+  const table = new Table(columns, 1).fill(rows);
   byId("collective-table").append(table.element, colourKey(kinds));
 }
 

@@ -3,6 +3,8 @@
 /** @import { Model } from "ranktape/report/contents.js" */
 
 const LEAST_OPENED = 0.05;
+// As a user names a range. Autograd's nodes, such as `MulBackward0`, do not match.
+const AROUND_BACKWARD = /(?<![a-z])(backward|bwd)(?![a-z])[^/]*\/$/i;
 const SUMMED = /** @type {const} */ ([
   "calls",
   "ns",
@@ -30,11 +32,13 @@ export function growTree(model) {
   const root = branch("module", "");
   /** @type {Map<string, Branch>} */
   const modules = new Map();
+  const emptied = emptiedRanges(model);
   const operators = model.operators.map((row) => {
     const line = [root];
     let path = "";
     for (const name of row.path.split("/").filter(Boolean)) {
       path += `/${name}`;
+      if (emptied.has(`${path}/`)) continue;
       let module = modules.get(path);
       if (!module) {
         module = branch("module", name);
@@ -55,6 +59,22 @@ export function growTree(model) {
   for (const module of [root, ...modules.values()]) gatherRepeats(module);
   for (const child of root.children) settle(child, 0);
   return root;
+}
+
+/**
+ * The paths of the ranges around the backward pass. Its operators count under their forward
+ * modules, so such a range keeps only scraps, and its row would pass for the whole pass.
+ * @param {Model} model
+ */
+function emptiedRanges({ operators }) {
+  /** @param {Model["operators"]} rows */
+  const backward = (rows) => rows.reduce((sum, row) => sum + row.backward_ns, 0);
+  const named = operators.filter((row) => AROUND_BACKWARD.test(row.path));
+  const emptied = [...Map.groupBy(named, (row) => row.path)].filter(
+    ([, own]) =>
+      own.every((row) => row.ns === row.backward_ns) && 2 * backward(own) < backward(operators),
+  );
+  return new Set(emptied.map(([path]) => path));
 }
 
 /** `add`, `add[2]` and `add[3]` go under one row. @param {Branch} module */
@@ -109,12 +129,13 @@ export function longestBranches(root, rows) {
  * @param {Branch} root @param {string} wanted In lower case.
  */
 export function findBranches(root, wanted) {
-  /** @type {{kept: Set<Branch>, open: Set<Branch>}} */
-  const found = { kept: new Set(), open: new Set() };
+  /** @type {{kept: Set<Branch>, open: Set<Branch>, hits: number}} */
+  const found = { kept: new Set(), open: new Set(), hits: 0 };
   /** @param {Branch} node @param {boolean} isInMatch @returns {boolean} */
   const visit = (node, isInMatch) => {
     const matches = node.name.toLowerCase().includes(wanted);
     const leads = node.children.filter((child) => visit(child, isInMatch || matches)).length > 0;
+    if (matches) found.hits++;
     if (leads && !matches) found.open.add(node);
     if (leads || matches || isInMatch) found.kept.add(node);
     return leads || matches;

@@ -1,6 +1,6 @@
 import { element } from "ranktape/dom.js";
 import { duration } from "ranktape/format.js";
-import { onThemeChange } from "ranktape/theme.js";
+import { isPrinting, onThemeChange } from "ranktape/theme.js";
 import { paintCanvas } from "ranktape/timeline/canvas.js";
 import { Labels } from "ranktape/timeline/labels.js";
 import { idOf, layOut, nameOf, subtrackOf } from "ranktape/timeline/layout.js";
@@ -71,7 +71,8 @@ export class Widget extends EventTarget {
     new ResizeObserver(() => this.redraw()).observe(this.scroller);
     onThemeChange(() => {
       this.palette = new Palette(this.context);
-      this.redraw();
+      if (isPrinting() && this.scroller.clientWidth) this.#draw();
+      else this.redraw();
     });
     followPointer(this);
     this.view.show(outline);
