@@ -71,6 +71,7 @@ def test_a_slow_worker_and_a_parameter_server(job, start_cluster):
 
     assert said.count("Rank 1 (node") == 1  # the report does not wait for the server
     assert "longer than the others in a step" in said
+    assert "rank role host" in said and " 2 ps " in said
     assert not any(it in said for it in ("forward pass", "loader", "silent"))
 
     server.terminate()

@@ -1,5 +1,6 @@
 """The report, for a terminal or a log."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import TextIO
 
@@ -20,6 +21,7 @@ from ranktape.analysis.report import (
     GpuMetricRow,
     GpuWorkRow,
     NameTotal,
+    RankRow,
     Report,
 )
 from ranktape.model.steps.sources import step_source
@@ -183,12 +185,14 @@ def _states(report: Report, most: int) -> Iterator[RenderableType]:
         counts = ["steps"]  # the framework's own collectives are not seen
     if any(rank["state"] == "unknown" for rank in ranks):
         counts = ["collectives"]  # a dump has nothing else
-    table = new_table(*counts, text=("rank" if has_ranks else "pid", "host", "state"))
+    roles = ["role"] if any(rank["task"] for rank in ranks) else []
+    table = new_table(*counts, text=("rank" if has_ranks else "pid", *roles, "host", "state"))
     for fate in fates[:most]:
         hosts = list(dict.fromkeys(member["host"] for member in fate.members if member["host"]))
         figures = [f"{fate.steps if count == 'steps' else fate.collectives:,}" for count in counts]
         table.add_row(
             as_runs(fate.numbers),
+            *(plain(_roles(fate.members)) for _ in roles),
             plain(", ".join(hosts) or "-" if len(hosts) < 3 else f"{len(hosts)} hosts"),
             Text(fate.ending, _STYLES.get(fate.members[0]["state"], "")),
             *(() if fate.ending == "missing" else figures),
@@ -196,6 +200,12 @@ def _states(report: Report, most: int) -> Iterator[RenderableType]:
     yield heading("Ranks" if has_ranks else "Processes")
     yield table
     yield from rows_left_out(len(fates), most)
+
+
+def _roles(ranks: list[RankRow]) -> str:
+    """TensorFlow's tasks without their numbers, or Ray's actors."""
+    names = dict.fromkeys(re.sub(r" \d+$", "", rank["task"]) for rank in ranks if rank["task"])
+    return shortened(", ".join(names), 40) or "-"
 
 
 def _gpu_work(rows: list[GpuWorkRow]) -> Iterator[RenderableType]:

@@ -173,7 +173,7 @@ def collectives(report: Report, most: int) -> Iterator[RenderableType]:
         yield table
         yield from rows_left_out(len(rows), most)
         if recorded_ranks(report)[0] == 1:
-            yield Text("The other ranks were not recorded, so waits are not told apart.", "dim")
+            yield Text("No other rank was recorded, so waits are not told apart.", "dim")
         elif unmatched := unmatched_calls(report):
             yield Text(
                 f"{counted(unmatched, 'call')} could not be matched with another rank's.", "dim"

@@ -69,7 +69,7 @@ def _record_rank(recorder: Recorder, steps: StepCalls) -> None:
         if type(rank) is int and type(size) is int:
             steps.is_synchronous = size > 1
             recorder.set_rank(rank, size)
-            recorder.fact("rank", rank=rank, world_size=size)
+            recorder.fact("rank", rank=rank, world_size=size, source="jax.distributed")
         return result
 
     replace(owner, "initialize", initialize)
