@@ -151,7 +151,7 @@ def coordinated():
         return strategy.run(update, next(batches))
 
     batches = iter(coordinator.create_per_worker_dataset(dataset))
-    for _ in range(120):
+    for _ in range(500):
         coordinator.schedule(train_step, (batches,))
     coordinator.join()
 

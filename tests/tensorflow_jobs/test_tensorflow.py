@@ -105,7 +105,7 @@ def test_a_coordinators_slow_task(job, start_cluster, slow, task):
         other.communicate()
 
     found = report()
-    assert found["ranks"][0]["steps"] == 120
+    assert found["ranks"][0]["steps"] == 500
     [finding] = found["findings"]
     assert (finding["kind"], finding["details"]["task"]) == ("straggler", task)
     assert finding["ranks"] == column(f"select rank from ranks where task = '{task}'")

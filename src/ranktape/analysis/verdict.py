@@ -244,6 +244,8 @@ def _no_culprit(facts: JobFacts, matrix: StepMatrix) -> Verdict:
             verdict.summary += " Of the others, none stands out."
         return verdict
     if len(matrix.tracks) == 1:
+        if recording.ranks > 1:
+            return Verdict(SINGLE.name, "One rank alone takes steps, so there is none to compare.")
         return Verdict(SINGLE.name, "There is one rank, so none to compare.")
     if recording.has_whole_graphs:
         return Verdict(
