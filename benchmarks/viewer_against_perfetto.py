@@ -1,7 +1,8 @@
 """Times `view` in Chromium beside the Perfetto UI, and its zoom on a run ten times as long.
 
 Each opens its own format of the same job: a converted run, and that run's Perfetto export. The time
-for `view` includes starting its server and indexing the run.
+for `view` includes starting its server. Its first picture of a large run is an overview of all the
+events, so the time until that is in full detail is given too.
 """
 
 import argparse
@@ -32,6 +33,7 @@ import ranktape
 LAPTOP = {"width": 1440, "height": 900}
 TIMEOUT_MS = 1_200_000
 READY = ".timeline[data-state=ready]"
+IN_FULL = READY + ":not([data-detail=overview])"
 # From the whole run down to a few kernels, each time until the new picture is on the screen.
 ZOOMS = """async () => {
     const timeline = document.querySelector(".timeline"), times = [];
@@ -39,7 +41,8 @@ ZOOMS = """async () => {
     while (!/µs/.test(document.querySelector(".tl-span").textContent)) {
         const began = performance.now();
         document.querySelector("[aria-label='Zoom in']").click();
-        do await frame(); while (timeline.dataset.state !== "ready");
+        do await frame(); while (timeline.dataset.state !== "ready"
+            || timeline.dataset.detail === "overview");
         times.push(performance.now() - began);
     }
     return times;
@@ -49,6 +52,7 @@ ZOOMS = """async () => {
 @dataclass
 class Viewed:
     first_s: float = 0
+    in_full_s: float = 0
     zoom_ms: float = 0
     slowest_zoom_ms: float = 0
     peak_bytes: int = 0  # of the server and the process that makes the verdict
@@ -76,8 +80,10 @@ def view(browser: Browser, run: Path) -> Viewed:
         page.goto(server.stdout.readline().decode())
         page.wait_for_selector(READY)
         viewed.first_s = time.perf_counter() - began
+        page.keyboard.press("0")  # or the view would go to the verdict's step
+        page.wait_for_selector(IN_FULL)
+        viewed.in_full_s = time.perf_counter() - began
         page.wait_for_selector("#verdict nav")
-        page.click("text=Fit")
         page.wait_for_selector(READY)
         times = page.evaluate(ZOOMS)
         if failure := page.inner_text(".tl-notice"):
@@ -129,10 +135,15 @@ def open_in_perfetto(browser: Browser, trace: Path, events: int) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=5_000_000)
-    events = parser.parse_args().events
+    parser.add_argument("--run", type=Path, help="only time `view` on this run")
+    options = parser.parse_args()
+    events = options.events
     compileall.compile_dir(Path(ranktape.__file__).parent, quiet=1)
     with TemporaryDirectory() as folder, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        if options.run:
+            print(view(browser, options.run))
+            return 0
         runs = [write_large_run(Path(folder, f"{it}.ranktape"), it) for it in (events, 10 * events)]
         trace = Path(folder, "trace.pftrace")
         subprocess.run([*RANKTAPE, "export", "-q", "true", "-o", trace, runs[0]], check=True)
@@ -146,20 +157,21 @@ def main() -> int:
             "first picture",
             f"{small.first_s:.1f} s",
             f"{theirs:.0f} s",
-            f"{sooner:.1f}x sooner",
+            f"{sooner:.1f}x sooner; in full detail in {small.in_full_s:.1f} s",
             "5x",
             sooner >= 5,
         ),
         Verdict("a zoom", zooms[0], "", "", "200 ms", small.zoom_ms < 200),
-        Verdict("10x: a zoom", zooms[1], "", f"{growth:.1f}x as long", "2x", growth <= 2),
         Verdict(
-            "10x: peak memory",
-            f"{peak >> 20} MiB",
+            "10x: first picture",
+            f"{large.first_s:.1f} s",
             "",
-            f"first in {large.first_s:.0f} s",
-            "1 GiB",
-            peak < GIB,
+            f"in full detail in {large.in_full_s:.0f} s",
+            "7 s",
+            large.first_s <= 7,
         ),
+        Verdict("10x: a zoom", zooms[1], "", f"{growth:.1f}x as long", "2x", growth <= 2),
+        Verdict("10x: peak memory", f"{peak >> 20} MiB", "", "", "1 GiB", peak < GIB),
     ]
     return show(f"{events:,} events", "Perfetto", verdicts)
 

@@ -15,7 +15,7 @@ from support.commands import printed
 from support.verdicts import report_on
 
 import ranktape
-from ranktape.analysis.timeline import lookups
+from ranktape.analysis.timeline.search import search
 from ranktape.analysis.timeline.timeline import Timeline
 from ranktape.util import limits
 from ranktape.util.errors import RanktapeError
@@ -176,7 +176,7 @@ def test_the_timeline_and_the_export_have_the_calls():
 
     with ranktape.open(folder) as run, contextlib.closing(Timeline(run)) as timeline:
         assert not timeline.outline()["isEmpty"]
-        assert lookups.search(timeline, "all_reduce (waiting)")["count"] == 2
+        assert search(timeline, "all_reduce (waiting)")["count"] == 2
     assert b"all_reduce #2 (scheduled)" in Path("out.pftrace").read_bytes()
 
 

@@ -1,6 +1,7 @@
 """Starts `ranktape view`, and uses a timeline as a person would."""
 
 import contextlib
+from urllib.parse import parse_qs, urlsplit
 
 from support.commands import RANKTAPE, started
 
@@ -43,10 +44,23 @@ class Timeline:
     def settle(self):
         self.page.wait_for_selector(".timeline[data-state=ready]", state="attached")
 
+    def line(self, label):
+        return self.page.locator(".tl-labels > *", has=self.page.get_by_text(label))
+
+    def labels(self):
+        self.settle()
+        return self.page.locator(".tl-labels .name").all_text_contents()
+
+    def press(self, verb, label):
+        """One of the buttons that a line shows under the pointer."""
+        self.line(label).hover()
+        self.line(label).locator(f"[data-verb={verb}]").click()
+        self.settle()
+
     def point(self, label, across, down=0.5):
         """On the line with that label, as shares of its width and its height."""
         self.settle()
-        line = self.page.locator(".tl-labels").get_by_text(label).bounding_box()
+        line = self.line(label).bounding_box()
         canvas = self.page.locator(".timeline canvas").bounding_box()
         return canvas["x"] + across * canvas["width"], line["y"] + down * line["height"]
 
@@ -67,10 +81,17 @@ class Timeline:
         shown = values.evaluate_all("all => all.map(it => it.dataset.value)")
         return dict(zip(terms.all_inner_texts(), shown, strict=True))
 
+    def table(self, subject, tab=None):
+        """The values of each row's cells."""
+        if tab:
+            self._panel().get_by_role("button", name=tab, exact=True).click()
+        lines = self._panel().locator(f"[data-subject={subject}] tbody tr:has([data-value])")
+        return lines.evaluate_all("all => all.map(it => [...it.cells].map(it => it.dataset.value))")
+
     def totals(self):
         """Each name, with its count and its total time."""
-        lines = self._panel().locator("[data-subject=name] tbody tr:has([data-value])")
-        cells = lines.evaluate_all(
-            "all => all.map(it => [...it.cells].map(it => it.dataset.value))"
-        )
-        return [(name, int(count), int(total)) for name, count, total, *_ in cells]
+        return [(name, int(count), int(total)) for name, count, total, *_ in self.table("name")]
+
+
+def view_of(page):
+    return [float(it) for it in parse_qs(urlsplit(address_of(page)).fragment)["t"][0].split(",")]

@@ -1,5 +1,6 @@
 """At every level of detail the timeline holds each event once, and hides none behind another."""
 
+import itertools
 import random
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from ranktape.analysis.findings import Finding
 from ranktape.analysis.timeline import index, joining
 from ranktape.analysis.timeline import timeline as timelines
 from ranktape.analysis.timeline.catalog import TrackGroup
+from ranktape.analysis.timeline.rows import by_subtrack
 from ranktape.analysis.timeline.windows import find_windows
 
 pytestmark = pytest.mark.quick
@@ -65,6 +67,53 @@ def test_any_window_has_what_the_tables_have(seed, monkeypatch):
             follows = rows["subtrack"][1:] == rows["subtrack"][:-1]
             assert (rows["start"][1:] >= rows["end"][:-1])[follows].all()
         assert [it.depths for it in tracks] == [5, 2]
+
+
+def test_an_overview_counts_each_event_once_while_slices_replace_it_in_any_order(monkeypatch):
+    monkeypatch.setattr(timelines, "LOAD_PER_BATCH", 700)
+    monkeypatch.setattr(timelines, "_MOST_BINS", 64)
+    chance, length = random.Random(0), 2 * 10**9
+    ranges = [nvtx("all", 0, length)]
+    for start in range(0, length, length // 10):
+        ranges += list(nested(chance, start, start + length // 10))[:300]
+    kernels = [kernel(at, at + 900, at) for at in range(10**6, length, 10**6)]
+    with ranktape.open(write_export("job.sqlite", NVTX_EVENTS=ranges, kernel=kernels)) as run:
+        timeline, in_order = timelines.Timeline(run), timelines.Timeline(run)
+        owners = list(timeline.sizes)
+
+        def drawn(source, start=0, end=length):
+            """For each track of events, its rows."""
+            rows = source.rows(dict.fromkeys(owners), start, end, 1 << 40)
+            return [
+                by_subtrack(rows[rows["subtrack"] >> 8 == track.number])
+                for track in source.tracks(*owners)
+                if track.key.group in (TrackGroup.THREAD, TrackGroup.STREAM)
+            ]
+
+        def described(source, *window):
+            return [
+                [*zip(rows["subtrack"] & 255, rows["start"], rows["end"], strict=True)]
+                for rows in drawn(source, *window)
+            ]
+
+        in_order.index(owners)
+        timeline.take_overviews(owners)
+        for rows, events in zip(drawn(timeline), (ranges, kernels), strict=True):
+            assert rows["count"].sum() == len(events) > 3 * len(rows)
+            total_ns = sum(it["end"] - it["start"] for it in events)
+            assert rows["total"].sum() == pytest.approx(total_ns)
+
+        window = 1_500_000_000, 1_520_000_000
+        focus = timeline.focus(*window)
+        pauses = timeline.indexing(owners, focus)
+        list(itertools.takewhile(lambda _: timeline.backlog.share_read(owners, focus) < 1, pauses))
+        pauses.close()
+        assert timeline.backlog.share_read(owners, timeline.focus(0, length)) < 0.5
+        assert described(timeline, *window) == described(in_order, *window)
+
+        timeline.index(owners)
+        assert described(timeline) == described(in_order)
+        assert not timeline.backlog.overviews
 
 
 def test_a_frame_goes_on_only_while_its_callers_do():

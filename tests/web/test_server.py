@@ -71,7 +71,7 @@ def test_no_file_is_served(server):
         ("rows", '{"tracks": [], "start": 0, "end": 1, "pixels": 1}'),
         ("rows", '{"tracks": {}, "start": NaN, "end": 1, "pixels": 1}'),
         ("details", '{"process": "1 or true", "track": "3.1.0", "start": 0, "end": 1, "name": ""}'),
-        ("details", '{"process": "1", "track": "3.a.0", "start": 0, "end": 1, "name": ""}'),
+        ("details", '{"process": "r0", "track": "3.a.0", "start": 0, "end": 1, "name": ""}'),
         ("search", "[" * 100_000),
     ],
     ids=range(6),

@@ -13,7 +13,7 @@ from support.commands import ROOT, forked, profile, profiling, unreported
 from support.pages import packed_in, page_of, shown
 from support.runs import rows
 from support.verdicts import simulated
-from support.viewer import Timeline, address_of, viewing
+from support.viewer import Timeline, address_of, view_of, viewing
 
 MARKUP = "</script><img src=x onerror=alert(1)>"
 SCROLLING_HAS_ENDED = """async () => {
@@ -45,10 +45,6 @@ def timeline(browser, link):
         yield Timeline(page)
 
 
-def view_of(page):
-    return [float(it) for it in parse_qs(urlsplit(address_of(page)).fragment)["t"][0].split(",")]
-
-
 def assert_the_culprit_loads_while_the_others_wait(timeline):
     assert timeline.page.locator(".tl-labels .culprit").all_inner_texts() == ["rank 2"]
     shares = [it / 12 for it in range(1, 12)]
@@ -77,10 +73,15 @@ def test_the_viewer_starts_at_the_answer_and_one_click_leads_back(timeline):
     page.keyboard.press("0")
     assert view_of(page) != at_first
 
+    whole = view_of(page)
+
     page.locator("#verdict .finding button").first.click()
 
     assert view_of(page) == at_first
     assert_the_culprit_loads_while_the_others_wait(timeline)
+    for earlier in (whole, at_first):
+        page.go_back()
+        assert view_of(page) == earlier
 
 
 def test_a_click_gives_the_tables_own_values(timeline, slow_loader):
@@ -137,9 +138,10 @@ def test_a_zoomed_selection_sums_as_sql_does_and_its_link_leads_back(
     page.get_by_text("Show more").click()
 
     area = json.loads(parse_qs(urlsplit(address_of(page)).fragment)["area"][0])
+    first, last = (f"{ORIGIN} + {area[edge]}" for edge in ("start", "end"))
     expected = rows(
-        f"""select name, count(*), sum(end_ns - start_ns) from ranges where rank in (1, 2)
-            and start_ns <= {ORIGIN} + {area["end"]} and end_ns >= {ORIGIN} + {area["start"]}
+        f"""select name, count(*), sum(least(end_ns, {last}) - greatest(start_ns, {first}))
+            from ranges where rank in (1, 2) and start_ns <= {last} and end_ns >= {first}
             group by all order by 3 desc, 1""",
         slow_loader,
     )
@@ -204,6 +206,8 @@ def test_each_rank_of_a_dumped_hang_stands_in_its_oldest_unfinished_call(browser
 
         assert "send (waiting)" in timeline.tip("rank 0", 0.95)
         assert "all_to_all (waiting)" in timeline.tip("rank 8", 0.95)
+        page.mouse.click(*timeline.point("rank 8", 0.95))
+        assert re.fullmatch("over .*; unfinished", timeline.fields()["length"])
     [stop] = packed_in("page.html", "verdict")["places"]
     assert stop["start"] == 0
 
@@ -246,3 +250,47 @@ def test_a_running_job_can_be_refreshed(browser):
                 page.click("text=Refresh")
 
             assert found() == ["turn one", "turn two"]
+            record("turn three")
+            page.reload()
+            assert found() == ["turn one", "turn three", "turn two"]
+            page.get_by_text(re.compile(r"Running; read [3-9] s ago")).wait_for()
+
+
+@pytest.mark.slow
+def test_a_running_jobs_verdict_is_of_the_events_that_its_timeline_has(browser):
+    Path("job.py").write_text(
+        "import nvtx, sys, time\nfor line in sys.stdin:\n    for _ in range(int(line)):\n"
+        "        with nvtx.annotate('step'): time.sleep(0.01)\n    print(flush=True)\n"
+    )
+    with profiling(sys.executable, "job.py") as job:
+
+        def train(steps):
+            print(steps, file=job.stdin, flush=True)
+            job.stdout.readline()
+
+        def train_first(route):
+            train(200)
+            route.continue_()
+
+        train(12)
+        with viewing("run.ranktape") as address, browser.new_page() as page:
+            page.route("**/report", train_first)
+            page.goto(address)
+            page.wait_for_selector("#verdict nav button")
+
+            assert "step" in Timeline(page).tip(re.compile("^rank 0|^pid"), 0.5)
+            typical = page.inner_text("#verdict nav button")
+            assert int(re.search(r"no\. (\d+)", typical)[1]) <= 12
+
+
+@pytest.mark.slow
+def test_an_unfinished_collective_has_no_length(browser):
+    with viewing(corpus("field/flight_lock_gil_1st")) as address, opened(browser, address) as page:
+        page.wait_for_selector("#verdict nav")
+        timeline = Timeline(page)
+
+        page.mouse.click(*timeline.point("rank 8", 0.95))
+
+        assert timeline.title() == "all_to_all (waiting)"
+        assert timeline.fields()["end"] == "never seen"
+        assert re.fullmatch("over .*; unfinished", timeline.fields()["length"])

@@ -42,11 +42,11 @@ def run(options: argparse.Namespace) -> int:
     with listen(options.port) as listener:
         with ShownProgress(sys.stderr) as progress:
             viewing = Viewing(
-                lambda shown: open_for_analysis(*chosen, shown, workers), *chosen, progress, workers
+                lambda shown: open_for_analysis(*chosen, shown, workers), options.inputs, progress
             )
         with contextlib.closing(viewing):
-            with viewing.using() as indexer, indexer.timeline.lock:
-                say_caveats(indexer.timeline.run)
+            with viewing.using() as snapshot, snapshot.timeline.lock:
+                say_caveats(snapshot.timeline.run)
             port, token = listener.getsockname()[1], secrets.token_hex(16)
             link = f"http://127.0.0.1:{port}/{token}/"
             with contextlib.suppress(KeyboardInterrupt):  # the way to end it, once it has a link

@@ -158,9 +158,9 @@ def stored_rows(table: schema.Table, files: Iterable[TableFile], scratch: Path) 
 
 def _as_of_first_cycle(table: schema.Table, source: str, cycle: Cycle) -> str:
     changed = f"{int(cycle.process_id)}::bigint as process_id"
-    if table is schema.RANGES:  # each file counts its ranges from 1
+    if table == schema.RANGES:  # each file counts its ranges from 1
         changed += f", range_id + {cycle.number << 32} as range_id"
-    if table is schema.TENSORS:  # the gap says that events between the files are missing
+    if table == schema.TENSORS:  # the gap says that events between the files are missing
         changed += f", seq + {cycle.number << 32} as seq"
     return f"select * replace ({changed}) {source}"
 

@@ -1,16 +1,19 @@
 """The questions that the timeline's page may ask. None of them names a file or holds a query."""
 
 import math
+import time
 from collections.abc import Callable
 from typing import Any
 
-from ranktape.analysis.timeline import lookups
 from ranktape.analysis.timeline.catalog import TrackKey
-from ranktape.analysis.timeline.indexer import Indexer
+from ranktape.analysis.timeline.details import details, last_frame
+from ranktape.analysis.timeline.search import next_hit, search
+from ranktape.analysis.timeline.selection import selection
 from ranktape.analysis.timeline.timeline import Timeline
+from ranktape.viewer.viewing import Snapshot
 
 Question = dict[str, Any]
-Answer = Callable[[Indexer, Question], Any]
+Answer = Callable[[Snapshot, Question], Any]
 
 _TIMEOUT_S = 1  # after which what has been read so far is shown
 _MAX_PIXELS = 16_000
@@ -28,34 +31,50 @@ def _stretch(question: Question) -> tuple[int, int]:
     return start, max(start, end)
 
 
-def _tracks(timeline: Timeline, question: Question) -> dict[int, list[str] | None]:
+def _owners(timeline: Timeline) -> dict[str, int]:
     """A rank that left no trace has an id too, but nothing to show."""
-    known = {str(size): size for size in timeline.sizes}
-    chosen = question["tracks"].items()
+    return {name: owner for owner, name in timeline.ids.items() if owner in timeline.sizes}
+
+
+def _tracks(timeline: Timeline, question: Question) -> dict[int, list[str] | None]:
+    known, chosen = _owners(timeline), question["tracks"].items()
     return {known[key]: keys and list(map(str, keys)) for key, keys in chosen if key in known}
 
 
-def _rows(indexer: Indexer, question: Question) -> Any:
-    timeline = indexer.timeline
+def _outline(snapshot: Snapshot, _: Question) -> Any:
+    age = {"ageS": time.monotonic() - snapshot.read_s, "isRunning": snapshot.is_running}
+    return {**snapshot.timeline.outline(), **age}
+
+
+def _rows(snapshot: Snapshot, question: Question) -> Any:
+    timeline = snapshot.timeline
     wanted, stretch = _tracks(timeline, question), _stretch(question)
     pixels = min(max(int(question["pixels"]), 1), _MAX_PIXELS)
-    share = indexer.wait_for_rows(list(wanted), _TIMEOUT_S)
+    focus, in_full_detail = timeline.focus(*stretch), bool(question.get("inFullDetail"))
+    share = snapshot.indexer.wait_for_rows(list(wanted), _TIMEOUT_S, focus, in_full_detail)
+    is_whole = timeline.backlog.is_whole(list(wanted))
     rows = timeline.rows(wanted, *stretch, pixels)
-    return {**timeline.picture(list(wanted), rows), "share": share}
+    return {**timeline.picture(list(wanted), rows), "share": share, "isWhole": is_whole}
 
 
 def _details(timeline: Timeline, question: Question) -> Any:
-    owner, key = int(question["process"]), TrackKey.parse(question["track"])
-    return lookups.details(timeline, owner, key, *_stretch(question), str(question["name"]))
+    owner, key = _owners(timeline)[question["process"]], TrackKey.parse(question["track"])
+    return details(timeline, owner, key, *_stretch(question), str(question["name"]))
+
+
+def _last_frame(timeline: Timeline, question: Question) -> Any:
+    owner = _owners(timeline).get(question["process"])
+    return owner and last_frame(timeline, owner, question.get("where"))
 
 
 def _search(timeline: Timeline, question: Question) -> Any:
-    return lookups.search(timeline, str(question["text"]))
+    return search(timeline, str(question["text"]))
 
 
-def _match(timeline: Timeline, question: Question) -> Any:
-    after, backwards = _time(question["after"]), bool(question["backwards"])
-    return lookups.next_match(timeline, str(question["text"]), after, backwards)
+def _hit(timeline: Timeline, question: Question) -> Any:
+    number = None if question.get("number") is None else int(question["number"])
+    start, backwards = _time(question["start"]), bool(question["backwards"])
+    return next_hit(timeline, str(question["text"]), start, number, backwards)
 
 
 def _selection(timeline: Timeline, question: Question) -> Any:
@@ -63,22 +82,23 @@ def _selection(timeline: Timeline, question: Question) -> Any:
         owner: None if keys is None else list(map(TrackKey.parse, keys))
         for owner, keys in _tracks(timeline, question).items()
     }
-    return lookups.selection(timeline, tracks, *_stretch(question))
+    return selection(timeline, tracks, *_stretch(question))
 
 
 def _querying(answer: Callable[[Timeline, Question], Any]) -> Answer:
-    def in_turn(indexer: Indexer, question: Question) -> Any:
-        with indexer.timeline.lock:
-            return answer(indexer.timeline, question)
+    def in_turn(snapshot: Snapshot, question: Question) -> Any:
+        with snapshot.timeline.lock:
+            return answer(snapshot.timeline, question)
 
     return in_turn
 
 
 ANSWERS: dict[str, Answer] = {
-    "outline": lambda indexer, _: indexer.timeline.outline(),
+    "outline": _outline,
     "rows": _rows,
     "details": _querying(_details),
+    "frame": _querying(_last_frame),
     "search": _querying(_search),
-    "match": _querying(_match),
+    "hit": _querying(_hit),
     "selection": _querying(_selection),
 }

@@ -11,7 +11,6 @@ from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import (
-    FileResponse,
     HTMLResponse,
     JSONResponse,
     PlainTextResponse,
@@ -46,7 +45,7 @@ def serve(viewing: Viewing, listener: socket.socket, token: str, hosts: Collecti
 
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-            viewing.stop_reporting()
+            viewing.reporter.stop()
             await super().shutdown(sockets)
 
     app = Guard(_application(viewing), token, hosts)
@@ -62,16 +61,16 @@ def _application(viewing: Viewing) -> Starlette:
         return HTMLResponse(html, headers=_HEADERS)
 
     def report(_: Request) -> Response:
-        return FileResponse(viewing.report(), media_type="text/html", headers=_HEADERS)
+        return HTMLResponse(viewing.report(), headers=_HEADERS)
 
     def refresh(_: Request) -> Response:
         viewing.refresh()
         return JSONResponse({}, headers=_HEADERS)
 
     def answer(name: str, body: bytes) -> Response:
-        with viewing.using() as indexer:
+        with viewing.using() as snapshot:
             try:
-                found = ANSWERS[name](indexer, limits.parse_json(body))
+                found = ANSWERS[name](snapshot, limits.parse_json(body))
             except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
                 return PlainTextResponse(f"The request is malformed: {error!r}.", 400, _HEADERS)
         return Response(json.dumps(found), media_type="application/json", headers=_HEADERS)

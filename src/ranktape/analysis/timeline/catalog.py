@@ -45,13 +45,17 @@ class Track:
     label: str = ""
     unit: str = ""
     depths: int = 1
+    overview_depths: int = 0  # while an overview stands in for some of its events
     events: int = 0
     peak: float = 0
+    is_zero: bool = True  # a metric that has had no other value
     is_minor: bool = True  # it has only OS calls and the like
 
     def described(self) -> dict[str, Any]:
         return {
-            **vars(self),
+            **{name: getattr(self, name) for name in ("number", "unit", "peak")},
+            "depths": max(self.depths, self.overview_depths),
+            "isZero": self.is_zero and self.key.group == TrackGroup.METRIC,
             "key": str(self.key),
             "group": TrackGroup(self.key.group).name.lower(),
         }

@@ -38,7 +38,24 @@ def take_excerpts(analysis: Analysis) -> Row | None:
     excerpts = [
         _stored_excerpt(run, window, attempt, _MAX_ROWS // len(windows)) for window in windows
     ]
-    return {"origin_ns": excerpts[0]["outline"]["origin_ns"], "places": excerpts, "links": links}
+    return {
+        "origin_ns": excerpts[0]["outline"]["origin_ns"],
+        "places": excerpts,
+        "links": links,
+        "roles": _roles(analysis),
+    }
+
+
+def _roles(analysis: Analysis) -> dict[str, int]:
+    """By rank, its role's number from 1. Empty if all ranks make the same calls."""
+    matrix, peers = analysis.matrix, analysis.peers
+    if not matrix or not peers or not peers.roles.any():
+        return {}
+    return {
+        str(rank): role + 1
+        for role in np.unique(peers.roles).tolist()
+        for rank in matrix.ranks(peers.roles == role)
+    }
 
 
 def faults_in_events(analysis: Analysis) -> dict[int, Finding]:
@@ -70,9 +87,14 @@ def _excerpt(run: Run, window: ExcerptWindow, attempt: int, max_rows: int) -> Ro
             return _excerpt(run, _shortened(run, window, share / 2), attempt, max_rows)
         own = [process for process in timeline.processes if process["attempt"] == attempt]
         ranks = [row for row in own if row["role"] == "main"]
-        timeline.processes = _chosen(ranks, window.ranks, timeline.sizes)
-        by_interest = sorted(timeline.processes, key=lambda row: row["rank"] not in window.ranks)
-        ids = [row["process_id"] for row in by_interest if row["process_id"]]
+        present = [row for row in ranks if row["process_id"]]
+        by_interest = sorted(
+            _chosen(present, window.ranks, timeline.sizes),
+            key=lambda row: row["rank"] not in window.ranks,
+        )
+        ids = [row["process_id"] for row in by_interest]
+        shown = {None, *ids}  # the missing ranks take one line between them
+        timeline.processes = [row for row in ranks if row["process_id"] in shown]
         # A few culprits, and always some of their peers.
         in_full = list(dict.fromkeys([*ids[: _MAX_IN_FULL // 2], *ids[len(window.ranks) :], *ids]))
         in_full = in_full[: _MAX_IN_FULL if len(ids) <= _MAX_IN_FULL else _MAX_IN_FULL // 2 + 1]
@@ -90,7 +112,7 @@ def _excerpt(run: Run, window: ExcerptWindow, attempt: int, max_rows: int) -> Ro
             "end": end,
             "ranks": window.ranks,
             "all_ranks": len(ranks),
-            "in_full": list(map(str, in_full)),
+            "in_full": [timeline.ids[owner] for owner in in_full],
             "outline": {**timeline.outline(), "start": start, "end": end},
             "picture": timeline.picture(ids, rows[:max_rows]),
         }

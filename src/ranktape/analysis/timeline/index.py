@@ -77,9 +77,16 @@ class RowIndex:
         return level, place, len(rows)
 
     def read(
-        self, process_id: int, start_ns: int, end_ns: int, level: int, tracks: list[int]
+        self,
+        process_id: int,
+        start_ns: int,
+        end_ns: int,
+        level: int,
+        tracks: list[int],
+        stand_ins: Rows = NO_ROWS,
     ) -> Rows:
-        pieces = [self._long.get(process_id, NO_ROWS).tobytes()]
+        """`stand_ins` are shown as if they were in the index."""
+        pieces = [self._long.get(process_id, NO_ROWS).tobytes(), stand_ins.tobytes()]
         with self._lock:
             for chunk in self._chunks.get(process_id, ()):
                 if chunk.first_ns <= end_ns and chunk.last_ns >= start_ns:

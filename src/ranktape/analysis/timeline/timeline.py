@@ -1,5 +1,6 @@
 """A job's timeline. A process is indexed when it is first looked at."""
 
+import itertools
 import threading
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
@@ -8,20 +9,31 @@ from tempfile import mkdtemp
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from ranktape.analysis.timeline.backlog import Backlog
 from ranktape.analysis.timeline.catalog import Catalog, Track, TrackGroup
 from ranktape.analysis.timeline.fetching import Fetcher, timeline_query
 from ranktape.analysis.timeline.index import RowIndex
+from ranktape.analysis.timeline.overview import fetch_overview
 from ranktape.analysis.timeline.reading import RowBuilder
-from ranktape.analysis.timeline.rows import Rows, concatenated, encoded, level_for
+from ranktape.analysis.timeline.rows import NO_ROWS, Rows, concatenated, encoded, level_for
 from ranktape.store.pushdown import narrowed
 from ranktape.store.run import Run
-from ranktape.store.time_slices import LOAD_PER_BATCH, TimeSlice, batches_by_load, slices_by_load
+from ranktape.store.time_slices import (
+    ALL_TIME,
+    LOAD_PER_BATCH,
+    TimeSlice,
+    batches_by_load,
+    slices_by_load,
+)
 from ranktape.util.errors import RanktapeError
 from ranktape.util.queries import Row
 
 Window = tuple[int, int]
 
+_WORTH_AN_OVERVIEW = 5  # batches; fewer are indexed within about a second
+_MOST_BINS = 2048
 _FOLDED = (TrackGroup.STEPS, TrackGroup.PHASES, TrackGroup.COLLECTIVES, TrackGroup.STREAM)
 
 
@@ -39,9 +51,10 @@ class Timeline:
         self.sizes: dict[int, int] = {process_id: load for process_id, load, _, _ in sizes}
         self.processes = [
             row
-            for row in run.sql(timeline_query("processes")).to_pylist()
+            for row in _with_ids(run.sql(timeline_query("processes")).to_pylist())
             if row["process_id"] in self.sizes or row["role"] == "main"
         ]
+        self.ids = {row["process_id"]: row["id"] for row in self.processes if row["process_id"]}
         lasts = {process_id: last_ns for process_id, _, _, last_ns in sizes}
         ends = [
             process["end_ns"]
@@ -58,8 +71,9 @@ class Timeline:
                 )
         self.fetcher, self._reader = Fetcher(run, self.lock), RowBuilder(self.catalog, lasts)
         self._index = RowIndex(Path(mkdtemp(dir=run.scratch), "rows"))
-        self._indexed: set[int] = set()
-        self._rows_read: Counter[int] = Counter()
+        self.backlog = Backlog(self.sizes, self._window)
+        self._bin_bits = level_for(self.last_ns - self.first_ns, _MOST_BINS)
+        self.last_signs = lasts  # until then, a process's unfinished events are drawn
         self._threads = {
             (owner, tid): name
             for owner, tid, name in run.sql("select process_id, tid, name from threads")
@@ -74,6 +88,12 @@ class Timeline:
         everyone = [row["process_id"] for row in self.run.origin.processes]
         return narrowed(self.run, query, everyone, self._window.start_ns, self._window.end_ns, True)
 
+    def define_last_signs(self) -> None:
+        """As a table, for queries that measure unfinished events."""
+        columns = {"process_id": self.last_signs.keys(), "last_ns": self.last_signs.values()}
+        table = pa.table({name: pa.array(list(own), pa.int64()) for name, own in columns.items()})
+        self.run.add_table("last_signs", table)
+
     def count_names(self) -> int:
         """Roughly how many names the ranges have, in the process that has the most."""
         query = f"""select coalesce(max(names), 0) from (
@@ -84,64 +104,72 @@ class Timeline:
         return int(count)
 
     def outline(self) -> Row:
-        shown = ("rank", "attempt", "pid", "host", "role", "state")
+        shown = ("rank", "attempt", "pid", "host", "role", "state", "task")
         return {
             "origin_ns": str(self.origin_ns),
             "start": self.first_ns - self.origin_ns,
             "end": self.last_ns - self.origin_ns,
             "isEmpty": not self.sizes,
-            "processes": [
-                {
-                    "id": str(row["process_id"] or f"missing-{place}"),
-                    **{name: row[name] for name in shown},
-                }
-                for place, row in enumerate(self.processes)
-            ],
+            "processes": [{name: row[name] for name in ("id", *shown)} for row in self.processes],
         }
 
     def index(self, process_ids: list[int], in_full: list[int] | None = None) -> None:
-        deque(self.indexing(process_ids, in_full), maxlen=0)
+        deque(self.indexing(process_ids, in_full=in_full), maxlen=0)
 
-    def indexing(self, process_ids: list[int], in_full: list[int] | None = None) -> Iterator[None]:
-        """Indexes processes, and pauses after each piece, which can be drawn at once."""
-        with self.lock:
-            batches = list(self._batches(self.unread(process_ids)))
-        for batch, slices in batches:
-            for owner, rows in self._reader.read(self.fetcher.fetch(batch, slices, in_full)):
+    def take_overviews(self, process_ids: list[int]) -> None:
+        """Of those that are unread, if their index would be long in coming."""
+        lacking = [
+            it for it in self.backlog.unread(process_ids) if it not in self.backlog.overviews
+        ]
+        if sum(self.sizes[owner] for owner in lacking) > _WORTH_AN_OVERVIEW * LOAD_PER_BATCH:
+            with self.lock:
+                overview = fetch_overview(self.run, self.fetcher, lacking, self._bin_bits)
+            self.backlog.overviews |= dict.fromkeys(lacking, NO_ROWS) | self._reader.read_overview(
+                overview
+            )
+
+    def focus(self, start: float, end: float) -> TimeSlice:
+        """Where the events begin that reach into a view, but for an overview's long ones."""
+        first, last = self.origin_ns + int(start), self.origin_ns + int(end)
+        return TimeSlice(first - (2 << self._bin_bits), last + 1)
+
+    def indexing(
+        self, process_ids: list[int], focus: TimeSlice = ALL_TIME, in_full: list[int] | None = None
+    ) -> Iterator[None]:
+        """Indexes processes, and pauses after each slice. It may be given up at any pause.
+
+        Small processes come first, and then what lies in `focus`.
+        """
+        unread = self.backlog.unread(process_ids)
+        small = [owner for owner in unread if self.sizes[owner] <= LOAD_PER_BATCH]
+        large = [owner for owner in unread if self.sizes[owner] > LOAD_PER_BATCH]
+        for batch in batches_by_load(small, self.sizes.__getitem__, LOAD_PER_BATCH):
+            yield from self._read(batch, [self._window], in_full)
+        for within, owner in itertools.product((focus, ALL_TIME), large):
+            if not self.backlog.is_cut(owner):
+                loads = timeline_query("loads")
+                with self.lock:
+                    cuts = slices_by_load(self.run, owner, loads, LOAD_PER_BATCH, self._window)
+                self.backlog.cut(owner, cuts)
+            for slices in self.backlog.stretches(owner, within):
+                yield from self._read([owner], slices, in_full)
+
+    def _read(
+        self, batch: list[int], slices: list[TimeSlice], in_full: list[int] | None
+    ) -> Iterator[None]:
+        resumes = slices[0].start_ns != self._window.start_ns
+        read = self._reader.read(self.fetcher.fetch(batch, slices, in_full, resumes))
+        for time_slice, by_process in zip(slices, read, strict=True):
+            for owner in batch:
                 try:
-                    self._index.add(owner, rows)
+                    self._index.add(owner, by_process.get(owner, NO_ROWS))
                 except OSError as error:
                     advice = "Set TMPDIR to another disk."
                     raise RanktapeError(f"{self.run.scratch}: {error.strerror}. {advice}") from None
-                self._rows_read[owner] += len(rows)
-                yield
-            self._indexed.update(batch)
+                if self.backlog.strike(owner, time_slice):
+                    for track in self.tracks(owner):
+                        track.overview_depths = 0
             yield
-
-    def unread(self, process_ids: list[int]) -> list[int]:
-        return [
-            process_id
-            for process_id in process_ids
-            if process_id in self.sizes and process_id not in self._indexed
-        ]
-
-    def share_read(self, process_ids: list[int]) -> float:
-        if not (unread := self.unread(process_ids)):
-            return 1
-        left = sum(max(self.sizes[owner] - self._rows_read[owner], 0) for owner in unread)
-        return min(
-            1 - left / sum(self.sizes.get(process_id, 0) for process_id in process_ids), 0.99
-        )
-
-    def _batches(self, process_ids: list[int]) -> Iterator[tuple[list[int], list[TimeSlice]]]:
-        """Small processes come first, so that they can be drawn while a large one is read."""
-        ordered = sorted(process_ids, key=lambda owner: self.sizes[owner] > LOAD_PER_BATCH)
-        for batch in batches_by_load(ordered, self.sizes.__getitem__, LOAD_PER_BATCH):
-            if self.sizes[batch[0]] <= LOAD_PER_BATCH:
-                yield batch, [self._window]
-            else:
-                loads = timeline_query("loads")
-                yield batch, slices_by_load(self.run, batch[0], loads, LOAD_PER_BATCH, self._window)
 
     def tracks(self, process_id: int) -> list[Track]:
         """A process's tracks as they are shown: the loop's thread first, and then the busiest."""
@@ -183,14 +211,15 @@ class Timeline:
                 track for track in self.tracks(owner) if keys is None or str(track.key) in keys
             ]
             numbers = [track.number for track in (*self.folded(owner), *named)]
-            pieces.append(self._index.read(owner, first, last, level, numbers))
+            stand_ins = self.backlog.stand_ins(owner)
+            pieces.append(self._index.read(owner, first, last, level, numbers, stand_ins))
         return concatenated(pieces)
 
     def picture(self, process_ids: list[int], rows: Rows) -> Row:
         """The rows with their tracks and names, as picture.js reads them."""
         used, names = np.unique(rows["name"], return_inverse=True)
         return {
-            "tracks": {str(process_id): self._described(process_id) for process_id in process_ids},
+            "tracks": {self.ids[owner]: self._described(owner) for owner in process_ids},
             "names": [self.catalog.names[number] for number in used],
             "rows": encoded(rows, names, self.origin_ns),
         }
@@ -220,3 +249,19 @@ class Timeline:
             TrackGroup.METRIC: track.label if a < 0 else f"GPU {a}: {track.label}",
         }
         return labels.get(group, TrackGroup(group).name.lower())
+
+
+def _with_ids(processes: list[Row]) -> list[Row]:
+    """Ids such as `r2` and `r2p4711`. Unlike a capture's `process_id`, they hold in any copy."""
+    seen: Counter[str] = Counter()
+    for row in processes:
+        has_own_rank = row["role"] == "main" and row["rank"] is not None
+        parts = {"r": row["rank"], "a": row["attempt"] or None, "p": row["pid"] or 0}
+        name = "".join(
+            f"{letter}{number}"
+            for letter, number in parts.items()
+            if number is not None and not (letter == "p" and has_own_rank)
+        )
+        seen[name] += 1
+        row["id"] = name if seen[name] == 1 else f"{name}-{seen[name]}"
+    return processes

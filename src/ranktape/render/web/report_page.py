@@ -61,6 +61,7 @@ def _verdict(report: Report, contents: Row, excerpts: Row | None) -> Row:
         "advice": report["advice"],
         "places": [{key: place[key] for key in _OF_A_PLACE} for place in places],
         "links": excerpts["links"] if excerpts else {"findings": [], "advice": []},
+        "roles": excerpts["roles"] if excerpts else {},
         "origin_ns": (excerpts or contents)["origin_ns"],
     }
 

@@ -1,10 +1,17 @@
--- In how many samples each frame is, and in how many it is the innermost.
-select frame as name, count(*) as samples, count(*) filter (frame = innermost) as own
-from (
-    select unnest(list_distinct(stack)) as frame, stack[-1] as innermost
-    from (select *, 8 as track, coalesce(tid, 0) as a, (kind = 'cpu')::bigint as b from samples where outside_window is null)
-    where $condition
+-- The bars of the frames whose `name` passes a test. A bar goes on while its callers stay the same.
+with frames as (
+    select * exclude (stack), hash(stack[:depth]) as callers
+    from (select *, unnest(stack) as name, unnest(range(len(stack))) as depth from ($timed))
+    where $test
+),
+marked as (
+    select *, lag(end_ns) over alike is distinct from start_ns as is_first
+    from frames
+    window alike as (partition by process_id, a, b, name, callers order by start_ns)
 )
-group by frame
-order by own desc, samples desc, name
-limit $most
+select process_id, track, a, b, category, name, min(start_ns) as start_ns, max(end_ns) as end_ns
+from (
+    select *, sum(is_first::int) over (partition by process_id, a, b, name, callers order by start_ns) as bar
+    from marked
+)
+group by process_id, track, a, b, category, name, callers, bar

@@ -1,4 +1,4 @@
-// Keeps the view in the page's address, so that a link leads back to it.
+// Keeps the view in the page's address, so that a link leads back to it, and Back undoes a jump.
 
 /** @import { Widget } from "ranktape/timeline/widget.js" */
 
@@ -6,14 +6,19 @@ const QUIET_MS = 150;
 const LONGEST_AREA = 8000;
 
 /** @param {Widget} widget */
-function write({ view, culprits, open, query, selected, area, isCompact, scroller }) {
+function write({ view, culprits, arrangement, query, selected, area, scroller }) {
   const areaText = area ? JSON.stringify(area) : "";
+  const chosen = (/** @type {boolean} */ isHidden) =>
+    [...arrangement.hidden].flatMap(([id, state]) => (state === isHidden ? [id] : [])).join(",");
   const parts = {
     t: `${view.start},${view.end}`,
     ranks: culprits.join(","),
-    open: [...open].join(","),
-    y: `${Math.round(scroller.scrollTop) || ""}`,
-    compact: isCompact ? "1" : "",
+    open: [...arrangement.open].join(","),
+    pin: [...arrangement.pinned].join(","),
+    hide: chosen(true),
+    show: chosen(false),
+    y: `${Math.round(scroller.scrollTop)}`,
+    compact: arrangement.isCompact ? "1" : "",
     q: query,
     event: selected ? JSON.stringify({ ...selected, name: selected.name.slice(0, 200) }) : "",
     area: areaText.length < LONGEST_AREA ? areaText : "",
@@ -37,29 +42,43 @@ function read(widget) {
   const parts = new URLSearchParams(location.hash.slice(1));
   const listed = (/** @type {string} */ name) => (parts.get(name) ?? "").split(",").filter(Boolean);
   const [start, end] = listed("t").map(Number);
-  if (parts.has("open")) widget.open = new Set(listed("open"));
+  const { arrangement } = widget;
+  if (parts.has("open")) arrangement.open = new Set(listed("open"));
+  arrangement.pinned = new Set(listed("pin"));
+  const hidden = listed("hide");
+  arrangement.hidden = new Map(
+    [...hidden, ...listed("show")].map((id) => [id, hidden.includes(id)]),
+  );
   widget.query = parts.get("q") ?? "";
-  widget.isCompact = parts.has("compact");
+  arrangement.isCompact = parts.has("compact");
   widget.arrange();
   const stretch = start < end && Number.isFinite(end - start) ? { start, end } : widget.outline;
   widget.show({ ...stretch, ranks: listed("ranks").map(Number) });
   const [event, area] = [stretchIn(parts.get("event")), stretchIn(parts.get("area"))];
   if (area?.tracks) widget.selectArea(area);
-  else widget.select(typeof event?.name === "string" ? event : null);
-  if (parts.has("y")) widget.scrollDownTo(Number(parts.get("y")));
+  else
+    widget.select(
+      typeof event?.name === "string" && widget.processOf(event.process) ? event : null,
+    );
+  if (parts.has("y")) widget.scrollTo(Number(parts.get("y")));
 }
 
 /** @param {Widget} widget @param {() => void} wasRead */
 export function followAddress(widget, wasRead) {
+  let timer = 0;
   const reread = () => {
+    clearTimeout(timer);
     read(widget);
     wasRead();
   };
-  let timer = 0;
+  widget.addEventListener("jump", () => {
+    history.replaceState(null, "", write(widget));
+    history.pushState(null, "");
+  });
   widget.addEventListener("change", () => {
     clearTimeout(timer);
     timer = setTimeout(() => history.replaceState(null, "", write(widget)), QUIET_MS);
   });
-  addEventListener("hashchange", reread);
+  addEventListener("popstate", reread);
   reread();
 }

@@ -23,8 +23,9 @@ const WIDE_WAIT = 60;
 export function arrowsFor(picture, bands, view, selected) {
   /** @param {(band: Band) => boolean} isOwn @param {(row: number) => boolean} isWanted */
   const drawn = (isOwn, isWanted) => {
-    // A track that is open is also in its folded line, which comes first.
-    const latest = new Map(bands.filter(isOwn).map((band) => [band.track.number, band]));
+    // A track that is open is also in its folded line, and its own line wins.
+    const own = bands.filter(isOwn).sort((a, b) => Number(b.isFlat) - Number(a.isFlat));
+    const latest = new Map(own.map((band) => [band.track.number, band]));
     const single = (/** @type {number} */ row) => picture.counts[row] === 1 && isWanted(row);
     return [...latest.values()].flatMap((band) =>
       picture.rowsOf(band.track, single).map((row) => ({ band, row })),

@@ -2,7 +2,7 @@
 
 import { duration } from "ranktape/format.js";
 import { arrowsFor, paintArrow } from "ranktape/timeline/arrows.js";
-import { subtrackOf } from "ranktape/timeline/layout.js";
+import { hasRankOf, subtrackOf, whoIsMissing } from "ranktape/timeline/layout.js";
 import { FONT, Painter } from "ranktape/timeline/painter.js";
 import { paintRuler, RULER, ticksOf } from "ranktape/timeline/ruler.js";
 
@@ -28,11 +28,15 @@ export function paintCanvas(widget, lines) {
   context.save();
   context.translate(0, RULER - scroller.scrollTop);
   const painter = new Painter(context, view, palette, widget.loader.picture, widget.query);
-  for (const line of lines) {
-    paintGround(widget, line);
-    for (const band of line.bands) painter.paint(band);
-  }
-  paintSelection(widget, painter, lines);
+  const sticks = (/** @type {Line} */ line) => Boolean(line.isPinned && widget.pinnedHeight);
+  const edge = scroller.scrollTop + widget.pinnedHeight;
+  // The scrolling lines pass under the pinned ones.
+  paintLines(widget, painter, lines.filter(sticks), scroller.scrollTop, edge);
+  const others = lines.filter((line) => !sticks(line));
+  paintLines(widget, painter, others, edge, edge + height);
+  context.fillStyle = palette.muted;
+  if (widget.pinnedHeight) context.fillRect(0, edge - 1, view.width, 1);
+  paintArrows(widget, painter);
   context.restore();
 
   paintRuler(context, view, palette);
@@ -47,35 +51,64 @@ export function paintCanvas(widget, lines) {
   }
 }
 
+/**
+ * @param {Widget} widget @param {Painter} painter @param {Line[]} lines
+ * @param {number} top @param {number} bottom
+ */
+function paintLines(widget, painter, lines, top, bottom) {
+  const { context, view } = widget;
+  context.save();
+  context.beginPath();
+  context.rect(0, top, view.width, bottom - top);
+  context.clip();
+  for (const line of lines) {
+    paintGround(widget, line);
+    for (const band of line.bands) painter.paint(band);
+    paintArea(widget, line);
+  }
+  context.restore();
+}
+
 /** @param {Widget} widget @param {Line} line */
-function paintGround({ context, palette, view, culprits }, { kind, process, top, height }) {
-  const isCulprit =
-    kind === "process" && process.role === "main" && culprits.includes(process.rank ?? -1);
-  if (kind === "node" || isCulprit) {
+function paintGround({ context, palette, view, culprits }, line) {
+  const { kind, top, height } = line;
+  const isCulprit = hasRankOf(line, culprits);
+  if (kind === "node" || kind === "missing" || isCulprit) {
     context.fillStyle = isCulprit ? palette.fault : palette.panel;
     context.globalAlpha = isCulprit ? 0.1 : 1;
     context.fillRect(0, top, view.width, height);
     context.globalAlpha = 1;
   }
+  context.fillStyle = palette.muted;
+  if (kind === "missing") context.fillText(whoIsMissing(line), 6, top + height / 2);
   context.fillStyle = palette.line;
   if (height > 8) context.fillRect(0, top + height - 1, view.width, 1);
 }
 
-/** @param {Widget} widget @param {Painter} painter @param {Line[]} lines */
-function paintSelection(widget, painter, lines) {
-  const { context, palette, view, area } = widget;
-  const { picture } = painter;
-  context.fillStyle = palette.accent;
-  context.globalAlpha = 0.16;
-  for (const { process, kind, bands, top, height } of area ? lines : []) {
-    const keys = area?.tracks[process.id];
-    if (area && (keys === null || (kind === "track" && keys?.includes(bands[0].track.key)))) {
-      context.fillRect(view.x(area.start), top, view.x(area.end) - view.x(area.start), height);
-    }
+/** @param {Widget} widget @param {Line} line */
+function paintArea({ context, palette, view, area }, line) {
+  const keys = area?.tracks[line.process.id];
+  if (
+    area &&
+    (keys === null || (line.kind === "track" && keys?.includes(line.bands[0].track.key)))
+  ) {
+    context.fillStyle = palette.accent;
+    context.globalAlpha = 0.16;
+    context.fillRect(
+      view.x(area.start),
+      line.top,
+      view.x(area.end) - view.x(area.start),
+      line.height,
+    );
+    context.globalAlpha = 1;
   }
-  context.globalAlpha = 1;
-  context.fillStyle = context.strokeStyle = palette.text;
+}
 
+/** And the outline of the selected event. @param {Widget} widget @param {Painter} painter */
+function paintArrows(widget, painter) {
+  const { context, palette, view } = widget;
+  const { picture } = painter;
+  context.fillStyle = context.strokeStyle = palette.text;
   const found = widget.drawnSelection();
   if (found) {
     const [left, right] = painter.sides(found.row);

@@ -1,10 +1,12 @@
 // Answers from the rows that a page has with it.
 
 import { Picture } from "ranktape/timeline/picture.js";
+import { withoutFolders } from "ranktape/timeline/words.js";
 
-/** @import { Area, Details, Encoded, Event, Source, Total } from "ranktape/timeline/types.js" */
+/** @import { Area, Details, Encoded, Event, Source, Total, Track } from "ranktape/timeline/types.js" */
 
 const SUMMED = ["thread", "python", "stream", "notes", "collectives"];
+const MOST_RELATED = 100;
 
 /** @param {Encoded} encoded @returns {Source} */
 export function embedded(encoded) {
@@ -12,6 +14,7 @@ export function embedded(encoded) {
   return {
     picture: async () => picture,
     details: async (event) => details(picture, event),
+    lastFrame: async (process, where) => lastFrame(picture, process, where),
     selection: async (area) => selection(picture, area),
   };
 }
@@ -20,17 +23,49 @@ export function embedded(encoded) {
 function details(picture, event) {
   const found = picture.find(event);
   if (!found) return { fields: {}, related: [] };
-  const link = picture.links[found.row];
-  const other = { thread: "stream", stream: "thread" }[found.track.group];
-  const relation = other === "stream" ? "launches" : "launched by";
+  const { track, row } = found;
+  const isUnfinished = !picture.counts[row];
+  if (track.group === "samples")
+    return { fields: {}, related: [], stack: stack(picture, track, row) };
+  const isWithin = (/** @type {number} */ call) =>
+    picture.starts[call] >= event.start &&
+    picture.end(call) <= event.end &&
+    picture.counts[call] < 2;
+  const isOnHost = track.group === "thread";
+  const links = new Set(
+    (isOnHost ? picture.rowsOf(track, isWithin) : [row]).map((it) => picture.links[it]),
+  );
+  links.delete(0);
+  const other = { thread: "stream", stream: "thread" }[track.group];
+  const relation = isOnHost ? "launches" : "launched by";
   const related = picture.tracks[event.process]
-    .filter(({ group }) => group === other && link)
-    .flatMap((track) =>
+    .filter(({ group }) => group === other)
+    .flatMap((own) =>
       picture
-        .rowsOf(track, (row) => picture.links[row] === link && picture.counts[row] === 1)
-        .map((row) => ({ ...picture.event(event.process, track, row), relation })),
+        .rowsOf(own, (it) => links.has(picture.links[it]) && picture.counts[it] === 1)
+        .map((it) => ({ ...picture.event(event.process, own, it), relation })),
     );
-  return { fields: picture.counts[found.row] ? {} : { end_reason: "unfinished" }, related };
+  related.sort((a, b) => a.start - b.start);
+  return { fields: {}, related: related.slice(0, MOST_RELATED), isUnfinished };
+}
+
+/** At the end of a frame's bar. @param {Picture} picture @param {Track} track @param {number} row */
+function stack(picture, track, row) {
+  const time = picture.end(row);
+  const rows = picture.rowsOf(track, (it) => picture.starts[it] < time && picture.end(it) >= time);
+  return rows.reverse().map((it) => ({ frame: picture.name(it), isOwn: false }));
+}
+
+/** @param {Picture} picture @param {string} process @param {string?} [where] */
+function lastFrame(picture, process, where) {
+  const track = picture.tracks[process]?.find(({ group }) => group === "samples");
+  if (!track) return null;
+  const bars = picture.rowsOf(track, (row) => picture.counts[row] === 1);
+  const atLine = bars.filter((row) => withoutFolders(picture.name(row)) === where);
+  const last = (atLine.length ? atLine : bars)
+    .sort((a, b) => picture.end(a) - picture.end(b))
+    .at(-1);
+  return last === undefined ? null : picture.event(process, track, last);
 }
 
 /** @param {Picture} picture @param {Area} area */
@@ -48,11 +83,13 @@ function selection(picture, area) {
       const name = picture.name(row);
       const own = totals.get(name) ?? { name, count: 0, total: 0, mean: 0, longest: 0 };
       own.count += picture.counts[row] || 1;
-      own.total += picture.counts[row] > 1 ? picture.totals[row] : picture.lengths[row];
+      const cut = Math.min(picture.end(row), area.end) - Math.max(picture.starts[row], area.start);
+      const isMerged = picture.counts[row] > 1;
+      own.total += isMerged ? (picture.totals[row] * cut) / (picture.lengths[row] || 1) : cut;
       own.mean = own.total / own.count;
-      own.longest = Math.max(own.longest, picture.peaks[row]);
+      own.longest = Math.max(own.longest, isMerged ? Math.min(picture.peaks[row], cut) : cut);
       totals.set(name, own);
-      isRough ||= picture.counts[row] > 1;
+      isRough ||= isMerged;
     }
   }
   const rows = [...totals.values()].sort((a, b) => b.total - a.total);

@@ -1,6 +1,7 @@
 // Perfetto's keys, and the arrows for those without a mouse.
 
 import { element } from "ranktape/dom.js";
+import { fit, goTo } from "ranktape/timeline/jumps.js";
 import { subtrackOf } from "ranktape/timeline/layout.js";
 import { isDrawn } from "ranktape/timeline/painter.js";
 import { areaBetween } from "ranktape/timeline/picking.js";
@@ -19,7 +20,7 @@ const HELP = [
   ["↑ ↓", "The event above or below"],
   ["[ ]", "Go to its launch, or its kernel"],
   ["F", "Zoom to the selection"],
-  ["Esc", "Select nothing"],
+  ["Esc", "Select nothing, and clear the search"],
 ];
 
 export function keyHelp() {
@@ -44,15 +45,18 @@ export function followKeys(widget, listener) {
       widget.pointerX ?? (middle && middle > 0 && middle < view.width ? middle : view.width / 2)
     );
   };
-  const followLink = () => widget.followLink();
+  const followLink = async () => {
+    const [linked] = widget.selected ? (await widget.source.details(widget.selected)).related : [];
+    if (linked) goTo(widget, linked);
+  };
   /** @type {Record<string, () => void>} */
   const actions = {
     w: () => view.zoom(1 / ZOOM, fixedX()),
     s: () => view.zoom(ZOOM, fixedX()),
     a: () => view.pan(-view.width / 8),
     d: () => view.pan(view.width / 8),
-    0: () => view.show(view.limits),
-    f: () => view.frame(widget.selected ?? widget.area ?? view),
+    0: () => fit(widget, null),
+    f: () => fit(widget, widget.selected ?? widget.area ?? view),
     m: () => {
       const { scrollTop: top, clientHeight } = widget.scroller;
       widget.selectArea(areaBetween(widget, view.start, view.end, top, top + clientHeight));

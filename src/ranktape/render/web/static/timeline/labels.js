@@ -1,7 +1,8 @@
 import { button, element } from "ranktape/dom.js";
-import { idOf, shallow } from "ranktape/timeline/layout.js";
+import { hasRankOf, shallow, whoIsMissing } from "ranktape/timeline/layout.js";
 
 /** @import { Line } from "ranktape/timeline/layout.js" */
+/** @import { Widget } from "ranktape/timeline/widget.js" */
 
 const LEAST_HEIGHT = 14;
 const TOLD_STATES = ["killed", "failed", "missing", "running"];
@@ -12,64 +13,85 @@ export class Labels {
   /** @type {Map<string, HTMLElement>} */
   #shown = new Map();
 
-  /** @param {(id: string) => void} toggle @param {(id: string) => boolean} canOpen */
-  constructor(toggle, canOpen) {
-    this.toggle = toggle;
-    this.canOpen = canOpen;
+  /** @param {Widget} widget */
+  constructor(widget) {
+    this.widget = widget;
   }
 
   /** Those that stay are not made again, so that one keeps the keyboard's focus.
-   * @param {Line[]} lines @param {Set<string>} open @param {number[]} culprits */
-  show(lines, open, culprits) {
+   * @param {Line[]} lines */
+  show(lines) {
+    const { arrangement, culprits, roles, pinnedHeight } = this.widget;
+    this.element.style.setProperty("--pinned", `${pinnedHeight}px`);
     /** @type {Map<string, HTMLElement>} */
     const shown = new Map();
     let previous = /** @type {HTMLElement | null} */ (null);
     for (const line of lines) {
-      const { id, rank, role } = line.process;
-      const isCulprit = line.kind === "process" && role === "main" && culprits.includes(rank ?? -1);
-      if (line.height < LEAST_HEIGHT && !isCulprit && (rank ?? 0) % 8) continue;
-      const key =
-        line.kind === "track"
-          ? idOf(id, line.bands[0].track.key)
-          : line.kind === "node"
-            ? `node ${id}`
-            : id;
-      const label = this.#shown.get(key) ?? this.#make(line, key);
-      label.style.top = `${line.top}px`;
-      label.style.height = `${Math.max(line.height, LEAST_HEIGHT)}px`;
-      label.classList.toggle("culprit", isCulprit);
-      if (label instanceof HTMLButtonElement) label.ariaExpanded = `${open.has(key)}`;
-      if (!label.isConnected)
-        this.element.insertBefore(
-          label,
-          previous?.nextSibling ?? (previous ? null : this.element.firstChild),
-        );
-      shown.set(key, label);
-      previous = label;
+      const isCulprit = hasRankOf(line, culprits);
+      if (line.height < LEAST_HEIGHT && !isCulprit && (line.process.rank ?? 0) % 8) continue;
+      const { id, label, isPinned, isHidden } = line;
+      const role = line.kind === "process" && line.ranks?.length ? roles[line.ranks[0]] : undefined;
+      const key = [id, label, isPinned, isHidden, role, this.#canOpen(line)].join();
+      const made = this.#shown.get(key) ?? this.#make(line, role);
+      // The browser holds a pinned one in place, which does not lag behind the scrolling.
+      const sticks = Boolean(isPinned && pinnedHeight);
+      made.classList.toggle("sticks", sticks);
+      made.style.top = `${line.top - (sticks ? lines[0].top : 0)}px`;
+      made.style.height = `${Math.max(line.height, LEAST_HEIGHT)}px`;
+      made.classList.toggle("culprit", isCulprit);
+      made
+        .querySelector("button.name")
+        ?.setAttribute("aria-expanded", `${arrangement.open.has(id)}`);
+      if (!made.isConnected)
+        this.element.insertBefore(made, previous ? previous.nextSibling : this.element.firstChild);
+      shown.set(key, made);
+      previous = made;
     }
     for (const [key, label] of this.#shown) if (!shown.has(key)) label.remove();
     this.#shown = shown;
   }
 
-  forget() {
-    this.show([], new Set(), []);
+  /** @param {Line} line */
+  #canOpen({ kind, process, bands, isPinned }) {
+    if (kind === "track") return shallow(bands[0].track) < bands[0].track.depths;
+    if (kind !== "process") return kind === "hidden";
+    return !isPinned && process.state !== "missing" && this.widget.canOpen(process.id);
   }
 
-  /** @param {Line} line @param {string} key */
-  #make({ kind, label, process, bands }, key) {
-    const attributes = { class: `tl-${kind} ${process.role}`, title: label };
-    const isDeep = kind === "track" && shallow(bands[0].track) < bands[0].track.depths;
-    if (isDeep) return button(label, () => this.toggle(key), attributes);
-    if (kind !== "process") return element("div", attributes, label);
-    attributes.title = [label, process.host, process.pid && `pid ${process.pid}`]
-      .filter(Boolean)
-      .join(", ");
-    const made = this.canOpen(process.id)
-      ? button(label, () => this.toggle(process.id), attributes)
-      : element("div", attributes, label);
-    if (process.role === "main" && TOLD_STATES.includes(process.state)) {
-      made.append(element("span", { class: `state ${process.state}` }, process.state));
-    }
-    return made;
+  /** @param {Line} line @param {number | undefined} role */
+  #make(line, role) {
+    const { kind, id, label, process, isPinned, isHidden } = line;
+    const { widget } = this;
+    const isProcess = kind === "process" || kind === "missing";
+    const tags = [
+      process.role === "main" && TOLD_STATES.includes(process.state) && process.state,
+      kind === "process" && process.role === "main" && (process.task ?? (role && `role ${role}`)),
+    ].filter((tag) => isProcess && tag);
+    const about = [process.host, process.pid && `pid ${process.pid}`, ...tags];
+    const title =
+      kind === "missing"
+        ? whoIsMissing(line)
+        : [label, ...(isProcess ? about : [])].filter(Boolean).join(", ");
+    const name = this.#canOpen(line)
+      ? button(label, () => widget.toggle("open", id), { class: "name", title })
+      : element("div", { class: "name", title, tabindex: "-1" }, label);
+    name.append(...tags.map((tag) => element("span", { class: "state" }, `${tag}`)));
+
+    /** Its label goes, so the timeline takes the keyboard's focus.
+     * @param {string} verb @param {() => void} act */
+    const action = (verb, act) => {
+      const press = () => {
+        widget.scroller.focus({ preventScroll: true });
+        act();
+      };
+      return button("", press, { "aria-label": `${verb} ${label}`, "data-verb": verb });
+    };
+    const actions = element("span", { class: "actions" });
+    if (kind === "track" || (kind === "process" && process.state !== "missing"))
+      actions.append(action(isPinned ? "Unpin" : "Pin", () => widget.toggle("pinned", id)));
+    if (kind === "track" && !isPinned)
+      actions.append(action(isHidden ? "Show" : "Hide", () => widget.hide(id, !isHidden)));
+    const classes = [`tl-${kind}`, process.role, isPinned && "pinned", isHidden && "hidden"];
+    return element("div", { class: classes.filter(Boolean).join(" ") }, name, actions);
   }
 }

@@ -1,5 +1,9 @@
 // Which lines there are, and where each track is drawn within them.
 
+import { counted } from "ranktape/format.js";
+import { idOf } from "ranktape/timeline/arrangement.js";
+
+/** @import { Arrangement } from "ranktape/timeline/arrangement.js" */
 /** @import { Process, Track } from "ranktape/timeline/types.js" */
 
 export const SUBTRACK = 16;
@@ -22,65 +26,132 @@ const STRIPES = [["phases", "thread"], ["stream"], ["collectives"]];
 
 /**
  * @typedef {object} Line
- * @property {"node" | "process" | "track"} kind
+ * @property {"node" | "process" | "track" | "hidden" | "missing"} kind
+ * @property {string} id
  * @property {string} label
  * @property {Process} process
  * @property {number} top
  * @property {number} height
  * @property {Band[]} bands
+ * @property {number[]} [ranks] Those that it stands for.
+ * @property {boolean} [isPinned]
+ * @property {boolean} [isHidden] It is shown only since its process's hidden tracks are open.
  */
 
 /**
+ * Pinned lines come first.
  * @param {Process[]} processes
  * @param {Map<string, Track[]>} tracks Those that are known so far.
- * @param {Set<string>} open
- * @param {boolean} isCompact
+ * @param {Arrangement} arrangement
  */
-export function layOut(processes, tracks, open, isCompact) {
+export function layOut(processes, tracks, arrangement) {
+  const { open, pinned, isCompact } = arrangement;
   /** @type {Line[]} */
   const lines = [];
-  const ranks = processes.filter(({ role }) => role === "main");
+  const missing = processes.filter(({ state }) => state === "missing");
+  const shown =
+    missing.length > 1 ? processes.filter(({ state }) => state !== "missing") : processes;
+  const ranks = shown.filter(({ role }) => role === "main");
   const hasNodes = new Set(ranks.map(({ host }) => host)).size > 1 && !isCompact;
-  const hasAttempts = ranks.some(({ attempt }) => attempt > 0);
+  const hasAttempts = processes.some(({ attempt }) => attempt > 0);
   const usual = isCompact ? COMPACT : ranks.length > MOST_ROOMY_RANKS ? FOLDED : 0;
+  const ofAttempt = (/** @type {Process} */ it) => (hasAttempts ? `, attempt ${it.attempt}` : "");
   let top = 0;
-  /** @param {Omit<Line, "top">} line */
+  /** @param {Omit<Line, "top" | "bands"> & {bands?: Band[]}} line */
   const add = (line) => {
-    lines.push({ ...line, top });
+    lines.push({ bands: [], ...line, top });
     top += line.height;
   };
+  /** @param {Process} process @param {number} height @param {Partial<Line>} [more] */
+  const addProcess = (process, height, more) => {
+    const { id, role, rank } = process;
+    const [label, own] = [nameOf(process) + ofAttempt(process), tracks.get(id) ?? []];
+    const ranks = role === "main" && rank !== null ? [rank] : [];
+    add({ kind: "process", id, label, process, ranks, ...fold(id, own, top, height), ...more });
+  };
+  /** @param {Process} process @param {Track} track @param {Partial<Line>} [more] */
+  const addTrack = (process, track, more) => {
+    const id = idOf(process.id, track.key);
+    const depths = open.has(id) ? track.depths : shallow(track);
+    const height = track.group === "metric" ? METRIC : depths * SUBTRACK;
+    const bands = [{ process: process.id, track, top: top + 2, height, isFlat: false }];
+    add({ kind: "track", id, label: track.label, process, height: height + 5, bands, ...more });
+  };
+  /** @param {Process} process */
+  const addTracks = (process) => {
+    const own = (tracks.get(process.id) ?? []).filter(
+      (track) => hasOwnLine(track) && !pinned.has(idOf(process.id, track.key)),
+    );
+    const hidden = own.filter((track) => arrangement.hides(process.id, track));
+    for (const track of own) if (!hidden.includes(track)) addTrack(process, track);
+    if (!hidden.length) return;
+    const id = idOf(process.id, "hidden");
+    add({
+      kind: "hidden",
+      id,
+      label: counted(hidden.length, "hidden track"),
+      process,
+      height: HEADING,
+    });
+    for (const track of open.has(id) ? hidden : []) addTrack(process, track, { isHidden: true });
+  };
 
+  for (const id of pinned) {
+    const process = processes.find((other) => other.id === id.split(".")[0]);
+    if (!process) continue;
+    const track = tracks.get(process.id)?.find(({ key }) => idOf(process.id, key) === id);
+    const label = `${nameOf(process)}: ${track?.label}`;
+    // Until a process's tracks are known its own line stands in, which has them loaded.
+    if (track) addTrack(process, track, { label, isPinned: true });
+    else if (id === process.id || !tracks.has(process.id))
+      addProcess(process, 0, { id, isPinned: true });
+  }
   /** @type {Process | undefined} */
   let main;
-  for (const process of processes) {
+  for (const process of shown) {
     const isHelper = process.role !== "main" && process.rank !== null;
     if (isHelper && !(main && open.has(main.id))) continue;
-    if (hasNodes && process.host !== lines.at(-1)?.process.host) {
-      add({ kind: "node", label: process.host ?? "no host", process, height: HEADING, bands: [] });
+    if (hasNodes && (!main || process.host !== lines.at(-1)?.process.host)) {
+      const label = process.host ?? "no host";
+      add({ kind: "node", id: `node ${process.id}`, label, process, height: HEADING });
     }
     if (!isHelper) main = process;
-    const own = tracks.get(process.id) ?? [];
-    const isOpen = open.has(process.id);
-    const label = nameOf(process) + (hasAttempts ? `, attempt ${process.attempt}` : "");
-    add({ kind: "process", label, process, ...fold(process.id, own, top, isOpen ? 0 : usual) });
-    for (const track of isOpen ? own.filter(hasOwnLine) : []) {
-      const shown = open.has(idOf(process.id, track.key)) ? track.depths : shallow(track);
-      const height = track.group === "metric" ? METRIC : shown * SUBTRACK;
-      const band = { process: process.id, track, top: top + 2, height, isFlat: false };
-      add({ kind: "track", label: track.label, process, height: height + 5, bands: [band] });
-    }
+    addProcess(process, open.has(process.id) ? 0 : usual);
+    if (open.has(process.id)) addTracks(process);
+  }
+  for (const attempt of new Set(missing.length > 1 ? missing.map((it) => it.attempt) : [])) {
+    const own = missing.filter((process) => process.attempt === attempt);
+    const [process, ranks] = [own[0], own.map(({ rank }) => rank ?? 0).sort((a, b) => a - b)];
+    const label = counted(own.length, "rank") + ofAttempt(process);
+    add({ kind: "missing", id: process.id, label, process, ranks, height: HEADING + 2 });
   }
   return lines;
+}
+
+/** Moves the pinned lines to `top`, and gives their height. @param {Line[]} lines @param {number} top */
+export function movePinned(lines, top) {
+  const pinned = lines.filter(({ isPinned }) => isPinned);
+  const shift = top - (pinned[0]?.top ?? 0);
+  for (const line of pinned) for (const part of [line, ...line.bands]) part.top += shift;
+  return pinned.reduce((sum, { height }) => sum + height, 0);
+}
+
+/** @param {Line} line @param {number[]} ranks */
+export function hasRankOf(line, ranks) {
+  return line.ranks?.some((rank) => ranks.includes(rank)) ?? false;
+}
+
+/** Such as "No trace of ranks 0-2, 5". @param {Line} line */
+export function whoIsMissing({ ranks = [] }) {
+  const firsts = ranks.filter((rank, place) => ranks[place - 1] !== rank - 1);
+  const lasts = ranks.filter((rank, place) => ranks[place + 1] !== rank + 1);
+  const runs = firsts.map((first, at) => (first === lasts[at] ? first : `${first}-${lasts[at]}`));
+  return `No trace of rank${ranks.length > 1 ? "s" : ""} ${runs.join(", ")}`;
 }
 
 /** The folded line shows the others in full. @param {Track} track */
 function hasOwnLine({ group, depths }) {
   return group !== "phases" && (group !== "collectives" || depths > 1);
-}
-
-/** By which a deep track is opened. @param {string} process @param {string} key */
-export function idOf(process, key) {
-  return `${process}.${key}`;
 }
 
 /** How many of its depths are shown until then. @param {Track} track */

@@ -1,9 +1,10 @@
-import { number } from "ranktape/format.js";
 import { SUBTRACK, subtrackOf } from "ranktape/timeline/layout.js";
+import { measure, withoutFolders } from "ranktape/timeline/words.js";
 
 /** @import { Band } from "ranktape/timeline/layout.js" */
 /** @import { Palette } from "ranktape/timeline/palette.js" */
 /** @import { Picture } from "ranktape/timeline/picture.js" */
+/** @import { Track } from "ranktape/timeline/types.js" */
 /** @import { Viewport } from "ranktape/timeline/viewport.js" */
 
 export const FONT = "11px system-ui, sans-serif";
@@ -23,9 +24,8 @@ export class Painter {
     this.palette = palette;
     this.picture = picture;
     this.colours = picture.names.map(([name, category]) => palette.of(name, category));
-    this.isDimmed = picture.names.map(
-      ([name]) => !name.toLowerCase().includes(query.toLowerCase()),
-    );
+    this.query = query.toLowerCase();
+    this.isDimmed = picture.names.map(([name]) => !name.toLowerCase().includes(this.query));
   }
 
   /** @param {Band} band */
@@ -62,7 +62,7 @@ export class Painter {
       context.fillRect(left, top, width, height > 6 ? height - 1 : height);
       if (width >= NARROWEST_LABELLED && height >= 12 && picture.counts[row] < 2) {
         const ending = picture.counts[row] ? "" : ", unfinished";
-        const label = picture.name(row).replace(PREFIXES, "") + ending;
+        const label = withoutFolders(picture.name(row)).replace(PREFIXES, "") + ending;
         const room = Math.floor((width - 8) / LETTER_WIDTH);
         context.fillStyle = ink;
         const shown = label.length > room ? `${label.slice(0, room - 1)}…` : label;
@@ -87,7 +87,7 @@ export class Painter {
   /** The mean of each pixel, and behind it the highest value. @param {Band} band */
   #metric(band) {
     const { context, picture } = this;
-    const full = band.track.unit.includes("%") ? Math.max(band.track.peak, 100) : band.track.peak;
+    const full = scaleOf(band.track);
     const [means, peaks] = [new Path2D(), new Path2D()];
     for (const row of picture.rowsOf(band.track)) {
       const [left, right] = this.sides(row);
@@ -99,15 +99,22 @@ export class Painter {
       bar(means, picture.totals[row] / picture.counts[row]);
       bar(peaks, picture.peaks[row]);
     }
+    const strength = band.track.label.toLowerCase().includes(this.query) ? 1 : 0.3;
     context.fillStyle = this.palette.accent;
-    context.globalAlpha = 0.12;
+    context.globalAlpha = 0.12 * strength;
     context.fill(peaks);
-    context.globalAlpha = 0.35;
+    context.globalAlpha = 0.35 * strength;
     context.fill(means);
     context.globalAlpha = 1;
     context.fillStyle = this.palette.text;
     context.fillText(`scale: ${measure(full, band.track.unit)}`, 4, band.top + 6);
   }
+}
+
+/** The value at the top of a metric's line. nsys says in some names that they are percentages.
+ * @param {Track} track */
+export function scaleOf({ label, unit, peak }) {
+  return (unit || label).includes("%") ? Math.max(peak, 100) : peak;
 }
 
 /**
@@ -121,12 +128,4 @@ export function isDrawn(picture, band, row) {
   if (band.track.group === "collectives") return !picture.isQueued(row);
   if (band.track.group !== "stream" || picture.category(row) !== "communication") return true;
   return !picture.tracks[band.process].some(({ group }) => group === "collectives");
-}
-
-/** @param {number} value @param {string} unit */
-export function measure(value, unit) {
-  if (unit === "B" && Math.abs(value) >= 2 ** 20) return `${number(value / 2 ** 20)} MiB`;
-  if (unit === "B/s" && Math.abs(value) >= 1e5) return `${number(value / 1e6, 1)} MB/s`;
-  const digits = Number.isInteger(value) || Math.abs(value) >= 100 ? 0 : 2;
-  return `${number(value, digits)} ${unit.endsWith("%") ? "%" : unit}`.trim();
 }

@@ -1,18 +1,22 @@
 import { button, element } from "ranktape/dom.js";
-import { counted, duration, number } from "ranktape/format.js";
-import { Table } from "ranktape/table.js";
+import { eventDetails } from "ranktape/timeline/details.js";
+import { goTo } from "ranktape/timeline/jumps.js";
+import { nameOf } from "ranktape/timeline/layout.js";
+import { totalsTabs } from "ranktape/timeline/totals.js";
+import { withoutFolders } from "ranktape/timeline/words.js";
 
-/** @import { Details, Event, Totals } from "ranktape/timeline/types.js" */
+/** @import { Event, Totals } from "ranktape/timeline/types.js" */
+/** @import { Widget } from "ranktape/timeline/widget.js" */
 
 /** What is said of the selection, below the lines. */
 export class Panel {
   element = element("section", { class: "tl-panel", "aria-live": "polite", hidden: "" });
   #turn = 0;
+  #tab = ""; // the last that was chosen, which the next selection keeps
 
-  /** @param {() => void} close @param {(event: Event) => void} go */
-  constructor(close, go) {
-    this.close = close;
-    this.go = go;
+  /** @param {Widget} widget */
+  constructor(widget) {
+    this.widget = widget;
   }
 
   hide() {
@@ -20,100 +24,64 @@ export class Panel {
     this.element.hidden = true;
   }
 
-  /** @param {Event} event @param {string} where @param {Promise<Details>} asked */
-  showEvent(event, where, asked) {
-    const times = {
-      where,
-      start: `${number(event.start / 1e9, 9)} s`,
-      length: duration(event.end - event.start),
-    };
-    this.#show(event.name, asked, ({ fields: { name, ...fields }, related }) => {
-      const isOpen = "end_reason" in fields;
-      const all = { ...times, ...(isOpen && { length: `over ${times.length}` }), ...fields };
-      const list = element("dl");
-      if (name && name !== event.name) list.append(...pair("full name", name));
-      list.append(...Object.entries(all).flatMap(([key, value]) => pair(key, value)));
-      const links = related.map((other) =>
-        element(
-          "li",
-          {},
-          element("span", { class: "muted" }, `${other.relation} `),
-          button(other.name, () => this.go(other)),
-        ),
-      );
-      return [element("div", { class: "tl-details" }, list, element("ul", {}, ...links))];
+  /** @param {Event} event */
+  showEvent(event) {
+    const { widget } = this;
+    this.#show(withoutFolders(event.name), widget.source.details(event), (details) => {
+      const process = widget.processOf(event.process);
+      const track = widget.loader.tracks.get(event.process)?.find(({ key }) => key === event.track);
+      const where = [process && nameOf(process), process?.host, track?.label].filter(Boolean);
+      const go = (/** @type {Event} */ other) => goTo(widget, other);
+      return [["", eventDetails(event, where.join(", "), widget.outline.origin_ns, details, go)]];
     });
   }
 
   /** @param {string} title @param {Promise<Totals>} asked */
   showTotals(title, asked) {
-    this.#show(title, asked, ({ rows, count, names, frames, collectives, caveat }) => {
-      const shown = rows.length < names ? `; the ${rows.length} longest are listed` : "";
-      const said = `${counted(count, "event")} of ${counted(names, "name")}${shown}. ${caveat ?? ""}`;
-      const tables = [
-        collectives?.length &&
-          table("collective", collectives, {
-            count: number,
-            wait: duration,
-            transfer: duration,
-            either: duration,
-          }),
-        rows.length &&
-          table("name", rows, {
-            count: number,
-            total: duration,
-            mean: duration,
-            longest: duration,
-          }),
-        frames?.length && table("frame", frames, { own: number, samples: number }),
-      ];
-      return [
-        element("p", { class: "muted" }, said),
-        ...tables.filter((part) => part instanceof Node),
-      ];
-    });
+    const named = (/** @type {string} */ id) => {
+      const process = this.widget.processOf(id);
+      return process ? nameOf(process) : id;
+    };
+    this.#show(title, asked, (totals) => totalsTabs(totals, named));
   }
 
   /** A slow answer does not replace a later one.
    * @template Answer
-   * @param {string} title @param {Promise<Answer>} asked @param {(answer: Answer) => Node[]} content */
-  async #show(title, asked, content) {
+   * @param {string} title @param {Promise<Answer>} asked
+   * @param {(answer: Answer) => [string, Node[]][]} tabsOf */
+  async #show(title, asked, tabsOf) {
     const turn = ++this.#turn;
-    const close = button("×", this.close, { "aria-label": "Close" });
-    const heading = element("header", {}, element("h3", { title }, title), close);
-    this.element.replaceChildren(heading, element("p", { class: "muted" }, "Reading…"));
+    const choices = element("div", { class: "tl-tabs" });
+    const body = element("div", {}, element("p", { class: "muted" }, "Reading…"));
+    const heading = element(
+      "header",
+      {},
+      element("h3", { title }, title),
+      choices,
+      button("↕", () => this.element.classList.toggle("tall"), { "aria-label": "Taller or lower" }),
+      button("×", () => this.widget.select(null), { "aria-label": "Close" }),
+    );
+    this.element.replaceChildren(heading, body);
     this.element.hidden = false;
     this.element.ariaBusy = "true";
-    const made = await asked.then(content, (error) => [element("p", {}, error.message)]);
+    /** @type {[string, Node[]][]} */
+    const tabs = await asked.then(tabsOf, (error) => [["", [element("p", {}, error.message)]]]);
     if (turn !== this.#turn) return;
-    this.element.replaceChildren(heading, ...made);
+    const fill = () => {
+      const place = Math.max(
+        tabs.findIndex(([name]) => name === this.#tab),
+        0,
+      );
+      body.replaceChildren(...tabs[place][1]);
+      for (const [at, choice] of [...choices.children].entries())
+        choice.ariaPressed = `${at === place}`;
+    };
+    const choose = (/** @type {string} */ name) => () => {
+      this.#tab = name;
+      fill();
+    };
+    if (tabs.length > 1) choices.append(...tabs.map(([name]) => button(name, choose(name))));
+    fill();
     this.element.ariaBusy = "false";
   }
-}
-
-/** @param {string} key @param {string | number} value */
-function pair(key, value) {
-  const isTime = key.endsWith("_ns") && typeof value === "number";
-  const term = element("dt", {}, key.replace(/_ns$/, "").replaceAll("_", " "));
-  return [term, element("dd", { "data-value": `${value}` }, isTime ? duration(value) : `${value}`)];
-}
-
-/**
- * @param {string} subject @param {Record<string, any>[]} rows
- * @param {Record<string, (value: number) => string>} figures
- */
-function table(subject, rows, figures) {
-  /** @type {import("ranktape/table.js").Column<Record<string, any>>[]} */
-  const columns = Object.entries(figures).map(([title, show]) => ({
-    title,
-    value: (row) => row[title],
-    show: (row) => show(row[title]),
-  }));
-  const made = new Table(
-    [{ title: subject, value: (row) => row.name, isText: true }, ...columns],
-    -1,
-    50,
-  );
-  made.element.dataset.subject = subject;
-  return made.fill(rows).element;
 }

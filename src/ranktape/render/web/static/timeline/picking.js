@@ -39,14 +39,16 @@ export function hit({ loader, lines, view }, x, y) {
  * @param {Widget} widget @param {number} from @param {number} to
  * @param {number} fromY @param {number} toY @returns {Area}
  */
-export function areaBetween({ lines }, from, to, fromY, toY) {
+export function areaBetween({ lines, scroller, pinnedHeight }, from, to, fromY, toY) {
   /** @type {Tracks} */
   const tracks = {};
-  for (const { kind, process, bands, top, height } of lines) {
-    if (kind === "node" || top > Math.max(fromY, toY) || top + height <= Math.min(fromY, toY))
-      continue;
+  const [upper, lower] = [Math.min(fromY, toY), Math.max(fromY, toY)];
+  const edge = pinnedHeight && scroller.scrollTop + pinnedHeight;
+  for (const { kind, process, bands, top, height, isPinned } of lines) {
+    const isCovered = !isPinned && Math.min(top + height, lower) <= edge && edge > 0;
+    if (isCovered || top > lower || top + height <= upper) continue;
     if (kind === "process") tracks[process.id] = null;
-    else if (tracks[process.id] !== null)
+    else if (kind === "track" && tracks[process.id] !== null)
       tracks[process.id] = [...(tracks[process.id] ?? []), bands[0].track.key];
   }
   return { start: Math.round(Math.min(from, to)), end: Math.round(Math.max(from, to)), tracks };

@@ -12,11 +12,12 @@ export class Picture {
   #oldestUnfinished = new Map();
 
   /** @param {Encoded} encoded */
-  constructor({ tracks, names, rows, share = 1 }) {
+  constructor({ tracks, names, rows, share = 1, isWhole = true }) {
     const bytes = (/** @type {string} */ column) => fromBase64(rows[column] ?? "").buffer;
     this.tracks = tracks;
     this.names = names;
     this.share = share;
+    this.isWhole = isWhole;
     this.starts = new Float64Array(bytes("start"));
     this.lengths = new Float64Array(bytes("length"));
     this.nameNumbers = new Uint32Array(bytes("name"));

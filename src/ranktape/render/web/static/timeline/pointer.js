@@ -2,8 +2,9 @@
 
 import { element } from "ranktape/dom.js";
 import { counted, duration } from "ranktape/format.js";
-import { measure } from "ranktape/timeline/painter.js";
+import { fit } from "ranktape/timeline/jumps.js";
 import { areaBetween, hit } from "ranktape/timeline/picking.js";
+import { measure } from "ranktape/timeline/words.js";
 
 /** @import { Widget } from "ranktape/timeline/widget.js" */
 
@@ -57,7 +58,7 @@ export function followPointer(widget) {
     tip.hidden = true;
   });
   scroller.addEventListener("dblclick", (event) => {
-    if (locate(event).x >= 0 && widget.selected) view.frame(widget.selected);
+    if (locate(event).x >= 0 && widget.selected) fit(widget, widget.selected);
   });
 
   const onWheel = (/** @type {WheelEvent} */ event) => {

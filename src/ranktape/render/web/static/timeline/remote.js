@@ -25,7 +25,9 @@ export async function ask(name, question = {}) {
 
 /** @type {import("ranktape/timeline/types.js").Source} */
 export const server = {
-  picture: async (area, pixels) => new Picture(await ask("rows", { ...area, pixels })),
+  picture: async (area, pixels, inFullDetail) =>
+    new Picture(await ask("rows", { ...area, pixels, inFullDetail })),
+  lastFrame: (process, where) => ask("frame", { process, where }),
   details: (event) => ask("details", event),
   selection: (area) => ask("selection", area),
 };

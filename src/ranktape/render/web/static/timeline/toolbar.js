@@ -1,4 +1,5 @@
 import { button, element } from "ranktape/dom.js";
+import { fit } from "ranktape/timeline/jumps.js";
 import { keyHelp } from "ranktape/timeline/keys.js";
 
 /** @import { Widget } from "ranktape/timeline/widget.js" */
@@ -10,6 +11,10 @@ const LEGEND = [
   ["backward", "backward"],
   ["optimizer", "optimizer"],
   ["gc", "gc"],
+  ["checkpoint", "checkpoint"],
+  ["evaluation", "evaluation"],
+  ["call", "in the framework"],
+  ["asleep", "asleep"],
   ["kernel", "kernels"],
   ["copy", "copies"],
   ["wait", "waiting for a rank"],
@@ -23,13 +28,13 @@ export function fillToolbar(widget, ranks) {
   const zoom = (/** @type {number} */ factor) => () => view.zoom(factor, view.width / 2);
   const compact = button("Compact", () => widget.toggleCompact());
   widget.addEventListener("change", () => {
-    compact.ariaPressed = `${widget.isCompact}`;
+    compact.ariaPressed = `${widget.arrangement.isCompact}`;
   });
   widget.tools.append(
     legend(widget),
     button("−", zoom(2), { "aria-label": "Zoom out" }),
     button("+", zoom(0.5), { "aria-label": "Zoom in" }),
-    button("Fit", () => view.show(view.limits)),
+    button("Fit", () => fit(widget, null)),
     ...(ranks >= MANY_RANKS ? [compact] : []),
     keyHelp(),
   );

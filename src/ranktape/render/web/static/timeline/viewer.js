@@ -1,11 +1,12 @@
 // The page of `ranktape view`.
 
-import { button, byId, element } from "ranktape/dom.js";
+import { byId, element } from "ranktape/dom.js";
 import { themeButton } from "ranktape/theme.js";
 import { followAddress } from "ranktape/timeline/address.js";
+import { Freshness } from "ranktape/timeline/freshness.js";
 import { followKeys } from "ranktape/timeline/keys.js";
-import { ask, server } from "ranktape/timeline/remote.js";
-import { searchBox } from "ranktape/timeline/search.js";
+import { server } from "ranktape/timeline/remote.js";
+import { SearchBox } from "ranktape/timeline/search.js";
 import { showVerdict } from "ranktape/timeline/verdict.js";
 import { Widget } from "ranktape/timeline/widget.js";
 
@@ -16,32 +17,29 @@ for (const type of ["pointerdown", "keydown", "wheel"]) {
   });
 }
 
-const widget = new Widget(await ask("outline"), server, (id) => !id.startsWith("missing"));
+const freshness = new Freshness();
+const widget = new Widget(await freshness.first(), server);
 byId("timeline").append(widget.element);
-const search = searchBox(widget);
+const search = new SearchBox(widget);
 widget.tools.prepend(search.element);
 followKeys(widget, document.body);
-followAddress(widget, () => {
-  search.input.value = widget.query;
-});
+followAddress(widget, () => search.set(widget.query));
 
-const refresh = button("Refresh", async () => {
-  refresh.disabled = true;
-  const { view } = widget;
-  const [wasWhole, wasAtEnd] = [view.start <= view.limits.start, view.end >= view.limits.end];
-  try {
-    await ask("refresh");
-    widget.replace(await ask("outline"));
-    const { start, end } = widget.outline;
-    if (wasAtEnd) view.show({ start: wasWhole ? start : end - view.length, end });
+const refresh = freshness.button(
+  async (outline) => {
+    const { view } = widget;
+    const [wasWhole, wasAtEnd] = [view.start <= view.limits.start, view.end >= view.limits.end];
+    widget.replace(outline);
+    search.set(widget.query);
+    const { start, end } = outline;
+    // A monitored job drops its oldest events, which may be those that were in view.
+    if (wasAtEnd || view.end < start)
+      view.show({ start: wasWhole ? start : end - view.length, end });
     await showVerdict(widget, () => false);
-  } catch (error) {
-    byId("verdict").replaceChildren(element("p", {}, `${error}`));
-  }
-  refresh.disabled = false;
-});
-refresh.title = "Read what a running job has recorded since";
-byId("bar").append(refresh, themeButton());
+  },
+  (error) => byId("verdict").replaceChildren(element("p", {}, `${error}`)),
+);
+byId("bar").append(freshness.label, refresh, themeButton());
 
 // The verdict waits for the first picture, which it would slow down.
 widget.addEventListener("change", function whenDrawn() {

@@ -1,9 +1,10 @@
 import { element } from "ranktape/dom.js";
 import { duration } from "ranktape/format.js";
 import { isPrinting, onThemeChange } from "ranktape/theme.js";
+import { Arrangement } from "ranktape/timeline/arrangement.js";
 import { paintCanvas } from "ranktape/timeline/canvas.js";
 import { Labels } from "ranktape/timeline/labels.js";
-import { idOf, layOut, nameOf, subtrackOf } from "ranktape/timeline/layout.js";
+import { hasRankOf, layOut, movePinned, subtrackOf } from "ranktape/timeline/layout.js";
 import { Loader } from "ranktape/timeline/loader.js";
 import { Palette } from "ranktape/timeline/palette.js";
 import { Panel } from "ranktape/timeline/panel.js";
@@ -15,17 +16,21 @@ import { Viewport } from "ranktape/timeline/viewport.js";
 /** @import { Area, Event, Outline, Place, Source } from "ranktape/timeline/types.js" */
 
 const LOOK_AHEAD = 150; // pixels of lines beyond those in sight
+const MOST_PINNED = 0.6; // of the height; beyond it, pinned lines scroll like the others
 
-/** The timeline: what is shown, what is open and what is selected. It emits `change`. */
+/** The timeline: what is shown, what is open and what is selected. It emits `change` and `jump`. */
 export class Widget extends EventTarget {
-  /** @type {Set<string>} */ open = new Set();
+  arrangement = new Arrangement();
+  /** By rank, where ranks differ in the calls that they make. @type {Record<string, number>} */
+  roles = {};
   /** @type {number[]} */ culprits = [];
   /** @type {Event | null} */ selected = null;
   /** @type {Area | null} */ area = null;
   /** @type {number | null} */ pointerX = null;
   /** @type {Line[]} */ lines = [];
   query = "";
-  isCompact = false;
+  /** Of the lines that stay at the top while the others scroll. */
+  pinnedHeight = 0;
   /** @type {((line: Line) => boolean) | number | null} */ #scrollTo = null;
   #isPending = false;
 
@@ -35,10 +40,8 @@ export class Widget extends EventTarget {
   tools = element("div", { class: "tl-tools" });
   #span = element("div", { class: "tl-span" });
   #notice = element("p", { class: "tl-notice", role: "status" });
-  panel = new Panel(
-    () => this.select(null),
-    (event) => this.goTo(event),
-  );
+  panel = new Panel(this);
+  labels = new Labels(this);
 
   /** @param {Outline} outline @param {Source} source @param {(id: string) => boolean} canOpen */
   constructor(outline, source, canOpen = () => true) {
@@ -47,7 +50,7 @@ export class Widget extends EventTarget {
     this.source = source;
     this.view = new Viewport(outline, () => this.redraw());
     this.loader = new Loader(source, () => this.arrange());
-    this.labels = new Labels((id) => this.toggle(id), canOpen);
+    this.canOpen = canOpen;
     const described = "Timeline. W and S zoom, A and D pan, Enter selects, and the arrows move.";
     this.scroller = element(
       "div",
@@ -64,8 +67,8 @@ export class Widget extends EventTarget {
     );
     this.element = element("div", { class: "timeline" }, this.tools, stage, this.panel.element);
 
-    const ranks = outline.processes.filter(({ role }) => role === "main");
-    if (ranks.length === 1 && canOpen(ranks[0].id)) this.open.add(ranks[0].id);
+    const ranks = outline.processes.filter((it) => it.role === "main" && it.state !== "missing");
+    if (ranks.length === 1 && canOpen(ranks[0].id)) this.arrangement.open.add(ranks[0].id);
     fillToolbar(this, ranks.length);
     this.scroller.addEventListener("scroll", () => this.redraw());
     new ResizeObserver(() => this.redraw()).observe(this.scroller);
@@ -87,54 +90,56 @@ export class Widget extends EventTarget {
   replace(outline) {
     this.outline = this.view.limits = outline;
     this.loader.forget();
-    this.labels.forget();
+    this.labels.show([]);
     this.arrange();
   }
 
   arrange() {
-    this.lines = layOut(this.outline.processes, this.loader.tracks, this.open, this.isCompact);
+    this.lines = layOut(this.outline.processes, this.loader.tracks, this.arrangement);
     const last = this.lines.at(-1);
     this.labels.element.style.height = `${last ? last.top + last.height : 0}px`;
+    if (this.pinnedHeight) movePinned(this.lines, this.scroller.scrollTop);
     this.redraw();
-  }
-
-  /** @param {number} top */
-  scrollDownTo(top) {
-    this.#scrollTo = top;
-    this.redraw();
-  }
-
-  /** Says whether the job has it. @param {number} rank */
-  showRank(rank) {
-    const isOwn = (/** @type {Line} */ line) =>
-      line.kind === "process" && line.process.rank === rank;
-    this.#scrollTo = isOwn;
-    this.redraw();
-    return this.lines.some(isOwn);
-  }
-
-  toggleCompact() {
-    this.isCompact = !this.isCompact;
-    this.#scrollTo = (line) => this.#isCulprit(line);
-    this.arrange();
   }
 
   /** @param {string} id */
-  toggle(id) {
-    if (!this.open.delete(id)) this.open.add(id);
+  processOf(id) {
+    return this.outline.processes.find((process) => process.id === id);
+  }
+
+  /** @param {((line: Line) => boolean) | number} where A line, or how far down. */
+  scrollTo(where) {
+    this.#scrollTo = where;
+    this.redraw();
+  }
+
+  toggleCompact() {
+    this.arrangement.isCompact = !this.arrangement.isCompact;
+    this.#scrollToCulprit();
+    this.arrange();
+  }
+
+  /** @param {"open" | "pinned"} which @param {string} id */
+  toggle(which, id) {
+    this.arrangement.toggle(which, id);
+    this.arrange();
+  }
+
+  /** @param {string} id @param {boolean} isHidden */
+  hide(id, isHidden) {
+    this.arrangement.hidden.set(id, isHidden);
     this.arrange();
   }
 
   /** @param {Pick<Place, "start" | "end" | "ranks">} place */
   show(place) {
     this.culprits = place.ranks;
-    this.#scrollTo = (line) => this.#isCulprit(line);
+    this.#scrollToCulprit();
     this.view.show(place);
   }
 
-  /** @param {Line} line */
-  #isCulprit({ kind, process }) {
-    return kind === "process" && process.rank !== null && process.rank === this.culprits[0];
+  #scrollToCulprit() {
+    this.scrollTo((line) => !line.isPinned && hasRankOf(line, this.culprits.slice(0, 1)));
   }
 
   /** @param {Event | null} event */
@@ -142,33 +147,11 @@ export class Widget extends EventTarget {
     this.selected = event;
     this.area = null;
     if (event) {
-      const process = this.outline.processes.find(({ id }) => id === event.process);
-      const track = this.loader.tracks.get(event.process)?.find(({ key }) => key === event.track);
-      const where = [process && nameOf(process), process?.host, track?.label].filter(Boolean);
-      this.panel.showEvent(event, where.join(", "), this.source.details(event));
+      this.panel.showEvent(event);
       this.#scrollTo = (line) =>
         line.bands.includes(/** @type {Band} */ (this.bandOf(event.process, event.track)));
     } else this.panel.hide();
     this.redraw();
-  }
-
-  /** Opens its process if need be, and brings it into view. @param {Event} event */
-  goTo(event) {
-    const { processes } = this.outline;
-    const owner = processes.find(({ id }) => id === event.process);
-    const isOwn = (/** @type {typeof processes[0]} */ other) =>
-      other === owner ||
-      (other.role === "main" && other.rank !== null && other.rank === owner?.rank);
-    for (const { id } of processes.filter(isOwn)) this.open.add(id);
-    this.open.add(idOf(event.process, event.track));
-    this.arrange();
-    this.view.reveal(event);
-    this.select(event);
-  }
-
-  async followLink() {
-    const [linked] = this.selected ? (await this.source.details(this.selected)).related : [];
-    if (linked) this.goTo(linked);
   }
 
   /** Several events that are drawn as one are zoomed into. @param {{band: Band, row: number} | null} found */
@@ -208,7 +191,8 @@ export class Widget extends EventTarget {
   /** Its own line if it has one, else the folded one. @param {string} process @param {string} track */
   bandOf(process, track) {
     const own = this.lines.filter((line) => line.process.id === process);
-    return own.flatMap(({ bands }) => bands).findLast((band) => band.track.key === track);
+    const bands = own.flatMap((line) => line.bands).filter((band) => band.track.key === track);
+    return bands.find(({ isFlat }) => !isFlat) ?? bands.at(0);
   }
 
   /** @param {number} margin */
@@ -233,13 +217,17 @@ export class Widget extends EventTarget {
   #draw() {
     const { view, loader } = this;
     view.width = Math.max(this.scroller.clientWidth - this.labels.element.offsetWidth, 1);
+    const pinned = movePinned(this.lines, 0);
+    this.pinnedHeight = pinned < MOST_PINNED * this.scroller.clientHeight ? pinned : 0;
     this.#scroll();
+    if (this.pinnedHeight) movePinned(this.lines, this.scroller.scrollTop);
     const near = this.#linesWithin(LOOK_AHEAD);
     loader.keepUp(view, near);
-    this.labels.show(near, this.open, this.culprits);
+    this.labels.show(near);
     paintCanvas(this, this.#linesWithin(0));
     this.#span.textContent = `${duration(view.length)} in view`;
     this.#notice.textContent = this.#trouble(near);
+    this.element.dataset.detail = loader.picture.share < 1 ? "overview" : "full";
     if (!loader.isBusy) {
       this.#scrollTo = null;
       if (!this.#isPending) this.element.dataset.state = "ready";
@@ -252,10 +240,12 @@ export class Widget extends EventTarget {
     const { failure, isBusy, picture, tracks } = this.loader;
     if (failure) return failure;
     if (this.outline.isEmpty) return "No event was recorded. The report says why.";
-    if (picture.share < 1) return `Reading the events… ${Math.floor(100 * picture.share)}%`;
-    return isBusy && near.some(({ process }) => !tracks.has(process.id))
-      ? "Reading the events…"
-      : "";
+    const read = `${Math.floor(100 * picture.share)}%`;
+    if (!picture.isWhole) return `Reading the events… ${read}`;
+    if (picture.share < 1) return `This is an overview. Reading the details… ${read}`;
+    const isUnknown = (/** @type {Line} */ { process }) =>
+      process.state !== "missing" && !tracks.has(process.id);
+    return isBusy && near.some(isUnknown) ? "Reading the events…" : "";
   }
 
   /** Again at each frame until all is loaded, since lines grow as their tracks become known. */
@@ -268,14 +258,17 @@ export class Widget extends EventTarget {
     const line =
       this.#scrollTo &&
       (this.lines.find(this.#scrollTo) ?? this.lines.find((other) => other.process.id === owner));
-    if (!line) return;
+    if (!line || (line.isPinned && this.pinnedHeight)) return;
     const found = this.drawnSelection();
     const isInLine = found && line.bands.includes(found.band);
     const top = isInLine
       ? subtrackOf(found.band, this.loader.picture.depth(found.row))[0]
       : line.top;
     const { scrollTop, clientHeight } = this.scroller;
-    if (top < scrollTop || top + 20 > scrollTop + clientHeight)
-      this.scroller.scrollTop = top - clientHeight / 3;
+    // A frame's callers lie above it, and a range's contents below.
+    const above = isInLine && found.band.track.group === "samples" ? 0.7 : 1 / 3;
+    const room = clientHeight - this.pinnedHeight;
+    if (top < scrollTop + this.pinnedHeight || top + 20 > scrollTop + clientHeight)
+      this.scroller.scrollTop = top - this.pinnedHeight - above * room;
   }
 }
