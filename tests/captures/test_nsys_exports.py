@@ -134,6 +134,25 @@ def test_a_device_number_means_the_gpu_that_its_process_saw(tables):
     ]
 
 
+@pytest.mark.parametrize(
+    ("label", "name", "unit"),
+    [
+        ("SM Issue", "SM Issue", "%"),
+        ("NVLink RX Requests User Data", "NVLink RX Requests User Data", "%"),
+        ("PCIe Read Requests to BAR1", "PCIe Read Requests to BAR1", None),
+        ("GR Active [Workloads]", "GR Active", "Workloads"),
+        ("GPC Clock Frequency [MHz]", "GPC Clock Frequency", "Hz"),  # as nsys stores it
+    ],
+)
+def test_a_gpu_metric_has_its_unit(label, name, unit):
+    small_export(
+        GPU_METRICS=[{"timestamp": 5, "typeId": 1 << 48, "metricId": 9, "value": 40}],
+        TARGET_INFO_GPU_METRICS=[{"typeId": 1 << 48, "metricId": 9, "metricName": label}],
+    )
+
+    assert rows("select name, unit from metrics", FILE) == [(name, unit)]
+
+
 def test_gpus_in_the_schema_of_2020():
     small_export(
         TARGET_INFO_GPU=[{"deviceId": 0, "name": "V100"}],

@@ -9,6 +9,7 @@ from ranktape import open as open_run
 from ranktape.analysis.analysis import Analysis
 from ranktape.analysis.diff import comparison
 from ranktape.analysis.diff.changes import has_new_pauses
+from ranktape.analysis.diff.cycles import find_period
 from ranktape.analysis.diff.sides import side_of
 
 
@@ -61,6 +62,15 @@ def test_pauses_that_recur_are_a_change_and_one_is_not():
 
     assert has_new_pauses(calm, calm + 200 * (np.arange(40) % 10 == 0))
     assert not has_new_pauses(calm, calm + 900 * (np.arange(40) == 7))
+
+
+def test_a_cycle_is_found_only_where_there_is_one():
+    random, steps = np.random.default_rng(0), np.arange(20)
+
+    for period in (2, 4, 6):
+        assert find_period(steps, random.normal(20, 5, 20) + 300 * (steps % period == 1)) == period
+    assert find_period(steps, random.normal(20, 5, 20) + 300 * (steps == 7)) == 1
+    assert {find_period(steps, random.lognormal(3, 0.3, 20)) for _ in range(200)} == {1}
 
 
 def test_a_gate_that_cannot_judge_does_not_pass():

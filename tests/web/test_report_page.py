@@ -5,6 +5,7 @@ import pty
 import random
 import subprocess
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
@@ -109,6 +110,29 @@ def test_kernels_are_searched_and_sorted_as_by_sql(page, slow):
     listed = [(it["Kernel"], it["Calls"], it["Longest µs"]) for it in cells(page, "#operators")]
     assert listed == rows(query, slow)
     assert len(listed) > 1
+
+
+def test_search_looks_in_every_tab(page):
+    section = page.locator("#operators")
+    section.get_by_role("button", name="Kernels").click()
+    section.get_by_label("Search").fill("aten::item")
+
+    assert section.locator(".controls button").all_inner_texts() == [
+        *("Model (0)", "Kernels (0)", "Operators (1)")
+    ]
+    assert [it["Operator"] for it in cells(page, "#operators")] == ["aten::item"]
+    section.get_by_label("Search").fill("nothing of the kind")
+    assert "No tab has" in section.get_by_role("status").inner_text()
+
+
+def test_the_title_has_the_script_the_time_and_the_verdict(page, slow):
+    began = datetime.fromtimestamp(value("select min(start_ns) / 1e9 from processes", slow), UTC)
+
+    script, time, verdict, _ = page.title().split(" · ")
+
+    assert script == "train.py"
+    assert time.endswith(f"{began:%b %Y, %H:%M:%S} UTC")
+    assert verdict.startswith("Rank 2 ")
 
 
 def test_charts_follow_the_theme(page):

@@ -50,7 +50,7 @@ def _side(side: Side) -> Row:
         parts = {name: fmean(rank[name] for rank in ranks) for name in ranks[0]}
         return {"steps": steps, "parts": parts, "episodes": episode_rows(history)}
     assert isinstance(side, EventSide)
-    means = phase_columns(side.matrix.times.mean(axis=(0, 1), dtype=float) / 1e6)
-    parts = {name: float(ms) for name, ms in means.items()}
+    columns = phase_columns(side.matrix.times.mean(axis=0, dtype=float))
+    parts = {name: side.measure(times).mean_ns / 1e6 for name, times in columns.items()}
     parts["unsplit"] = round(parts.pop("collective") - parts["wait"] - parts["transfer"], 4)
     return {"steps": steps, "parts": parts, "episodes": None}

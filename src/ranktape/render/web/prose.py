@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator
 
 # Such as `Model.forward (train.py:12)`.
-_SOURCE_LINE = re.compile(r"((?<!\S)[^\s(]{1,200} \([^\s()]{1,200}\.\w{1,5}:\d+\))")
+_SOURCE_LINE = re.compile(
+    r"((?<!\S)[^\s(]{1,200} \((?:[^\s()]{1,200}\.\w{1,5}|<[\w .]{1,80}>):\d+\))"
+)
 
 
 def pieces(text: str) -> Iterator[tuple[str, bool]]:

@@ -70,6 +70,12 @@ export function searchBox(search) {
   return box;
 }
 
+/** Without those that no row has a value for.
+ * @template Row @param {Column<Row>[]} columns @param {Row[]} rows */
+export function known(columns, rows) {
+  return columns.filter((column) => rows.some((row) => column.value(row) !== null));
+}
+
 /** Returns how many rows match.
  * @template Row @param {Table<Row>} table @param {Row[]} rows @param {string} wanted */
 export function fillMatching(table, rows, wanted) {

@@ -45,13 +45,13 @@ export function episodeTable(episodes) {
       (episode) => element("span", { title: episode.summary }, episode.kind),
     ),
     text("Ranks", (episode) => episode.ranks),
-    text("Hosts", (episode) => (episode.ranks === "all" ? null : episode.hosts || null)),
-    numeric("Attempt", (episode) => episode.attempt, count),
-    { title: "Steps", value: (episode) => episode.since_step, show: stepsOf },
-    numeric("ms a step", (episode) => episode.cost_ms_per_step),
     { title: "Lost", value: (episode) => episode.lost_s, show: (episode) => episode.lost },
     text("Cause", (episode) => episode.cause),
     code("Line", "where"),
+    { title: "Steps", value: (episode) => episode.since_step, show: stepsOf },
+    numeric("ms a step", (episode) => episode.cost_ms_per_step),
+    text("Hosts", (episode) => (episode.ranks === "all" ? null : episode.hosts || null)),
+    numeric("Attempt", (episode) => episode.attempt, count),
     code("Kept steps", "kept"),
   ];
   const columns = all.filter(

@@ -3,6 +3,7 @@ import { byId } from "ranktape/dom.js";
 import {
   count,
   figure,
+  known,
   numeric,
   ownerName,
   searchable,
@@ -23,7 +24,7 @@ const BYTES_IN_A_GBIT = 1e9 / 8;
 export function mountLinks(rows) {
   const quickest = Math.max(...rows.map((link) => link.bytes_per_s));
   /** @type {Column<Link>[]} */
-  const all = [
+  const columns = [
     { title: "Port or link", value: (link) => link.name, show: ownerName, isText: true },
     { title: "Host", value: (link) => link.host, isText: true },
     { title: "From ranks", value: (link) => link.senders, isText: true },
@@ -40,6 +41,5 @@ export function mountLinks(rows) {
         withMeter(figure(bytes_per_s / BYTES_IN_A_GBIT), ["transfer", bytes_per_s / quickest]),
     },
   ];
-  const columns = all.filter((column) => rows.some((link) => column.value(link) !== null));
-  byId("link-table").append(searchable(new Table(columns), rows));
+  byId("link-table").append(searchable(new Table(known(columns, rows)), rows));
 }

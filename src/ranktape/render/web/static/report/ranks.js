@@ -5,6 +5,7 @@ import {
   colourKey,
   count,
   figure,
+  known,
   numeric,
   ownerName,
   searchable,
@@ -31,9 +32,6 @@ const GPU_WORK = [
 /** @type {Column<Owner>} */
 export const OWNER = { title: "Rank", value: (rank) => rank.name, show: ownerName, isText: true };
 
-/** @type {Column<Rank>} */
-const ROLE = { title: "Role", value: (rank) => rank.role, isText: true };
-
 /** @param {Kind[]} kinds @param {Owner[]} rows @returns {Column<Owner>[]} */
 export function partColumns(kinds, rows) {
   return present(kinds, rows).map(({ key, title }) => numeric(title, (rank) => rank.parts[key]));
@@ -50,14 +48,14 @@ export function mountRanks({ rows, bars }) {
   const columns = [
     OWNER,
     { title: "Host", value: (rank) => rank.host, isText: true },
-    ...(rows.some((rank) => rank.role) ? [ROLE] : []),
+    { title: "Role", value: (rank) => rank.role, isText: true },
     { title: "State", value: (rank) => rank.state, isText: true },
     numeric("Steps", (rank) => rank.steps, count),
-    numeric("Entered last", (rank) => rank.entered_last, count),
+    numeric("Last, with warm-up", (rank) => rank.entered_last, count),
     numeric("Step ms", (rank) => rank.step_ms),
     ...partColumns(PHASES, rows),
   ];
-  byId("rank-table").append(searchable(new Table(columns, 0), rows));
+  byId("rank-table").append(searchable(new Table(known(columns, rows), 0), rows));
 }
 
 /** @param {Contents["gpus"]} gpus */
@@ -79,7 +77,7 @@ export function mountGpus({ rows, bars }) {
     ...partColumns(GPU_WORK, rows),
     numeric("Peak GiB", (gpu) => gpu.peak_memory_bytes && gpu.peak_memory_bytes / 2 ** 30),
   ];
-  byId("gpu-table").append(searchable(new Table(columns, 0), rows));
+  byId("gpu-table").append(searchable(new Table(known(columns, rows), 0), rows));
 }
 
 /** @param {Collective[]} rows */
@@ -113,9 +111,10 @@ export function mountCollectives(rows) {
     numeric("ms a call", (collective) => collective.mean_ms),
     numeric("Bus GB/s", (collective) => collective.bus_gb_per_s),
   ];
+  const hasSplit = rows.some((collective) => collective.cost_wait_ms !== null);
   const hasUnsplit = rows.some((collective) => unsplit(collective) > LEAST_DRAWN * longest);
-  const kinds = PHASES.slice(-3, hasUnsplit ? undefined : -1);
-  const table = new Table(columns, 1).fill(rows);
+  const kinds = PHASES.slice(-3).filter(({ key }) => (key === "unsplit" ? hasUnsplit : hasSplit));
+  const table = new Table(known(columns, rows), 1).fill(rows);
   byId("collective-table").append(table.element, colourKey(kinds));
 }
 
