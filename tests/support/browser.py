@@ -1,44 +1,20 @@
-"""Real browsers. A page fails its test if it logs an error or asks another origin for anything."""
+"""Real Chromium. A page fails its test if it logs an error or asks another origin for anything."""
 
 import contextlib
-import os
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from playwright.sync_api import sync_playwright
 
-from support.peers import installed, peer
+from support.peers import installed
 
 LAPTOP = {"width": 1440, "height": 900}
-# Beside Playwright's own, which turn off updates and reports. No name is resolved at all.
-_OFFLINE = {
-    "network.dns.disabled": True,
-    "network.trr.mode": 5,
-    "network.captive-portal-service.enabled": False,
-    "toolkit.telemetry.enabled": False,
-    "app.update.enabled": False,
-    "dom.push.connection.enabled": False,
-    "security.fileuri.strict_origin_policy": True,
-}
 
 
 @contextlib.contextmanager
 def chromium():
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=installed("chromium"))
-
-
-@contextlib.contextmanager
-def firefox():
-    """Mozilla's own build, through WebDriver BiDi."""
-    program = peer("firefox", "firefox")
-    with sync_playwright() as playwright:
-        yield playwright.firefox.launch(
-            channel="moz-firefox",
-            executable_path=program,
-            firefox_user_prefs=_OFFLINE,
-            env={**os.environ, "LD_LIBRARY_PATH": str(program.parents[1] / "lib")},
-        )
 
 
 @contextlib.contextmanager
