@@ -31,6 +31,7 @@ def test_a_window_holds_its_steps_though_they_were_dispatched_before_it(job):
     unreported("--steps", "4:8", *job, "ahead", env=ON_CPU)
 
     assert column("select step from steps order by step") == [4, 5, 6, 7]
+    assert "startup" not in [it["kind"] for it in report()["goodput"]["badput"]]
 
 
 @pytest.mark.slow
@@ -56,7 +57,34 @@ def test_compiles_checkpoints_and_the_loaders_line(job, tmp_path):
         (step, step > 0) for step in (0, 5, 10, 15)
     ]
     assert compiles[1]["reason"] == "argument 1 has the shape float32[5, 8], and had float32[4, 8]"
-    assert {"compile", "checkpoint"} <= {it["kind"] for it in found["goodput"]["badput"]}
+    assert {"compile", "checkpoint", "data"} <= {it["kind"] for it in found["goodput"]["badput"]}
     assert any((it["where"] or "").startswith("load_batch") for it in found["advice"])
-    assert "torch" not in str(found["advice"]).lower()
+    assert "torch.compile" not in str(found["advice"])
     assert "DataLoader" not in str(found["advice"])
+
+
+@pytest.mark.slow
+def test_a_function_that_is_jitted_anew_in_each_step(job):
+    unreported(*job, "rejitting", env=ON_CPU)
+
+    assert len(column("select step from steps")) == 8
+    [advice] = [it for it in report()["advice"] if it["kind"] == "recompilation"]
+    assert advice["details"]["versions"] == 8
+
+
+@pytest.mark.slow
+def test_an_error_has_its_own_traceback(job):
+    plain = subprocess.run([*job, "failing"], env=ON_CPU, capture_output=True, text=True)
+    recorded = unreported(*job, "failing", env=ON_CPU, status=1)
+
+    assert "TypeError" in plain.stderr
+    assert recorded.stderr.startswith(plain.stderr)
+    assert "TypeError at loss_of" in report()["notes"][0]["summary"]
+
+
+@pytest.mark.slow
+def test_the_wait_for_grain(job):
+    unreported(*job, "with_grain", env=ON_CPU)
+
+    assert column("select median(data_ns) from steps")[0] > 50e6
+    assert "data_loader" in [it["kind"] for it in report()["advice"]]

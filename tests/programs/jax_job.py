@@ -101,4 +101,25 @@ def recompiling():
                 saver.save(sys.argv[2], {"w": w})
 
 
+def rejitting():
+    w, x = jnp.zeros((8, 8)), np.ones((4, 8), "f")
+    for number in range(8):
+        w, loss = jax.jit(lambda w, x, scale=number: update(w, x * scale))(w, x)
+        float(loss)
+
+
+def failing():
+    jax.jit(update)(jnp.zeros((8, 8)), jnp.ones((4, 3)))
+
+
+def with_grain():
+    import grain
+
+    source = grain.MapDataset.range(12).map(lambda _: load_batch(0))
+    step, w = jax.jit(update), jnp.zeros((8, 8))
+    for x in source.to_iter_dataset(grain.ReadOptions(0, 0)):
+        w, _ = step(w, x)
+    w.block_until_ready()
+
+
 globals()[sys.argv[1]]()

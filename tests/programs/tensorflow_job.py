@@ -120,8 +120,6 @@ def coordinated():
     from tensorflow.python.data.experimental.ops.testing import sleep
 
     resolver, slow = tf.distribute.cluster_resolver.TFConfigClusterResolver(), sys.argv[2]
-    if resolver.task_type == slow == "ps" and os.geteuid() == 0:
-        os.nice(-19)  # so that it has its core beside other tests
     if resolver.task_type != "chief":
         tf.distribute.Server(resolver.cluster_spec(), resolver.task_type, resolver.task_id).join()
     strategy = tf.distribute.ParameterServerStrategy(resolver)

@@ -134,6 +134,7 @@ def test_a_window_and_a_stall_of_mirrored_keras_2(job, start_cluster):
     )
     found = report()
     assert found["findings"] == []
+    assert "tensorflow_hook_failed" not in codes()
     assert all(rank["wait_ms"] is not None for rank in found["ranks"])
 
     for worker in workers:

@@ -2,6 +2,7 @@
 
 import functools
 import opcode
+import os
 import sys
 import weakref
 from typing import TYPE_CHECKING, Any, Callable, Dict, Set
@@ -10,6 +11,8 @@ from .registry import ADAPTERS, LAUNCHERS
 
 if TYPE_CHECKING:  # it needs ctypes, which a Python may lack
     from .recorder import Recorder
+
+FOLDER = os.path.dirname(__file__)  # as the frames' file names spell it
 
 # Those whose native code the hooks call.
 _LIBRARIES = ("builtins", "ctypes", "google", "jaxlib", "numpy", "struct", *ADAPTERS, *LAUNCHERS)
@@ -26,6 +29,16 @@ def replace(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     operators = getattr(sys.modules.get("torch.jit._builtins"), "_builtin_table", None) or {}
     if id(original) in operators:
         operators[id(wrapper)] = operators[id(original)]
+
+
+def hide_agent(error: BaseException) -> None:
+    """Takes the agent's outermost frames off a traceback. A bare `raise` then adds none."""
+    trace = error.__traceback__
+    while (
+        trace is not None and trace.tb_next and trace.tb_frame.f_code.co_filename.startswith(FOLDER)
+    ):
+        trace = trace.tb_next
+    error.__traceback__ = trace
 
 
 def forget_with(owner: object, table: Dict[int, Any]) -> Any:

@@ -345,8 +345,8 @@ def _a_step(matrix: StepMatrix, unmarked: UnmarkedTime | None, has_headline: boo
         or phases["other"] > MOST_IN_NO_PHASE * step_ns
     )
     mostly = f", {share:.0%} of it {largest}" if share > _MAIN_PHASE_SHARE and not is_told else ""
-    if unmarked and unmarked.share > share:
-        mostly = f", {unmarked.share:.0%} of it outside the model{at(unmarked.where)}"
+    if unmarked and (outside := min(unmarked.step_ns / step_ns, 1)) > share:
+        mostly = f", {outside:.0%} of it outside the model{at(unmarked.where)}"
     subject = "A step, guessed from what repeats," if matrix.is_guessed else "A step"
     if len(matrix.numbers) == 1 and not matrix.is_guessed:
         return f"The one marked step takes {duration(step_ns)}{mostly}."

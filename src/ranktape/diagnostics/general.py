@@ -191,6 +191,12 @@ GENERAL: dict[str, Explanation] = {
         "Upgrade JAX or ranktape. If steps are missing, put a `ranktape.range` called `step` "
         "around each, with its `block_until_ready`.",
     ),
+    "jax_steps_not_timed": Explanation(
+        "warning",
+        "A JAX step's results were all donated before they were ready, so single steps have the "
+        "times of their dispatch",
+        "Return something that the next call does not take, such as the loss.",
+    ),
     "python_isolated": Explanation(
         "warning",
         "Python ran with -E, -I or -S, which keeps ranktape's PyTorch agent from loading",
@@ -372,7 +378,8 @@ GENERAL: dict[str, Explanation] = {
     # The job as a whole
     "no_events": Explanation(
         "warning",
-        "Nothing was recorded: no process used CUDA, made an NVTX call or imported PyTorch",
+        "Nothing was recorded: no process used CUDA, made an NVTX call, imported PyTorch, or "
+        "trained with TensorFlow or JAX",
         "Check that launchers and containers pass on the variables that `ranktape env` prints, "
         "that no script replaces both PYTHONPATH and LD_PRELOAD, that -t includes what the job "
         "emits, and that no window ended while it was starting. On a running Ray cluster, "

@@ -16,6 +16,9 @@ _PACKAGE = re.compile(r".*/(site|dist)-packages/(?P<name>[^/]+)")
 # These start a process, and then run other code or wait for it.
 _LAUNCHERS = ("ray", "submitit", "mpi4py", "ipykernel", "ipykernel_launcher.py", "debugpy")
 _WORKER = "_worker_loop ("
+# A plain function or generator that gives batches leaves no range, and is known by its name.
+_LOADER = re.compile(r"^\S*(load|batch|data|fetch|collate|__next__|__getitem__)\S* \(", re.I)
+_NO_LOADER = re.compile(r"^\S*(upload|offload|train|callback|\bon_|metadata|log|save)\S* \(", re.I)
 
 Function = tuple[str, str]  # a name and a file
 
@@ -76,3 +79,7 @@ def same_function(one: str | None, other: str | None) -> bool:
 def function_of(frame: str) -> Function:
     match = _FRAME.fullmatch(frame)
     return (match["function"], match["file"]) if match else (frame, "")
+
+
+def is_loader(where: str | None) -> bool:
+    return bool(where and _LOADER.match(where) and not _NO_LOADER.match(where))

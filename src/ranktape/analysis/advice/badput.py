@@ -20,10 +20,11 @@ _BETWEEN_REQUESTS = (
 CHANGES = {
     "checkpoint": (
         "checkpoints",
-        "Save less often, or to faster storage. torch.distributed.checkpoint.async_save hides a "
-        "save that ends before the next begins.",
-        "Let each rank write its share in the background, with "
-        "torch.distributed.checkpoint.async_save, or save less often.",
+        "Save less often, or to faster storage. A save in the background, as PyTorch's "
+        "torch.distributed.checkpoint.async_save and Orbax make it, is hidden if it ends before "
+        "the next begins.",
+        "Let each rank write its share in the background, as PyTorch's "
+        "torch.distributed.checkpoint.async_save and Orbax do, or save less often.",
     ),
     "evaluation": (
         "evaluation",

@@ -24,9 +24,11 @@ _CHANGES = {
     r".": "Keep what that guard tests the same from call to call, or move it out of the compiled "
     "function.",
 }
+_JAX_WARM_UP = 3
 _IN_JAX = (
-    "Pad the inputs to a few fixed shapes, and pass what changes as an array, not as a static "
-    "argument. JAX_EXPLAIN_CACHE_MISSES=true gives each reason."
+    "Call jax.jit once, outside the loop. If shapes vary, pad them to a few fixed ones, and pass "
+    "what changes as an array, not as a static argument. JAX_EXPLAIN_CACHE_MISSES=true gives each "
+    "reason."
 )
 _WITHOUT_REASON = (
     "Run with TORCH_LOGS=recompiles to see which guard fails. If it is a size, pad to a few fixed "
@@ -86,7 +88,10 @@ def advise(context: AdviceContext, recompiles: dict[int, Recompiles]) -> Iterato
     owner = max(totals, key=totals.__getitem__)
     worst, total_ns, count = recompiles[owner], totals[owner], len(recompiles[owner].frames)
     # One early recompile is how PyTorch learns that a size varies.
-    is_early = count == 1 and not lost_ns(context, recompiles).any()
+    is_jax = context.framework == "xla"  # which compiles again for a first step's results
+    is_early = (count == 1 or (is_jax and count <= _JAX_WARM_UP)) and not lost_ns(
+        context, recompiles
+    ).any()
     if is_early or total_ns < MIN_SHARE * worst.loop_ns:
         return
     frame = int(np.bincount(worst.frames).argmax())
@@ -102,7 +107,6 @@ def advise(context: AdviceContext, recompiles: dict[int, Recompiles]) -> Iterato
     if latest and (reason := latest["reason"]):
         evidence.append(f"The reason for the last one: {reason}.")
         change = next(text for guard, text in _CHANGES.items() if re.search(guard, reason))
-    is_jax = context.framework == "xla"
     is_alone = bool(ranks) and not set(ranks) >= set(context.ranks())
     if is_alone and context.breakdown.matches.depends.any():
         verb = agreeing(ranks, "compiles", "compile")

@@ -15,8 +15,9 @@ from ranktape.util.wording import capitalised, duration, named_places, named_ran
 KINDS: tuple[FindingKind, ...] = ()  # these are stragglers too
 
 _MIN_ASLEEP = 0.4  # of a step, on the worker that sleeps least
-_MIN_BUSY = 0.6  # of that sleep, for which the server must be on a core
-_OVER_WORKERS = 2  # times their CPU time; less is the server's usual share of moving the weights
+# A server must be on a core for most of that sleep, and use far more than any worker. One that
+# lacks a whole core must use far more than all together, which moving the weights would not take.
+_MIN_BUSY, _MIN_BUSY_IF_ALONE, _OVER_WORKERS = 0.6, 0.2, 2
 _MIN_CALLS = 5
 _SLOWER, _MIN_SLOWER_NS = 1.3, 10e6  # a worker's median call against its peers'
 
@@ -77,7 +78,11 @@ def _busy_server(analysis: Analysis, matrix: StepMatrix, tasks: list[Row]) -> It
     asleep = float((matrix.asleep_ns.sum(axis=1) / matrix.step_ns.sum()).min())
     if any(task["calls"] for task in workers):  # a coordinator's workers run no Python
         asleep = 1 - workers_cpu
-    if asleep < _MIN_ASLEEP or server["cpu"] < max(_MIN_BUSY * asleep, _OVER_WORKERS * workers_cpu):
+    least = min(
+        max(_MIN_BUSY * asleep, _OVER_WORKERS * workers_cpu),
+        max(_MIN_BUSY_IF_ALONE, _OVER_WORKERS * sum(task["cpu"] for task in workers)),
+    )
+    if asleep < _MIN_ASLEEP or server["cpu"] < least:
         return
     cost_ns = min(asleep, server["cpu"]) * step_ns
     summary = (

@@ -16,10 +16,11 @@ from ranktape.analysis.goodput.loss import (
     within,
 )
 from ranktape.analysis.goodput.periods import MARKS, Periods, lower_median
+from ranktape.analysis.goodput.unmarked import find_unmarked_time
 from ranktape.analysis.stacks import Usual
 from ranktape.arrays.grouping import FloatArray
 from ranktape.model.breakdown.tracks import WORK
-from ranktape.util.frames import same_function
+from ranktape.util.frames import is_loader, same_function
 
 _DOING = {"checkpoint": "saving", "compile": "compiling again"}
 _MIN_ROLLOUT = 1.5  # times a step's usual forward time
@@ -105,6 +106,8 @@ def _shared(periods: Periods) -> Iterator[Loss]:
     if total_ns := float(lower_median(data_ns).sum()):
         where = where_of(periods, track, periods.on_host(track), total_ns, "data")
         yield Loss("data", total_ns, "", where)
+    elif matrix.is_opaque and (script := find_unmarked_time(periods)) and is_loader(script.where):
+        yield Loss("data", script.total_ns, "", script.where)
 
     if matrix.tracks[0].marked.capabilities.generates:
         idle_ns = lower_median(periods.idle_between_ns)

@@ -1,7 +1,5 @@
 """The cause and the line of an excess in steps that are one call, as TensorFlow's and JAX's are."""
 
-import re
-
 from ranktape.analysis.stacks import Stacks, Usual
 from ranktape.analysis.stragglers import thresholds
 from ranktape.analysis.stragglers.causes import IN_PHASE, Cause
@@ -9,20 +7,13 @@ from ranktape.analysis.stragglers.evidence import Comparison
 from ranktape.analysis.stragglers.peers import Excess
 from ranktape.model.breakdown.step_matrix import StepMatrix
 from ranktape.model.breakdown.tracks import WORK
-
-# A plain function or generator that gives batches leaves no range, and is known by its name.
-_LOADER = re.compile(r"^\S*(load|batch|data|fetch|collate|__next__|__getitem__)\S* \(", re.I)
-_NO_LOADER = re.compile(r"^\S*(upload|offload|train|callback|\bon_|metadata|log|save)\S* \(", re.I)
+from ranktape.util.frames import is_loader
 
 _IN_SCRIPT = Cause(
     "other",
     "in the script, before it hands the step over",
     "Look at what the loop does there, such as logging. Do it less often, or in a thread.",
 )
-
-
-def is_loader(where: str | None) -> bool:
-    return bool(where and _LOADER.match(where) and not _NO_LOADER.match(where))
 
 
 def explain_opaque(

@@ -19,7 +19,9 @@ def steps_from_calls(rows: pa.Table, stretches: list[Stretch]) -> pa.Table:
     ended_before = np.concatenate((called[:1], ends[:-1]))
 
     # What the script does between two calls is part of the second step, unless it is no training.
-    evaluations = rows.filter(pc.equal(rows["kind"], "evaluation"))["start_ns"].to_numpy()
+    # JAX may still be running a step as an evaluation begins, so the evaluation's end tells.
+    ended = rows.filter(pc.equal(rows["kind"], "evaluation"))["end_ns"].drop_null()
+    evaluations = np.sort(ended.to_numpy())
     follows = np.diff(numbers, prepend=numbers[0]) == 1
     follows &= evaluations.searchsorted(ended_before) == evaluations.searchsorted(called)
     follows &= ~pc.equal(calls["detail"], "first").fill_null(False).to_numpy()

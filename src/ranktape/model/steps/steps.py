@@ -61,7 +61,7 @@ def read_steps(run: Run) -> dict[int, Steps]:
             int(own["tid"][0]) if own["tid"][0] >= 0 else None,
             np.diff(own["opened_ns"], prepend=-1) != 0,
             str(own["source"][0]),
-            str(own["name"][0]),
+            str(own["name"][len(own["name"]) // 2]),  # the first may be of another function
         )
         for process_id, own in by_process(as_arrays(rows)).items()
     }

@@ -11,18 +11,18 @@ from ...wrapping import Guard
 from ..step_calls import StepCalls
 
 DOMAIN = "JAX"
+_DONATIONS_TO_WARN = 3
 _MAX_OTHER_CALLS = 8  # after a step; an evaluation's many are left alone
 
 
 class Function:
     """What is known of a jitted function."""
 
-    def __init__(self, name: str, place: str) -> None:
-        self.name, self.place = name, place
+    def __init__(self, name: str, place: str, jit_name: str) -> None:
+        self.name, self.jit_name = name, jit_name  # the user's, and that of its outermost wrapper
+        self.place = place  # the same for a closure that a loop makes anew in each step
         self.trains = False  # it takes a gradient
         self.smallest: Optional[Tuple[int, int]] = None  # of its results: the part, and its leaf
-        self.number = self.compiles = 0
-        self.shapes: Any = None  # of its arguments, at the last compile
 
 
 class _Dispatch:
@@ -46,6 +46,7 @@ class Dispatches:
         self._lock = threading.RLock()  # a signal's handler may call JAX too
         self._pid, self._loop = os.getpid(), 0
         self._other_calls = _MAX_OTHER_CALLS
+        self._donations = 0
         self.thread = _Thread()
         recorder.builtin("poll_calls_with")(self._poll)
         atexit.register(self._poll)
@@ -87,7 +88,7 @@ class Dispatches:
 
     def _enqueue(self, function: Function) -> Optional[_Dispatch]:
         """Other calls count too, since a rank may wait for its peers in any."""
-        is_step = function.trains and self._steps.leads(function)
+        is_step = function.trains and self._steps.leads(function.place)
         if is_step:
             self._other_calls, self._loop = 0, threading.get_ident()
         elif function.trains or (
@@ -148,9 +149,16 @@ class Dispatches:
                 if is_over is False:
                     return
                 first.has_failed = is_over is None
+                if is_over and first.is_step and first.result.is_deleted():
+                    self._note_donation()
             queue.popleft()
             steps.leave()
             steps.end_range(first.range_id, first.is_step and not first.has_failed)
+
+    def _note_donation(self) -> None:
+        self._donations += 1
+        if self._donations == _DONATIONS_TO_WARN:
+            self._recorder.diagnostic("jax_steps_not_timed", self._queue[0].function.name)
 
 
 def _is_over(array: Any) -> bool:

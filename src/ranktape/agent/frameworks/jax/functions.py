@@ -5,7 +5,7 @@ import sys
 import types
 from typing import Any, Dict, Tuple
 
-from ...wrapping import forget_with, replace
+from ...wrapping import forget_with, hide_agent, replace
 from .dispatches import Dispatches, Function
 
 _MARK = "_ranktape_function"  # on a function's stages, from its trace to its executable
@@ -29,7 +29,11 @@ class Jitted:
 
     def __call__(*args: Any, **kwargs: Any) -> Any:  # the function may have a keyword `self`
         self = args[0]
-        return self._dispatches.run(self._function, self._jitted, args[1:], kwargs)
+        try:
+            return self._dispatches.run(self._function, self._jitted, args[1:], kwargs)
+        except BaseException as error:
+            hide_agent(error)
+            raise
 
     def __get__(self, instance: Any, _owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -121,11 +125,13 @@ def _described(function: Any, jitted: Any) -> Function:
     for _ in range(16):  # a wrapper may name itself
         is_partial = isinstance(function, functools.partial)
         function = function.func if is_partial else getattr(function, "__wrapped__", function)
-    name = getattr(function, "__name__", None) or getattr(jitted, "__name__", "jit")
-    code = getattr(function, "__code__", None)
-    is_code = isinstance(code, types.CodeType)
-    if code and is_code and code.co_filename.endswith("/jax/_src/pmap.py"):
-        return Function("pmap", "pmap")
-    return Function(
-        name, f"{name} ({code.co_filename}:{code.co_firstlineno})" if code and is_code else name
+    jit_name = str(getattr(jitted, "__name__", "jit"))
+    name, code = (
+        getattr(function, "__name__", None) or jit_name,
+        getattr(function, "__code__", None),
     )
+    if not isinstance(code, types.CodeType):
+        return Function(name, name, jit_name)
+    if code.co_filename.endswith("/jax/_src/pmap.py"):
+        name = "pmap"
+    return Function(name, f"{name} ({code.co_filename}:{code.co_firstlineno})", jit_name)

@@ -11,12 +11,12 @@ from ... import recorder as recorder_module
 from ...import_hooks import after_import
 from ...recorder import Recorder
 from ...wrapping import raise_if_the_jobs, replace
+from .. import exceptions
 from . import (
     checkpoints,
     children,
     collectives,
     compiles,
-    exceptions,
     gpu_memory,
     gpu_times,
     module_hook,

@@ -78,7 +78,7 @@ class _Work:
     def _note_error(self, error: Optional[BaseException]) -> None:
         self._has_raised = True
         if error is not None and self._has_framework:
-            from ..pytorch.exceptions import record_exception
+            from ..exceptions import record_exception
 
             record_exception(self._recorder, error, error.__traceback__)
 

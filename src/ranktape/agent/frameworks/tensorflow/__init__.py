@@ -4,6 +4,8 @@ from typing import Any
 
 from ...import_hooks import after_import
 from ...recorder import Recorder
+from ...wrapping import FOLDER
+from ..exceptions import record_uncaught_exception
 from . import keras
 from .calls import Calls
 
@@ -16,6 +18,11 @@ _CALLBACK_MODULES = (
     "keras.src.callbacks",
     "keras.callbacks",
     "tensorflow.python.keras.callbacks",
+)
+_TRACEBACK_FILTERS = (
+    "tensorflow.python.util.traceback_utils",
+    "keras.src.utils.traceback_utils",
+    "tf_keras.src.utils.traceback_utils",
 )
 _OPTIMIZERS = {
     "keras.src.optimizers.base_optimizer": ("BaseOptimizer", "apply"),
@@ -46,3 +53,12 @@ def attach(tensorflow: Any, recorder: Recorder, _level: str) -> None:
 
     for name in _OPTIMIZERS:
         after_import(name, follow_optimizer)
+    for name in _TRACEBACK_FILTERS:
+        after_import(name, _hide_frames)
+    record_uncaught_exception(tensorflow, recorder)
+
+
+def _hide_frames(module: Any) -> None:
+    """A filtered traceback would end in the agent, as if the error were its own."""
+    if type(getattr(module, "_EXCLUDED_PATHS", None)) is tuple:
+        module._EXCLUDED_PATHS += (FOLDER,)

@@ -61,8 +61,11 @@ class Fit:
         thread.step_name = "Model.fit batch"
         batches = getattr(model, "steps_per_execution", None)
         batches = getattr(model, "_steps_per_execution", None) if batches is None else batches
-        if batches is not None and int(batches) > 1:
-            thread.step_name = f"Model.fit execution of {int(batches)} batches"
+        count = int(
+            batches.numpy() if batches is not None and hasattr(batches, "numpy") else batches or 1
+        )
+        if count > 1:
+            thread.step_name = f"Model.fit execution of {count} batches"
 
     def _begin_step(self, _callbacks: Any) -> None:
         thread = self._thread

@@ -6,8 +6,8 @@ import re
 import sys
 from typing import Any, Optional
 
-from ...recorder import Recorder
-from ...stacks import frame_text, place_of, stack_label
+from ..recorder import Recorder
+from ..stacks import frame_text, place_of, stack_label
 
 # What PyTorch, CUDA's libraries and NCCL say when they get no memory.
 _SHORTAGES = {
@@ -39,12 +39,13 @@ def record_exception(recorder: Recorder, error: BaseException, entry: Any) -> No
             recorder.stack(stack_label("out_of_memory", [*frames, shortage]), os.getpid(), 0)
 
 
-def record_uncaught_exception(_torch: Any, recorder: Recorder) -> None:
+def record_uncaught_exception(_framework: Any, recorder: Recorder) -> None:
     """Python keeps it in `sys`, so the job's `excepthook` stays its own."""
+    atexit.unregister(_record_last)  # a job may import several frameworks
+    atexit.register(_record_last, recorder)
 
-    def record() -> None:
-        error = getattr(sys, "last_value", None)
-        if error is not None:
-            record_exception(recorder, error, getattr(sys, "last_traceback", None))
 
-    atexit.register(record)
+def _record_last(recorder: Recorder) -> None:
+    error = getattr(sys, "last_value", None)
+    if error is not None:
+        record_exception(recorder, error, getattr(sys, "last_traceback", None))
