@@ -8,6 +8,8 @@ import numpy as np
 from ranktape.analysis.analysis import Analysis
 from ranktape.analysis.digest import is_episode
 from ranktape.analysis.findings import Finding
+from ranktape.analysis.timeline.catalog import TrackKey
+from ranktape.analysis.timeline.details import details, last_frame
 from ranktape.analysis.timeline.rows import level_for, merged
 from ranktape.analysis.timeline.timeline import Timeline
 from ranktape.analysis.timeline.windows import ExcerptWindow, find_windows
@@ -112,10 +114,23 @@ def _excerpt(run: Run, window: ExcerptWindow, attempt: int, max_rows: int) -> Ro
             "end": end,
             "ranks": window.ranks,
             "all_ranks": len(ranks),
+            "last_seen": _last_seen(timeline, window),
             "in_full": [timeline.ids[owner] for owner in in_full],
             "outline": {**timeline.outline(), "start": start, "end": end},
             "picture": timeline.picture(ids, rows[:max_rows]),
         }
+
+
+def _last_seen(timeline: Timeline, window: ExcerptWindow) -> Row | None:
+    """The stack of the rank that stopped. Its sample is rarely within the window."""
+    for row in timeline.processes if window.id == "stop" else ():
+        owner = row["process_id"]
+        if owner and row["rank"] in window.ranks[:1]:
+            if not (event := last_frame(timeline, owner, window.where)):
+                return None
+            place = TrackKey.parse(event["track"]), event["start"], event["end"]
+            return {"event": event, "details": details(timeline, owner, *place, event["name"])}
+    return None
 
 
 def _share_that_fits(timeline: Timeline) -> float:
@@ -134,7 +149,7 @@ def _shortened(run: Run, window: ExcerptWindow, share: float) -> ExcerptWindow:
     )
     length_ns = int((window.end_ns - start_ns) * share)
     title = window.title.removesuffix(" (its start)") + " (its start)"
-    return ExcerptWindow(window.id, title, start_ns, start_ns + length_ns, window.ranks)
+    return replace(window, title=title, start_ns=start_ns, end_ns=start_ns + length_ns)
 
 
 def _chosen(ranks: list[Row], culprits: list[int], sizes: dict[int, int]) -> list[Row]:

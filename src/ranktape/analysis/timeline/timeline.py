@@ -34,6 +34,7 @@ Window = tuple[int, int]
 
 _WORTH_AN_OVERVIEW = 5  # batches; fewer are indexed within about a second
 _MOST_BINS = 2048
+_EACH_RANGE = "select *, 1 as calls from ranges"
 _FOLDED = (TrackGroup.STEPS, TrackGroup.PHASES, TrackGroup.COLLECTIVES, TrackGroup.STREAM)
 
 
@@ -46,7 +47,9 @@ class Timeline:
         [(self.origin_ns,)] = run.sql("select coalesce(min(start_ns), 0) from processes")
         self._window = TimeSlice(*window or ())
         self._within = self._window.condition(overlapping=True)
-        query = timeline_query("sizes", loads=timeline_query("loads"), condition=self._within)
+        loads = timeline_query("loads", ranges=_EACH_RANGE if window else "from tallied_ranges()")
+        condition = self._within if window else "start_ns is not null"
+        query = timeline_query("sizes", loads=loads, condition=condition)
         sizes = run.sql(self._in_window(query) if window else query).fetchall()
         self.sizes: dict[int, int] = {process_id: load for process_id, load, _, _ in sizes}
         self.processes = [
@@ -110,6 +113,7 @@ class Timeline:
             "start": self.first_ns - self.origin_ns,
             "end": self.last_ns - self.origin_ns,
             "isEmpty": not self.sizes,
+            "hasHistory": bool(self.run.origin.monitored),
             "processes": [{name: row[name] for name in ("id", *shown)} for row in self.processes],
         }
 
@@ -147,7 +151,7 @@ class Timeline:
             yield from self._read(batch, [self._window], in_full)
         for within, owner in itertools.product((focus, ALL_TIME), large):
             if not self.backlog.is_cut(owner):
-                loads = timeline_query("loads")
+                loads = timeline_query("loads", ranges=_EACH_RANGE)
                 with self.lock:
                     cuts = slices_by_load(self.run, owner, loads, LOAD_PER_BATCH, self._window)
                 self.backlog.cut(owner, cuts)

@@ -26,6 +26,7 @@ class ExcerptWindow:
     start_ns: int
     end_ns: int
     ranks: list[int] = field(default_factory=list)  # to look at first
+    where: str | None = None  # the user's line on which the first of them stopped
 
 
 def find_windows(
@@ -34,7 +35,7 @@ def find_windows(
     """The places, and the id of the place for each fault and for each advice."""
     stops = [fault for fault in faults if kind_named(fault.kind).opens_at is OpensAt.STOP]
     delays = [fault for fault in faults if fault not in stops]
-    places = [_standstill(run, attempt, _ranks_of(stops))] if stops else []
+    places = [_standstill(run, attempt, stops)] if stops else []
     own: list[ExcerptWindow] = []  # of the first delays
     usual: list[ExcerptWindow] = []
     if matrix and not matrix.is_guessed:
@@ -96,14 +97,15 @@ def _step(
     return ExcerptWindow(name, title, *_with_margins(first, last), ranks)
 
 
-def _standstill(run: Run, attempt: int, ranks: list[int]) -> ExcerptWindow:
+def _standstill(run: Run, attempt: int, stops: list[Finding]) -> ExcerptWindow:
     query = timeline_query("standstill", attempt=int(attempt))
     [(stood_ns, pace_ns, origin_ns, last_ns)] = stored_rows(run, query)
     reach_ns = _STEPS_AROUND_A_STOP * max(pace_ns, 1_000_000)
     # A dump may begin with the call in which its rank stands.
     start_ns = max(stood_ns - reach_ns, min(origin_ns, stood_ns))
     end_ns = (last_ns or stood_ns) + reach_ns
-    return ExcerptWindow("stop", "Where it stopped", start_ns, end_ns, ranks)
+    ranks = _ranks_of(stops)
+    return ExcerptWindow("stop", "Where it stopped", start_ns, end_ns, ranks, stops[0].where)
 
 
 def _whole(run: Run, ranks: list[int]) -> ExcerptWindow | None:

@@ -1,5 +1,5 @@
 -- Each event, with how many rows of the timeline it makes. A sample makes one for each frame.
-select process_id, start_ns, end_ns, 1 as load from ranges
+select process_id, start_ns, end_ns, calls as load from ($ranges)
 union all select process_id, start_ns, end_ns, 1 from kernels
 union all select process_id, start_ns, end_ns, 1 from memops
 union all select process_id, start_ns, end_ns, 1 from gpu_ranges

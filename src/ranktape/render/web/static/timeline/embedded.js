@@ -1,20 +1,22 @@
 // Answers from the rows that a page has with it.
 
 import { Picture } from "ranktape/timeline/picture.js";
-import { withoutFolders } from "ranktape/timeline/words.js";
 
 /** @import { Area, Details, Encoded, Event, Source, Total, Track } from "ranktape/timeline/types.js" */
 
 const SUMMED = ["thread", "python", "stream", "notes", "collectives"];
 const MOST_RELATED = 100;
 
-/** @param {Encoded} encoded @returns {Source} */
-export function embedded(encoded) {
+/** @typedef {{event: Event, details: Details}} LastSeen The stack of a rank that stopped. */
+
+/** @param {Encoded} encoded @param {LastSeen?} lastSeen @returns {Source} */
+export function embedded(encoded, lastSeen) {
   const picture = new Picture(encoded);
   return {
     picture: async () => picture,
-    details: async (event) => details(picture, event),
-    lastFrame: async (process, where) => lastFrame(picture, process, where),
+    details: async (event) =>
+      event === lastSeen?.event ? lastSeen.details : details(picture, event),
+    lastFrame: async () => lastSeen?.event ?? null,
     selection: async (area) => selection(picture, area),
   };
 }
@@ -54,18 +56,6 @@ function stack(picture, track, row) {
   const time = picture.end(row);
   const rows = picture.rowsOf(track, (it) => picture.starts[it] < time && picture.end(it) >= time);
   return rows.reverse().map((it) => ({ frame: picture.name(it), isOwn: false }));
-}
-
-/** @param {Picture} picture @param {string} process @param {string?} [where] */
-function lastFrame(picture, process, where) {
-  const track = picture.tracks[process]?.find(({ group }) => group === "samples");
-  if (!track) return null;
-  const bars = picture.rowsOf(track, (row) => picture.counts[row] === 1);
-  const atLine = bars.filter((row) => withoutFolders(picture.name(row)) === where);
-  const last = (atLine.length ? atLine : bars)
-    .sort((a, b) => picture.end(a) - picture.end(b))
-    .at(-1);
-  return last === undefined ? null : picture.event(process, track, last);
 }
 
 /** @param {Picture} picture @param {Area} area */

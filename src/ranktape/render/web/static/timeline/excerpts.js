@@ -8,7 +8,18 @@ import { followKeys } from "ranktape/timeline/keys.js";
 import { Widget } from "ranktape/timeline/widget.js";
 
 /** @import { Encoded, Outline, Place } from "ranktape/timeline/types.js" */
-/** @typedef {Place & {all_ranks: number, in_full: string[], outline: Outline, picture: Encoded}} Excerpt */
+/** @import { LastSeen } from "ranktape/timeline/embedded.js" */
+
+/**
+ * @typedef {object} Contents
+ * @property {number} all_ranks
+ * @property {string[]} in_full
+ * @property {Outline} outline
+ * @property {Encoded} picture
+ * @property {LastSeen?} last_seen
+ */
+
+/** @typedef {Place & Contents} Excerpt */
 
 /** @param {HTMLElement} container @param {{places: Excerpt[], roles: Record<string, number>}} data */
 export function mountExcerpts(container, { places, roles }) {
@@ -42,7 +53,7 @@ export function mountExcerpts(container, { places, roles }) {
 
 /** @param {Excerpt} place */
 function widgetFor(place) {
-  const widget = new Widget(place.outline, embedded(place.picture), (id) =>
+  const widget = new Widget(place.outline, embedded(place.picture, place.last_seen), (id) =>
     place.in_full.includes(id),
   );
   followKeys(widget, widget.element);

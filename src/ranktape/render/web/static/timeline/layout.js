@@ -39,7 +39,7 @@ const STRIPES = [["phases", "thread"], ["stream"], ["collectives"]];
  */
 
 /**
- * Pinned lines come first.
+ * Pinned lines come first, and then one for the missing ranks.
  * @param {Process[]} processes
  * @param {Map<string, Track[]>} tracks Those that are known so far.
  * @param {Arrangement} arrangement
@@ -106,6 +106,12 @@ export function layOut(processes, tracks, arrangement) {
     else if (id === process.id || !tracks.has(process.id))
       addProcess(process, 0, { id, isPinned: true });
   }
+  for (const attempt of new Set(missing.length > 1 ? missing.map((it) => it.attempt) : [])) {
+    const own = missing.filter((process) => process.attempt === attempt);
+    const [process, ranks] = [own[0], own.map(({ rank }) => rank ?? 0).sort((a, b) => a - b)];
+    const label = counted(own.length, "rank") + ofAttempt(process);
+    add({ kind: "missing", id: process.id, label, process, ranks, height: HEADING + 2 });
+  }
   /** @type {Process | undefined} */
   let main;
   for (const process of shown) {
@@ -118,12 +124,6 @@ export function layOut(processes, tracks, arrangement) {
     if (!isHelper) main = process;
     addProcess(process, open.has(process.id) ? 0 : usual);
     if (open.has(process.id)) addTracks(process);
-  }
-  for (const attempt of new Set(missing.length > 1 ? missing.map((it) => it.attempt) : [])) {
-    const own = missing.filter((process) => process.attempt === attempt);
-    const [process, ranks] = [own[0], own.map(({ rank }) => rank ?? 0).sort((a, b) => a - b)];
-    const label = counted(own.length, "rank") + ofAttempt(process);
-    add({ kind: "missing", id: process.id, label, process, ranks, height: HEADING + 2 });
   }
   return lines;
 }

@@ -9,7 +9,7 @@ const OVERVIEW = 4;
 
 /** Round times, and the gap between them. @param {Viewport} view */
 export function ticksOf(view) {
-  const least = Math.max((LEAST_GAP * view.length) / view.width, 1);
+  const least = Math.max((Math.min(LEAST_GAP, view.width / 3) * view.length) / view.width, 1);
   const power = 10 ** Math.floor(Math.log10(least));
   const gap = power * ([1, 2, 5].find((factor) => factor * power >= least) ?? 10);
   const times = [];

@@ -13,7 +13,7 @@
  */
 
 /** @typedef {{start: number, end: number}} Stretch */
-/** @typedef {Stretch & {processes: Process[], isEmpty: boolean, origin_ns: string}} Outline */
+/** @typedef {Stretch & {processes: Process[], isEmpty: boolean, hasHistory: boolean, origin_ns: string}} Outline */
 /** @typedef {Stretch & {id: string, title: string, ranks: number[]}} Place */
 
 /**

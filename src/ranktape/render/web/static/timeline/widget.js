@@ -226,6 +226,7 @@ export class Widget extends EventTarget {
     this.labels.show(near);
     paintCanvas(this, this.#linesWithin(0));
     this.#span.textContent = `${duration(view.length)} in view`;
+    this.#notice.classList.toggle("alone", this.outline.isEmpty);
     this.#notice.textContent = this.#trouble(near);
     this.element.dataset.detail = loader.picture.share < 1 ? "overview" : "full";
     if (!loader.isBusy) {
@@ -239,7 +240,9 @@ export class Widget extends EventTarget {
   #trouble(near) {
     const { failure, isBusy, picture, tracks } = this.loader;
     if (failure) return failure;
-    if (this.outline.isEmpty) return "No event was recorded. The report says why.";
+    const { isEmpty, hasHistory } = this.outline;
+    if (isEmpty && hasHistory) return "No events were kept. The report has the job's history.";
+    if (isEmpty) return "No event was recorded. The report says why.";
     const read = `${Math.floor(100 * picture.share)}%`;
     if (!picture.isWhole) return `Reading the events… ${read}`;
     if (picture.share < 1) return `This is an overview. Reading the details… ${read}`;
