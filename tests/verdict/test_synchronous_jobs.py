@@ -3,6 +3,8 @@
 import json
 
 import pytest
+from support.browser import chromium
+from support.pages import page_of, shown
 from support.peers import peer
 from synchronous_jobs import answer_of, hung_report, recording, report_of, started
 
@@ -46,6 +48,18 @@ def test_the_slow_rank(run, way, fault, cause, function):
     assert finding["cost_ms_per_step"] > 0.6 * finding["details"]["step_ms"]
     assert function is None or finding["where"].startswith(function)
     assert found["ranks"][0]["wait_ms"] > 10 * found["ranks"][1]["wait_ms"]
+
+
+@pytest.mark.slow
+def test_the_page_has_the_wait_and_no_phase_that_is_not_recorded(run):
+    with started("jax", 2, recording(run), *FEW, "--fault", "callback", "--ms", 400) as workers:
+        finish(workers)
+
+    with chromium() as browser, shown(browser, page_of(run)) as page:
+        assert {"other", "wait"} <= (key := set(page.locator("#steps .key span").all_inner_texts()))
+        assert not key & {"forward", "backward", "transfer", "wait or transfer"}
+        assert "how much longer a rank sleeps" in page.inner_text("#steps")
+        assert "JAX runs them within its step" in page.inner_text("#missing")
 
 
 @pytest.mark.parametrize("way", ["keras", "jax"])

@@ -12,13 +12,14 @@ PHONE = {"width": 390, "height": 800}
 # Runs after the page's own listeners, and so sees what goes on the paper.
 WATCH_PRINTING = """() => addEventListener("beforeprint", () => {
     const all = (selector) => [...document.querySelectorAll(selector)];
-    const edge = document.querySelector("main").getBoundingClientRect().right;
+    const right = (it) => it.getBoundingClientRect().right;
+    const edge = right(document.querySelector("main"));
     const canvas = document.querySelector("canvas");
     window.printed = {
         page: getComputedStyle(document.body).backgroundColor,
         shades: document.getElementById("heat-map").data[0].colorscale,
         spare: all(".chart").map(it => it.clientWidth - it.querySelector("svg").clientWidth),
-        beyond: all("table, canvas").filter(it => it.getBoundingClientRect().right > edge + 1).length,
+        beyond: all("table, canvas").filter(it => right(it) > edge + 1).length,
         cut: all(".scrolls").filter(it => it.scrollHeight > it.clientHeight + 1).length,
         folded: all("details:not([open]):has(table)").length,
         timeline: canvas.toDataURL(),
