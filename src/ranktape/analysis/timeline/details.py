@@ -37,7 +37,7 @@ def details(timeline: Timeline, owner: int, key: TrackKey, start: int, end: int,
         }
     call = key.group == TrackGroup.COLLECTIVES and _collective(timeline, owner, start_ns, end_ns)
     row = call or _stored_row(timeline, owner, key, start_ns, end_ns, name)
-    fields, related = _shown(row), []
+    fields, related = _shown(row), list[Row]()
     if key.group in _ON_A_THREAD:
         related, totals = _launched(timeline, owner, key.a, start_ns, end_ns, row)
         fields |= totals

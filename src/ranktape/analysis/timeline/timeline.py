@@ -93,8 +93,8 @@ class Timeline:
 
     def define_last_signs(self) -> None:
         """As a table, for queries that measure unfinished events."""
-        columns = {"process_id": self.last_signs.keys(), "last_ns": self.last_signs.values()}
-        table = pa.table({name: pa.array(list(own), pa.int64()) for name, own in columns.items()})
+        columns = {"process_id": [*self.last_signs], "last_ns": [*self.last_signs.values()]}
+        table = pa.table({name: pa.array(own, pa.int64()) for name, own in columns.items()})
         self.run.add_table("last_signs", table)
 
     def count_names(self) -> int:

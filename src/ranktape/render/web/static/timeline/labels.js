@@ -28,7 +28,9 @@ export class Labels {
     let previous = /** @type {HTMLElement | null} */ (null);
     for (const line of lines) {
       const isCulprit = hasRankOf(line, culprits);
-      if (line.height < LEAST_HEIGHT && !isCulprit && (line.process.rank ?? 0) % 8) continue;
+      const rank = line.process.rank ?? 0;
+      const hasRoom = rank % 8 === 0 && !culprits.some((other) => Math.abs(other - rank) < 4);
+      if (line.height < LEAST_HEIGHT && !isCulprit && !hasRoom) continue;
       const { id, label, isPinned, isHidden } = line;
       const role = line.kind === "process" && line.ranks?.length ? roles[line.ranks[0]] : undefined;
       const key = [id, label, isPinned, isHidden, role, this.#canOpen(line)].join();

@@ -61,14 +61,41 @@ export class Painter {
       const width = right - left > 4 ? right - left - 0.5 : Math.max(right - left, 1);
       context.fillRect(left, top, width, height > 6 ? height - 1 : height);
       if (width >= NARROWEST_LABELLED && height >= 12 && picture.counts[row] < 2) {
-        const ending = picture.counts[row] ? "" : ", unfinished";
-        const label = withoutFolders(picture.name(row)).replace(PREFIXES, "") + ending;
-        const room = Math.floor((width - 8) / LETTER_WIDTH);
         context.fillStyle = ink;
-        const shown = label.length > room ? `${label.slice(0, room - 1)}…` : label;
-        context.fillText(shown, Math.max(left, 0) + 4, top + height / 2, width - 6);
+        this.#label(band, row, top + height / 2);
       }
     }
+  }
+
+  /** @param {Band} band @param {number} row @param {number} y */
+  #label(band, row, y) {
+    const { picture } = this;
+    const [left, right] = band.isFlat ? this.#widestUncovered(band, row) : this.sides(row);
+    if (right - left < NARROWEST_LABELLED) return;
+    const ending = picture.counts[row] ? "" : ", unfinished";
+    const label = withoutFolders(picture.name(row)).replace(PREFIXES, "") + ending;
+    const room = Math.floor((right - left - 8) / LETTER_WIDTH);
+    const shown = label.length > room ? `${label.slice(0, room - 1)}…` : label;
+    this.context.fillText(shown, Math.max(left, 0) + 4, y, right - left - 6);
+  }
+
+  /** In a flat band, deeper rows are drawn over it. @param {Band} band @param {number} row */
+  #widestUncovered(band, row) {
+    const { picture } = this;
+    const covers = (/** @type {number} */ other) =>
+      picture.depth(other) > picture.depth(row) &&
+      picture.starts[other] < picture.end(row) &&
+      picture.end(other) > picture.starts[row] &&
+      isDrawn(picture, band, other);
+    const covered = picture.rowsOf(band.track, covers).map((other) => this.sides(other));
+    let [from, end] = this.sides(row);
+    let widest = [from, from];
+    for (const [left, right] of [...covered.sort((a, b) => a[0] - b[0]), [end, end]]) {
+      const to = Math.min(left, end);
+      if (to - from > widest[1] - widest[0]) widest = [from, to];
+      from = Math.max(from, right);
+    }
+    return widest;
   }
 
   /** @param {Band} band */

@@ -5,21 +5,22 @@ import { keyHelp } from "ranktape/timeline/keys.js";
 /** @import { Widget } from "ranktape/timeline/widget.js" */
 
 const MANY_RANKS = 17;
+// What does not fit is left out, so the most telling come first.
 const LEGEND = [
   ["data", "data"],
   ["forward", "forward"],
   ["backward", "backward"],
   ["optimizer", "optimizer"],
-  ["gc", "gc"],
-  ["checkpoint", "checkpoint"],
-  ["evaluation", "evaluation"],
   ["call", "in the framework"],
   ["asleep", "asleep"],
-  ["kernel", "kernels"],
-  ["copy", "copies"],
   ["wait", "waiting for a rank"],
   ["transfer", "transfer"],
   ["communication", "wait or transfer"],
+  ["kernel", "kernels"],
+  ["copy", "copies"],
+  ["gc", "gc"],
+  ["checkpoint", "checkpoint"],
+  ["evaluation", "evaluation"],
 ];
 
 /** @param {Widget} widget @param {number} ranks */

@@ -67,7 +67,10 @@ export async function showVerdict(widget, isUntouched) {
       said.push(line(verdict.summary, "calm"));
       if (advice.length) said.push(line(advice[0].summary, "", toPlace(links.advice?.[0])));
     }
-    const steps = places.map((place) => button(place.title, () => goToPlace(widget, place)));
+    const distinct = places.filter(
+      (place) => place === places.find((it) => it.start === place.start),
+    );
+    const steps = distinct.map((place) => button(place.title, () => goToPlace(widget, place)));
     section.replaceChildren(
       element("div", {}, ...said),
       element("nav", { "aria-label": "Places" }, ...steps),
