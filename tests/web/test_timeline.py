@@ -220,6 +220,9 @@ def test_an_empty_run_says_so(browser):
         page.wait_for_selector("#verdict .calm")
 
         assert page.inner_text(".tl-notice") == "No event was recorded. The report says why."
+        page.keyboard.press("m")
+        assert Timeline(page).totals() == []
+        assert "0 events" in page.inner_text(".tl-panel")
 
 
 @pytest.mark.slow

@@ -34,6 +34,7 @@ Window = tuple[int, int]
 
 _WORTH_AN_OVERVIEW = 5  # batches; fewer are indexed within about a second
 _MOST_BINS = 2048
+_OVERVIEWS_AT_ONCE = 8  # whose bins fit in a query's memory
 _EACH_RANGE = "select *, 1 as calls from ranges"
 _FOLDED = (TrackGroup.STEPS, TrackGroup.PHASES, TrackGroup.COLLECTIVES, TrackGroup.STREAM)
 
@@ -123,14 +124,18 @@ class Timeline:
     def take_overviews(self, process_ids: list[int]) -> None:
         """Of those that are unread, if their index would be long in coming."""
         lacking = [
-            it for it in self.backlog.unread(process_ids) if it not in self.backlog.overviews
+            owner
+            for owner in self.backlog.unread(process_ids)
+            # A smaller one's overview would have nearly as many rows as its index.
+            if owner not in self.backlog.overviews and self.sizes[owner] > LOAD_PER_BATCH / 3
         ]
-        if sum(self.sizes[owner] for owner in lacking) > _WORTH_AN_OVERVIEW * LOAD_PER_BATCH:
+        if sum(self.sizes[owner] for owner in lacking) <= _WORTH_AN_OVERVIEW * LOAD_PER_BATCH:
+            return
+        for batch in batches_by_load(lacking, lambda _: 1, _OVERVIEWS_AT_ONCE):
             with self.lock:
-                overview = fetch_overview(self.run, self.fetcher, lacking, self._bin_bits)
-            self.backlog.overviews |= dict.fromkeys(lacking, NO_ROWS) | self._reader.read_overview(
-                overview
-            )
+                overview = fetch_overview(self.run, self.fetcher, batch, self._bin_bits)
+            rows = self._reader.read_overview(overview)
+            self.backlog.overviews |= {owner: rows.get(owner, NO_ROWS) for owner in batch}
 
     def focus(self, start: float, end: float) -> TimeSlice:
         """Where the events begin that reach into a view, but for an overview's long ones."""

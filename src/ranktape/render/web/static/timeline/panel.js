@@ -27,7 +27,11 @@ export class Panel {
   /** @param {Event} event */
   showEvent(event) {
     const { widget } = this;
-    this.#show(withoutFolders(event.name), widget.source.details(event), (details) => {
+    this.#show(withoutFolders(event.name), widget.source.details(event), (stored) => {
+      // A phase has no row in any table, so only the picture knows that it never ended.
+      const drawn = widget.loader.picture.find(event);
+      const isOpen = Boolean(drawn && !widget.loader.picture.counts[drawn.row]);
+      const details = { ...stored, isUnfinished: stored.isUnfinished || isOpen };
       const process = widget.processOf(event.process);
       const track = widget.loader.tracks.get(event.process)?.find(({ key }) => key === event.track);
       const where = [process && nameOf(process), process?.host, track?.label].filter(Boolean);
