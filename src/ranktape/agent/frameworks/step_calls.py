@@ -5,7 +5,7 @@ from typing import Any, Callable, Hashable, Optional, Set
 
 from ..memory_use import memory_use
 from ..recorder import Recorder, label
-from ..wrapping import replace
+from ..wrapping import hide_agent, replace
 
 
 class StepCalls:
@@ -53,14 +53,17 @@ class StepCalls:
         fields = label("callback", "Python callback", domain=domain)
 
         def recorded(*args: Any, **kwargs: Any) -> Any:
-            if not is_in_step(*args):
-                return original(*args, **kwargs)
-            begun = recorder.start_range(fields)
-            begin()
+            begun = recorder.start_range(fields) if is_in_step(*args) else None
+            if begun is not None:
+                begin()
             try:
                 return original(*args, **kwargs)
+            except BaseException as error:
+                hide_agent(error)  # TensorFlow puts the traceback into its error's message
+                raise
             finally:
-                end()
-                recorder.end_range(begun)
+                if begun is not None:
+                    end()
+                    recorder.end_range(begun)
 
         replace(owner, name, recorded)

@@ -74,7 +74,8 @@ def record_compiles(jax: Any, recorder: Recorder, dispatches: Dispatches, guard:
 
 def _callers() -> List[str]:
     """Outermost first, without JAX's own frames. A library may have wrapped the user's function."""
-    places, frame = [], sys._getframe()
+    places: List[str] = []
+    frame = sys._getframe()
     while frame.f_back and len(places) < _MAX_CALLERS:
         frame = frame.f_back
         place = place_of(frame, frame.f_lineno)
