@@ -156,6 +156,7 @@ def test_a_root_job_keeps_its_trace_on_a_volume_that_only_root_may_write(cluster
     """It names no user, as most do. At the end, `collect` reads the volume through a pod."""
     volume = cluster.claim(namespace, "traces", mode=0o755)
     os.chown(volume, 1234, 1234)
+    run("kubectl", "label", "namespace", namespace, "pod-security.kubernetes.io/enforce=baseline")
     apply(namespace, indexed_job(pod("plain", *STEPPER, "20x50", volume="traces"), 2))
 
     pods = cluster.running(namespace, 2)

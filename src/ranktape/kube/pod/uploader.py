@@ -46,7 +46,7 @@ def deliver(output: str, say: Say) -> None:
             say(f"{now['error']} Trying again." if now["error"] else "the output answers again.")
         with contextlib.suppress(OSError):
             write_json(DELIVERY, now)
-        if now["error"] != before.get("error", ""):
+        if now["error"] or before.get("error"):
             with contextlib.suppress(OSError):
                 layout.TERMINATION_LOG.write_text(str(now["error"]))
         if was_over and not now["error"]:
