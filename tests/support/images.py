@@ -32,9 +32,9 @@ _CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 
 # buildah writes under /etc, /run and /var, and its children drop LD_LIBRARY_PATH.
 _IN_OWN_MOUNTS = """
+for folder in /run /var/lib /var/cache; do mount --no-mtab -t tmpfs own $folder; done
 mkdir etc.upper etc.work
 mount -t overlay etc -o lowerdir=/etc,upperdir=etc.upper,workdir=etc.work /etc
-for folder in /run /var/lib /var/cache; do mount -t tmpfs own $folder; done
 ldconfig -X "$PEER"/usr/lib/*-linux-gnu "$PEER"/lib/*-linux-gnu
 mkdir -p /etc/containers
 echo '{"default": [{"type": "insecureAcceptAnything"}]}' >/etc/containers/policy.json

@@ -4,12 +4,12 @@ set -eu
 hostname node-1
 
 # Only that folder can be written, and only the node's own cgroup is seen.
+mount --no-mtab -t tmpfs run /run # first, since mount keeps notes there
 mount --bind "$PWD" "$PWD"
 cd "$PWD"
 mkdir lib log
 mount --bind lib /var/lib
 mount --bind log /var/log
-mount -t tmpfs run /run
 mount -o remount,bind,ro /
 umount --recursive /sys/fs/cgroup
 mount -t sysfs -o ro sysfs /sys
