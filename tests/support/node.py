@@ -45,7 +45,6 @@ _KUBELET = {
     "clusterDomain": "cluster.local",
     "volumePluginDir": "/var/lib/kubelet/volume-plugins",
     "volumeStatsAggPeriod": "5s",
-    "nodeStatusUpdateFrequency": "1s",
     "imageGCHighThresholdPercent": 100,
     "evictionHard": {"nodefs.available": "1Gi"},
 }
