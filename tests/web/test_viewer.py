@@ -1,4 +1,4 @@
-"""The viewer's selections, search, links and tracks in real Chromium, on runs with known answers."""
+"""The viewer's selections, search, links and tracks in real Chromium, on known runs."""
 
 import re
 import shutil
