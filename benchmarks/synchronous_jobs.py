@@ -15,6 +15,7 @@ import socket
 import subprocess
 import sys
 import time
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -93,8 +94,8 @@ def recording(run: Path, *flags: object, verb: str = "profile") -> list[object]:
 
 
 def report_of(run: Path) -> Any:
-    with ranktape.open(run) as opened:
-        return opened.report()
+    with warnings.catch_warnings(action="ignore"), ranktape.open(run) as opened:
+        return opened.report()  # a server or a hung job is still running
 
 
 def hung_report(run: Path) -> Any:

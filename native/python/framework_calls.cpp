@@ -19,6 +19,7 @@ constexpr int64_t kLongestPeriodNs = 50000000;
 constexpr int64_t kTickNs = 4000000;
 constexpr int64_t kShortestSleepNs = 500000;
 constexpr double kMostCoreWait = 7;
+constexpr double kBackground = 0.15;  // of a core: polling threads and the sampler use less
 
 struct Reading {
     int64_t time_ns, cpu_ns;
@@ -73,7 +74,9 @@ void sample(const Locked& lock) {
     const Reading now = take_reading();
     // A thread that waits for a core is not asleep. A cgroup's quota stops the sampler too.
     const double stretch = 1 + state.core_wait;
-    const auto at_work_ns = int64_t(stretch * double(now.cpu_ns - state.last.cpu_ns));
+    const int64_t cpu_ns = now.cpu_ns - state.last.cpu_ns;
+    const bool is_quiet = double(cpu_ns) < kBackground * double(now.time_ns - state.last.time_ns);
+    const auto at_work_ns = is_quiet ? 0 : int64_t(stretch * double(cpu_ns));
     const int64_t seen_until_ns = at_most(now.time_ns, state.last.time_ns + period_ns() + kTickNs);
     const int64_t idle_ns = state.own_work ? 0 : seen_until_ns - state.last.time_ns - at_work_ns;
     // Work beyond the interval may be that of the one before, counted late.

@@ -91,13 +91,13 @@ def test_the_way_back_over_a_far_slower_link_is_not_at_fault():
 
 def test_a_real_link_that_is_limited_in_mid_run():
     require_namespaces()
-    unreported(*JOB, "--ranks=3", "--rank=2", "--mbit=60", "--since=30", "--steps=40")
+    unreported(*JOB, "--ranks=3", "--rank=2", "--mbit=40", "--since=30", "--steps=40")
     [finding] = slow_links(report())
     steps_ms = 1e3 * np.diff(json.loads(Path("step-ends.json").read_text()))
 
     assert (finding["ranks"], finding["details"]["hosts"]) == ([2], ["node2"])
     assert finding["details"]["links"][0]["target"] == "10.77.0.2"
-    assert 8 * finding["details"]["bytes_per_s"] == pytest.approx(60e6, rel=0.25)
+    assert 8 * finding["details"]["bytes_per_s"] == pytest.approx(40e6, rel=0.25)
     true_ms = steps_ms[29:].mean() - steps_ms[:29].mean()
     assert finding["details"]["slow_step_cost_ms"] == pytest.approx(true_ms, rel=0.35)
 

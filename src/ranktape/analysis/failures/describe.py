@@ -80,6 +80,8 @@ def whereabouts(final: FinalState, rank: Rank, frames: list[str] | None = None) 
         words.append("in its first step")
     if place := _PLACES.get(phase_of(final, rank)):
         words.append(f"in {place}")
+    elif final.is_held_in_call(rank):
+        words.append("in a Python callback")
     elif rank.last_phase and rank.batch_ns > rank.stepped_ns:
         words.append(f"after {_PLACES[_CAUSES[rank.last_phase]]}")
     elif not words and rank.last_range:

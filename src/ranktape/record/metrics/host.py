@@ -210,8 +210,10 @@ class Rates:
     def of(self, readings: Readings) -> Readings:
         now, last, last_at = time.monotonic(), self._last, self._last_at
         self._last, self._last_at = readings, now
-        return {
+        found = {
             name: (value - last[name]) / (now - last_at) if name in RATES else value
             for name, value in readings.items()
             if name not in RATES or value >= last.get(name, float("inf"))
         }
+        # The kernel counts in ticks, so a busy node may seem to be more than that.
+        return found | {name: min(found[name], 100) for name in found.keys() & {"Node CPU"}}
