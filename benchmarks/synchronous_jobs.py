@@ -137,10 +137,13 @@ def judge(way: str, fault: str, seed: int, run: Path, plain: dict[Any, str]) -> 
     if fault == "hang":
         print(f"{label}: {summary}")
         return {"right rank and cost": found == [("hang", [slow])]}
-    if (way, ranks) not in plain:
-        with started(way, ranks, [], *steps) as workers:
-            plain[way, ranks] = answer_of(workers[0])["weights"]
-    scores = {"same weights": answers[0]["weights"] == plain[way, ranks]}
+    scores = {}
+    # A server adds three gradients in the order of their arrival, so no two runs agree.
+    if (way, ranks) != ("served", 3):
+        if (way, ranks) not in plain:
+            with started(way, ranks, [], *steps) as workers:
+                plain[way, ranks] = answer_of(workers[0])["weights"]
+        scores["same weights"] = answers[0]["weights"] == plain[way, ranks]
     if fault == "none":
         print(f"{label}: {summary}")
         return scores | {"no false alarm": not found}
