@@ -70,7 +70,7 @@ bench: $(INSTALLED)
 	status=0; for benchmark in nvtx_against_nsys stats_against_nsys pytorch_overhead cuda_launches \
 	    windows dlprof_against_nsys viewer_against_perfetto long_job second_report many_ranks \
 	    report_against_hta wait_at_end distinct_names table_checks many_dumps monitor_overhead \
-	    long_monitor long_history core_wait_cost large_xplane \
+	    long_monitor long_history core_wait_cost memory_overhead large_xplane \
 	    "synchronous_jobs overhead"; do \
 	    set -- $$benchmark; $(BIN)/python benchmarks/$$1.py $$2 || status=1; done; exit $$status
 
