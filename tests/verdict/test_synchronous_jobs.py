@@ -1,6 +1,8 @@
 """Real TensorFlow and JAX workers that keep in step, and hide their collectives."""
 
 import json
+import os
+import signal
 
 import pytest
 from support.browser import chromium
@@ -83,6 +85,20 @@ def test_a_rank_that_hangs_within_its_step(run, way, fault, function):
 
     assert (finding["kind"], finding["ranks"]) == ("hang", [1])
     assert f"at {function} (" in finding["summary"]
+
+
+def test_ctrl_c_keeps_the_line_of_the_hang(run):
+    """JAX's exit handler then waits for the peers, and is sampled."""
+    fault = ["--fault", "loader", "--since", 12, "--ms", 1e7]
+    with started("jax", 2, recording(run), *FEW, *fault) as workers:
+        hung_report(run)
+        for worker in workers:
+            os.killpg(worker.pid, signal.SIGINT)
+        for worker in workers:
+            worker.wait()
+
+    [finding] = report_of(run)["findings"]
+    assert (finding["ranks"], finding["where"].split()[0]) == ([1], "load_batch")
 
 
 @pytest.mark.parametrize("way", ["mirrored", "jax"])
