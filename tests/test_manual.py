@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from simulated_history import Job, write_history
 from simulation import Fault
 from support.captures import small_export
 from support.commands import ROOT, forked, many_commands, run, words
@@ -71,6 +72,8 @@ def with_small_inputs(arguments, parser):
     given += [options[it] for it in ("before", "after", "source") if it in options]
     kinds = {".ranktape": "run.ranktape", ".nsys-rep": "job.sqlite", ".sqlite": "job.sqlite"}
     small = {it: kinds.get(Path(it).suffix, "traces") for it in given}
+    if any(it.startswith("--span") for it in arguments):
+        small = dict.fromkeys(given, "monitored.ranktape")
     small |= {f"--database={name}": f"--database={it}" for name, it in small.items()}
     return tuple(small.get(it, it) for it in arguments)
 
@@ -80,6 +83,7 @@ def test_every_command_that_only_reads_runs():
     for name in ("run.ranktape", "traces"):
         simulated(name, ranks=2, steps=5, layers=1, fault=Fault())
     small_export()
+    write_history(Path("monitored.ranktape"), Job(ranks=2, steps=6000, step_ms=2000))
     parser = build_parser()
     commands = {with_small_inputs(it, parser) for it in every_command() if only_reads(it)}
     # No two write one name, and the cache is cleared last.

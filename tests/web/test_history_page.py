@@ -110,6 +110,7 @@ def test_an_episode_before_a_real_jobs_last_events_is_not_looked_for_in_them(bro
         last = page.inner_text("#last-events")
         assert f"steps {found['steps']['first']} to {found['steps']['last']}" in last
         assert "are not the whole job's" in last
+        assert "The worst step" not in page.inner_text("#excerpts")
         assert "Recorded" not in page.locator(".figures dt").all_inner_texts()
         assert page.locator("#verdict .figures").count() == 0
     kept = min(Path("run.ranktape/kept").glob("step-*.ranktape"))

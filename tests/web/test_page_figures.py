@@ -65,6 +65,8 @@ def test_recorded_leaves_out_the_time_before_a_capture_began(browser, shared_cac
 def test_the_rank_that_the_verdict_names_leads_the_table(browser, shared_cache):
     with shown(browser, page_of(corpus("kineto_dlrm_8rank"))) as page:
         assert "Rank 7 enters 5 of 8 collectives last" in page.inner_text(".finding")
+        assert "mostly in waits for other ranks" in page.inner_text(".finding")
+        assert "The table has the 6 latest of 8." in page.inner_text("#lateness")
         first, second, *_ = cells(page, "#latest")
     assert (first["Rank"], first["Entered last"], second["Rank"]) == ("rank 7", 5, "rank 3")
 

@@ -56,6 +56,17 @@ def test_paper_is_light_and_whole_whatever_the_screen_was(browser, path):
 
 
 @pytest.mark.slow
+def test_a_script_that_prints_on_load_gets_the_charts(browser, path):
+    with browser.new_page() as page:
+        page.add_init_script(
+            "onload = () => { window.wasReady = 'ready' in document.body.dataset }"
+        )
+        page.goto(path.as_uri())
+
+        assert page.evaluate("wasReady")
+
+
+@pytest.mark.slow
 def test_paper_keeps_the_keys_and_fits_a4(browser, path):
     with shown(browser, path, viewport={"width": 718, "height": 1000}) as page:  # less its margins
         page.evaluate("dispatchEvent(new Event('beforeprint'))")

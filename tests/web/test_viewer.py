@@ -102,6 +102,8 @@ def test_a_selection_cuts_times_and_has_the_gpus_and_the_metrics(browser, link, 
         [(mean, peak)] = [it[1:] for it in timeline.table("metric", "Metrics") if "SM" in it[0]]
         assert float(mean) == pytest.approx((10 * 1000 + 20 * 3000 + 40 * 3000) / 7000)
         assert float(peak) == 40
+        with opened(browser, address_of(page)) as again:
+            assert again.locator("table[data-subject=metric]").inner_text()
 
 
 def test_a_range_lists_its_kernels_and_has_exact_times(browser, link, capture):
@@ -229,7 +231,11 @@ def test_samples_make_flame_graphs_hits_and_a_ranges_line(browser):
         page.locator(".tl-flame").get_by_text("short (job.py:6)").click()
         assert width("short")[1] == page.locator(".tl-flame").bounding_box()["width"]
 
-        search(page, "long (", presses=2)
+        search(page, "long (")
+        [(name, count, total, mean, longest)] = timeline.table("name", None)
+        assert name.endswith("job.py:7) (sampled)")
+        assert float(total) > 0 and not (count or mean or longest)
+        page.press("search input", "Enter")
         page.get_by_text(re.compile(r"^1 of \d+$")).wait_for()
         assert timeline.title() == "long (job.py:7)"
         search(page, "work", presses=1)
@@ -271,6 +277,7 @@ def test_a_hangs_show_opens_the_rank_at_its_stack(browser):
         assert timeline.title() == "stand_still (job.py:5)"
         assert timeline.fields()["where"].startswith("rank 1, ")
         assert page.locator(".tl-stack .own").all_inner_texts()[1].endswith("job.py:11)")
+        page.wait_for_url(re.compile("pin=[^&,]+,[^&,]+&"))
     with shown(browser, page_of("run.ranktape")) as page:
         page.get_by_text("Show in the timeline").first.click()
 

@@ -19,7 +19,7 @@ from ranktape.store.caveats import DAMAGE_CODES
 from ranktape.util.wording import counted
 
 MOST_IN_NO_PHASE = 0.25  # of a capture's step; with more, its phases are only partly marked
-_MIN_LISTED = 0.01  # of the wall time
+_MIN_LISTED = 0.01  # of the run
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class Fate:
 def conclusions(report: Report) -> list[FindingRow]:
     """The findings; or else the verdict, in their form."""
     verdict, bottleneck = report["verdict"], report["bottleneck"]
+    told = [note for note in report["notes"] if note not in other_notes(report)]
     return report["findings"] or [
         FindingRow(
             kind=verdict["state"],
@@ -50,33 +51,43 @@ def conclusions(report: Report) -> list[FindingRow]:
             advice=verdict["advice"],
             cause="other",
             cost_ms_per_step=None,
-            evidence=bottleneck["evidence"] if bottleneck else [],
+            evidence=[
+                *(bottleneck["evidence"] if bottleneck else []),
+                *(line for note in told for line in note["evidence"]),
+            ],
             details={},
             where=None,
         )
     ]
 
 
+def other_notes(report: Report) -> list[FindingRow]:
+    """Those that the verdict does not already tell."""
+    return [note for note in report["notes"] if note["summary"] not in report["verdict"]["summary"]]
+
+
 class LedgerLine(NamedTuple):
     kind: str  # `productive`, a kind of badput, or `rest`
     seconds: float
-    share: float  # of the wall time
+    share: float | None  # of the run, which leaves out `unknown`
     parts: list[BadputPart]
 
 
 def ledger_lines(goodput: Goodput) -> list[LedgerLine]:
     """They add up to the wall time. Small entries are joined, and small parts left out."""
-    wall_s = max(goodput["wall_s"], 1e-9)
-    lines = [
-        LedgerLine("productive", goodput["productive_s"], goodput["productive_s"] / wall_s, [])
-    ]
-    small = [row for row in goodput["badput"] if row["seconds"] < _MIN_LISTED * wall_s]
-    for row in goodput["badput"]:
+    known = [row for row in goodput["badput"] if row["kind"] != "unknown"]
+    unknown_s = sum(row["seconds"] for row in goodput["badput"] if row not in known)
+    run_s = max(goodput["wall_s"] - unknown_s, 1e-9)
+    lines = [LedgerLine("productive", goodput["productive_s"], goodput["productive_s"] / run_s, [])]
+    small = [row for row in known if row["seconds"] < _MIN_LISTED * run_s]
+    for row in known:
         if row not in small:
-            parts = [part for part in row["parts"] if part["seconds"] >= _MIN_LISTED * wall_s]
-            lines.append(LedgerLine(row["kind"], row["seconds"], row["seconds"] / wall_s, parts))
-    if (rest_s := sum(row["seconds"] for row in small)) >= _MIN_LISTED / 2 * wall_s:
-        lines.append(LedgerLine("rest", rest_s, rest_s / wall_s, []))
+            parts = [part for part in row["parts"] if part["seconds"] >= _MIN_LISTED * run_s]
+            lines.append(LedgerLine(row["kind"], row["seconds"], row["seconds"] / run_s, parts))
+    if (rest_s := sum(row["seconds"] for row in small)) >= _MIN_LISTED / 2 * run_s:
+        lines.append(LedgerLine("rest", rest_s, rest_s / run_s, []))
+    if unknown_s >= _MIN_LISTED / 2 * run_s:
+        lines.append(LedgerLine("unknown", unknown_s, None, []))
     return lines
 
 

@@ -27,7 +27,6 @@ TITLES = {
     "unknown": "outside the recorded steps",
     "rest": "smaller entries",
 }
-_NOTICED = 0.005  # of the wall time, which would change a rounded share
 _NEARLY_ALL = 0.9  # of an entry: such a part needs no time of its own
 
 
@@ -39,7 +38,7 @@ def goodput_blocks(goodput: Goodput | None) -> Iterator[RenderableType]:
         table.add_column(justify=justify, no_wrap=True)
     table.add_column(overflow="fold")
     for line in ledger_lines(goodput):
-        figures = duration(line.seconds * 1e9), f"{line.share:.0%}"
+        figures = duration(line.seconds * 1e9), share_of(line)
         parts = Text("\n").join(plain(part, "dim") for part in parts_of(line))
         table.add_row(TITLES[line.kind], *figures, parts)
     yield plain(goodput_title(goodput), "bold")
@@ -48,11 +47,14 @@ def goodput_blocks(goodput: Goodput | None) -> Iterator[RenderableType]:
 
 
 def goodput_title(goodput: Goodput) -> str:
-    unknown_s = sum(row["seconds"] for row in goodput["badput"] if row["kind"] == "unknown")
-    if unknown_s > _NOTICED * goodput["wall_s"]:
+    if unknown_s := sum(line.seconds for line in ledger_lines(goodput) if line.share is None):
         known = duration((goodput["wall_s"] - unknown_s) * 1e9)
         return f"Goodput is {goodput['share']:.0%} of the {known} that the recording shows"
     return f"Goodput is {goodput['share']:.0%} of {duration(goodput['wall_s'] * 1e9)}"
+
+
+def share_of(line: LedgerLine) -> str:
+    return "" if line.share is None else f"{line.share:.0%}"
 
 
 def parts_of(line: LedgerLine) -> Iterator[str]:

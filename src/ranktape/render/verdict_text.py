@@ -6,7 +6,7 @@ from rich.console import RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from ranktape.analysis.digest import conclusions, is_damaged, was_watched
+from ranktape.analysis.digest import conclusions, is_damaged, other_notes, was_watched
 from ranktape.analysis.kinds import Tone, kind_named
 from ranktape.analysis.report import FindingRow, Report
 from ranktape.render.blocks import plain
@@ -46,12 +46,12 @@ def verdict_blocks(report: Report, is_full: bool) -> Iterator[RenderableType]:
     if is_full or any(map(was_watched, report["ranks"])):
         yield from goodput_blocks(report["goodput"])
     yield from history_blocks(report["history"], _MAX_EPISODES if is_full else _FEW_EPISODES)
-    for note in report["notes"]:
+    for note in (notes := other_notes(report)):
         yield plain(note["summary"])
         yield from (_indented(line, "dim") for line in note["evidence"])
     attempts = report["job"]["attempts"] if report["job"] else 1
     if attempts > 1:
         others = f"--attempt picks another, from 0 to {attempts - 1}"
         yield Text(f"This is one attempt of several in the input; {others}.")
-    if report["notes"] or attempts > 1:
+    if notes or attempts > 1:
         yield Text()

@@ -162,8 +162,8 @@ def status_blocks(
 
 
 def _goodput(history: HistoryFacts) -> Iterator[RenderableType]:
-    lines = [line for line in ledger_lines(history["goodput"]) if line.kind != "productive"]
-    lost = ", ".join(f"{TITLES[line.kind]} {line.share:.0%}" for line in lines)
+    _, *lines = ledger_lines(history["goodput"])
+    lost = ", ".join(f"{TITLES[line.kind]} {line.share:.0%}" for line in lines if line.share)
     yield Text.assemble("\n", (goodput_title(history["goodput"]), "bold"), (f"  {lost}", "dim"))
 
 

@@ -45,8 +45,8 @@ _LESS_OFTEN = (
     "less often, with a larger batch or with accumulation, or use a faster link."
 )
 _ACCUMULATING = (
-    "The gradients are too few to reduce in parts. Give each rank a larger batch, so that they are "
-    "reduced less often."
+    "The gradients fit in one bucket, so their all_reduce cannot overlap the backward pass. "
+    "Give each rank a larger batch, so that they are reduced less often."
 )
 _PREFETCHING = (
     "Fetch the next layer's shards while this one computes: wrap each block by itself with FSDP, "

@@ -11,6 +11,7 @@ from ranktape.analysis.advice.synchronising import WAITING
 from ranktape.analysis.bottleneck.parts import split_time
 from ranktape.analysis.bottleneck.start_up import left_out
 from ranktape.analysis.report import Bottleneck, BottleneckPart, Compute
+from ranktape.analysis.summaries import phase_columns
 from ranktape.model.collectives.calls import NAMES
 from ranktape.model.compute.rules import CLASS_WORDS
 from ranktape.util.kernel_names import display_name
@@ -213,7 +214,11 @@ class _Words:
         if context.total(context.of_gpus("host_communication_ns")) > _MOSTLY * time_ns:
             calls = self._calls("host_communication_ns", communication.ON_THE_HOST)
             return f"the GPU is idle for {amount} while the host is in {calls}"
-        return f"communication has no compute beside it for {amount}{self._collective()}"
+        exposed = f"communication has no compute beside it for {amount}{self._collective()}"
+        phases = phase_columns(context.matrix.times) if context.matrix else None
+        if phases and phases["wait"].sum() > _MOSTLY * phases["collective"].sum():
+            return f"{exposed}, mostly in waits for other ranks"
+        return exposed
 
     def _collective(self) -> str:
         """The kind in which the ranks stand still the longest, waits included."""

@@ -73,7 +73,7 @@ class Episode:
             share = self.lost_ns / max(self.length_ns, 1)
             return (
                 f"{when}, {who} {verb} each step by {duration(self.cost_ns)} on average, "
-                f"{share:.0%} of it. That time is spent {cause.doing}{at(self.where)}.{lost}"
+                f"{share:.0%} of the step. That time is spent {cause.doing}{at(self.where)}.{lost}"
             )
         on = "" if self.is_of_all else f" on {who}"
         if self.lacks_ranks and self.cause == "collective":

@@ -49,6 +49,7 @@ def lateness_map(
     roles = [matrix.ranks(own) for own in groups_of(peers.roles) if len(own) > 1]
     return {
         "height": height,
+        "count": len(names),
         "roles": roles if peers.roles.any() else [],
         "is_led_by_last": bool(not is_culprit.any() and latest[0] != means_ns.argmax()),
         "rows": [
@@ -64,7 +65,7 @@ def lateness_map(
                 "track": int(track),
                 "is_culprit": bool(is_culprit[track]),
                 "mean_ms": float(means_ns[track] / 1e6),
-                "worst_ms": float(late_ns[track].max() / 1e6),
+                "worst_ms": float(late_ns[track].max()) / 1e6,
                 "entered_last": entries.last[track] if any(entries.matched) else None,
                 "step": int(worst_steps[track]),
             }

@@ -19,7 +19,6 @@ def rank_rows(ranks: list[RankRow], culprits: set[int]) -> Row:
             "state": rank["state"],
             "steps": rank["steps"],
             "collectives": rank["collectives"],
-            "entered_last": rank["entered_last"],
             "host": rank["host"] and clipped(rank["host"]),
             "role": rank["task"] and clipped(rank["task"]),
             "step_ms": rank["step_ms"],

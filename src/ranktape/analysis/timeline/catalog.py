@@ -11,7 +11,7 @@ _NUMBER = re.compile(r"\d+")
 
 
 class TrackGroup(enum.IntEnum):
-    """Kinds of track, in the order in which they are shown. The queries have these numbers too."""
+    """Kinds of track. The queries have these numbers too."""
 
     STEPS = 0
     PHASES = 1

@@ -30,9 +30,7 @@ def take_excerpts(analysis: Analysis) -> Row | None:
     if not analysis.job:
         return None
     run, attempt, faults = analysis.run, analysis.attempt, faults_in_events(analysis)
-    windows, links = find_windows(
-        run, attempt, analysis.matrix, [*faults.values()], analysis.advice
-    )
+    windows, links = find_windows(analysis, [*faults.values()])
     if not windows:
         return None
     by_place = dict(zip(faults, links["findings"], strict=True))

@@ -191,7 +191,7 @@ class Timeline:
             if group in (TrackGroup.THREAD, TrackGroup.PYTHON, TrackGroup.SAMPLES):
                 return track.is_minor, group, a != pid, -track.events, a, b
             if group == TrackGroup.METRIC:
-                return False, group, a, track.label
+                return False, len(TrackGroup), a, track.label  # below the stacks
             return (
                 track.is_minor and group == TrackGroup.NOTES,
                 min(group, TrackGroup.STREAM),

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ranktape.analysis.advice import Advice
+from ranktape.analysis.analysis import Analysis
 from ranktape.analysis.findings import Finding
 from ranktape.analysis.kinds import OpensAt, kind_named
 from ranktape.analysis.stored import stored_rows
@@ -30,9 +30,10 @@ class ExcerptWindow:
 
 
 def find_windows(
-    run: Run, attempt: int, matrix: StepMatrix | None, faults: list[Finding], advice: list[Advice]
+    analysis: Analysis, faults: list[Finding]
 ) -> tuple[list[ExcerptWindow], dict[str, list[str]]]:
     """The places, and the id of the place for each fault and for each advice."""
+    run, attempt, matrix, advice = analysis.run, analysis.attempt, analysis.matrix, analysis.advice
     stops = [fault for fault in faults if kind_named(fault.kind).opens_at is OpensAt.STOP]
     delays = [fault for fault in faults if fault not in stops]
     places = [_standstill(run, attempt, stops)] if stops else []
@@ -41,7 +42,8 @@ def find_windows(
     if matrix and not matrix.is_guessed:
         own = [_typical(matrix, *delay) for delay in enumerate(delays[:_MAX_DELAYS])]
         usual = own or [_typical(matrix, 0, None)]
-        worst = _step(matrix, "worst", "The worst step", matrix.step_ns.argmax(), _ranks_of(delays))
+        title = "The worst of the last steps" if analysis.is_mostly_history else "The worst step"
+        worst = _step(matrix, "worst", title, matrix.step_ns.argmax(), _ranks_of(delays))
         if all(place.start_ns != worst.start_ns for place in usual):
             usual = [*usual, worst]
     elif whole := _whole(run, _ranks_of(delays)):

@@ -16,6 +16,7 @@ from ranktape.analysis.digest import (
     is_damaged,
     is_episode,
     ledger_lines,
+    other_notes,
     recorded_ranks,
     unmatched_calls,
     waiting_share,
@@ -26,7 +27,7 @@ from ranktape.model.steps.sources import step_source
 from ranktape.render import compute_text, timing_text
 from ranktape.render.advice_text import saved_time, saving
 from ranktape.render.compute_text import class_title
-from ranktape.render.goodput_text import TITLES, goodput_title, parts_of
+from ranktape.render.goodput_text import TITLES, goodput_title, parts_of, share_of
 from ranktape.render.throughput_text import throughput_sentences
 from ranktape.render.verdict_text import DAMAGE_WARNING
 from ranktape.util.kernel_names import display_name
@@ -44,9 +45,11 @@ __all__ = [
     "is_episode",
     "ledger_lines",
     "named_ranks",
+    "other_notes",
     "parts_of",
     "saved_time",
     "saving",
+    "share_of",
 ]
 
 _BINARY_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
@@ -204,6 +207,8 @@ def lateness_notes(report: Report, contents: Row) -> Iterator[str]:
         listed = "; ".join(map(named_ranks, roles[:_MOST_ROLES]))
         more = f"; and {len(roles) - _MOST_ROLES:,} more" if len(roles) > _MOST_ROLES else ""
         yield f"A rank's peers are those of its role, which make the same calls: {listed}{more}."
+    if (listed_count := len(lateness["latest"])) < lateness["count"]:
+        yield f"The table has the {listed_count} latest of {lateness['count']:,}."
     if lateness["is_led_by_last"]:
         name = lateness["tracks"][lateness["latest"][0]["track"]]["name"]
         yield (
@@ -288,6 +293,8 @@ def sample_notes(report: Report, model: Row) -> Iterator[str]:
 def class_notes(compute: Compute) -> Iterator[str]:
     steps = compute["sample"]["steps"]
     scope = f"In {counted(steps, 'sampled step')}" if steps else "Over the whole recording"
+    if steps and (processes := compute["sample"]["processes"]) > 1:
+        scope += f", counting those of all {processes:,} sampled ranks"
     yield f"{scope}. Kernels that run together each count."
     if unclassed := compute["unclassed_kernels"]:
         longest = display_name(unclassed[0]["name"] or "")
@@ -307,8 +314,8 @@ def collective_note(report: Report) -> str:
         return ""
     period = "a step" if rows[0]["cost_period"] == "step" else "the whole recording"
     return (
-        f"A mean rank's time in them in {period}, with what overlaps its work. A call waits until "
-        "the last rank has entered it, and then transfers."
+        f"Time in collectives in {period}, averaged over the ranks, including time that overlaps "
+        "compute. A call waits until the last rank has entered it, and then transfers."
     )
 
 

@@ -17,7 +17,8 @@ _HOST = text("host", "Host name")
 _STATE = text(
     "state",
     "`running`, `finished`, `failed` (exit code not 0), `killed`, "
-    "`detached` (it outlived `ranktape stop`), or `unknown` (in a flight-recorder dump)",
+    "`detached` (it outlived its recording, as after `ranktape stop`), "
+    "or `unknown` (in a flight-recorder dump)",
 )
 _PLACE = (
     text(

@@ -4,7 +4,7 @@
  * @typedef {Record<string, number | null>} Parts Milliseconds, by phase or by kind of work.
  * @typedef {{name: string, is_culprit: boolean, parts: Parts}} Owner
  * @typedef {Owner & {host: string | null, role: string | null, state: string, steps: number, collectives: number,
- *   entered_last: number | null, step_ms: number | null}} Rank
+ *   step_ms: number | null}} Rank
  * @typedef {Owner & {device: number, span_ms: number, peak_memory_bytes: number | null}} Gpu
  * @typedef {{width: number, numbers: number[], mean_ms: number[], longest_ms: number[]}} Steps
  */

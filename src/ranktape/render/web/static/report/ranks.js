@@ -51,7 +51,6 @@ export function mountRanks({ rows, bars }) {
     { title: "Role", value: (rank) => rank.role, isText: true },
     { title: "State", value: (rank) => rank.state, isText: true },
     numeric("Steps", (rank) => rank.steps, count),
-    numeric("Last, with warm-up", (rank) => rank.entered_last, count),
     numeric("Step ms", (rank) => rank.step_ms),
     ...partColumns(PHASES, rows),
   ];

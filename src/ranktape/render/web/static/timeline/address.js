@@ -6,7 +6,7 @@ const QUIET_MS = 150;
 const LONGEST_AREA = 8000;
 
 /** @param {Widget} widget */
-function write({ view, culprits, arrangement, query, selected, area, scroller }) {
+function write({ view, culprits, arrangement, query, selected, area, panel, scroller }) {
   const areaText = area ? JSON.stringify(area) : "";
   const chosen = (/** @type {boolean} */ isHidden) =>
     [...arrangement.hidden].flatMap(([id, state]) => (state === isHidden ? [id] : [])).join(",");
@@ -22,6 +22,7 @@ function write({ view, culprits, arrangement, query, selected, area, scroller })
     q: query,
     event: selected ? JSON.stringify({ ...selected, name: selected.name.slice(0, 200) }) : "",
     area: areaText.length < LONGEST_AREA ? areaText : "",
+    tab: area ? panel.tab : "",
   };
   const said = Object.entries(parts).filter(([name, value]) => value || name === "open");
   return `#${new URLSearchParams(said).toString().replaceAll("%2C", ",")}`;
@@ -55,6 +56,7 @@ function read(widget) {
   const stretch = start < end && Number.isFinite(end - start) ? { start, end } : widget.outline;
   widget.show({ ...stretch, ranks: listed("ranks").map(Number) });
   const [event, area] = [stretchIn(parts.get("event")), stretchIn(parts.get("area"))];
+  widget.panel.tab = parts.get("tab") ?? "";
   if (area?.tracks) widget.selectArea(area);
   else
     widget.select(

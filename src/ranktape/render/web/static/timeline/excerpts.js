@@ -72,6 +72,6 @@ function footnote({ start, end, ranks, outline, all_ranks, in_full }) {
   if (location.protocol.startsWith("http") && location.pathname.endsWith("/report")) {
     const href = `./#t=${start},${end}&ranks=${ranks.join(",")}`;
     note.append(element("a", { href }, "Open this in the full timeline"));
-  } else note.append(...withCode("`ranktape view` has the whole run, in full detail."));
+  } else note.append(...withCode("`ranktape view` has every event that was kept."));
   return note;
 }

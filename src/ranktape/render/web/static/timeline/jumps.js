@@ -3,7 +3,7 @@
 import { idOf } from "ranktape/timeline/arrangement.js";
 import { hasRankOf } from "ranktape/timeline/layout.js";
 
-/** @import { Event, Place, Stretch, Track } from "ranktape/timeline/types.js" */
+/** @import { Event, Place, Process, Stretch, Track } from "ranktape/timeline/types.js" */
 /** @import { Widget } from "ranktape/timeline/widget.js" */
 
 const METRICS = "7."; // how the key of a metric's track begins
@@ -50,7 +50,16 @@ export async function goToStack(widget, place, rank, where) {
   widget.arrangement.open.add(process.id);
   widget.arrange();
   const frame = await widget.source.lastFrame(process.id, where).catch(() => null);
-  if (frame) reveal(widget, frame);
+  if (!frame) return;
+  // The stack may lie far below, and the hang shows best beside a rank that waits.
+  const isPeer = (/** @type {Process} */ it) =>
+    it.role === "main" &&
+    it.attempt === process.attempt &&
+    it.state !== "missing" &&
+    !place.ranks.includes(it.rank ?? -1);
+  const peer = widget.outline.processes.find(isPeer);
+  for (const it of [peer, process]) if (it) widget.arrangement.pinned.add(it.id);
+  reveal(widget, frame);
 }
 
 /** Shows everything, below those metrics that rise highest among the wanted ones.

@@ -12,7 +12,7 @@ import { withoutFolders } from "ranktape/timeline/words.js";
 export class Panel {
   element = element("section", { class: "tl-panel", "aria-live": "polite", hidden: "" });
   #turn = 0;
-  #tab = ""; // the last that was chosen, which the next selection keeps
+  tab = ""; // the last that was chosen, which the next selection keeps
 
   /** @param {Widget} widget */
   constructor(widget) {
@@ -27,7 +27,9 @@ export class Panel {
   /** @param {Event} event */
   showEvent(event) {
     const { widget } = this;
-    this.#show(withoutFolders(event.name), widget.source.details(event), (stored) => {
+    // After a link, the details may come before the tracks and the picture.
+    const asked = Promise.all([widget.source.details(event), widget.whenDrawn()]);
+    this.#show(withoutFolders(event.name), asked, ([stored]) => {
       // A phase has no row in any table, so only the picture knows that it never ended.
       const drawn = widget.loader.picture.find(event);
       const isOpen = Boolean(drawn && !widget.loader.picture.counts[drawn.row]);
@@ -73,7 +75,7 @@ export class Panel {
     if (turn !== this.#turn) return;
     const fill = () => {
       const place = Math.max(
-        tabs.findIndex(([name]) => name === this.#tab),
+        tabs.findIndex(([name]) => name === this.tab),
         0,
       );
       body.replaceChildren(...tabs[place][1]);
@@ -81,8 +83,9 @@ export class Panel {
         choice.ariaPressed = `${at === place}`;
     };
     const choose = (/** @type {string} */ name) => () => {
-      this.#tab = name;
+      this.tab = name;
       fill();
+      this.widget.dispatchEvent(new CustomEvent("change"));
     };
     if (tabs.length > 1) choices.append(...tabs.map(([name]) => button(name, choose(name))));
     fill();

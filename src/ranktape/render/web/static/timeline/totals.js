@@ -29,6 +29,7 @@ export function totalsTabs(totals, nameOf) {
     "only communication": gpu.communication,
     "busy share": gpu.busy + gpu.idle ? gpu.busy / (gpu.busy + gpu.idle) : null,
   }));
+  const byCollective = collectives.map((it) => ({ ...it, "wait or transfer": it.either }));
   const byMetric = metrics.map((metric) => ({
     ...metric,
     name: `${owner(metric)}: ${metric.name}`,
@@ -52,11 +53,11 @@ export function totalsTabs(totals, nameOf) {
     ],
     [
       "Collectives",
-      table("collective", collectives, {
+      table("collective", byCollective, {
         count: whole,
         wait: duration,
         transfer: duration,
-        either: duration,
+        "wait or transfer": duration,
       }),
     ],
     ["Metrics", table("metric", byMetric, { mean: level, peak: level })],

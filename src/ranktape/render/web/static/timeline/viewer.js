@@ -42,8 +42,4 @@ const refresh = freshness.button(
 byId("bar").append(freshness.label, refresh, themeButton());
 
 // The verdict waits for the first picture, which it would slow down.
-widget.addEventListener("change", function whenDrawn() {
-  if (widget.element.dataset.state !== "ready") return;
-  widget.removeEventListener("change", whenDrawn);
-  showVerdict(widget, () => isUntouched);
-});
+widget.whenDrawn().then(() => showVerdict(widget, () => isUntouched));

@@ -214,6 +214,12 @@ export class Widget extends EventTarget {
     });
   }
 
+  /** Resolves at the next picture that lacks nothing. @returns {Promise<void>} */
+  async whenDrawn() {
+    do await new Promise((resume) => this.addEventListener("change", resume, { once: true }));
+    while (this.element.dataset.state !== "ready");
+  }
+
   #draw() {
     const { view, loader } = this;
     view.width = Math.max(this.scroller.clientWidth - this.labels.element.offsetWidth, 1);
