@@ -27,7 +27,8 @@ def viewing(*arguments, **options):
         assert link, server.stderr.read()
         yield link
         server.terminate()
-        assert "Traceback" not in server.communicate(timeout=30)[1]
+        said = server.communicate(timeout=30)[1]
+        assert "Traceback" not in said, said
         assert server.returncode == 0
 
 

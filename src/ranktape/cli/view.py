@@ -11,6 +11,7 @@ import os
 import secrets
 import sys
 import threading
+from functools import partial
 
 from ranktape.app.messages import say, say_caveats
 from ranktape.cli.options import add_input_options, add_step_range, count
@@ -48,20 +49,20 @@ def run(options: argparse.Namespace) -> int:
             with viewing.using() as snapshot, snapshot.timeline.lock:
                 say_caveats(snapshot.timeline.run)
             port, token = listener.getsockname()[1], secrets.token_hex(16)
-            link = f"http://127.0.0.1:{port}/{token}/"
-            with contextlib.suppress(KeyboardInterrupt):  # the way to end it, once it has a link
-                print(link, flush=True)
-                _explain(port, token)
-                if not options.no_browser:
-                    _open_in_browser(link)
-                serve(viewing, listener, token, options.allow_host)
+            announce = partial(_announce, port, token, not options.no_browser)
+            with contextlib.suppress(KeyboardInterrupt):  # the way to end it
+                serve(viewing, listener, token, options.allow_host, announce)
     return 0
 
 
-def _explain(port: int, token: str) -> None:
+def _announce(port: int, token: str, opens_browser: bool) -> None:
+    link = f"http://127.0.0.1:{port}/{token}/"
+    print(link, flush=True)
     say(f"open that link. From afar, first run: ssh -L {port}:127.0.0.1:{port} THIS_HOST")
     if prefix := os.environ.get("JUPYTERHUB_SERVICE_PREFIX"):
         say(f"behind Jupyter's proxy, the path is {prefix}proxy/{port}/{token}/")
+    if opens_browser:
+        _open_in_browser(link)
 
 
 def _open_in_browser(link: str) -> None:

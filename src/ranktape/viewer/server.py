@@ -3,7 +3,7 @@
 import json
 import os
 import socket
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import uvicorn
@@ -40,10 +40,20 @@ def listen(port: int) -> socket.socket:
         ) from None
 
 
-def serve(viewing: Viewing, listener: socket.socket, token: str, hosts: Collection[str]) -> None:
-    """Until a signal ends it."""
+def serve(
+    viewing: Viewing,
+    listener: socket.socket,
+    token: str,
+    hosts: Collection[str],
+    on_start: Callable[[], None],
+) -> None:
+    """Until a signal ends it. From `on_start` on, a signal ends it cleanly."""
 
     class Server(uvicorn.Server):
+        async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+            await super().startup(sockets)
+            on_start()
+
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
             viewing.reporter.stop()
             await super().shutdown(sockets)
