@@ -175,4 +175,4 @@ def test_a_window_holds_the_jobs_own_steps_after_a_resume(recorded, job, first):
     )
 
     assert column("select step from steps order by start_ns") == numbers
-    assert rows(OWN_NUMBERS) == [(n, n) for n in numbers]
+    assert rows(OWN_NUMBERS) == [(0, n, n) for n in numbers]
