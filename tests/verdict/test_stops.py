@@ -29,6 +29,11 @@ def stops():
         return find_failures(run, 0)
 
 
+def settled_stops():
+    """For a moment, the others may have waited long enough while the culprit is not yet silent."""
+    return [it for it in stops() if it.kind != "busy"]
+
+
 def gist(findings):
     return [(it.kind, it.ranks, it.details["reason"]) for it in findings]
 
@@ -48,7 +53,7 @@ def gone_wrong(case, world, *options, **more):
 def once_explained(case, world, **more):
     """The findings on a live run, which a SIGKILL of the whole job must then leave as they are."""
     with gone_wrong(case, world, **more):
-        live = wait_until(stops)
+        live = wait_until(settled_stops)
     assert [it for it in gist(stops()) if it[0] != "killed"] == gist(live)
     return live
 
@@ -97,7 +102,7 @@ def dump_ranks(job, ranks):
 def test_a_hang_has_the_same_culprit_in_pytorchs_dumps_as_in_the_run(case, world):
     os.makedirs("dumps/json")
     with gone_wrong(case, world, env={"DUMPS": "dumps"}) as job:
-        [recorded] = wait_until(stops)
+        [recorded] = wait_until(settled_stops)
         dump_ranks(job, range(world))
 
     for folder in ("dumps/json", "dumps"):

@@ -156,7 +156,7 @@ def test_each_straggler_links_to_a_step_in_which_it_is_slow():
             Finding("straggler", [rank], "", details={"steps": [int(matrix.numbers[place])]})
             for rank, place in ((2, 1), (3, 4))
         ]
-        places, links = find_windows(run, 0, matrix, findings, [])
+        places, links = find_windows(Analysis(run), findings)
 
     linked = [next(it for it in places if it.id == link) for link in links["findings"]]
     assert [it.ranks for it in linked] == [[2], [3]]

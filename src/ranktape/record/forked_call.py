@@ -5,6 +5,7 @@ supervisor makes no such call itself.
 """
 
 import contextlib
+import errno
 import fcntl
 import itertools
 import os
@@ -111,7 +112,8 @@ def cause_of(error: BaseException) -> str:
     if isinstance(error, RanktapeError | Abandoned):
         return str(error).rstrip(".")
     if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}"
+        note = memory.address_limit_note() if error.errno == errno.ENOMEM else ""
+        return f"{error.filename}: {error.strerror}{note}"
     said = next((it for it in reversed(str(error).splitlines()) if it.strip()), "")
     cause = ": ".join(filter(None, [type(error).__name__, said.strip().rstrip(".")[:300]]))
     for frame in traceback.extract_tb(error.__traceback__)[-1:]:
