@@ -36,7 +36,8 @@ def add_folder_option(parser: argparse.ArgumentParser) -> None:
 @contextlib.contextmanager
 def working_folder(options: argparse.Namespace) -> Iterator[Path]:
     compileall.compile_dir(Path(ranktape.__file__).parent, quiet=1)
-    with TemporaryDirectory() as temporary:
+    # A spool's copier outlives a killed job, and may still be writing.
+    with TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
         folder = (options.folder or Path(temporary)).absolute()
         folder.mkdir(exist_ok=True)
         yield folder
