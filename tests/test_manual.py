@@ -153,9 +153,6 @@ def test_the_readme_in_a_fresh_clone(monkeypatch):
     run("git", "clone", "--quiet", ROOT, ".")
     for name in ("CI", "RANKTAPE_CORPUS"):
         monkeypatch.delenv(name, raising=False)
-    # Of `make test`, only some that need the corpus or a peer.
-    needy = "tests/captures/test_corpus.py tests/pytorch/test_versions.py"
-    monkeypatch.setenv("PYTEST_ADDOPTS", needy)
     Path("train.py").write_text(
         f"import os, runpy\nif 'RANK' in os.environ:\n"
         f"    runpy.run_path('examples/slow_rank.py', run_name='__main__')\n{TRAINER}"
@@ -163,6 +160,9 @@ def test_the_readme_in_a_fresh_clone(monkeypatch):
     for name in ("traces", "traces-before"):
         simulated(name)
     said = follow(ROOT / "README.md", r"kube|srun|nsys-rep", Path(".venv/bin").absolute())
+    # Of `make test`, only some that need the corpus or a peer.
+    needy = "tests/captures/test_corpus.py tests/pytorch/test_versions.py"
+    said += run("make", "test", env={"PYTEST_ADDOPTS": needy}).stdout
 
     assert said.count("Rank 2 (node") >= 2
     assert re.search(r"\d+ skipped", said)
