@@ -42,7 +42,7 @@ class Fate:
 def conclusions(report: Report) -> list[FindingRow]:
     """The findings; or else the verdict, in their form."""
     verdict, bottleneck = report["verdict"], report["bottleneck"]
-    told = [note for note in report["notes"] if note not in other_notes(report)]
+    told = [note for note in report["notes"] if _is_in_verdict(report, note)]
     return report["findings"] or [
         FindingRow(
             kind=verdict["state"],
@@ -63,7 +63,11 @@ def conclusions(report: Report) -> list[FindingRow]:
 
 def other_notes(report: Report) -> list[FindingRow]:
     """Those that the verdict does not already tell."""
-    return [note for note in report["notes"] if note["summary"] not in report["verdict"]["summary"]]
+    return [note for note in report["notes"] if not _is_in_verdict(report, note)]
+
+
+def _is_in_verdict(report: Report, note: FindingRow) -> bool:
+    return note["summary"] in report["verdict"]["summary"]
 
 
 class LedgerLine(NamedTuple):
@@ -76,7 +80,7 @@ class LedgerLine(NamedTuple):
 def ledger_lines(goodput: Goodput) -> list[LedgerLine]:
     """They add up to the wall time. Small entries are joined, and small parts left out."""
     known = [row for row in goodput["badput"] if row["kind"] != "unknown"]
-    unknown_s = sum(row["seconds"] for row in goodput["badput"] if row not in known)
+    unknown_s = sum(row["seconds"] for row in goodput["badput"] if row["kind"] == "unknown")
     run_s = max(goodput["wall_s"] - unknown_s, 1e-9)
     lines = [LedgerLine("productive", goodput["productive_s"], goodput["productive_s"] / run_s, [])]
     small = [row for row in known if row["seconds"] < _MIN_LISTED * run_s]
