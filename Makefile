@@ -23,7 +23,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses auto
 
 slow-test: $(INSTALLED)
-	.ci/install-peers jax ray triton torch-2.5 torch-2.0 torch-1.10 coredns firefox selenium nginx
+	.ci/install-peers ray triton torch-2.5 torch-2.0 torch-1.10 coredns firefox selenium nginx
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses auto -m slow
 

@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import sys
 import time
+import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -100,6 +101,7 @@ def run_trials(specs: list[Spec], keep: Path | None, with_hta: bool) -> list[Tri
 
 
 def start_worker() -> None:
+    warnings.simplefilter("ignore", ranktape.RanktapeWarning)  # some jobs lose records
     # Arrow searches the path for dateutil again at each Python scalar that it is given.
     if importlib.util.find_spec("dateutil") is None:
         sys.modules["dateutil"] = None

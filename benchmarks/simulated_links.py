@@ -3,7 +3,6 @@
 import argparse
 import multiprocessing
 import os
-import warnings
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,7 +39,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def try_job(spec: Spec) -> Trial:
-    warnings.simplefilter("ignore", ranktape.RanktapeWarning)  # some jobs lose records
     job = simulate(spec)
     with TemporaryDirectory() as scratch:
         os.environ["XDG_CACHE_HOME"] = scratch
