@@ -6,10 +6,7 @@ from simulation import Fault
 from support.captures import corpus, write_trace
 from support.verdicts import report_on, simulated
 
-pytestmark = pytest.mark.quick
-
-
-pytestmark = pytest.mark.usefixtures("shared_cache")
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("shared_cache")]
 
 
 def stepping(long_steps):
@@ -55,6 +52,14 @@ def test_a_stragglers_loader_is_the_advice_and_the_others_waiting_is_not():
     assert advice["data_loader"]["ranks"] == [2]
     assert advice["data_loader"]["saving_ms_per_step"] == pytest.approx(50, rel=0.2)
     assert "exposed_communication" not in advice
+
+
+def test_the_loaders_bound_is_no_less_than_its_stragglers_cost():
+    truth, path = simulated(ranks=16, layers=4, steps=8, fault=Fault("data", (5,), delay_ms=40))
+    report = report_on(path)
+    [straggler], advice = report["findings"], report["advice"][0]
+    assert advice["saving_ms_per_step"] == pytest.approx(straggler["cost_ms_per_step"])
+    assert advice["saving_ms_per_step"] == pytest.approx(truth.cost_ms, rel=0.1)
 
 
 def test_a_trace_with_nearly_nothing_gets_no_advice():

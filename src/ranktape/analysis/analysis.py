@@ -252,7 +252,7 @@ class Analysis:
 
     @cached_property
     def advice(self) -> list[Advice]:
-        found = [] if self.span else give_advice(self._context)
+        found = [] if self.span else give_advice(self._context, self.stragglers.faults)
         if self.ledger:
             found += badput.advise(self.ledger, self.findings, self._unmarked)
         kinds = {finding.kind for finding in self.findings} | {advice.kind for advice in found}

@@ -1,5 +1,7 @@
 """What to change in a job, ranked by the time that it could save. See docs/bottleneck.md."""
 
+from collections.abc import Iterable
+
 from ranktape.analysis.advice import (
     allocation,
     attention,
@@ -19,18 +21,19 @@ from ranktape.analysis.advice import (
 )
 from ranktape.analysis.advice.advice import Advice
 from ranktape.analysis.advice.context import AdviceContext
+from ranktape.analysis.findings import Finding
 
 __all__ = ["Advice", "give_advice"]
 
 
-def give_advice(context: AdviceContext) -> list[Advice]:
+def give_advice(context: AdviceContext, stragglers: Iterable[Finding] = ()) -> list[Advice]:
     """Without a sample, no operator is named, and there is no advice on kernels."""
     recompiles = compiling.find_recompiles(context)
     modes = debugging.find_modes(context)
     found = [*compiling.advise(context, recompiles), *debugging.advise(context, modes)]
     if context.judged_ns > 0:
         compiling_ns = compiling.lost_ns(context, recompiles)
-        found += loader.advise(context)
+        found += loader.advise(context, stragglers)
         found += communication.advise(context)
         found += uneven.advise(context, loader.lost_ns(context) + compiling_ns)
         if context.has_gpu and not context.is_starting_up:

@@ -1,11 +1,12 @@
 """A job that waits for its batches."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from ranktape.analysis.advice.advice import Advice
 from ranktape.analysis.advice.context import AdviceContext
+from ranktape.analysis.findings import Finding
 from ranktape.arrays.grouping import FloatArray
 from ranktape.model.breakdown.dataloader_wait import DataloaderWait
 from ranktape.model.breakdown.tracks import WORK, TimeCategory
@@ -53,8 +54,9 @@ def lost_ns(context: AdviceContext) -> FloatArray:
     return context.matrix.times[np.arange(len(categories)), :, categories].astype(float)
 
 
-def advise(context: AdviceContext) -> list[Advice]:
-    return list(_marked_waits(context)) or list(_waits_on_a_queue(context))
+def advise(context: AdviceContext, stragglers: Iterable[Finding]) -> list[Advice]:
+    replayed_ns = sum(1e9 * own.details["seconds"] for own in stragglers if own.cause == "data")
+    return list(_marked_waits(context, replayed_ns)) or list(_waits_on_a_queue(context))
 
 
 def _waits_on_a_queue(context: AdviceContext) -> Iterator[Advice]:
@@ -71,9 +73,11 @@ def _waits_on_a_queue(context: AdviceContext) -> Iterator[Advice]:
         yield context.advice("data_loader", summary, change, evidence, saving_ns, tracks)
 
 
-def _marked_waits(context: AdviceContext) -> Iterator[Advice]:
+def _marked_waits(context: AdviceContext, replayed_ns: float) -> Iterator[Advice]:
     lost = lost_ns(context)
-    saving_ns, worst = context.saving_ns(lost), int(lost.sum(axis=1).argmax())
+    worst = int(lost.sum(axis=1).argmax())
+    # A straggler also lengthens its peers' own time, which only the replay takes back.
+    saving_ns = max(context.saving_ns(lost), min(replayed_ns, float(lost[worst].sum())))
     loop = context.breakdown.dataloader_wait.get(context.process_ids[worst])
     if not context.is_worth(saving_ns):
         return
