@@ -162,3 +162,11 @@ def test_each_straggler_links_to_a_step_in_which_it_is_slow():
     assert [it.ranks for it in linked] == [[2], [3]]
     for place, step in zip(linked, matrix.numbers[[1, 4]], strict=True):
         assert f"(no. {step}," in place.title
+
+
+def test_two_findings_of_one_rank_and_step_share_a_link():
+    with ranktape.open(simulated()[1]) as run:
+        places, links = find_windows(Analysis(run), [Finding("straggler", [2], "")] * 2)
+
+    assert links["findings"] == ["typical"] * 2
+    assert {it.id for it in places} <= {"typical", "worst"}

@@ -40,8 +40,11 @@ def find_windows(
     own: list[ExcerptWindow] = []  # of the first delays
     usual: list[ExcerptWindow] = []
     if matrix and not matrix.is_guessed:
-        own = [_typical(matrix, *delay) for delay in enumerate(delays[:_MAX_DELAYS])]
-        usual = own or [_typical(matrix, 0, None)]
+        by_step: dict[tuple[int, ...], ExcerptWindow] = {}  # two delays may show in the same one
+        for delay in enumerate(delays[:_MAX_DELAYS]):
+            place = _typical(matrix, *delay)
+            own.append(by_step.setdefault((place.start_ns, *place.ranks), place))
+        usual = [*by_step.values()] or [_typical(matrix, 0, None)]
         title = "The worst of the last steps" if analysis.is_mostly_history else "The worst step"
         worst = _step(matrix, "worst", title, matrix.step_ns.argmax(), _ranks_of(delays))
         if all(place.start_ns != worst.start_ns for place in usual):
