@@ -41,5 +41,11 @@ const refresh = freshness.button(
 );
 byId("bar").append(freshness.label, refresh, themeButton());
 
+// Only the tracks on screen are loaded and drawn, so paper gets the screen's layout.
+addEventListener("beforeprint", () => {
+  document.body.style.cssText = `width: ${innerWidth}px; height: ${innerHeight}px`;
+});
+addEventListener("afterprint", () => document.body.removeAttribute("style"));
+
 // The verdict waits for the first picture, which it would slow down.
 widget.whenDrawn().then(() => showVerdict(widget, () => isUntouched));
