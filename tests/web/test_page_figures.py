@@ -87,6 +87,22 @@ def test_the_gpu_metrics_of_nsys_have_units(browser, shared_cache):
     assert len(captions) > 5 and all(it.endswith(("%", "MHz")) for it in captions)
 
 
+def test_a_metrics_band_spans_ranks_that_are_sampled_in_turns(browser):
+    profile(*forked(2), PROGRAMS / "hungry.py", "other", 40, env={"PAUSE_S": "0.02"})
+
+    with shown(browser, page_of("run")) as page:
+        chart = page.locator("figure", has_text="Anonymous Memory").locator(".chart")
+        least, greatest, steady, growing = chart.evaluate("it => it.data.map(own => own.y)")
+    middle = slice(len(least) // 2, -5)
+    assert max(least[middle]) <= max(steady) < min(greatest[middle]) < max(growing)
+
+
+def test_missing_ranks_are_left_out_of_the_table_of_step_time(browser, shared_cache):
+    with shown(browser, page_of(corpus("kineto_1_of_16_ranks"))) as page:
+        assert "ranks 1-15" in page.inner_text("#verdict")
+        assert page.locator("#rank-table tbody tr").count() == 1
+
+
 @pytest.mark.parametrize("figures", ["ports", "tcp"])
 def test_a_slow_link_leads_its_table_and_makes_no_rank_late(browser, figures):
     _, run = simulated(ranks=8, ranks_per_host=2, link=SlowLink((3,)), link_figures=figures)

@@ -25,6 +25,7 @@ def rank_rows(ranks: list[RankRow], culprits: set[int]) -> Row:
             "parts": _phases(rank),
         }
         for rank in ranks
+        if rank["state"] != "missing"  # those have one line under the verdict
     ]
     return bounded(rows, lambda row: sum(row["parts"][phase] or 0 for phase in WORK))
 

@@ -7,7 +7,7 @@ from ranktape.analysis.page.contents import PageContents
 from ranktape.model.steps.sources import step_source
 from ranktape.util.queries import Row
 
-_MEMORY_UNIT = "B"
+_MEMORY_UNIT, _OOM_KILLS = "B", "Cgroup OOM Kills"
 # What says most about a GPU or a host comes first.
 _LEADING = ("GPU Busy", "SMs Active", "SM Active", "Tensor Active", "DRAM", "SM ", "Power", "CPU")
 _STEPS = "Record a few turns of the job's loop. If a range marks them, name it with `--step-range`."
@@ -42,9 +42,8 @@ def metric_groups(charts: list[Row]) -> dict[str, Metrics]:
     groups = {name: Metrics() for name in ("gpu", "host", "gpu_memory", "host_memory")}
     for place in sorted(range(len(charts)), key=order):
         chart = charts[place]
-        name = ("gpu" if chart["on_gpu"] else "host") + (
-            "_memory" if chart["unit"] == _MEMORY_UNIT else ""
-        )
+        is_memory = chart["unit"] == _MEMORY_UNIT or chart["name"] == _OOM_KILLS
+        name = ("gpu" if chart["on_gpu"] else "host") + "_memory" * is_memory
         if chart["all"]:
             groups[name].charts.append(place)
         else:

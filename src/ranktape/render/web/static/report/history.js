@@ -26,7 +26,7 @@ import { colour } from "ranktape/theme.js";
  */
 
 /** @type {Record<string, string>} */
-const SHADES = { straggler: "fault", slow_link: "fault", slowdown: "transfer", restart: "muted" };
+const SHADES = { straggler: "fault", slow_link: "data", slowdown: "transfer", restart: "muted" };
 const LONG_MS = 5000; // from which an axis is in seconds
 const MOST_IN_A_TIP = 4;
 

@@ -29,9 +29,24 @@ export function unitOf({ unit, least, greatest }) {
   return [1024 ** power, BINARY_UNITS[power] + unit.slice(1)];
 }
 
+/**
+ * A line's height at a bin, also between its samples. It has none beyond its ends.
+ * @param {Line} line @param {number} bin
+ */
+function heightsAt({ bins, mean }, bin) {
+  const next = bins.findIndex((own) => own > bin);
+  if (next < 1) return [];
+  const part = (bin - bins[next - 1]) / (bins[next] - bins[next - 1]);
+  return [mean[next - 1] + part * (mean[next] - mean[next - 1])];
+}
+
 /** @param {Metric} metric */
 function chartOf(metric) {
   const { all, lines } = metric;
+  // The band spans every line, or it would jump where ranks are sampled at different moments.
+  const heights = all.bins.map((bin) => lines.flatMap((line) => heightsAt(line, bin)));
+  const least = all.least.map((value, place) => Math.min(value, ...heights[place]));
+  const greatest = all.greatest.map((value, place) => Math.max(value, ...heights[place]));
   const [size, unit] = unitOf(metric);
   const suffix = ["", "%"].includes(unit) ? unit : ` ${escaped(unit)}`;
   /** @param {Line} line @param {number[]} values @param {string} color @param {number} width */
@@ -48,9 +63,9 @@ function chartOf(metric) {
   const culprits = lines.filter((line) => line.is_culprit);
   const [calm, fault] = [tint("accent", others.length > 1 ? 0.65 : 1), colour("wait")];
   const band = [
-    { ...trace(all, all.least, calm, 0), ...edge },
+    { ...trace(all, least, calm, 0), ...edge },
     {
-      ...trace(all, all.greatest, tint("forward", 0.6), 0.6),
+      ...trace(all, greatest, tint("forward", 0.6), 0.6),
       ...edge,
       fill: "tonexty",
       fillcolor: tint("forward", 0.22),
