@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import re
 import statistics
 import subprocess
 import sys
@@ -25,7 +24,7 @@ class Job:
 
 
 def waits_after(job: Job, count: int, run: Path) -> tuple[float, float]:
-    """Until the verdict is printed, and until the command has ended."""
+    """Until the report is printed, and until the command has ended."""
     command = [*RANKTAPE, "profile", "-o", run, "-f", "true", *job.command, count]
     with subprocess.Popen(
         list(map(str, command)),
@@ -37,7 +36,7 @@ def waits_after(job: Job, count: int, run: Path) -> tuple[float, float]:
         lines = [(time.time(), line) for line in process.stdout or ()]
     exited = time.time()
     ended = next(int(line.split()[1]) / 1e9 for _, line in lines if line.startswith("ended "))
-    said = [at for at, line in lines if re.search(r"A step takes|delays every step", line)]
+    said = [at for at, line in lines if line.startswith("Top ranges")]
     with ranktape.open(run) as opened:
         [(found,)] = opened.sql(job.counted)
     if found != count or not said:
