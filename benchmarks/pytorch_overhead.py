@@ -47,12 +47,12 @@ def trainer(command: list[str]) -> Iterator[Callable[[int], float]]:
         yield seconds_per_step
 
 
-def take_turns(commands: list[list[str]], steps: int, rounds: int) -> Times:
+def take_turns(commands: list[list[str]], steps: int, rounds: int, warm_up: int = 0) -> Times:
     """Seconds per step: a column for each job, and a row for each round, run in random order."""
     with contextlib.ExitStack() as stack:
         trainers = [stack.enter_context(trainer(command)) for command in commands]
         for train in trainers:
-            train(steps)
+            train(warm_up or steps)
         times = np.empty((rounds, len(trainers)))
         for row in times:
             for index in random.sample(range(len(row)), len(row)):

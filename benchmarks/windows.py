@@ -18,6 +18,7 @@ import ranktape
 
 RANKTAPE = [sys.executable, "-m", "ranktape"]
 RANGES = 10_000_000
+WARM_UP_STEPS = 40  # in a job's first 32, memory is read at each phase
 WAITING = {
     "--delay": ["--delay", "3600"],
     "-c nvtx": ["-c", "nvtx", "-p", "op_never"],
@@ -85,7 +86,7 @@ def one_start(tokens: int, steps: int, rounds: int) -> list[float]:
     with TemporaryDirectory() as folder:
         wrapper = [*RANKTAPE, "profile", "--finish-timeout", "0", "-o", f"{folder}/run"]
         commands = [job, *([*wrapper, *WAITING[it], *job] for it in ("--delay", "--steps"))]
-        times = take_turns(commands, steps, rounds)
+        times = take_turns(commands, steps, rounds, WARM_UP_STEPS)
     return [np.median(times[:, 0]), *np.median(times[:, 1:] / times[:, :1] - 1, axis=0)]
 
 
