@@ -128,6 +128,28 @@ def test_dumps_that_are_written_after_gloos_timeout_name_the_culprit():
     assert [it["ranks"] for it in without_its_dump + report_on("dumps")["findings"]] == [[1], [1]]
 
 
+HOLDS_THE_GIL = """
+import ctypes, time, torch
+optimizer = torch.optim.SGD(torch.nn.Linear(2, 2).parameters())
+for _ in range(40):
+    time.sleep(0.05)
+    optimizer.step()
+print("there", flush=True)
+ctypes.PyDLL(None).sleep(600)
+"""
+
+
+@pytest.mark.slow
+def test_a_running_job_that_holds_the_gil_is_noted_and_its_time_is_in_the_ledger():
+    with profiling(sys.executable, "-c", HOLDS_THE_GIL) as job:
+        assert job.stdout.readline() == "there\n"
+        [note] = wait_until(stops, pause_s=1)
+        badput = {it["kind"]: it["seconds"] for it in report_on("run")["goodput"]["badput"]}
+
+    assert (note.kind, note.details["reason"]) == ("idle", "frozen")
+    assert badput["other"] == pytest.approx(note.details["seconds"], abs=5)
+
+
 @pytest.mark.slow
 def test_a_checkpoint_is_named_for_what_it_is():
     [note] = once_explained("checkpoint", 2)

@@ -12,6 +12,7 @@ from ranktape.analysis.failures.outside_windows import find_standstill_outside
 from ranktape.analysis.failures.skipped_batches import with_skipped_batch
 from ranktape.analysis.failures.standstills import (
     find_failed_rendezvous,
+    find_held_gil,
     find_standstill,
     find_stuck_kernel,
 )
@@ -66,7 +67,7 @@ def _explain(final: FinalState, waits: list[Wait]) -> Finding | None:
     if was_alone:
         return deaths.cancellation() or deaths.fault()
     stuck = find_stuck_workers(final) or find_stuck_kernel(final)
-    return stuck or find_standstill(final) or deaths.note()
+    return stuck or find_standstill(final) or deaths.note() or find_held_gil(final)
 
 
 def _stall_follows_death(final: FinalState, deaths: Deaths, chains: Chains) -> bool:

@@ -5,6 +5,7 @@ from ranktape.analysis.failures.describe import phase_of, whereabouts, who, with
 from ranktape.analysis.failures.final_state import NO_RANK, FinalState, Rank
 from ranktape.analysis.failures.thresholds import (
     ENDED_RENDEZVOUS_NS,
+    GIL_HELD_NS,
     LIVE_RENDEZVOUS_NS,
     SLOW_START_NS,
     STEP_SILENCE_NS,
@@ -131,6 +132,30 @@ def find_standstill(final: FinalState) -> Finding | None:
     advice = "No rank is seen to wait for another. Find what blocks there."
     finding = Finding("hang", culprits, f"The job has stalled. {summary}", advice, details=details)
     return with_evidence(final, finding, ranks)
+
+
+def find_held_gil(final: FinalState) -> Finding | None:
+    """Running ranks that nobody waits for, whose host metrics go on while their stacks do not."""
+
+    def held_ns(rank: Rank) -> int:
+        outside = final.stack_outside(rank)
+        return rank.measured_ns - max(rank.seen_ns, outside.taken_ns if outside else 0)
+
+    ranks = [
+        rank
+        for rank in final.ranks.values()
+        if rank.state == "running" and rank.sampled_ns and not rank.is_truncated
+        if held_ns(rank) > GIL_HELD_NS
+    ]
+    if not ranks:
+        return None
+    least_ns = min(map(held_ns, ranks))
+    summary = (
+        f"{capitalised(who(ranks))} {agreeing(ranks, 'has', 'have')} run no Python for "
+        f"{duration(least_ns)}. A native call holds the GIL, or the process is stopped or exiting."
+    )
+    details = {"reason": "frozen", "seconds": round(least_ns / 1e9, 3)}
+    return Finding("idle", [], summary, "`ranktape inspect` shows where.", details=details)
 
 
 def _odd_stacks(final: FinalState, ranks: list[Rank]) -> list[Rank]:

@@ -14,6 +14,7 @@ AFTER_ERROR_NS = SECOND // 10  # a rank seen this long after its call failed had
 # Signs of life come about once a second or more, so a few must be missed.
 SAMPLER_STOPPED_NS = 3 * SECOND
 LIVE_FROZEN_NS = 5 * SECOND
+GIL_HELD_NS = 15 * SECOND  # where nobody waits; longer than any period of the stacks
 STEP_SILENCE_NS = 5 * SECOND  # within a step, where nobody is seen to wait
 
 # How long normal work may be silent.
