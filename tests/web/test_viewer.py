@@ -200,14 +200,15 @@ def test_a_link_works_on_a_copy_of_a_capture(browser, link, capture):
 def test_paper_gets_the_tracks_that_are_drawn_and_the_colours_of_the_key(browser):
     _, run = simulated(ranks=64, steps=3, layers=1)
     with viewing(run) as address, opened(browser, address) as page:
-        size = "it => [it.clientWidth, it.clientHeight]"
+        height = "it => it.clientHeight"
         assert "rank 0" in Timeline(page).labels()
         page.get_by_role("button", name="A typical step").wait_for()
-        on_screen = page.locator(".tl-scroller").evaluate(size)
+        on_screen = page.locator(".tl-scroller").evaluate(height)
         page.evaluate("dispatchEvent(new Event('beforeprint'))")
         page.set_viewport_size({"width": 1000, "height": 1400})
 
-        assert page.locator(".tl-scroller").evaluate(size) == on_screen
+        assert page.locator(".tl-scroller").evaluate(height) <= on_screen
+        assert page.evaluate("document.documentElement.scrollWidth") == 1000
         swatch = page.locator(".tl-legend i").first
         assert swatch.evaluate("it => getComputedStyle(it).printColorAdjust") == "exact"
 

@@ -41,9 +41,9 @@ const refresh = freshness.button(
 );
 byId("bar").append(freshness.label, refresh, themeButton());
 
-// Only the tracks on screen are loaded and drawn, so paper gets the screen's layout.
+// Only the tracks on screen are loaded and drawn, so paper gets the screen's height.
 addEventListener("beforeprint", () => {
-  document.body.style.cssText = `width: ${innerWidth}px; height: ${innerHeight}px`;
+  document.body.style.height = `${innerHeight}px`;
 });
 addEventListener("afterprint", () => document.body.removeAttribute("style"));
 
