@@ -144,8 +144,10 @@ def test_a_running_job_that_holds_the_gil_is_noted_and_its_time_is_in_the_ledger
     with profiling(sys.executable, "-c", HOLDS_THE_GIL) as job:
         assert job.stdout.readline() == "there\n"
         [note] = wait_until(stops, pause_s=1)
-        badput = {it["kind"]: it["seconds"] for it in report_on("run")["goodput"]["badput"]}
+        report = report_on("run")
 
+    badput = {it["kind"]: it["seconds"] for it in report["goodput"]["badput"]}
+    assert report["job"]["duration_s"] == pytest.approx(report["goodput"]["wall_s"])
     assert (note.kind, note.details["reason"]) == ("idle", "frozen")
     assert badput["other"] == pytest.approx(note.details["seconds"], abs=5)
 

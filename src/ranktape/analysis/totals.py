@@ -25,7 +25,29 @@ def _rows(run: Run, name: str, **parameters: object) -> list[dict[str, object]]:
 def job_facts(run: Run, attempt: int) -> JobRow | None:
     # Not stored, since a job's number changes as other jobs come and go.
     rows = run.sql("select job as number, key, command from jobs where selected").to_pylist()
-    return cast(JobRow, rows[0] | _rows(run, "job")[0] | {"attempt": attempt}) if rows else None
+    if not rows:
+        return None
+    job = rows[0] | _rows(run, "job")[0]
+    start_ns, end_ns = cast(int | None, job.pop("start_ns")), job_end_ns(run)
+    duration_s = None if start_ns is None or end_ns is None else (end_ns - start_ns) / 1e9
+    return cast(JobRow, job | {"duration_s": duration_s, "attempt": attempt})
+
+
+def job_end_ns(run: Run) -> int | None:
+    """The last process's end, or the latest sign of life of a job that still runs."""
+    [job] = run.stored_sql(
+        """select greatest(max(end_ns), (select max(end_ns) from coverage)) as end_ns,
+               bool_or(role = 'main' and state = 'running') as is_running
+           from processes"""
+    )
+    end_ns: int | None = job["end_ns"]
+    if job["is_running"]:  # a job that stands still records nothing but samples and metrics
+        [(end_ns,)] = run.sql(
+            """select greatest(?::bigint, max(start_ns), (select max(start_ns) from metrics))
+               from samples""",
+            [end_ns],
+        )
+    return end_ns
 
 
 def top_names(run: Run, attempt: int, top: int) -> TopNames:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ranktape.analysis.totals import job_end_ns
 from ranktape.store.run import Run
 from ranktape.util.queries import load_query
 from ranktape.util.times import NEVER
@@ -26,14 +27,9 @@ class WallTime:
 def read_wall_times(run: Run) -> dict[int, WallTime]:
     """By attempt."""
     rows = run.stored_sql(load_query("analysis.goodput", "attempts", never=NEVER // 2))
-    if not rows or rows[0]["first_ns"] is None or rows[0]["last_ns"] is None:
+    last_ns = job_end_ns(run)
+    if not rows or rows[0]["first_ns"] is None or last_ns is None:
         return {}
-    last_ns = rows[0]["last_ns"]
-    if rows[-1]["is_running"]:  # a job that stands still records nothing but samples and metrics
-        [(seen_ns,)] = run.sql(
-            "select greatest(max(start_ns), (select max(start_ns) from metrics)) from samples"
-        )
-        last_ns = max(last_ns, seen_ns or last_ns)
     bounds = [rows[0]["first_ns"], *(row["start_ns"] for row in rows[1:]), last_ns]
     return {
         row["attempt"]: WallTime(

@@ -1,5 +1,5 @@
--- The job's size, and the time from its first process's start to its last one's end. A capture's
--- session may have begun long before anything was recorded, so its time counts from its first event.
+-- The job's size, and its first process's start. A capture's session may have begun long before
+-- anything was recorded, so its time counts from its first event.
 with ranged as (select sum(calls)::bigint as calls, min(start_ns) as first_ns from tallied_ranges()),
 began as (
     select if(
@@ -17,7 +17,4 @@ select
     (select count(*) from processes where role <> 'sampler') as processes,
     (select coalesce(calls, 0) from ranged) as ranges,
     (select list(distinct format order by format) from processes) as formats,
-    (
-        select (greatest(max(end_ns), (select max(end_ns) from coverage)) - (from began)) / 1e9
-        from processes
-    ) as duration_s
+    (from began) as start_ns

@@ -16,8 +16,7 @@ select attempt, min(start_ns) as start_ns,
         and process_id not in (from had_stepped)) as has_start,
     bool_and('supervised' in capabilities and coalesce(has_end, true)) as has_end,
     bool_or(state = 'running') as is_running,
-    (select min(start_ns) from processes) as first_ns,
-    greatest((select max(end_ns) from processes), (select max(end_ns) from coverage)) as last_ns
+    (select min(start_ns) from processes) as first_ns
 from processes left join recorded using (process_id)
 where role = 'main'
 group by attempt
