@@ -37,12 +37,18 @@ QUIET = {"TF_CPP_MIN_LOG_LEVEL": "2", "JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS":
 Task = subprocess.Popen[str]
 
 
-def free_addresses(count: int) -> list[str]:
-    with contextlib.ExitStack() as stack:
-        servers = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [f"127.0.0.1:{server.getsockname()[1]}" for server in servers]
+def unused_addresses() -> Iterator[str]:
+    """None comes twice: a task takes seconds to listen, and until then its port looks free."""
+    given = set()
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            port = server.getsockname()[1]
+        if port not in given:
+            given.add(port)
+            yield f"127.0.0.1:{port}"
+
+
+ADDRESSES = unused_addresses()
 
 
 @contextlib.contextmanager
@@ -50,7 +56,7 @@ def started(
     way: str, ranks: int, wrapper: Sequence[object], *arguments: object
 ) -> Iterator[list[Task]]:
     """Each task has a wrapper of its own, as in a pod. Gives the workers."""
-    *workers, server = free_addresses(ranks + 1)
+    *workers, server = itertools.islice(ADDRESSES, ranks + 1)
     cluster = {"worker": workers} | ({"ps": [server]} if way == "served" else {})
     python = PEERS / ("jax" if "jax" in way else "tensorflow") / "bin" / "python"
     tasks, errors = [], TemporaryFile("w+")  # noqa: SIM115 (closed below)
