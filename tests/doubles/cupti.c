@@ -1,7 +1,7 @@
 // A double for libcupti that keeps to its flush rules:
 // - its own thread delivers only full buffers whose work has all ended;
 // - a plain flush also delivers partial ones, but none that holds unfinished work;
-// - a forced flush delivers everything, with unfinished times left 0 for good.
+// - a forced flush delivers everything, and unfinished work has neither time, as on an H100.
 // FAKE_CUPTI lists faults; see `read_faults`. With FAKE_REAL_CUPTI, NVIDIA's library walks the
 // buffers and names the calls.
 #define _GNU_SOURCE
@@ -43,7 +43,7 @@ typedef struct Buffer {
 static struct {
     long long version, subscribe, enable, enable_only, drop_each, zero_each, cut_at, late_at;
     long long fatal_at, no_work, block_flush, larger, newest_first, behind_ns;
-    long long old_clock_each, unsettled_ns, graph_leak, flush_ms, most_flushes;
+    long long old_clock_each, unsettled_ns, graph_leak, flush_ms, most_flushes, gives_starts;
 } faults;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER, delivery = PTHREAD_MUTEX_INITIALIZER;
@@ -69,6 +69,7 @@ static void read_faults(void) {
     READ(zero_each), READ(cut_at), READ(late_at), READ(fatal_at), READ(no_work);
     READ(block_flush), READ(larger), READ(newest_first), READ(behind_ns);
     READ(old_clock_each), READ(unsettled_ns), READ(graph_leak), READ(flush_ms), READ(most_flushes);
+    READ(gives_starts);
 }
 
 static void check_caller(void) { forbid(getpid() != owner_pid, "CUPTI in the child of a fork"); }
@@ -220,7 +221,7 @@ static void deliver(bool partial, bool forced) {
     const uint64_t now = now_ns(CLOCK_MONOTONIC), behind = (uint64_t)faults.behind_ns;
     for (Buffer *buffer = take_deliverable(partial, forced, now), *next; buffer; buffer = next) {
         for (const Timing* it = buffer->timings; it < buffer->timings + buffer->count; ++it) {
-            if (it->start <= now)
+            if ((faults.gives_starts ? it->start : it->end) <= now)
                 *it->fields.start = stamp(it->start - behind, it->is_on_old_clock);
             if (it->end <= now) *it->fields.end = stamp(it->end - behind, it->is_on_old_clock);
         }
@@ -256,7 +257,7 @@ __attribute__((constructor)) static void attach(void) {
         real = dlopen(getenv("FAKE_REAL_CUPTI"), RTLD_NOW | RTLD_DEEPBIND);
         forbid(!real, "a real CUPTI that does not load");
     }
-    machine.on_call = on_call, machine.on_work = on_work;
+    if (!machine.on_call) machine.on_call = on_call, machine.on_work = on_work;
 }
 
 #define PASS_TO_REAL(function, ...) \
@@ -282,7 +283,9 @@ CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc ca
                            void* user) {
     (void)user;
     if (faults.subscribe) return (CUptiResult)faults.subscribe;
-    if (subscriber) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+    // The driver serves one copy of the library, even after that has unsubscribed.
+    if (subscriber || machine.on_call != on_call)
+        return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
     __atomic_store_n(&subscriber, callback, __ATOMIC_RELEASE);
     *handle = (CUpti_SubscriberHandle)callback;
     return CUPTI_SUCCESS;

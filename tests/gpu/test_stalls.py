@@ -12,6 +12,7 @@ SOON = {"RANKTAPE_CUDA_STALL_MS": "100", "RANKTAPE_CUDA_FLUSH_MS": "40"}
 WAIT_NS = 700_000_000
 LATEST_NS = 200_000_000  # for a thread to notice, on a busy machine
 COLLECTIVES = "select timing, end_ns - gpu_start_ns from collectives order by seq"
+BEGUN = "select name, start_ns, end_ns from kernels where start_ns is not null order by start_ns"
 
 
 @pytest.mark.slow_except("13.5")
@@ -65,6 +66,35 @@ def test_work_on_another_stream_gives_a_hung_kernel_no_end(play):
 
     assert rows("select name from kernels where end_ns is null") == [("stuck",)]
     assert codes() == {"gpu_work_unfinished"}
+
+
+@pytest.mark.parametrize("faults", ["", "gives_starts=1"])
+def test_only_the_work_that_was_running_gets_a_start(faults, play):
+    queued = "launch queued 10 malloc 8 memset 8 sleep 400 launch later 10"
+    play(
+        f"init launch first 20000000 endless stuck {queued} sleep 400 kill", faults, SOON, status=-9
+    )
+
+    [(_, _, first_end_ns), stuck] = rows(BEGUN)
+    assert stuck == ("stuck", pytest.approx(first_end_ns, abs=10_000), None)
+    assert value("select count(start_ns) from memops") == 0
+    assert (counts()["gpu_work_unfinished"], counts()["gpu_times_missing"]) == (1, 3)
+
+
+def test_two_long_waits_in_a_row_do_not_overlap(play):
+    play(f"init launch one {WAIT_NS} sync launch two {WAIT_NS} sync", env=SOON)
+
+    one, two = rows(BEGUN)
+    assert one[2] <= two[1]
+    for _, start_ns, end_ns in (one, two):
+        assert WAIT_NS - 10_000 < end_ns - start_ns < WAIT_NS + LATEST_NS
+    assert codes() == {"gpu_times_estimated"}
+
+
+def test_work_that_ended_without_times_is_not_taken_for_the_stuck_one(play):
+    play("init launches small 4 endless stuck sleep 400 kill", "zero_each=3", SOON, status=-9)
+
+    assert [name for name, _, end_ns in rows(BEGUN) if end_ns is None] == ["stuck"]
 
 
 def test_a_job_that_hung_in_a_kernel_is_said_to(profile_gpu):

@@ -27,7 +27,7 @@ def split_deferred(table: Table, rows: pa.Table) -> Iterator[tuple[Table, pa.Tab
             pc.equal(rows["category_name"], "captured").fill_null(False),
         )
     elif table in GPU_WORK and rows["end_ns"].null_count:
-        is_deferred = pc.and_(pc.is_valid(rows["start_ns"]), pc.is_null(rows["end_ns"]))
+        is_deferred = pc.is_null(rows["end_ns"])
     else:
         yield table, rows
         return

@@ -19,10 +19,11 @@ _MEMORY_LIMIT = "512MB"  # past it, the joins spill to the disk
 _ROWS_PER_GROUP = 1 << 16
 # Launches that go unanswered for longer than this were not merely still in the queue.
 _LONGEST_QUEUE_NS = 60 * 10**9
+_AT_EXIT_NS = 2**63 - 1
 
 
-def _query(name: str, **values: str) -> str:
-    return load_query("importers.tape", name, **values)
+def _query(name: str) -> str:
+    return load_query("importers.tape", name)
 
 
 class Joins:
@@ -30,25 +31,39 @@ class Joins:
         self._sql = sql
         self._tapes = tapes
 
-    def complete(self, table: schema.Table, writer: TableWriter) -> None:
-        """Writes the table's deferred rows."""
-        if table is schema.RANGES:
-            writer.append(table, self._batches(_query("completed_calls"), table))
-            return
+    def complete_calls(self, writer: TableWriter) -> None:
+        writer.append(schema.RANGES, self._batches(_query("completed_calls"), schema.RANGES))
+
+    def complete_work(self, writer: TableWriter) -> None:
         stalls = [(key, ns) for key, tape in self._tapes.items() for ns in tape.gpu_stalls_ns]
+        # A flush is forced at the exit too, which comes after everything else.
+        exited = [key for key, tape in self._tapes.items() if tape.process.exit_code is not None]
+        stalls += [(key, _AT_EXIT_NS) for key in exited]
         columns = {
             name: pa.array([stall[index] for stall in stalls], pa.int64())
             for index, name in enumerate(("process_id", "stall_ns"))
         }
         self._sql.register("stalls", pa.table(columns))
-        self._sql.execute(f"create table completed as {_query('completed_work', table=table.name)}")
-        estimated = "select process_id, count(end_ns) from completed group by all"
-        for process_id, count in self._sql.sql(estimated).fetchall():
-            self._tapes[process_id].problems["gpu_times_estimated"] += count
-        writer.append(table, self._batches("from completed order by process_id, start_ns", table))
-        if table is schema.KERNELS:
-            marks = self._batches(_query("queued_kernels"), schema.GPU_RANGES)
-            writer.append(schema.GPU_RANGES, marks)
+        rows = " union all by name ".join(
+            f"select *, '{it.name}' as source from {DEFERRED[it.name].name}" for it in GPU_WORK
+        )
+        for name, query in (
+            ("deferred_work", f"select *, row_number() over () as place from ({rows})"),
+            ("running_work", _query("running_work")),
+            ("completed", _query("completed_work")),
+        ):
+            self._sql.execute(f"create table {name} as {query}")
+        counts = (
+            "select process_id, count(end_ns), countif(is_inferred) from completed group by all"
+        )
+        for process_id, ended, begun in self._sql.sql(counts).fetchall():
+            self._tapes[process_id].problems["gpu_times_estimated"] += ended
+            self._tapes[process_id].problems["gpu_times_missing"] -= begun or 0
+        for table in GPU_WORK:
+            names = ", ".join(f'"{name}"' for name in table.arrow.names)
+            query = f"select {names} from completed where source = '{table.name}'"
+            writer.append(table, self._batches(f"{query} order by process_id, start_ns", table))
+        writer.append(schema.GPU_RANGES, self._batches(_query("queued_kernels"), schema.GPU_RANGES))
 
     def _batches(self, query: str, table: schema.Table) -> Iterator[pa.Table]:
         """The query's rows as the table stores them. A column that it lacks is null."""
@@ -141,11 +156,14 @@ def joining(files: list[TableFile], tapes: dict[int, Tape]) -> Iterator[Joins]:
 
 def complete_deferred(writer: TableWriter, tapes: dict[int, Tape]) -> None:
     """Moves the deferred rows into their tables: the calls first, since they tell of the work."""
-    for table in (schema.RANGES, *GPU_WORK):
-        files = writer.finished_files()
-        if not (own := [file for file in files if file.table == DEFERRED[table.name].name]):
+    for tables, complete in (
+        ([schema.RANGES], Joins.complete_calls),
+        (GPU_WORK, Joins.complete_work),
+    ):
+        files, names = writer.finished_files(), {DEFERRED[it.name].name for it in tables}
+        if not (own := [file for file in files if file.table in names]):
             continue
         with joining(files, tapes) as joins:
-            joins.complete(table, writer)
+            complete(joins, writer)
         for file in own:
             writer.remove(file)

@@ -7,8 +7,8 @@ with waits as (
     group by completed.process_id, stall_ns
 )
 select process_id, 'queued' as kind, 'Queued kernel' as name, waits.end_ns as start_ns, waits.end_ns,
-    device, context, stream, correlation_id
-from (from kernels where start_ns is null) as kernel
+    kernel.device, kernel.context, kernel.stream, correlation_id
+from (from completed where source = 'kernels' and start_ns is null) as kernel
 join ranges as launch using (process_id, correlation_id)
 join waits using (process_id)
 where correlation_id > first_id and launch.start_ns < stall_ns
