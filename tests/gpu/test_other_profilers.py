@@ -1,5 +1,6 @@
 """A profiler that the job starts itself gets CUPTI, and ranktape has all that follows."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -113,9 +114,9 @@ def test_a_hung_gpu_delays_the_other_profiler_only_so_long(play):
     [("jax", "jax_trace"), ("jax", "jax_pgle"), ("tensorflow", "tensorflow"), ("triton", "proton")],
 )
 def test_other_frameworks_profilers_get_cupti(framework, profiler):
-    """Proton is a real client of the doubles, and raises if it is refused."""
+    """Proton is a real client, which brings a copy of CUPTI, and raises if that is refused."""
     simulated = machine()
-    Path("libcupti.so").symlink_to(simulated.cupti)
+    shutil.copy(simulated.cupti, "libcupti.so")
     variables = simulated.env | {"JAX_PLATFORMS": "cpu", "TRITON_CUPTI_LIB_PATH": str(Path.cwd())}
     library = simulated.program(PROGRAMS / "gpu_job.c", "libgpu_job.so")
     job = [peer(framework, "python"), PROGRAMS / "own_profilers.py", library, profiler]

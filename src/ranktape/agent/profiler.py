@@ -3,12 +3,17 @@
 Otherwise that profiler would get no GPU work, or would raise, as Proton and JAX's PGLE do.
 """
 
+import contextlib
 import ctypes
 import functools
-from typing import Any, Callable, Set
+import os
+import tempfile
+from typing import Any, Callable, Iterator, Optional, Set
 
 from .recorder import Recorder
 from .wrapping import replace
+
+_PROTON_CUPTI_FOLDERS = ("TRITON_CUPTI_LIB_PATH", "TRITON_CUPTI_LIB_BLACKWELL_PATH")
 
 
 class _Loan:
@@ -100,12 +105,45 @@ def _announce_cuda_calls(torch: Any, recorder: Recorder) -> None:
             _around(owner, name, functools.partial(announce, symbol))
 
 
+@contextlib.contextmanager
+def _our_cupti_for_proton(recorder: Recorder) -> Iterator[Optional[str]]:
+    """Yields a folder in which Proton finds the recorder's libcupti, in place of Triton's own.
+
+    The driver serves the first copy that used it, even after that copy has unsubscribed.
+    """
+    path = ctypes.create_string_buffer(4096)
+    find = recorder.function("find_cupti", ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t)
+    before = {name: os.environ.get(name) for name in _PROTON_CUPTI_FOLDERS}
+    with contextlib.ExitStack() as stack:
+        folder = None
+        if find(path, len(path)):
+            with contextlib.suppress(OSError):
+                made = stack.enter_context(tempfile.TemporaryDirectory(prefix="ranktape-"))
+                os.symlink(os.path.abspath(os.fsdecode(path.value)), made + "/libcupti.so")
+                folder = made
+                os.environ.update(dict.fromkeys(before, made))
+        try:
+            yield folder
+        finally:
+            for name, value in before.items():
+                if value is None:
+                    os.environ.pop(name, None)
+                else:
+                    os.environ[name] = value
+
+
 def share_with_proton(module: Any, recorder: Recorder) -> None:
     """`module` is triton.profiler.profile."""
     loan, library = _Loan(recorder), module.libproton
 
-    def start(call: Callable[[], Any], *arguments: Any) -> Any:
-        return loan.begin(call, lambda session: session) if "cupti" in arguments else call()
+    def start(call: "functools.partial[Any]", *arguments: Any) -> Any:
+        if not {"cupti", "cupti_pcsampling"} & set(map(str, arguments[3:])):
+            return call()
+        with _our_cupti_for_proton(recorder) as folder:
+            # Before Triton 3.6 the folder is the last argument.
+            if folder and os.path.exists(f"{arguments[-1]}/libcupti.so"):
+                call = functools.partial(call.func, *arguments[:-1], folder)
+            return loan.begin(call, lambda session: session)
 
     _around(library, "start", start)
     _around(library, "finalize", lambda call, session, *_: loan.end(call, session))
