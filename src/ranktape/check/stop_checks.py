@@ -98,8 +98,6 @@ def exits(runner: Runner) -> Outcome:
 
 
 def nccl_hang(runner: Runner) -> Outcome:
-    if runner.pytorch()["gpus"] < 2:
-        return Outcome(None, "It needs two GPUs")
     count = 5
     command = [*runner.torchrun(2, free_ports()[0]), TORCH_JOB, "nccl_hang", count, 3]
     trial = runner.one("nccl-hang", Job(command, ["--cuda-stall-timeout=1"], status=None))

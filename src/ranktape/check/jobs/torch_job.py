@@ -98,7 +98,11 @@ def products() -> Answer:
 def nccl_hang(collectives: str, seconds: str) -> Answer:
     """Rank 1 never enters the last all-reduce."""
     rank = int(os.environ["RANK"])
-    torch.cuda.set_device(rank)
+    if torch.cuda.device_count() > 1:
+        torch.cuda.set_device(rank)
+    else:
+        # NCCL refuses two ranks on one GPU, unless it takes them to be on two hosts.
+        os.environ.update(NCCL_HOSTID=f"host{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
     torch.distributed.init_process_group("nccl")
     values = torch.ones(1024).to("cuda")
     for _ in range(int(collectives)):
