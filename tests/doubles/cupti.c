@@ -43,7 +43,8 @@ typedef struct Buffer {
 static struct {
     long long version, subscribe, enable, enable_only, drop_each, zero_each, cut_at, late_at;
     long long fatal_at, no_work, block_flush, larger, newest_first, behind_ns;
-    long long old_clock_each, unsettled_ns, graph_leak, flush_ms, most_flushes, gives_starts;
+    long long old_clock_each, unsettled_ns, graph_leak, flush_ms, most_flushes;
+    long long gives_starts, waits_for_copies;
 } faults;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER, delivery = PTHREAD_MUTEX_INITIALIZER;
@@ -69,7 +70,7 @@ static void read_faults(void) {
     READ(zero_each), READ(cut_at), READ(late_at), READ(fatal_at), READ(no_work);
     READ(block_flush), READ(larger), READ(newest_first), READ(behind_ns);
     READ(old_clock_each), READ(unsettled_ns), READ(graph_leak), READ(flush_ms), READ(most_flushes);
-    READ(gives_starts);
+    READ(gives_starts), READ(waits_for_copies);
 }
 
 static void check_caller(void) { forbid(getpid() != owner_pid, "CUPTI in the child of a fork"); }
@@ -407,6 +408,8 @@ CUptiResult cuptiActivityFlushAll(uint32_t flag) {
     forbid(__atomic_load_n(&machine.is_starting, __ATOMIC_ACQUIRE), "a flush during cuInit");
     forbid(faults.most_flushes && ++flushes > faults.most_flushes, "a flush that crashed");
     while (faults.block_flush) pause();
+    while (faults.waits_for_copies && __atomic_load_n(&machine.blocked_copies, __ATOMIC_SEQ_CST))
+        sleep_ns(1000000);
     if (!__atomic_load_n(&complete, __ATOMIC_ACQUIRE)) return CUPTI_ERROR_INVALID_OPERATION;
     __atomic_add_fetch(&machine.flushes, 1, __ATOMIC_SEQ_CST);
     if (__atomic_load_n(&machine.is_capturing, __ATOMIC_SEQ_CST)) {

@@ -356,7 +356,9 @@ CUresult cuMemcpyDtoH(void* target, CUdeviceptr source, size_t bytes) {
     work.source_memory = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;
     work.target_memory = CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE;
     submit(work);
+    __atomic_add_fetch(&machine.blocked_copies, 1, __ATOMIC_SEQ_CST);
     wait_until(end_of(UINT32_MAX));
+    __atomic_sub_fetch(&machine.blocked_copies, 1, __ATOMIC_SEQ_CST);
     return END();
 }
 

@@ -36,6 +36,7 @@ typedef struct {
     bool is_starting, has_started;  // inside cuInit, and after it
     bool traces_whole_graphs;
     int flushes;          // under way
+    int blocked_copies;   // to pageable memory
     uint64_t tool_bytes;  // the GPU memory that CUPTI has taken
     int64_t clock_shift_ns;
     bool is_capturing;

@@ -31,6 +31,14 @@ def test_the_drivers_checks_pass(names):
 
 
 @slow
+def test_a_copy_that_blocks_the_flush_leaves_the_launches():
+    checks = checked(bare_python(), ["hang-in-copy"], FAKE_CUPTI="waits_for_copies=1")
+
+    assert not_ok(checks) == {}
+    assert checks["hang-in-copy"]["figures"] == {"kernels": 0, "launches": 51}
+
+
+@slow
 def test_the_checks_of_special_machines():
     checks = checked(bare_python(), ["mig", "unprivileged"], FAKE_NVML="mig=1")
 
@@ -62,7 +70,7 @@ def test_dropped_records_fail_the_drivers_checks():
     [
         ("clock", "behind_ns=-1000000", "the GPU's clock is ahead"),
         pytest.param("clock", "behind_ns=1000000", "the GPU's clock is behind", marks=slow),
-        pytest.param("hang-in-copy", "zero_each=51", "its start", marks=slow),
+        pytest.param("hang-in-copy", "zero_each=25", "the finished kernels", marks=slow),
         pytest.param("long-run", "graph_leak=1", "valid times, GPU memory", marks=slow),
         pytest.param("long-run-default", "graph_leak=1", "valid times", marks=slow),
     ],

@@ -163,3 +163,17 @@ def test_a_hang_is_still_flushed_and_explained():
         """select count(*), count(end_ns) from collectives
            where rank = 1 and name = 'all_reduce'"""
     ) == [(7, 6)]
+
+
+@pytest.mark.slow
+def test_a_hang_is_explained_though_a_copy_blocks_the_flush():
+    variables = machine().env | {"FAKE_CUPTI": "waits_for_copies=1"}
+    with profiling(*two_ranks("sleep", 600), env=variables) as job:
+        wait_until(lambda: job.poll() is not None or "steps have stalled" in job.stderr.readline())
+        wait_until(lambda: any(it["kind"] == "hang" for it in report()["findings"]))
+        [finding] = [it for it in report()["findings"] if it["kind"] == "hang"]
+        job.send_signal(signal.SIGKILL)
+
+    assert (finding["ranks"], finding["details"]["collective"]["name"]) == ([0], "all_reduce")
+    assert "kernels_not_observed" in codes()
+    assert "gpu_work_unfinished" not in codes()

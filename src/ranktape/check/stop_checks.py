@@ -32,7 +32,7 @@ def kill(runner: Runner) -> Outcome:
     return judged(summary, conditions, lost_kernels=lost, lost_ms=lost_ms)
 
 
-def _hang(runner: Runner, blocked_in: str) -> Outcome:
+def _hang(runner: Runner, blocked_in: str, may_block_flush: bool = False) -> Outcome:
     count = 50
     trial = runner.driver(
         runner.check, "hang", count, 2, blocked_in, flags=[_SHORT_STALL], status=_KILLED
@@ -42,12 +42,17 @@ def _hang(runner: Runner, blocked_in: str) -> Outcome:
         "select list(name) from ranges where end_ns is null and name <> 'cuEventQuery'"
     )
     polls = trial.answer.get("polls", 0)
-    conditions = {
-        "the polling thread": polls > 1,
+    conditions = {"the polling thread": polls > 1, "the open call": waiting == [blocked_in]}
+    if may_block_flush and not kept:
+        launches = trial.value(LAUNCHES)
+        conditions["the launches"] = launches == count + 1
+        conditions["the diagnostic"] = "kernels_not_observed" in trial.codes()
+        summary = f"CUPTI gave no kernel during the copy; {launches} of {count + 1} launches kept"
+        return judged(summary, conditions, kernels=kept, launches=launches)
+    conditions |= {
         "the finished kernels": ended == count,
         "the stuck kernel": kept == ended + 1,
         "its start": begun == ended + 1,
-        "the open call": waiting == [blocked_in],
         "the diagnostic": "gpu_work_unfinished" in trial.codes(),
     }
     summary = (
@@ -62,8 +67,8 @@ def hang(runner: Runner) -> Outcome:
 
 
 def hang_in_copy(runner: Runner) -> Outcome:
-    """A hang as in `loss.item()`, whose copy may hold a driver lock that a flush needs."""
-    return _hang(runner, "cuMemcpyDtoH_v2")
+    """A hang as in `loss.cpu()`. CUPTI may hand over nothing until such a copy returns."""
+    return _hang(runner, "cuMemcpyDtoH_v2", may_block_flush=True)
 
 
 def long_wait(runner: Runner) -> Outcome:
