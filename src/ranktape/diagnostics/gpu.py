@@ -148,7 +148,7 @@ GPU: dict[str, Explanation] = {
     "gpu_times_estimated": Explanation(
         "info",
         "GPU work outlasted the stall timeout, and its end is the first sign that the GPU went on",
-        "Take its length as an upper bound.",
+        "Take its start and its length as estimates.",
     ),
     "gpu_times_missing": Explanation(
         "warning",
