@@ -1,38 +1,41 @@
 #include "cuda/activities.h"
 
 #include "cuda/calls.h"
-#include "cuda/work.h"
 #include "process/settings.h"
 #include "tape/tape.h"
 
 namespace ranktape::cuda::activities {
 namespace {
 
-// CUPTI 13.0 was seen to keep 3.2 MB of GPU memory for each 110,000 kernels of graphs.
-constexpr uint64_t kMostGraphNodes = 1000000;
-constexpr size_t kPoolLimit = 32;  // bounds the memory even if whole graphs do not
+// CUPTI 13.0 may keep a buffer of 3.2 MB on the GPU for each 110,000 kernels of graphs.
+constexpr size_t kPoolLimit = 32;
 
 constexpr uint32_t kLaunchesKept = 1 << 16;  // far more than a GPU's queue and a buffer hold
 
-bool is_limited;
+bool traces_whole_graphs;
 bool was_left_on;
 uint32_t wanted_launches[kLaunchesKept];
 
 bool guards_graphs() {
-    return cupti.version / 100 == 1300 && !settings().cuda_graph_nodes &&
-           !settings().cuda_whole_graphs;
+    return cupti.version / 100 == 1300 && !settings().cuda_graph_nodes && !traces_whole_graphs;
 }
 
 template <class Visit>
 void for_each_activity(Visit visit) {
     for (const auto& it : kUsualActivities) visit(it.kind, it.what);
     if (settings().cuda_allocations) visit(Activity::allocation, "allocations");
-    if (settings().cuda_whole_graphs || is_limited) visit(Activity::graph, "graphs as a whole");
+    if (traces_whole_graphs) visit(Activity::graph, "graphs as a whole");
 }
 
 }  // namespace
 
-void turn_on() {
+void turn_on(bool as_cuda_starts) {
+    // CUPTI crashes in the launch of a graph that was made before whole graphs were turned on.
+    traces_whole_graphs = settings().cuda_whole_graphs && as_cuda_starts;
+    if (static bool is_said; settings().cuda_whole_graphs && !as_cuda_starts && !is_said) {
+        is_said = true;
+        tape::write_diagnostic("graphs_traced_by_node");
+    }
     if (guards_graphs()) {
         size_t limit = kPoolLimit, size = sizeof limit;
         cupti.cuptiActivitySetAttribute(Attribute::pool_limit, &size, &limit);
@@ -59,15 +62,6 @@ void turn_off() {
         if (kind != Activity::kernel || !is_fragile()) cupti.cuptiActivityDisable(kind);
     });
     if (cupti.cuptiActivityEnableAllSyncRecords) cupti.cuptiActivityEnableAllSyncRecords(1);
-}
-
-void limit_graph_nodes() {
-    if (is_limited || !guards_graphs() || work_so_far().graph_nodes < kMostGraphNodes) return;
-    is_limited = true;
-    if (succeeded(cupti.cuptiActivityEnable(Activity::graph), "cuptiActivityEnable",
-                  "graphs as a whole")) {
-        tape::write_diagnostic("graph_nodes_limited");
-    }
 }
 
 void note_launch(uint32_t correlation) {

@@ -8,11 +8,9 @@ namespace ranktape::cuda::activities {
 // CUPTI 13.0.48 may deadlock when kernels are turned off, and crash in a flush.
 inline bool is_fragile() { return cupti.version == 130000; }
 
-// Only one thread at a time may call these three.
-void turn_on();
+// Only one thread at a time may call these two.
+void turn_on(bool as_cuda_starts);
 void turn_off();
-// On a release that keeps GPU memory for each kernel of a graph, turns to whole graphs in time.
-void limit_graph_nodes();
 
 // A fragile CUPTI goes on tracing kernels between windows, and these tell the wanted ones.
 void note_launch(uint32_t correlation);

@@ -57,7 +57,7 @@ class Schedule {
   public:
     void flush_if_due() {
         // Buffers are no sign of progress: PyTorch's watchdog fills them with polls during a hang.
-        const uint64_t work = work_so_far().all;
+        const uint64_t work = work_so_far();
         if (take_launched() || work != work_) *this = Schedule();
         work_ = work;
         quiet_ms_ += settings().cuda_flush_ms;
@@ -74,7 +74,7 @@ class Schedule {
             has_forced_ = true;
             note_stall();
             flush(true);
-            work_ = work_so_far().all;
+            work_ = work_so_far();
         }
     }
 

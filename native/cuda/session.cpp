@@ -48,17 +48,18 @@ void turn_off() {
     is_on = false;
 }
 
-void turn_on() {
-    activities::turn_on();
+void turn_on(bool as_cuda_starts) {
+    activities::turn_on(as_cuda_starts);
     record_calls(true);
     is_on = true;
 }
 
 void trace_gpu_work() {
-    GpuClock::restart(__atomic_load_n(&was_lent, __ATOMIC_RELAXED));
+    const bool is_after_loan = __atomic_load_n(&was_lent, __ATOMIC_RELAXED);
+    GpuClock::restart(is_after_loan);
     has_cupti = succeeded(cupti.cuptiActivityRegisterCallbacks(buffers::lend, buffers::take_back),
                           "cuptiActivityRegisterCallbacks", "all of CUDA");
-    if (has_cupti && window::wants_detail()) turn_on();
+    if (has_cupti && window::wants_detail()) turn_on(!is_after_loan);
     flusher::set_active(has_cupti);
 }
 
@@ -118,8 +119,7 @@ void start() {
 // returns.
 void follow_window() {
     if (flusher::is_abandoned() || !try_to_switch()) return;
-    if (has_cupti && is_on != window::wants_detail()) is_on ? turn_off() : turn_on();
-    if (is_on) activities::limit_graph_nodes();
+    if (has_cupti && is_on != window::wants_detail()) is_on ? turn_off() : turn_on(false);
     end_switch();
 }
 

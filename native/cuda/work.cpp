@@ -16,7 +16,7 @@ constexpr uint32_t kNoDevice = UINT32_MAX;
 // A synchronisation names only its context. Each entry is a context's id, then its device.
 uint64_t context_devices[256];
 
-WorkCounts so_far;
+uint64_t so_far;
 
 uint64_t& entry_of(uint32_t context) { return context_devices[context % 256]; }
 
@@ -45,10 +45,7 @@ uint64_t hash_numbers(uint64_t seed, const uint32_t (&numbers)[Count]) {
 class RecordWriter {
   public:
     RecordWriter(const Recording& log, const GpuClock& clock) : log_(log), clock_(clock) {}
-    ~RecordWriter() {
-        __atomic_add_fetch(&so_far.all, counts_.all, __ATOMIC_RELAXED);
-        __atomic_add_fetch(&so_far.graph_nodes, counts_.graph_nodes, __ATOMIC_RELAXED);
-    }
+    ~RecordWriter() { __atomic_add_fetch(&so_far, work_, __ATOMIC_RELAXED); }
 
     // docs/development/tape-format.md lists each kind's numbers.
     void write(const Activity* record) {
@@ -83,7 +80,7 @@ class RecordWriter {
             case Activity::graph: {
                 const auto& it = *reinterpret_cast<const GraphRecord*>(record);
                 const uint32_t numbers[] = {it.device, it.context, it.stream, it.graph};
-                ++counts_.all;
+                ++work_;
                 return add("graph", "", numbers, it.correlation, it.start, it.end, Values());
             }
             case Activity::allocation: {
@@ -114,8 +111,7 @@ class RecordWriter {
     }
 
     void write_kernel(const KernelRecord& it) {
-        ++counts_.all;
-        counts_.graph_nodes += it.graph_node != 0;
+        ++work_;
         if (activities::is_fragile() && !activities::is_wanted_kernel(it.correlation)) return;
         const uint32_t numbers[] = {it.device,
                                     it.context,
@@ -138,7 +134,7 @@ class RecordWriter {
 
     template <class Record, size_t Count>
     void write_memory_work(const char* kind, const Record& it, const uint32_t (&numbers)[Count]) {
-        ++counts_.all;
+        ++work_;
         Values values;
         values.add(ValueType::bytes, it.bytes);
         if (it.graph_node) values.add(ValueType::graph_node, it.graph_node);
@@ -171,7 +167,7 @@ class RecordWriter {
 
     const Recording& log_;
     const GpuClock clock_;
-    WorkCounts counts_{};
+    uint64_t work_ = 0;
     struct {
         const char* name;
         uint64_t hash;
@@ -197,9 +193,6 @@ RANKTAPE_HOT void write_records(uint8_t* buffer, size_t used) {
     }
 }
 
-WorkCounts work_so_far() {
-    return {__atomic_load_n(&so_far.all, __ATOMIC_RELAXED),
-            __atomic_load_n(&so_far.graph_nodes, __ATOMIC_RELAXED)};
-}
+uint64_t work_so_far() { return __atomic_load_n(&so_far, __ATOMIC_RELAXED); }
 
 }  // namespace ranktape::cuda

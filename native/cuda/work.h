@@ -8,11 +8,7 @@ namespace ranktape::cuda {
 
 void write_records(uint8_t* buffer, size_t used);
 
-// The records of what ran on a GPU, which leaves out calls and synchronisation.
-struct WorkCounts {
-    uint64_t all;
-    uint64_t graph_nodes;
-};
-WorkCounts work_so_far();
+// Counts the records of what ran on a GPU, which leaves out calls and synchronisation.
+uint64_t work_so_far();
 
 }  // namespace ranktape::cuda

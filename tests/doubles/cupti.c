@@ -338,6 +338,8 @@ CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
         return (CUptiResult)faults.enable;
     }
     if (kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) {
+        forbid(__atomic_load_n(&machine.has_started, __ATOMIC_ACQUIRE),
+               "turning whole graphs on after cuInit, which crashed jobs on an H100");
         __atomic_store_n(&machine.traces_whole_graphs, true, __ATOMIC_RELAXED);
     }
     if (kind == CUPTI_ACTIVITY_KIND_DRIVER || kind == CUPTI_ACTIVITY_KIND_RUNTIME) {
@@ -357,6 +359,9 @@ CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
     forbid(faults.version == 130000 && kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL &&
                is_ranktape(__builtin_return_address(0)),
            "turning kernels off, which may deadlock in 13.0.48");
+    if (kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) {
+        __atomic_store_n(&machine.traces_whole_graphs, false, __ATOMIC_RELAXED);
+    }
     return set_enabled(kind, false);
 }
 

@@ -81,15 +81,6 @@ def test_a_check_names_its_fault(name, faults, verdict):
     assert found[name].startswith(f"Wrong: {verdict}")
 
 
-@slow
-def test_the_defaults_outlast_the_cupti_that_leaks():
-    faults = "graph_leak=1,version=130001"
-    checks = checked(bare_python(), ["long-run", "long-run-default"], FAKE_CUPTI=faults)
-
-    assert list(not_ok(checks)) == ["long-run"]
-    assert checks["long-run-default"]["figures"]["whole_graphs"] > 0
-
-
 @pytest.mark.slow
 def test_the_main_job_passes():
     checks = checked(simulating_python(), ["train", "joins"], SIMULATED_CUDA="element_ns=20")

@@ -24,28 +24,24 @@ def _long_run(
         runner.check, "long_run", _NODES, _PARTS, bursts, _BURST_REPLAYS, pool_limit, flags=flags
     )
     timed = trial.value("select count(end_ns) from kernels where graph_node_id is not null")
-    whole = trial.value("select count(end_ns) from gpu_ranges where kind = 'graph'")
     free_bytes, cpu_s = trial.answer["free_bytes"], trial.answer["cpu_s"]
     growth_mib = (free_bytes[0] - free_bytes[-1]) / _MIB
     first_s, last_s = min(cpu_s[:3]), min(cpu_s[-3:])
     conditions = {
-        "valid times": timed + whole * _NODES == kernels,
+        "valid times": timed == kernels,
         "GPU memory": growth_mib <= most_growth_mib,
         "CPU cost": last_s <= _CPU_GROWTH * first_s + _CPU_TICKS_S,
     }
     first_us, last_us = (1e6 * it * _PARTS / kernels for it in (first_s, last_s))
-    summary = f"Of {kernels:,} graph kernels, {timed:,} have valid times"
-    if whole:
-        summary += f" and {whole * _NODES:,} are in whole graphs"
-    summary += (
-        f". GPU memory grew by {growth_mib:.0f} MiB. A kernel took {first_us:.2f} µs of CPU at "
-        f"first, and {last_us:.2f} at the end"
+    summary = (
+        f"Of {kernels:,} graph kernels, {timed:,} have valid times. GPU memory grew by "
+        f"{growth_mib:.0f} MiB. A kernel took {first_us:.2f} µs of CPU at first, and "
+        f"{last_us:.2f} at the end"
     )
     outcome = judged(
         summary,
         conditions,
         kernels=timed,
-        whole_graphs=whole,
         memory_growth_mib=growth_mib,
         pool_limit=pool_limit or None,
         free_bytes=free_bytes,
@@ -66,7 +62,7 @@ def by_node(runner: Runner) -> Outcome:
 
 
 def by_default(runner: Runner) -> Outcome:
-    """This shows whether the defaults, which may change to whole graphs, keep a job from it."""
+    """This shows that the defaults, which make the pool smaller, do no harm of their own."""
     if runner.quick:
         return _long_run(runner, [], 2_000_000, pool_limit=14, most_growth_mib=64)
     return _long_run(runner, [], _FULL_KERNELS, pool_limit=0, most_growth_mib=64)

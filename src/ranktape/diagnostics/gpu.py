@@ -117,12 +117,11 @@ GPU: dict[str, Explanation] = {
         "kernels between windows too; a kill loses the timings of some hundred more kernels",
         "Run `pip install --no-deps nvidia-cuda-cupti==13.0.85` in the job's Python.",
     ),
-    "graph_nodes_limited": Explanation(
-        "warning",
-        "CUPTI 13.0 keeps GPU memory for each kernel in a graph, so after a million of them "
-        "graphs were traced as a whole",
-        "To see the kernels of later steps, record a window with --steps. "
-        "--cuda-graph-trace=node lifts the limit, at about 40 MB for each million.",
+    "graphs_traced_by_node": Explanation(
+        "info",
+        "Each kernel of a graph was recorded, despite --cuda-graph-trace=graph, since CUPTI can "
+        "crash the job if whole graphs are turned on after CUDA has started",
+        "For whole graphs, record from the start, with no other profiler in the job.",
     ),
     "cupti_failed": Explanation("error", "CUPTI failed", f"{_CHECK} Try a newer driver or CUPTI."),
     "cupti_flush_stuck": Explanation(
@@ -155,7 +154,7 @@ GPU: dict[str, Explanation] = {
         "GPU work has no valid times, and is in no statistics: it was queued behind unfinished "
         "work, or CUPTI could not time it",
         "Its launches are there. If nothing stalled, leave the job some GPU memory, or try a newer "
-        "CUPTI.",
+        "CUPTI. After millions of kernels in graphs, give --cuda-graph-trace=graph.",
     ),
     "gpu_clock_stepped": Explanation(
         "info",

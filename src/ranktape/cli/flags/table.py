@@ -352,8 +352,7 @@ HONOURED: dict[str, list[Flag]] = {
         _flag(
             "--cuda-graph-trace",
             "node|graph",
-            "Records each kernel in a graph, or each graph as a whole. Unless it is given, node, "
-            "but CUPTI 13.0 turns to graph after a million kernels",
+            "Records each kernel in a graph, or each graph as a whole. Unless it is given, node",
             values.graph_level,
             None,
             LOADING,
