@@ -6,7 +6,7 @@ from statistics import mean
 
 from pytest import approx
 from support.commands import ROOT, report
-from support.runs import value
+from support.runs import codes, rows, value
 
 H100 = ROOT / "tests" / "fixtures" / "h100"
 
@@ -45,3 +45,35 @@ def test_a_leak_is_found_with_its_size_and_line():
     assert found["verdict"]["state"] == "out_of_memory"
     assert "at take (memory_job.py:17)" in found["verdict"]["summary"]
     assert "grown by 64 MiB a step" in found["verdict"]["summary"]
+
+
+def test_a_slow_loader_under_nccl_has_its_planted_cost():
+    """Rank 1 sleeps 10 ms for each of a batch's four samples."""
+    first, *_ = report_on("nccl-slow-loader")["findings"]
+
+    assert (first["kind"], first["ranks"], first["cause"]) == ("straggler", [1], "data")
+    assert first["cost_ms_per_step"] == approx(40, rel=0.1)
+    assert "at D.__getitem__ (nccl.py:10)" in first["summary"]
+
+
+def test_a_hang_in_nccl_names_the_rank_that_stayed_away():
+    first, *_ = report_on("nccl-hang")["findings"]
+
+    assert (first["kind"], first["ranks"]) == ("hang", [1])
+    assert "at <module> (h.py:10). It never entered all_reduce #13" in first["summary"]
+    assert rows("select rank from collectives where timing = 'kernel' and end_ns is null") == [(0,)]
+
+
+def test_a_stuck_kernel_gets_a_start():
+    report_on("stuck-kernel-tapes")
+
+    assert rows("select count(*), count(start_ns), count(end_ns) from kernels") == [(51, 51, 50)]
+    assert "gpu_work_unfinished" in codes()
+    assert "gpu_times_missing" not in codes()
+
+
+def test_a_kernel_that_outlasts_a_forced_flush_has_its_length():
+    report_on("long-kernel-tapes")
+
+    assert value("select max(end_ns - start_ns) from kernels") == approx(2e9, rel=0.01)
+    assert codes() == {"gpu_times_estimated"}
