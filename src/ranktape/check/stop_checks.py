@@ -67,7 +67,7 @@ def hang(runner: Runner) -> Outcome:
 
 
 def hang_in_copy(runner: Runner) -> Outcome:
-    """A hang as in `loss.cpu()`. CUPTI may hand over nothing until such a copy returns."""
+    """A synchronous copy holds a lock of the driver's, which a flush may wait for."""
     return _hang(runner, "cuMemcpyDtoH_v2", may_block_flush=True)
 
 
