@@ -1,9 +1,20 @@
 -- The start of what each GPU was running when a flush was forced. CUPTI gives that work no times,
 -- like all the work behind it. It is the first that was launched, since none waits for later work.
-with timed as (
+with untimed as materialized (
+    select work.*, stall_ns
+    from (
+        select place, process_id, work.device, work.context, work.stream, correlation_id,
+            graph_node_id, launch.start_ns as launched_ns
+        from deferred_work as work join ranges as launch using (process_id, correlation_id)
+        where work.start_ns is null and work.kind is distinct from 'sync' and launch.kind = 'cuda_api'
+    ) as work
+    asof join stalls on work.process_id = stalls.process_id and launched_ns <= stall_ns
+),
+timed as (
     select process_id, device, context, stream, correlation_id, end_ns
     from (from kernels union all by name from memops union all by name from gpu_ranges where kind = 'graph')
-    semi join stalls using (process_id)
+    -- This leaves few rows of a long run that hung or exited with its GPU busy.
+    where end_ns >= (select min(launched_ns) from untimed)
 ),
 ended as (
     select done.process_id, stall_ns, context, stream, max(correlation_id) as last_id
@@ -19,16 +30,6 @@ ended as (
     ) as done
     asof join stalls on done.process_id = stalls.process_id and end_ns <= stall_ns
     group by all
-),
-untimed as (
-    select work.*, stall_ns
-    from (
-        select place, process_id, work.device, work.context, work.stream, correlation_id,
-            graph_node_id, launch.start_ns as launched_ns
-        from deferred_work as work join ranges as launch using (process_id, correlation_id)
-        where work.start_ns is null and work.kind is distinct from 'sync' and launch.kind = 'cuda_api'
-    ) as work
-    asof join stalls on work.process_id = stalls.process_id and launched_ns <= stall_ns
 ),
 earliest as (
     select * from untimed
